@@ -1,0 +1,44 @@
+"""The trainer: runs one configuration, and knows nothing of studies.
+
+Public: `run`, `load_policy`, `InputError`, and the modules `trials.contract` and `trials.maths`.
+"""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trials.errors import InputError
+
+if TYPE_CHECKING:
+    from trials.contract import Assignment, Report
+    from trials.policy.trading import TradingPolicy
+
+__all__ = ["InputError", "load_policy", "run"]
+
+
+def run(
+    assignment: "Assignment",
+    checkpoint: str | None = None,
+    *,
+    stopping: Callable[[], bool] = bool,
+    output: Callable[[bytes], object] | None = None,
+) -> Iterator["Report"]:
+    """Trains, yielding a report after each epoch. To stop a trial, close the generator.
+
+    `checkpoint` comes from an earlier report. `stopping` is asked often within an epoch, and
+    raises `Stopped` once it is true. `output` gets what a trainer command prints.
+    """
+    if assignment.task.kind == "command":
+        from trials.command.runner import run_command
+
+        return run_command(assignment, stopping, output)
+    from trials.training import train
+
+    return train(assignment, checkpoint, stopping)
+
+
+def load_policy(folder: str | Path) -> "TradingPolicy":
+    """Loads a folder that `hpo export` wrote."""
+    from trials.policy.trading import TradingPolicy
+
+    return TradingPolicy(Path(folder))

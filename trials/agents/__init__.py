@@ -1,0 +1,1 @@
+"""Learning algorithms, each assembled from the parts in `nets` and `replay`."""

@@ -1,0 +1,1 @@
+"""Rainbow DQN. Each part is chosen by a dimension; `agent` puts them together."""

@@ -1,0 +1,50 @@
+"""How the agent tries actions that it does not yet think best.
+
+Exploration owns the trainable buffer, because noisy nets add parameters to it and change
+which weights the network runs on.
+"""
+
+import torch
+from torch import Generator, Tensor
+
+from trials.agents.rainbow.network import QNetwork
+from trials.nets.noise import WeightNoise
+
+
+class EpsilonGreedy:
+    def __init__(self, initial: Tensor, actions: int) -> None:
+        self._actions = actions
+        self.trainable = self.mean = self.in_use = initial
+
+    def perturb(self, generator: Generator) -> None:
+        """Brings `in_use` up to date after `trainable` has changed."""
+
+    def complete_gradient(self, gradient: Tensor) -> None:
+        """Given the gradient of `in_use` at the start of `gradient`, fills in the rest."""
+
+    def vary(self, best: Tensor, generator: Generator, epsilon: Tensor) -> Tensor:
+        draw = torch.rand(best.shape, generator=generator, device=best.device)
+        random = torch.randint(self._actions, best.shape, generator=generator, device=best.device)
+        return torch.where(draw < epsilon, random, best)
+
+
+class NoisyNets(EpsilonGreedy):
+    def __init__(self, initial: Tensor, network: QNetwork, sigma_init: float) -> None:
+        self._noise = WeightNoise(
+            network.layout, network.streams.streams, sigma_init, initial.device
+        )
+        self.trainable = torch.cat([initial, self._noise.sigma])
+        self.mean, self._sigma = self.trainable.split([len(initial), len(self._noise.sigma)])
+        self.in_use = initial
+        self._noisy = self.in_use[self._noise.span]
+
+    def perturb(self, generator: Generator) -> None:
+        self._noise.resample(generator)
+        self.in_use.copy_(self.mean)
+        self._noisy.addcmul_(self._sigma, self._noise.noise)
+
+    def complete_gradient(self, gradient: Tensor) -> None:
+        torch.mul(gradient[self._noise.span], self._noise.noise, out=gradient[len(self.mean) :])
+
+    def vary(self, best: Tensor, generator: Generator, epsilon: Tensor) -> Tensor:
+        return best

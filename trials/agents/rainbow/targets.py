@@ -1,0 +1,38 @@
+"""The target rule: which next action is valued, and how the target network follows."""
+
+import torch
+from torch import Generator, Tensor
+
+
+class GreedyChoice:
+    def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
+        """preferences: [heads, B, actions]. Returns actions, and any bonus, as [heads, B]."""
+        return preferences.max(2).indices, None
+
+
+class SoftChoice(GreedyChoice):
+    """Draws from softmax(Q / c), and adds c times that distribution's entropy."""
+
+    def __init__(self, temperature: float) -> None:
+        self._temperature = temperature
+
+    def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
+        logs = (preferences.float() / self._temperature).log_softmax(2)
+        chances = logs.exp()
+        draw = torch.rand((*logs.shape[:2], 1), generator=generator, device=logs.device)
+        actions = torch.searchsorted(chances.cumsum(2), draw, right=True).squeeze(2)
+        return actions.clamp_(max=logs.shape[2] - 1), (chances * logs).sum(2) * -self._temperature
+
+
+class SoftFollow:
+    def __init__(self, tau: float) -> None:
+        self._tau = tau
+
+    def __call__(self, target: Tensor, online: Tensor, updates: Tensor) -> None:
+        target.lerp_(online, self._tau)
+
+
+class HardFollow(SoftFollow):
+    def __call__(self, target: Tensor, online: Tensor, updates: Tensor) -> None:
+        due = updates.remainder(max(1, round(1 / self._tau))) == 0
+        torch.where(due, online, target, out=target)

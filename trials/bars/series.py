@@ -1,0 +1,99 @@
+"""Bars as arrays, and the file in which a study pins them."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from trials.errors import InputError
+from trials.files import write_atomically
+
+Floats: TypeAlias = NDArray[np.float64]
+
+FORMAT_VERSION = "1"
+NANOSECONDS = 1_000_000_000
+_SECONDS_A_YEAR = 365.25 * 86_400
+_FEATURE_PREFIX = "feature:"
+
+
+@dataclass(frozen=True)
+class Bars:
+    """Oldest first. `time` is nanoseconds since 1970 in UTC."""
+
+    time: NDArray[np.int64]
+    open: Floats
+    high: Floats
+    low: Floats
+    close: Floats
+    volume: Floats
+    adjustment: Floats
+    """What each bar's prices were multiplied by; all ones unless they are adjusted."""
+    features: dict[str, Floats] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: slice) -> "Bars":
+        return self._from_arrays({name: values[rows] for name, values in self._arrays().items()})
+
+    @property
+    def returns(self) -> Floats:
+        """Close to close; 0 for the first bar."""
+        return np.diff(self.close, prepend=self.close[0]) / np.r_[self.close[0], self.close[:-1]]
+
+    @property
+    def bars_per_year(self) -> float:
+        seconds = (int(self.time[-1]) - int(self.time[0])) / NANOSECONDS
+        return (len(self) - 1) * _SECONDS_A_YEAR / seconds
+
+    @property
+    def bar_seconds(self) -> float:
+        return float(np.median(np.diff(self.time))) / NANOSECONDS
+
+    def timestamp(self, index: int) -> str:
+        return str(iso_times(self.time[[index]])[0])
+
+    def with_late_features(self) -> "Bars":
+        late = {name: np.r_[values[0], values[:-1]] for name, values in self.features.items()}
+        return replace(self, features=late)
+
+    def content_hash(self) -> str:
+        digest = hashlib.sha256()
+        for name, values in self._arrays().items():
+            digest.update(name.encode())
+            digest.update(values.tobytes())
+        return digest.hexdigest()
+
+    def save(self, path: Path) -> None:
+        write_atomically(path, save(self._arrays(), {"bars_version": FORMAT_VERSION}))
+
+    @classmethod
+    def load(cls, path: Path) -> "Bars":
+        with safe_open(path, framework="numpy") as file:
+            version = (file.metadata() or {}).get("bars_version")
+            if version != FORMAT_VERSION:
+                raise InputError(f"{path} holds bars in format {version}. Upgrade rainbow-hpo.")
+            return cls._from_arrays({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        arrays = {name: values for name, values in vars(self).items() if name != "features"}
+        arrays |= {_FEATURE_PREFIX + name: self.features[name] for name in sorted(self.features)}
+        return {name: np.ascontiguousarray(values) for name, values in arrays.items()}
+
+    @classmethod
+    def _from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> "Bars":
+        names = [name for name in arrays if name.startswith(_FEATURE_PREFIX)]
+        features = {name.removeprefix(_FEATURE_PREFIX): arrays.pop(name) for name in names}
+        return cls(**arrays, features=features)
+
+
+def iso_times(nanoseconds: NDArray[np.int64]) -> NDArray[np.str_]:
+    moments = nanoseconds.astype("datetime64[ns]")
+    if (nanoseconds % NANOSECONDS).any():
+        return np.datetime_as_string(moments, unit="us", timezone="UTC")
+    return np.datetime_as_string(moments, unit="s", timezone="UTC")

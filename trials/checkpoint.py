@@ -1,0 +1,45 @@
+"""Checkpoints: safetensors files named by attempt and epoch, in a trial's own folder."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from trials.files import write_atomically
+
+FORMAT_VERSION = "1"
+
+
+@dataclass(frozen=True)
+class Progress:
+    epoch: int = 0
+    kept_rank: tuple[bool, float] | None = None
+    """Whether the kept policy was active, and its score."""
+
+
+def save_checkpoint(
+    folder: Path, attempt: int, progress: Progress, tensors: dict[str, Tensor]
+) -> str:
+    name = f"attempt-{attempt}-epoch-{progress.epoch}.safetensors"
+    metadata = {"checkpoint_version": FORMAT_VERSION, "progress": json.dumps(asdict(progress))}
+    # Copies: safetensors refuses views that share a buffer.
+    copies = {key: tensor.to("cpu", copy=True) for key, tensor in tensors.items()}
+    write_atomically(folder / name, save(copies, metadata))
+    return name
+
+
+@torch.no_grad()
+def restore_checkpoint(path: Path, tensors: dict[str, Tensor]) -> Progress:
+    """Fills `tensors` in place, so that whatever holds a view of one stays valid."""
+    with safe_open(path, framework="pt") as file:
+        metadata = file.metadata()
+        if (version := metadata["checkpoint_version"]) != FORMAT_VERSION:
+            raise ValueError(f"{path} is a checkpoint of format {version}. Upgrade rainbow-hpo.")
+        for key, tensor in tensors.items():
+            tensor.copy_(file.get_tensor(key))
+    progress = json.loads(metadata["progress"])
+    return Progress(progress["epoch"], tuple(progress["kept_rank"]))

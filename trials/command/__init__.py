@@ -1,0 +1,1 @@
+"""Runs a user's own trainer, in any language, as a trial."""

@@ -1,0 +1,132 @@
+"""Starts a trainer command and turns its output into reports."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from trials.command import processes
+from trials.command.lines import ReportLines
+from trials.contract import Assignment, CommandTask, Report, Stopped, TrainerError
+from trials.files import write_atomically
+
+SECRETS = ("HPO_DB", "HPO_TOKEN", "HPO_READ_TOKEN", "HPO_SERVER", "HPO_CONFIG", "PGPASSWORD")
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 1.0
+_TAIL_BYTES = 4_000
+
+
+def without_secrets() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in SECRETS}
+
+
+def run_command(
+    assignment: Assignment, stopping: Callable[[], bool], output: Callable[[bytes], object] | None
+) -> Iterator[Report]:
+    with ExitStack() as cleanup:
+        folder = assignment.folder
+        if folder is None:
+            folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory())) / "checkpoints"
+            folder.mkdir()
+        processes.adopt_orphans()
+        spared = processes.descendants()
+        trainer = _start(assignment, folder)
+        cleanup.callback(_end, trainer, spared)
+        yield from _follow(trainer, stopping, output or _to_stderr)
+
+
+def _to_stderr(chunk: bytes) -> None:
+    sys.stderr.write(chunk.decode(errors="replace"))
+
+
+def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
+    assert isinstance(assignment.task, CommandTask)
+    brief = folder.parent / "trial.json"
+    fields = assignment.model_dump(include={"number", "params", "seed", "attempt", "last_epoch"})
+    fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
+    write_atomically(brief, json.dumps(fields, indent=1).encode())
+    environment = without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
+    if assignment.device == "cpu":
+        environment["CUDA_VISIBLE_DEVICES"] = ""
+    try:
+        return subprocess.Popen(
+            assignment.task.command,
+            cwd=assignment.task.cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            process_group=0,
+            preexec_fn=processes.dies_with_parent(),
+        )
+    except OSError as error:
+        raise TrainerError(f"the trainer could not be started: {error}") from None
+
+
+def _chunks(
+    trainer: "subprocess.Popen[bytes]", stopping: Callable[[], bool]
+) -> Iterator[tuple[int, bytes]]:
+    """Each stream's output, then an empty chunk for it, until the trainer has exited."""
+    assert trainer.stdout and trainer.stderr
+    streams = [trainer.stdout.fileno(), trainer.stderr.fileno()]
+    deadline = float("inf")
+    while streams and time.monotonic() < deadline:
+        if stopping():
+            raise Stopped
+        # A grandchild may hold the pipes open for ever, so their end cannot be waited for.
+        exited = trainer.poll() is not None
+        if exited:
+            deadline = min(deadline, time.monotonic() + 5 * _GRACE_SECONDS)
+        ready, _, _ = select.select(streams, [], [], 0 if exited else _POLL_SECONDS)
+        if exited and not ready:
+            break
+        for stream in ready:
+            chunk = os.read(stream, 1 << 20)
+            if not chunk:
+                streams.remove(stream)
+            yield stream, chunk
+    yield from ((stream, b"") for stream in streams)
+    while trainer.poll() is None:
+        if stopping():
+            raise Stopped
+        with suppress(subprocess.TimeoutExpired):
+            trainer.wait(_POLL_SECONDS)
+
+
+def _follow(
+    trainer: "subprocess.Popen[bytes]",
+    stopping: Callable[[], bool],
+    output: Callable[[bytes], object],
+) -> Iterator[Report]:
+    # The streams are read apart, so that a log line cannot land in the middle of a report.
+    lines: dict[int, ReportLines] = {}
+    tail, since = b"", time.perf_counter()
+    for stream, chunk in _chunks(trainer, stopping):
+        output(chunk)
+        tail = (tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        for epoch in lines.setdefault(stream, ReportLines()).feed(chunk):
+            started, since = since, time.perf_counter()
+            yield Report(epoch=epoch, seconds=since - started)
+    if trainer.returncode:
+        raise TrainerError.of_exit("the trainer", trainer.returncode, tail.decode(errors="replace"))
+    for refused in filter(None, (each.refused for each in lines.values())):
+        output(b"\nhpo: this line was not understood as a report: " + refused + b"\n")
+
+
+def _end(trainer: "subprocess.Popen[bytes]", spared: frozenset[int]) -> None:
+    if trainer.poll() is None:
+        processes.signal_group(trainer.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            trainer.wait(_GRACE_SECONDS)
+    processes.signal_group(trainer.pid, signal.SIGKILL)
+    with trainer:  # Closes the pipes and reaps it.
+        pass
+    if processes.has_children():
+        processes.end_descendants(spared)

@@ -1,0 +1,150 @@
+"""What a trial is given and what it reports. Loads no torch, so a controller can import it."""
+
+import signal
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Value: TypeAlias = bool | int | float | str
+Params: TypeAlias = dict[str, Value]
+ScoreRule: TypeAlias = Literal["best", "last"]
+
+
+class Message(BaseModel):
+    # Non-finite numbers are evidence, so they must survive the trip from a worker.
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class Training(Message):
+    steps: int = 40_000
+    epochs: int = 8
+    envs: int = 16
+    steps_per_update: int = 8
+    width: int = 128
+    target_update: Literal["soft", "hard"] = "soft"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+
+class FeatureScale(Message):
+    name: str
+    mean: float
+    deviation: float
+
+
+class MarketTerms(Message):
+    """All that turns bars into observations, fills and a score. Fitted on training bars only."""
+
+    fee_bps: float
+    spread_bps: float
+    tick_size: float
+    bars_per_year: float
+    bar_seconds: float
+    return_deviation: float
+    adjusted: bool = False
+    features: tuple[FeatureScale, ...] = ()
+
+
+class MarketTask(Message):
+    kind: Literal["market"] = "market"
+    bars: Path
+    terms: MarketTerms
+    validation_start: int
+    test_start: int
+    min_trades: int = 10
+
+
+class CommandTask(Message):
+    kind: Literal["command"] = "command"
+    command: tuple[str, ...]
+    cwd: Path
+
+
+class Assignment(Message):
+    """One attempt at training one configuration."""
+
+    task: Annotated[MarketTask | CommandTask, Field(discriminator="kind")]
+    params: Params
+    seed: int
+    training: Training = Training()
+    score: ScoreRule = "best"
+    device: str = "cpu"
+    number: int = 0
+    attempt: int = 1
+    last_epoch: int = 0
+    folder: Path | None = None
+    """Where checkpoints go. Without it, nothing is written."""
+
+
+class Health(Message):
+    """What a built-in agent adds to its reports, for diagnosis and for the deflated Sharpe."""
+
+    trades: int | None = None
+    value_ratio: float | None = None
+    """Largest |Q|, as a multiple of the largest return that the rewards seen could add up to."""
+    edge_mass: float | None = None
+    """Mean share of a C51 target that lies on the two ends of the support."""
+    input_dependence: float | None = None
+    """Deviation of Q across observations, relative to its size."""
+    bars: int | None = None
+    skew: float | None = None
+    kurtosis: float | None = None
+
+
+class Epoch(Message):
+    epoch: int
+    score: float
+    loss: float | None = None
+    grad_norm: float | None = None
+    active: bool = True
+    """False for a policy that traded too little to be ranked among those that trade."""
+    health: Health | None = None
+
+
+class Report(Message):
+    epoch: Epoch
+    checkpoint: str | None = None
+    """Opaque to the controller: given back to `trials.run`, it resumes after this epoch."""
+    seconds: float = 0.0
+    """Spent on this epoch. Like the rest below, it is never part of what a seed repeats."""
+    steps: int | None = None
+    updates: int | None = None
+    observation_size: int | None = None
+    device: str | None = None
+
+
+class Stopped(Exception):  # noqa: N818
+    """Raised inside a trial whose caller asked it to stop in the middle of an epoch."""
+
+
+class TrainerError(Exception):
+    """A process that trains ended badly. `status` is negative for a signal."""
+
+    def __init__(self, message: str, status: int | None = None, tail: str = "") -> None:
+        super().__init__(message)
+        self.status, self.tail = status, tail
+
+    @classmethod
+    def of_exit(cls, who: str, status: int, tail: str) -> "TrainerError":
+        if status >= 0:
+            how = f"exited with status {status}"
+        else:
+            how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        last = tail.strip().splitlines()[-1:]
+        return cls(
+            f"{who} {how}" + "".join(f"; its last line: {x[-300:]}" for x in last), status, tail
+        )
+
+
+class Examination(Message):
+    """The one look at a market's test segment."""
+
+    task: MarketTask
+    """Its bars include the test segment, unlike those that a trial is given."""
+    params: Params
+    width: int
+    checkpoints: tuple[Path, ...]
+    """One for each of the winner's seeds."""
+    chosen: int
+    """The index of the study's policy among them."""
+    seed: int

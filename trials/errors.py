@@ -1,0 +1,23 @@
+"""The error that both packages raise for input a user can correct."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. The message names the field, the value and the fix, and is shown as it is."""
+
+
+def shown(value: object, limit: int = 80) -> str:
+    """A user's value, quoted and cut short enough for a one-line message."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or all of them when none is near."""
+    options = list(known)
+    nearest = get_close_matches(str(word).lower(), options, n=1)
+    if nearest:
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Use one of: {', '.join(options)}."

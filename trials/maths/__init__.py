@@ -1,0 +1,1 @@
+"""Pure functions. `distributions` needs torch; `performance` needs only NumPy."""

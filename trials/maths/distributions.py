@@ -1,0 +1,48 @@
+"""Return distributions: the categorical projection and the quantile loss."""
+
+import torch
+from torch import Tensor
+
+
+def categorical_projection(*, atoms: Tensor, weights: Tensor, support: Tensor) -> Tensor:
+    """Shares each atom's weight between the two support points around it, by closeness.
+
+    atoms, weights: [..., M]. support: [..., N], increasing. Returns [..., N].
+    Atoms beyond the support count as its ends. Linear in `weights`, and not renormalised.
+    """
+    assert atoms.shape == weights.shape
+    gaps = support.diff(dim=-1)
+    above = torch.cat([gaps, gaps[..., -1:]], -1).unsqueeze(-1)
+    below = torch.cat([gaps[..., :1], gaps], -1).unsqueeze(-1)
+    offset = atoms.clamp(support[..., :1], support[..., -1:]).unsqueeze(-2) - support.unsqueeze(-1)
+    closeness = 1 - torch.where(offset >= 0, offset / above, -offset / below)
+    return (closeness.clamp(min=0) * weights.unsqueeze(-2)).sum(-1)
+
+
+def even_projection(
+    *, atoms: Tensor, weights: Tensor, low: float, high: float, count: int
+) -> Tensor:
+    """`categorical_projection` onto `count` evenly spaced points, in O(M) instead of O(M N)."""
+    assert atoms.shape == weights.shape
+    # A NaN must reach the loss as a NaN weight, and not become a wild index.
+    place = ((atoms - low) * ((count - 1) / (high - low))).clamp_(0, count - 1)
+    lower = place.long().clamp_(0, count - 2)
+    upper_weight = weights * (place - lower)
+    projected = weights.new_zeros((*weights.shape[:-1], count))
+    projected.scatter_add_(-1, lower, weights - upper_weight)
+    return projected.scatter_add_(-1, lower + 1, upper_weight)
+
+
+def quantile_loss(*, quantiles: Tensor, taus: Tensor, targets: Tensor, kappa: float) -> Tensor:
+    """Quantile Huber loss: the mean over targets, summed over quantiles.
+
+    quantiles: [..., N]. taus: [..., N] or [N]. targets: [..., M]. Returns [...].
+    `kappa` 0 is the plain pinball loss. The Huber term is not divided by `kappa`.
+    """
+    assert quantiles.shape[:-1] == targets.shape[:-1]
+    error = targets.detach().unsqueeze(-2) - quantiles.unsqueeze(-1)
+    size = error.abs()
+    if kappa > 0:
+        size = torch.where(size <= kappa, size.square() / 2, kappa * (size - kappa / 2))
+    asymmetry = (taus.unsqueeze(-1) - (error < 0).to(error.dtype)).abs()
+    return (asymmetry * size).mean(-1).sum(-1)

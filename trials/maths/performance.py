@@ -1,0 +1,65 @@
+"""Figures of merit for a series of simple returns."""
+
+import math
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+_NORMAL = NormalDist()
+# Below this, a series is constant but for rounding, and its Sharpe ratio would be noise.
+_LEAST_DEVIATION = 1e-14
+
+
+def sharpe(returns: NDArray[np.float64], bars_per_year: float) -> float:
+    """Mean over sample deviation, annualised. 0 for a series that does not vary."""
+    deviation = float(returns.std(ddof=1)) if len(returns) > 1 else 0.0
+    if deviation < _LEAST_DEVIATION:
+        return 0.0
+    return float(returns.mean()) / deviation * math.sqrt(bars_per_year)
+
+
+def skew_and_kurtosis(returns: NDArray[np.float64]) -> tuple[float, float]:
+    """Kurtosis is raw: 3 for a normal distribution, which a constant series counts as."""
+    deviation = float(returns.std())
+    if deviation < _LEAST_DEVIATION:
+        return 0.0, 3.0
+    standard = (returns - returns.mean()) / deviation
+    return float((standard**3).mean()), float((standard**4).mean())
+
+
+def wealth(returns: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Compounded from 1. An account that loses everything stays at 0."""
+    return np.cumprod(np.maximum(1 + returns, 0))
+
+
+def drawdowns(returns: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Wealth against its running peak, the starting 1 included: 0 or negative."""
+    compounded = wealth(returns)
+    return compounded / np.maximum(np.maximum.accumulate(compounded), 1) - 1
+
+
+def expected_best_sharpe(*, tries: int, variance: float) -> float:
+    """The largest of `tries` Sharpe estimates with this variance that luck alone would give."""
+    if tries < 2:
+        return 0.0
+    first = _NORMAL.inv_cdf(1 - 1 / tries)
+    second = _NORMAL.inv_cdf(1 - 1 / (tries * math.e))
+    return math.sqrt(variance) * ((1 - np.euler_gamma) * first + np.euler_gamma * second)
+
+
+def deflated_sharpe(
+    *, per_bar: float, bars: int, skew: float, kurtosis: float, tries: int, variance: float
+) -> float:
+    """The probability that the best of `tries` beats luck (Bailey and López de Prado 2014).
+
+    `per_bar` and `variance` are of Sharpe ratios that are not annualised.
+    """
+    spread = 1 - skew * per_bar + (kurtosis - 1) / 4 * per_bar**2
+    margin = per_bar - expected_best_sharpe(tries=tries, variance=variance)
+    return _NORMAL.cdf(margin * math.sqrt((bars - 1) / max(spread, _LEAST_DEVIATION)))
+
+
+def detectable_sharpe(*, bars: int, bars_per_year: float) -> float:
+    """The true Sharpe ratio whose 90% interval clears zero four times in five."""
+    return (_NORMAL.inv_cdf(0.95) + _NORMAL.inv_cdf(0.8)) * math.sqrt(bars_per_year / bars)

@@ -1,0 +1,78 @@
+"""Whether a series of test returns shows an edge."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from arch.bootstrap import StationaryBootstrap, optimal_block_length
+from numpy.typing import NDArray
+
+from trials.maths.performance import sharpe
+
+_RESAMPLES = 2_000
+_MOST_CELLS = 5_000
+_FLAT = 1e-14
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An annualised Sharpe ratio with its 90% interval."""
+
+    score: float
+    low: float
+    high: float
+    p_value: float
+    """The share of resamples that show no gain."""
+
+
+@dataclass(frozen=True)
+class Judgement:
+    net: Estimate
+    timing: Estimate
+    """Of what is left after taking out the policy's average exposure to the instrument."""
+
+    @property
+    def edge(self) -> bool:
+        return self.net.low > 0 and self.timing.low > 0
+
+
+def judge(
+    *,
+    net: NDArray[np.float64],
+    position: NDArray[np.float64],
+    instrument: NDArray[np.float64],
+    bars_per_year: float,
+    seed: int,
+    resamples: int = _RESAMPLES,
+) -> Judgement:
+    """All arrays are [bars]. Intervals come from the stationary bootstrap (Politis and Romano)."""
+    assert net.shape == position.shape == instrument.shape
+    series = np.stack([net, net - position.mean() * instrument], axis=1)
+    # A long series is resampled in cells of consecutive bars, each reduced to its sums.
+    starts = np.arange(0, len(net), math.ceil(len(net) / _MOST_CELLS))
+    cells = np.add.reduceat(np.c_[np.ones(len(net)), series, series**2], starts)
+    bootstrap = StationaryBootstrap(_block_length(cells[:, 1:3]), cells, seed=seed)
+    draws = (bootstrap.update_indices() for _ in range(resamples))
+    sums = np.array([np.bincount(rows, minlength=len(cells)) @ cells for rows in draws])
+    count, means, squares = sums[:, :1], sums[:, 1:3] / sums[:, :1], sums[:, 3:]
+    deviations = np.sqrt(np.maximum(squares - count * means**2, 0) / (count - 1))
+    ratios = np.divide(means, deviations, np.zeros_like(means), where=deviations > _FLAT)
+    estimates = [
+        Estimate(
+            sharpe(values, bars_per_year),
+            *(np.quantile(drawn, [0.05, 0.95]) * math.sqrt(bars_per_year)).tolist(),
+            p_value=(1 + int((drawn <= 0).sum())) / (1 + resamples),
+        )
+        for values, drawn in zip(series.T, ratios.T, strict=True)
+    ]
+    return Judgement(*estimates)
+
+
+def _block_length(series: NDArray[np.float64]) -> int:
+    """Politis and White's estimate, the longer of the two, and never so long that few are left."""
+    varying = series[:, series.std(axis=0) > _FLAT]
+    if not varying.size:
+        return 1
+    with np.errstate(all="ignore"):
+        lengths = np.nan_to_num(optimal_block_length(varying)["stationary"].to_numpy(), nan=1)
+    return int(np.clip(np.ceil(lengths.max()), 1, max(1, len(series) // 10)))

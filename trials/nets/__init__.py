@@ -1,0 +1,1 @@
+"""Networks as pure functions of weights that live in one flat buffer."""

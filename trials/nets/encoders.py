@@ -1,0 +1,107 @@
+"""Observation [B, size] to features [B, width]."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from trials.contract import Params
+from trials.nets.layers import NORMALISATIONS, Linear, SpectralLinear, relu_backward
+from trials.nets.layout import Layout, Weights
+
+_TOKEN_WIDTH = 16
+
+
+class MlpEncoder:
+    def __init__(
+        self, layout: Layout, params: Params, *, inputs: int, sequence: int, width: int
+    ) -> None:
+        norm = NORMALISATIONS[str(params["norm_type"])]
+        last = SpectralLinear if params["spectral_norm"] else Linear
+        self.first = Linear(layout, "encoder.first", inputs, width)
+        self.first_norm = norm(layout, "encoder.first_norm", width)
+        self.last = last(layout, "encoder.last", width, width)
+        self.last_norm = norm(layout, "encoder.last_norm", width)
+
+    def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
+        return self._last(weights, self._first(weights, observations))
+
+    def traced(
+        self, weights: Weights, observations: Tensor
+    ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
+        """The features, and a function that turns their gradient into those of the weights."""
+        names = [name for name in weights if name.startswith("encoder.")]
+        with torch.inference_mode(False):
+            leaves = {name: weights[name].detach().requires_grad_() for name in names}
+            features = self(leaves, observations.clone())
+
+        @torch.inference_mode(False)
+        def backward(gradients: Weights, gradient: Tensor) -> None:
+            gradient = gradient.to(features.dtype, copy=True)
+            found = torch.autograd.grad(
+                features, list(leaves.values()), gradient, materialize_grads=True
+            )
+            torch._foreach_copy_([gradients[name] for name in names], found)
+
+        return features.detach(), backward
+
+    def _first(self, weights: Weights, x: Tensor) -> Tensor:
+        return self.first_norm(weights, self.first(weights, x)).relu_()
+
+    def _last(self, weights: Weights, x: Tensor) -> Tensor:
+        return self.last_norm(weights, self.last(weights, x)).relu_()
+
+
+class PlainEncoder(MlpEncoder):
+    """The default: no normalisation of any kind, so its backward pass is short to write out."""
+
+    def traced(
+        self, weights: Weights, observations: Tensor
+    ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
+        hidden = self._first(weights, observations)
+        features = self._last(weights, hidden)
+
+        def backward(gradients: Weights, gradient: Tensor) -> None:
+            gradient = relu_backward(gradient, features)
+            self.last.store_gradients(gradients, hidden, gradient)
+            gradient = relu_backward(self.last.input_gradient(weights, gradient), hidden)
+            self.first.store_gradients(gradients, observations, gradient)
+
+        return features, backward
+
+
+class ResidualEncoder(MlpEncoder):
+    def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
+        hidden = self._first(weights, observations)
+        return hidden + self._last(weights, hidden)
+
+
+class AttentionEncoder(MlpEncoder):
+    """Self-attention over the observation's sequence; its summary joins the observation."""
+
+    def __init__(
+        self, layout: Layout, params: Params, *, inputs: int, sequence: int, width: int
+    ) -> None:
+        self._sequence = sequence
+        self._embedding = layout.add("encoder.embedding", _TOKEN_WIDTH, spread=1.0)
+        self._places = layout.add("encoder.places", sequence, _TOKEN_WIDTH, spread=1.0)
+        self._project = Linear(layout, "encoder.attention", _TOKEN_WIDTH, 3 * _TOKEN_WIDTH)
+        super().__init__(
+            layout, params, inputs=inputs + _TOKEN_WIDTH, sequence=sequence, width=width
+        )
+
+    def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
+        entries = observations[:, : self._sequence, None]
+        tokens = torch.addcmul(weights[self._places], entries, weights[self._embedding])
+        projected = self._project(weights, tokens.flatten(0, 1))
+        query, key, value = projected.view(len(tokens), self._sequence, -1).chunk(3, dim=2)
+        # Keys run along the middle axis: a softmax over a short last axis is several times slower.
+        attention = (torch.bmm(key, query.mT) * _TOKEN_WIDTH**-0.5).softmax(1)
+        summary = (attention.mean(2, keepdim=True) * value).sum(1)
+        return super().__call__(weights, torch.cat([observations, summary], dim=1))
+
+
+def encoder_class(params: Params) -> type[MlpEncoder]:
+    if params["encoder"] != "mlp":
+        return {"residual": ResidualEncoder, "attention": AttentionEncoder}[str(params["encoder"])]
+    return MlpEncoder if params["norm_type"] != "none" or params["spectral_norm"] else PlainEncoder

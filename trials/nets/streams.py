@@ -1,0 +1,169 @@
+"""From features to action outputs, for all of an ensemble's heads at once.
+
+Shapes: K heads, B samples, A actions, N outputs for an action, H hidden units.
+`chosen` and `means` equal selections from `every`, without computing all A times N outputs.
+"""
+
+import torch
+from torch import Tensor
+
+from trials.nets.layers import Backward, Linear, relu_backward
+from trials.nets.layout import Layout, Weights
+
+# Actions differ by little, and ordinary random outputs would drown that for most of a trial.
+_OUTPUT_GAIN = 0.1
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """`bmm`, which on a CPU is many times slower than broadcasting when an axis has length 1."""
+    if left.shape[2] == 1:
+        return left * right
+    if left.shape[1] == right.shape[2] == 1:
+        return (left * right.mT).sum(2, keepdim=True)
+    return torch.bmm(left, right)
+
+
+class Stream:
+    """A hidden layer and an output layer for each head, with one set of N outputs."""
+
+    actions = 1
+
+    def __init__(
+        self, layout: Layout, name: str, *, width: int, hidden: int, heads: int, outputs: int
+    ) -> None:
+        self.heads, self.outputs = heads, outputs
+        self.hidden = Linear(layout, f"{name}.hidden", width, heads * hidden)
+        rows, spread = self.actions * outputs, _OUTPUT_GAIN * hidden**-0.5
+        self.weight = layout.add(f"{name}.weight", heads, rows, hidden, spread=spread)
+        self.bias = layout.add(f"{name}.bias", heads, 1, rows, spread=spread)
+
+    def every(self, weights: Weights, features: Tensor) -> Tensor:
+        """[K, B, A * N]"""
+        hidden = self._hidden(weights, features)
+        return torch.baddbmm(weights[self.bias], hidden, weights[self.weight].mT)
+
+    def means(self, weights: Weights, features: Tensor) -> Tensor:
+        """The mean over each action's outputs: [K, B, A]."""
+        if self.outputs == 1:
+            return self.every(weights, features)
+        weight = weights[self.weight].view(self.heads, self.actions, self.outputs, -1).mean(2)
+        bias = weights[self.bias].view(self.heads, 1, self.actions, -1).mean(3)
+        return torch.baddbmm(bias, self._hidden(weights, features), weight.mT)
+
+    def traced(self, weights: Weights, features: Tensor) -> tuple[Tensor, Backward]:
+        """`every`, and its backward pass."""
+        hidden, weight = self._hidden(weights, features), weights[self.weight]
+
+        def backward(gradients: Weights, gradient: Tensor) -> Tensor:
+            torch.bmm(gradient.mT, hidden.float(), out=gradients[self.weight])
+            torch.sum(gradient, 1, keepdim=True, out=gradients[self.bias])
+            return self._through(weights, gradients, features, hidden, _product(gradient, weight))
+
+        return torch.baddbmm(weights[self.bias], hidden, weight.mT), backward
+
+    def _hidden(self, weights: Weights, features: Tensor) -> Tensor:
+        """[K, B, H]"""
+        hidden = self.hidden(weights, features).relu_()
+        return hidden.view(features.shape[0], self.heads, -1).transpose(0, 1)
+
+    def _through(
+        self, weights: Weights, gradients: Weights, features: Tensor, hidden: Tensor, slope: Tensor
+    ) -> Tensor:
+        """From the gradient of `hidden` to that of `features`."""
+        slope = relu_backward(slope, hidden).transpose(0, 1).flatten(1)
+        self.hidden.store_gradients(gradients, features, slope)
+        return self.hidden.input_gradient(weights, slope)
+
+
+class ActionStream(Stream):
+    """N outputs for each action. If `centred`, `chosen` takes off their mean over actions."""
+
+    def __init__(
+        self, layout: Layout, *, actions: int, centred: bool, device: torch.device, **sizes: int
+    ) -> None:
+        self.actions, self._centred = actions, centred
+        super().__init__(layout, "advantage", **sizes)
+        self._first_rows = torch.arange(self.heads, device=device).unsqueeze(1) * actions
+
+    def chosen(
+        self, weights: Weights, features: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Backward]:
+        """actions: [K, B]. Returns [K, B, N], and the backward pass."""
+        hidden = self._hidden(weights, features)
+        rows = (actions + self._first_rows).view(-1)
+        each = hidden.reshape(rows.shape[0], 1, -1)
+        weight = self._pick(weights[self.weight], rows).view(rows.shape[0], self.outputs, -1)
+        outputs = _product(each, weight.mT).squeeze(1) + self._pick(weights[self.bias], rows)
+
+        def backward(gradients: Weights, gradient: Tensor) -> Tensor:
+            gradient = gradient.reshape(rows.shape[0], 1, -1)
+            self._spread(gradients[self.weight], rows, gradient.mT * each)
+            self._spread(gradients[self.bias], rows, gradient)
+            slope = _product(gradient, weight).view(hidden.shape)
+            return self._through(weights, gradients, features, hidden, slope)
+
+        return outputs.view(self.heads, -1, self.outputs), backward
+
+    def _pick(self, tensor: Tensor, rows: Tensor) -> Tensor:
+        # The output layer is linear, so centring its weights centres its outputs.
+        table = tensor.view(self.heads, self.actions, -1)
+        if self._centred:
+            table = table - table.mean(1, keepdim=True)
+        return table.flatten(0, 1).index_select(0, rows)
+
+    def _spread(self, gradient: Tensor, rows: Tensor, parts: Tensor) -> None:
+        """The transpose of `_pick`."""
+        table = gradient.zero_().view(self.heads, self.actions, -1)
+        table.flatten(0, 1).index_add_(0, rows, parts.flatten(1))
+        if self._centred:
+            table.sub_(table.mean(1, keepdim=True))
+
+
+class SingleStream:
+    def __init__(self, layout: Layout, actions: int, device: torch.device, **sizes: int) -> None:
+        self.advantage = ActionStream(
+            layout, actions=actions, centred=False, device=device, **sizes
+        )
+        self.streams: list[Stream] = [self.advantage]
+
+    def every(self, weights: Weights, features: Tensor) -> Tensor:
+        """[K, B, A, N]"""
+        return self.advantage.every(weights, features).unflatten(2, (self.advantage.actions, -1))
+
+    def means(self, weights: Weights, features: Tensor) -> Tensor:
+        """[K, B, A]"""
+        return self.advantage.means(weights, features)
+
+    def chosen(
+        self, weights: Weights, features: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Backward]:
+        return self.advantage.chosen(weights, features, actions)
+
+
+class DuelingStreams(SingleStream):
+    """Q = V + A - mean(A)"""
+
+    def __init__(self, layout: Layout, actions: int, device: torch.device, **sizes: int) -> None:
+        self.advantage = ActionStream(layout, actions=actions, centred=True, device=device, **sizes)
+        self.value = Stream(layout, "value", **sizes)
+        self.streams = [self.advantage, self.value]
+
+    def every(self, weights: Weights, features: Tensor) -> Tensor:
+        advantage = super().every(weights, features)
+        value = self.value.every(weights, features).unsqueeze(2)
+        return advantage.add_(value - advantage.mean(2, keepdim=True))
+
+    def means(self, weights: Weights, features: Tensor) -> Tensor:
+        advantage = super().means(weights, features)
+        return advantage.add_(self.value.means(weights, features) - advantage.mean(2, keepdim=True))
+
+    def chosen(
+        self, weights: Weights, features: Tensor, actions: Tensor
+    ) -> tuple[Tensor, Backward]:
+        advantage, advantage_backward = self.advantage.chosen(weights, features, actions)
+        value, value_backward = self.value.traced(weights, features)
+
+        def backward(gradients: Weights, gradient: Tensor) -> Tensor:
+            return advantage_backward(gradients, gradient).add_(value_backward(gradients, gradient))
+
+        return advantage + value, backward

@@ -1,0 +1,84 @@
+"""A dimension of a search space, and the space as an ordered set of them."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from graphlib import TopologicalSorter
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from trials.contract import Params, Value
+
+
+class Interval(BaseModel):
+    """Inclusive bounds; one that is absent does not bind."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    low: float | None = None
+    high: float | None = None
+
+    def __contains__(self, value: object) -> bool:
+        return (
+            isinstance(value, int | float)
+            and (self.low is None or value >= self.low)
+            and (self.high is None or value <= self.high)
+        )
+
+
+class Dimension(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    type: Literal["int", "float", "categorical"]
+    default: Value
+    low: int | float | None = None
+    high: int | float | None = None
+    log: bool = False
+    step: int | float | None = None
+    choices: tuple[Value, ...] | None = None
+    active_when: dict[str, tuple[Value, ...] | Interval] | None = None
+    tasks: tuple[str, ...] | None = None
+    """The built-in tasks on which it has an effect; None means all."""
+    allowed: Interval = Interval()
+    """How far a study may widen the range before the trainer could make no sense of it."""
+    description: str = ""
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        assert self.low is not None and self.high is not None
+        return self.low, self.high
+
+    @property
+    def fixed(self) -> bool:
+        return len(self.choices) == 1 if self.choices else self.low == self.high
+
+    def is_active(self, params: Mapping[str, Value]) -> bool:
+        conditions = self.active_when or {}
+        return all(name in params and params[name] in held for name, held in conditions.items())
+
+
+class Space(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    dimensions: tuple[Dimension, ...]
+
+    @cached_property
+    def by_name(self) -> dict[str, Dimension]:
+        return {dimension.name: dimension for dimension in self.dimensions}
+
+    @cached_property
+    def _parents_first(self) -> tuple[Dimension, ...]:
+        graph = {each.name: list(each.active_when or ()) for each in self.dimensions}
+        return tuple(self.by_name[name] for name in TopologicalSorter(graph).static_order())
+
+    def searched(self) -> Iterator[Dimension]:
+        return (dimension for dimension in self.dimensions if not dimension.fixed)
+
+    def configure(self, values: Mapping[str, Value] | None = None) -> Params:
+        """A whole configuration: `values` over the defaults, less the inactive dimensions."""
+        chosen: Params = {}
+        for dimension in self._parents_first:
+            if dimension.is_active(chosen):
+                chosen[dimension.name] = (values or {}).get(dimension.name, dimension.default)
+        return {name: chosen[name] for name in self.by_name if name in chosen}

@@ -1,0 +1,1 @@
+"""Trading one instrument. `orders` and `features` load no torch."""

@@ -1,0 +1,81 @@
+"""The market's training segment as many environments in one tensor."""
+
+import torch
+from torch import Generator, Tensor
+
+from trials.bars.terms import LOOKBACK
+from trials.contract import Params
+from trials.tasks.base import Outcome, TaskShape
+from trials.tasks.market.features import RECENT_RETURNS
+from trials.tasks.market.ledger import DUST, Market, position_limit
+from trials.tasks.market.orders import ACTIONS
+
+EPISODE_BARS = 128
+_VALUE_SCALE = 10.0
+_FLAT_PENALTY = 0.005
+
+
+def market_shape(observation_size: int) -> TaskShape:
+    return TaskShape(observation_size, ACTIONS, RECENT_RETURNS, _VALUE_SCALE)
+
+
+def _route(end: int, seed: int) -> tuple[Tensor, Tensor]:
+    """Every bar that an order may be placed at, once, as episodes in a shuffled order.
+
+    Random starts would visit some bars far more often than others, and so add noise to data
+    that has little signal to spare. Also returns 0 where an episode ends, and 1 elsewhere.
+    """
+    episodes = torch.arange(LOOKBACK, end - 1).split(EPISODE_BARS)
+    order = torch.randperm(len(episodes), generator=Generator().manual_seed(seed)).tolist()
+    bars = torch.cat([episodes[index] for index in order])
+    continues = ((bars - LOOKBACK + 1) % EPISODE_BARS != 0) & (bars != end - 2)
+    return bars.float(), continues.float()
+
+
+class MarketEnvironments:
+    """A state is (bar, exposure): single precision holds any bar index within the limits."""
+
+    def __init__(self, market: Market, params: Params, *, end: int, envs: int, seed: int) -> None:
+        """`end` is the first bar beyond the training segment."""
+        device = market.features.device
+        self._market = market
+        self.shape = market_shape(market.features.shape[1])
+        self._reward_scale = position_limit(params) / market.terms.return_deviation
+        self._cost_multiplier = float(params["transaction_cost_multiplier"])
+        self._flat_penalty = float(params["hold_penalty_weight"]) * _FLAT_PENALTY
+        bars, continues = _route(end, seed)
+        self._route, self._continues = bars.to(device), continues.to(device)
+        self._cursor = torch.arange(envs, device=device) * len(bars) // envs
+        self._never = torch.zeros(envs, device=device)
+        self.state = torch.stack([self._route[self._cursor], self._never], dim=1)
+
+    def observe(self, states: Tensor) -> Tensor:
+        bar, exposure = states.unbind(1)
+        return self._market.observe(bar.long(), exposure)
+
+    def step(self, actions: Tensor) -> Outcome:
+        next_state, reward = self._follow(self.state, actions)
+        continues = self._continues.index_select(0, self._cursor)
+        self._cursor.add_(1).remainder_(len(self._route))
+        bar = self._route.index_select(0, self._cursor)
+        torch.stack([bar, next_state.select(1, 1) * continues], dim=1, out=self.state)
+        return Outcome(next_state, reward, self._never, continues)
+
+    def relabel(self, states: Tensor, generator: Generator) -> tuple[Tensor, Outcome]:
+        actions = torch.randint(ACTIONS, (len(states),), generator=generator, device=states.device)
+        next_state, reward = self._follow(states, actions)
+        never = torch.zeros_like(reward)
+        return actions, Outcome(next_state, reward, never, never)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"state": self.state, "cursor": self._cursor}
+
+    def _follow(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        place, exposure = states.unbind(1)
+        bar = place.long()
+        trade = self._market.trade(bar=bar, exposure=exposure, action=actions)
+        gross = self._market.gross_return(bar=bar, exposure=exposure, trade=trade)
+        held = exposure + trade.size
+        reward = gross.sub_(trade.cost, alpha=self._cost_multiplier).mul_(self._reward_scale)
+        reward.add_(held.abs() < DUST, alpha=-self._flat_penalty)
+        return torch.stack([place + 1, held], dim=1), reward

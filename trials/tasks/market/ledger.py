@@ -1,0 +1,79 @@
+"""The one implementation of the accounting, for training, scoring and prediction.
+
+Everything is in units of the position limit: exposure runs from -1 to 1.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from trials.bars.series import Bars
+from trials.contract import MarketTerms, Params
+from trials.tasks.market import orders
+from trials.tasks.market.features import observations
+
+DUST = 0.02
+"""Less exposure than this is flat, and a smaller change is no trade, though it still pays."""
+
+
+def position_limit(params: Params) -> float:
+    return float(params["max_position_absolute"]) / 4
+
+
+class Trade(NamedTuple):
+    """What an order placed at one close comes to at the next."""
+
+    slot: Tensor
+    size: Tensor
+    gain: Tensor
+    """From the fill price to the close, on `size`."""
+    cost: Tensor
+
+
+class Market:
+    """Bars as tensors: an observation for each, and the fill of every order placed at it."""
+
+    def __init__(
+        self,
+        bars: Bars,
+        terms: MarketTerms,
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        self.terms = terms
+        self.features = torch.from_numpy(observations(bars, terms)).to(device)
+        table = torch.zeros(len(bars), orders.SLOTS, 3, dtype=dtype)
+        for slot, fill in enumerate(orders.fills(bars, terms)):
+            gain = (bars.close[1:] - fill.price) / bars.close[:-1]
+            for index, values in enumerate((fill.share, gain, fill.cost_rate)):
+                table[:-1, slot, index] = torch.tensor(values)
+        self._fills = table.view(-1, 3).to(device)
+        self.next_return = torch.tensor(bars.returns, dtype=dtype).roll(-1).to(device)
+        actions = torch.arange(orders.ACTIONS, device=device)
+        self._styles = actions % orders.STYLES
+        self._targets = torch.tensor(orders.TARGETS, dtype=dtype, device=device)[
+            actions // orders.STYLES
+        ]
+
+    def observe(self, bar: Tensor, exposure: Tensor) -> Tensor:
+        """bar, exposure: [B]. Returns [B, observation size]."""
+        seen = self.features.index_select(0, bar)
+        seen.select(1, -1).copy_(exposure)
+        return seen
+
+    def trade(self, *, bar: Tensor, exposure: Tensor, action: Tensor) -> Trade:
+        gap = self._targets.index_select(0, action) - exposure
+        return self.place(bar=bar, gap=gap, style=self._styles.index_select(0, action))
+
+    def place(self, *, bar: Tensor, gap: Tensor, style: Tensor) -> Trade:
+        """An order at the close of `bar` to change exposure by `gap`. All are [B]."""
+        slot = torch.add(style, gap.signbit(), alpha=orders.STYLES)
+        row = self._fills.index_select(0, torch.add(slot, bar, alpha=orders.SLOTS))
+        share, gain, cost_rate = row.unbind(1)
+        size = gap * share
+        return Trade(slot, size, size * gain, size.abs() * cost_rate)
+
+    def gross_return(self, *, bar: Tensor, exposure: Tensor, trade: Trade) -> Tensor:
+        """Of the bar after `bar`, before costs, for `exposure` held into it and `trade` in it."""
+        return torch.addcmul(trade.gain, exposure, self.next_return.index_select(0, bar))
