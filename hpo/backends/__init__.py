@@ -1,0 +1,1 @@
+"""Where trials run. Workers never connect to the database."""

@@ -1,0 +1,37 @@
+"""Tells a configuration's own death from bad luck with the machine."""
+
+import re
+import signal
+
+from hpo.backends.protocol import Fate
+from hpo.domain.trial import printable
+from trials.contract import TrainerError
+
+_ALLOCATION_ERROR = re.compile(
+    r"MemoryError|out of memory|can'?t allocate memory|cannot allocate (?:memory|vector)"
+    r"|bad_alloc|memory allocation of \d+ bytes failed|RESOURCE_?EXHAUSTED|ALLOC_FAILED",
+    re.IGNORECASE,
+)
+_DISK_ERROR = re.compile(
+    r"No space left on device|Disk quota exceeded|Input/output error|Read-only file system"
+    r"|Stale file handle"
+)
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+# A shell that wraps the trainer reports its death by a signal as 128 plus the signal's number.
+_KILLED = {status for number in _FROM_OUTSIDE for status in (-number, 128 + number)}
+_LAST_LINES = 12
+
+
+def fate_of(error: BaseException) -> tuple[Fate, str]:
+    if isinstance(error, TrainerError):
+        detail, lines = str(error), error.tail.strip().splitlines()[-_LAST_LINES:]
+    else:
+        detail = f"{type(error).__name__}: {error}".removesuffix(": ")
+        lines = [detail]
+    for line in reversed(lines):
+        if _ALLOCATION_ERROR.search(line):
+            return "out_of_memory", f"an allocation failed: {printable(line)[-300:]}"
+        if _DISK_ERROR.search(line):
+            return "lost", f"the disk failed: {printable(line)[-300:]}"
+    killed = isinstance(error, TrainerError) and error.status in _KILLED
+    return "lost" if killed else "crashed", printable(detail)[:600]

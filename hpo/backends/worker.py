@@ -1,0 +1,64 @@
+"""A local worker process: `python -m hpo.backends.worker SOCKET`.
+
+It reads a job, or the id of one to stop, from each line, and writes an event to each line.
+"""
+
+import faulthandler
+import os
+import queue
+import socket
+import sys
+import threading
+from contextlib import closing, suppress
+
+from hpo.backends.execution import execute
+from hpo.backends.logs import BoundedLog
+from hpo.backends.protocol import Ended, Event, Job
+from trials.command.processes import end_descendants
+
+# Controllers and the API must get the processor when they need it, with every core training.
+_NICENESS = 5
+
+
+class Worker:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel = channel
+        self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._stopped: int | None = None
+
+    def serve(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            self._send(self._run(self._jobs.get()))
+
+    def _run(self, job: Job) -> Ended:
+        try:
+            log = BoundedLog(job.log)
+        except OSError as error:
+            return Ended(job=job.id, fate="lost", detail=f"its log could not be opened: {error}")
+        with closing(log):
+            for stream in (sys.stdout, sys.stderr):  # What native code prints as it dies, too.
+                os.dup2(log.descriptor, stream.fileno())
+            return execute(job, log, self._send, lambda: self._stopped == job.id)
+
+    def _listen(self) -> None:
+        try:
+            with suppress(OSError):
+                for line in self._channel.makefile("rb"):
+                    if line.startswith(b"{"):
+                        self._jobs.put(Job.model_validate_json(line))
+                    else:
+                        self._stopped = int(line)
+        finally:  # The controller has gone, however it went.
+            end_descendants()
+            os._exit(0)
+
+    def _send(self, event: Event) -> None:
+        with suppress(OSError):  # The listener is about to notice.
+            self._channel.sendall(event.model_dump_json().encode() + b"\n")
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    os.nice(_NICENESS)
+    Worker(socket.socket(fileno=int(sys.argv[1]))).serve()

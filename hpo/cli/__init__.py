@@ -1,0 +1,1 @@
+"""The `hpo` command. Each subcommand imports what it needs when it runs, so `--help` is quick."""

@@ -1,0 +1,124 @@
+"""The commands that only read: `studies`, `show`, `trials`, `logs`, `space` and `data check`."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from hpo.cli import output
+from hpo.cli.options import Name, Settings
+from trials.errors import InputError
+
+if TYPE_CHECKING:
+    from hpo.domain.documents import Page
+
+_Item = TypeVar("_Item")
+_PAGE = 500
+
+
+def every(fetch: Callable[[int, str | None], "Page[_Item]"]) -> list[_Item]:
+    page = fetch(_PAGE, None)
+    items = list(page.items)
+    while page.next:
+        page = fetch(_PAGE, page.next)
+        items += page.items
+    return items
+
+
+def studies(settings: Settings) -> None:
+    """List the studies, newest first."""
+    from hpo.cli import views
+
+    found = every(settings.studies.studies)
+    (output.print_json if settings.json else views.print_studies)(found)
+
+
+def show(settings: Settings, name: Name) -> None:
+    """Show a study: its trials by state, what failed, and its result."""
+    from hpo.cli import views
+
+    (output.print_json if settings.json else views.print_study)(settings.studies.study(name))
+
+
+def trials(
+    settings: Settings,
+    name: Name,
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with the parameters.")] = False,
+    replay: Annotated[
+        int | None,
+        typer.Option(
+            "--config",
+            metavar="NUMBER",
+            help="Print a study file for which `hpo train` repeats this trial.",
+        ),
+    ] = None,
+) -> None:
+    """List a study's trials, with the reason why each was stopped."""
+    import yaml
+
+    from hpo.cli import views
+
+    if csv and (settings.json or replay is not None):
+        raise InputError("--csv cannot go with --json or --config. Choose one.")
+    if replay is None:
+        found = every(partial(settings.studies.trials, name))
+        plain = views.print_trials_csv if csv else views.print_trials
+        (output.print_json if settings.json else plain)(found)
+    elif settings.json:
+        output.print_json(settings.studies.replay(name, replay))
+    else:
+        from hpo.domain.yaml_files import Dumper
+
+        print(
+            yaml.dump(settings.studies.replay(name, replay), Dumper=Dumper, sort_keys=False), end=""
+        )
+
+
+def logs(
+    settings: Settings, name: Name, number: Annotated[int, typer.Argument(help="The trial's.")]
+) -> None:
+    """Print a trial's log."""
+    log = settings.studies.log(name, number)
+    if settings.json:
+        output.print_json({"study": name, "number": number, "log": log})
+    else:
+        print(output.harmless(log) if sys.stdout.isatty() else log, end="")
+
+
+def space(settings: Settings, agent: Annotated[str, typer.Argument()] = "rainbow") -> None:
+    """List the dimensions that a study searches."""
+    from hpo.domain.dimensions import describe_space
+
+    dimensions = describe_space(agent)
+    if settings.json:
+        output.print_json([each.model_dump(mode="json") for each in dimensions])
+    else:
+        output.print_table(
+            ("name", "range", "default", "active when", "description"),
+            (each.cells() for each in dimensions),
+        )
+
+
+def check_data(
+    settings: Settings,
+    file: Annotated[Path, typer.Argument(help="A file of bars, or a built-in dataset's name.")],
+) -> None:
+    """Say how a file of bars is read."""
+    from hpo.service import datasets
+    from trials.bars.builtin import BUILTIN
+
+    built_in = str(file) in BUILTIN and not file.exists()
+    source = BUILTIN[str(file)]() if built_in else file
+    found = datasets.describe(datasets.read(settings.context, source, str(file)))
+    if settings.json:
+        output.print_json(found)
+        return
+    output.say(f"{found.bars:,} bars, {found.bars_per_year:,.1f} a year")
+    output.say(f"First: {found.first}, close {found.first_close:.10g}")
+    output.say(f"Last:  {found.last}, close {found.last_close:.10g}")
+    output.say("Columns: " + ", ".join(f"{role} = {name}" for role, name in found.columns.items()))
+    for warning in found.warnings:
+        output.say(f"Warning: {warning}", "yellow")

@@ -1,0 +1,81 @@
+"""The commands that control studies and the service."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hpo.cli import output
+from hpo.cli.options import Name, Settings, StudyFile
+
+if TYPE_CHECKING:
+    from hpo.domain.documents import StudyDocument
+
+
+def _confirm(settings: Settings, study: "StudyDocument") -> None:
+    if settings.json:
+        output.print_json(study)
+    else:
+        waits = study.state == "queued" and not settings.server
+        hint = " It runs when `hpo serve` or `hpo run` does." if waits else ""
+        output.say(f"{study.name} is {study.state}.{hint}")
+
+
+def submit(settings: Settings, file: StudyFile) -> None:
+    """Queue a study for the service, and return at once."""
+    from hpo.cli import views
+
+    study = settings.studies.submit_file(file)
+    views.print_launch(study.data)
+    _confirm(settings, study)
+
+
+def pause(settings: Settings, name: Name) -> None:
+    """Free a study's workers. Its trials keep their checkpoints."""
+    _confirm(settings, settings.studies.pause(name))
+
+
+def resume(settings: Settings, name: Name) -> None:
+    """Queue a paused or failed study again."""
+    _confirm(settings, settings.studies.resume(name))
+
+
+def cancel(settings: Settings, name: Name) -> None:
+    """Stop a study for good, and keep its results."""
+    _confirm(settings, settings.studies.cancel(name))
+
+
+def delete(settings: Settings, name: Name) -> None:
+    """Remove a study, with its trials and its files."""
+    settings.studies.delete(name)
+    output.print_json({"deleted": name}) if settings.json else output.say(f"Deleted {name}.")
+
+
+def serve(
+    settings: Settings,
+    host: Annotated[
+        str, typer.Option(help="Beyond loopback, HPO_TOKEN must be set.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=0, max=4096, help="Trials at a time; by default one for each core."),
+    ] = None,
+) -> None:
+    """Serve the REST API, the pages and the Optuna dashboard, and run queued studies."""
+    from hpo.api.server import serve
+
+    serve(settings.context, host=host, port=port, workers=workers)
+
+
+def upgrade_database(settings: Settings) -> None:
+    """Bring the database up to this release's schema."""
+    from hpo.store.migrate import upgrade
+    from hpo.store.schema import REVISION
+
+    database = settings.context.connect()
+    before = upgrade(database)
+    if settings.json:
+        output.print_json({"database": database.label, "from": before, "revision": REVISION})
+    else:
+        was = "already" if before == REVISION else "now"
+        output.say(f"The database at {database.label} is {was} at revision {REVISION}.")

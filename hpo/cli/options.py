@@ -1,0 +1,96 @@
+"""The options that every command takes, before or after its name."""
+
+import functools
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from hpo.client import Client
+    from hpo.service.context import Context
+    from hpo.service.studies import Studies
+
+
+def _option(flag: str, text: str, **more: Any) -> Any:
+    return typer.Option(flag, help=text, show_default=False, rich_help_panel="Settings", **more)
+
+
+Name = Annotated[str, typer.Argument(help="The study's name.", show_default=False)]
+StudyFile = Annotated[Path, typer.Argument(help="A study file: YAML or JSON.", show_default=False)]
+Workers = Annotated[
+    int | None,
+    typer.Option(min=1, max=4096, help="Trials at a time; by default one for each core."),
+]
+
+
+@dataclass
+class Settings:
+    home: Annotated[
+        Path | None, _option("--home", "Folder for all files (HPO_HOME); by default ./.hpo.")
+    ] = None
+    db: Annotated[
+        str | None, _option("--db", "A postgresql:// URL (HPO_DB); by default SQLite in the home.")
+    ] = None
+    server: Annotated[
+        str | None, _option("--server", "Use this service instead of the database (HPO_SERVER).")
+    ] = None
+    config: Annotated[Path | None, _option("--config", "The operator's file (HPO_CONFIG).")] = None
+    json: Annotated[bool, _option("--json", "Print one JSON document.")] = False
+
+    @functools.cached_property
+    def context(self) -> "Context":
+        from hpo.service.context import Context
+
+        return Context(self.home or Path(".hpo"), self.db, self.config)
+
+    @functools.cached_property
+    def studies(self) -> "Studies | Client":
+        if self.server:
+            from hpo.client import Client
+
+            return Client(
+                self.server, os.environ.get("HPO_TOKEN") or os.environ.get("HPO_READ_TOKEN")
+            )
+        from hpo.service.studies import Studies
+
+        return Studies(self.context)
+
+
+def _from_environment() -> dict[str, Any]:
+    given = {
+        name: os.environ.get(f"HPO_{name.upper()}") for name in ("home", "db", "server", "config")
+    }
+    return {k: Path(v) if k in ("home", "config") else v for k, v in given.items() if v}
+
+
+def with_settings(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's first parameter, `settings`, by one option for each of its fields."""
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = list(inspect.signature(command).parameters.values())[1:]
+    # `hpo trials` has a --config of its own.
+    taken = {"config"} if any(each.name == "replay" for each in own) else set()
+    shared = [
+        inspect.Parameter(each.name, keyword, default=each.default, annotation=each.type)
+        for each in fields(Settings)
+        if each.name not in taken
+    ]
+
+    @functools.wraps(command)
+    def invoke(invocation: typer.Context, **arguments: Any) -> None:
+        # Shared with the commands above this one, which have put their own options there.
+        chosen = invocation.meta.setdefault("settings", _from_environment())
+        chosen |= {each.name: value for each in shared if (value := arguments.pop(each.name))}
+        command(Settings(**chosen), **arguments)
+
+    first = inspect.Parameter(
+        "invocation", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context
+    )
+    parameters = [first, *own, *shared]
+    invoke.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    invoke.__annotations__ = {each.name: each.annotation for each in parameters}
+    return invoke

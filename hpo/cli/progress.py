@@ -1,0 +1,110 @@
+"""Follows running studies in the terminal until they stop, or the user does."""
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import typer
+from rich.live import Live
+
+from hpo.cli import output, views
+from hpo.domain.documents import ACTIVE_STATES, StudyDocument
+from hpo.domain.errors import UnavailableError
+from hpo.report import sentences
+
+if TYPE_CHECKING:
+    from hpo.client import Client
+    from hpo.controller.controller import Controller
+    from hpo.service.studies import Studies
+
+_REFRESH_SECONDS = 0.25
+_PLAIN_STATUS_SECONDS = 10
+INTERRUPTION = "Interrupted. Run the same command again, or `hpo resume`, to go on."
+
+
+def seconds_left(study: StudyDocument) -> float | None:
+    budget, finalists, counts = study.settings["budget"], study.settings["finalists"], study.trials
+    estimates = [budget["time"] - study.seconds] if budget["time"] else []
+    if budget["trials"] and counts.ended:
+        # A rerun goes to its last epoch, which takes about twice as long as the average trial.
+        reruns = 2 * finalists["count"] * finalists["seeds"]
+        done = counts.ended + counts.running / 2
+        if counts.ended < budget["trials"]:
+            estimates.append(study.seconds / done * (budget["trials"] - done + reruns))
+    return max(0, min(estimates)) if estimates else None
+
+
+def status_line(study: StudyDocument) -> str:
+    parts = [f"{study.name}: {sentences.trial_counts(study)}"]
+    if study.best:
+        parts.append(f"best {study.best.score:.4g} (trial {study.best.number})")
+    if study.message:
+        parts.append(study.message)
+    if (left := seconds_left(study)) is not None:
+        parts.append(f"about {sentences.duration(left)} left")
+    return " | ".join(parts)
+
+
+class StudyWatch:
+    """Prints each trial of one study as it ends."""
+
+    def __init__(self, studies: "Studies | Client", study: StudyDocument) -> None:
+        self._studies, self.study, self._after = studies, study, study.last_event
+
+    def __call__(self) -> str | None:
+        """The status line; None once the study has stopped."""
+        self.study = self._studies.study(self.study.name)
+        while self._after < self.study.last_event:
+            for event in self._studies.events(self.study.name, self._after):
+                self._after = event.id
+                if event.kind == "trial" and (state := event.data["state"]) != "running":
+                    style = {"failed": "red", "pruned": "dim"}.get(state)
+                    output.note(views.trial_line(event.data), style)
+        return status_line(self.study) if self.study.state in ACTIVE_STATES else None
+
+
+@contextmanager
+def caught_signals() -> Iterator[list[int]]:
+    """Notes Ctrl-C and SIGTERM instead of raising, so that no transaction is cut in two."""
+    caught: list[int] = []
+    previous = {
+        number: signal.signal(number, lambda received, _: caught.append(received))
+        for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def follow(watch: Callable[[], str | None], controller: "Controller | None") -> None:
+    """Turns the controller, where the work is done here, until `watch` returns None."""
+    console = output.console(stderr=True)
+    refresh_at, print_at = 0.0, time.monotonic() + 2
+    live = Live(console=console, auto_refresh=False, transient=True)
+    with caught_signals() as caught, live:
+        try:
+            status: str | None = ""
+            while status is not None and not caught:
+                controller.step() if controller else time.sleep(_REFRESH_SECONDS)
+                if (now := time.monotonic()) < refresh_at:
+                    continue
+                refresh_at = now + _REFRESH_SECONDS
+                with suppress(UnavailableError):
+                    status = watch()
+                if status and console.is_terminal:
+                    live.update(console.render_str(status, style="bold"), refresh=True)
+                elif status and now > print_at:
+                    print_at = now + _PLAIN_STATUS_SECONDS
+                    output.note(status)
+            while controller and controller.draining and not caught:
+                controller.step()
+        finally:
+            if controller:
+                controller.close(pause=INTERRUPTION)
+    if caught:
+        output.note(INTERRUPTION if controller else "Interrupted. The service goes on with it.")
+        raise typer.Exit(output.INTERRUPTED)

@@ -1,0 +1,154 @@
+"""The commands that hand over a result: `report`, `export` and `predict`."""
+
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hpo.cli import output
+from hpo.cli.options import Name, Settings
+from trials.errors import InputError
+from trials.files import replacing
+
+if TYPE_CHECKING:
+    from trials.policy.trading import Order
+
+_ORDER_TYPES = {
+    "market": "market order",
+    "limit": "limit order",
+    "ioc": "immediate-or-cancel order",
+}
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(
+            f"-o is {str(path)!r}, which cannot be written ({error.strerror}). Choose another path."
+        ) from None
+
+
+def write_text(path: Path, text: str) -> None:
+    with _writing(path), replacing(path.resolve()) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def report(
+    settings: Settings,
+    name: Name,
+    path: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default NAME.html.")
+    ] = None,
+) -> None:
+    """Write a study's report: one HTML file that works offline."""
+    page = settings.studies.report(name)
+    path = path or Path(f"{name}.html")
+    write_text(path, page)
+    output.print_json({"path": str(path)}) if settings.json else output.say(f"Wrote {path}")
+
+
+def export(
+    settings: Settings,
+    name: Name,
+    folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
+) -> None:
+    """Write a study's policy, with all that is needed to run it on another machine."""
+    from hpo.report.sentences import headline
+
+    study = settings.studies.study(name)
+    with tempfile.TemporaryFile() as packed:
+        settings.studies.write_policy(name, packed)
+        with zipfile.ZipFile(packed) as archive, _writing(folder):
+            files = archive.namelist()
+            clashes = [member for member in files if (folder / member).exists()]
+            if clashes and not (study.data and len(clashes) == len(files)):
+                raise InputError(
+                    f"-o is {str(folder)!r}, which already holds {clashes[0]}. Choose a new folder."
+                )
+            folder.mkdir(exist_ok=True)
+            # Unpacked aside first, so that a full disk cannot spoil an earlier export.
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as aside:
+                for unpacked in [Path(archive.extract(member, aside)) for member in files]:
+                    target = folder / unpacked.relative_to(aside)
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    unpacked.replace(target)
+    if settings.json:
+        output.print_json({"path": str(folder), "files": files})
+    else:
+        standing = headline(study.result) if study.result else "It is the search's best, untested"
+        output.say(f"Wrote {len(files)} files to {folder}. {standing}.")
+
+
+def _order_sentence(order: "Order") -> str:
+    held = f"At the close of {order.time}, holding {order.position:+.3f}× equity, the policy would"
+    if order.side == "hold":
+        return f"{held} place no order."
+    price = "for the next open" if order.price is None else f"at {order.price:.8g}"
+    return (
+        f"{held} {order.side} {order.size:.3f}× equity with a {order.urgency} "
+        f"{_ORDER_TYPES[order.order_type]} {price}, toward a position of {order.target:+.3f}."
+    ).replace("a aggressive", "an aggressive")
+
+
+def predict(
+    settings: Settings,
+    folder: Annotated[Path, typer.Argument(help="A folder that `hpo export` wrote.")],
+    bars: Annotated[Path, typer.Argument(help="A file of bars.")],
+    path: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A CSV file, with a row for each bar.")
+    ] = None,
+    start: Annotated[str | None, typer.Option(help="Stay flat until this time.")] = None,
+    position: Annotated[
+        float | None, typer.Option(help="What you hold now, as a signed multiple of equity.")
+    ] = None,
+) -> None:
+    """Run an exported policy over a file of bars, and say what order it would place now."""
+    from hpo.domain.documents import Result
+    from hpo.domain.fields import validated
+    from hpo.report.sentences import headline
+    from trials.policy.folder import read_manifest
+
+    manifest = read_manifest(folder)
+    result = manifest.result and validated(Result, manifest.result, f"{folder}: result")
+    if path and path.exists() and bars.exists() and path.samefile(bars):
+        raise InputError(f"-o is {str(path)!r}, which is the file of bars. Choose another path.")
+    from trials import load_policy
+    from trials.runtime import tune_process
+
+    tune_process()
+    prediction = load_policy(folder).predict(bars, start=start, position=position)
+    if path:
+        write_text(path, prediction.table.to_csv(index=False))
+    for warning in prediction.warnings:
+        output.note(f"Warning: {warning}", "yellow")
+    say = output.note if settings.json else output.say
+    say(f"From {prediction.start} on, its Sharpe on these bars is {prediction.sharpe:.4f}.")
+    say(_order_sentence(prediction.order), "bold")
+    if result and result.test:
+        test, advice = result.test, "" if result.verdict == "edge" else " Do not trade it."
+        say(
+            f"Verdict: {headline(result).lower()} (test Sharpe {test.score:.2f}, 90% interval "
+            f"{test.low:.2f} to {test.high:.2f}).{advice}"
+        )
+    else:
+        say("Verdict: none, since this policy was never tested.")
+    if settings.json:
+        output.print_json(
+            {
+                "path": str(path) if path else None,
+                "bars": len(prediction.table),
+                "start": prediction.start,
+                "sharpe": prediction.sharpe,
+                "order": asdict(prediction.order),
+                "verdict": result.verdict if result else None,
+                "warnings": prediction.warnings,
+            }
+        )

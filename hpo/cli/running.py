@@ -1,0 +1,135 @@
+"""The commands that train: `run`, `train` and `demo`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from hpo.cli import output
+from hpo.cli.options import Settings, StudyFile, Workers
+from trials.errors import InputError
+
+if TYPE_CHECKING:
+    from hpo.domain.documents import EpochDocument, StudyDocument
+
+_DEMOS = {
+    "demo-nasdaq": (
+        "Twenty years of the NASDAQ Composite, daily. Real markets rarely give up an edge, and "
+        "the point is to be told so."
+    ),
+    "demo-planted": (
+        "A synthetic market in which each day's return carries a fifth of the last one's. "
+        "There is an edge here, and the same search should find it."
+    ),
+}
+
+
+def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDocument":
+    from hpo.cli import progress, views
+
+    studies = settings.studies
+    if not settings.server:
+        _refuse_external(settings, file)
+    study = studies.submit_file(file)
+    if study.state in ("paused", "failed"):
+        study = studies.resume(study.name)
+    if study.state in ("finished", "cancelled"):
+        output.note(f"{study.name} is {study.state}. Give it a larger budget to go on with it.")
+        return study
+    views.print_launch(study.data)
+    controller = None
+    if not settings.server:
+        from hpo.service.running import start_controller
+        from hpo.store import schema
+
+        controller = start_controller(
+            settings.context, workers, schema.studies.c.name == study.name
+        )
+    watch = progress.StudyWatch(studies, study)
+    progress.follow(watch, controller)
+    output.note()
+    return watch.study
+
+
+def _refuse_external(settings: Settings, file: Path) -> None:
+    from hpo.domain.yaml_files import read_file
+    from hpo.service.planning import check_spec
+
+    spec, _ = check_spec(read_file(file, settings.context.limits), settings.context)
+    if spec.task.kind == "external":
+        raise InputError(
+            "task.kind is 'external', so outside workers drive it over REST and `hpo run` has "
+            "nothing to train. Start `hpo serve`, and use `hpo submit`."
+        )
+
+
+def run(settings: Settings, file: StudyFile, workers: Workers = None) -> None:
+    """Run a study to its end. Run it again to resume it, or to extend it to a larger budget."""
+    from hpo.cli import views
+
+    study = _run_to_end(settings, file, workers)
+    if not settings.json:
+        views.print_study(study)
+    else:
+        output.print_json(study)
+        if study.state != "finished":
+            output.note(study.error or study.message or f"{study.name} is {study.state}.", "red")
+    if study.state != "finished":
+        raise typer.Exit(output.FAILED)
+
+
+def train(settings: Settings, file: StudyFile) -> None:
+    """Train one configuration (the defaults, and the values that the file fixes); store nothing."""
+    from hpo.cli import views
+    from hpo.domain.yaml_files import read_file
+    from hpo.report.sentences import value_text
+    from hpo.service.planning import draft_study
+    from hpo.service.single import train_defaults
+
+    def on_epoch(epoch: "EpochDocument") -> None:
+        figures = epoch.model_dump(exclude={"epoch"}, exclude_none=True).items()
+        output.note(
+            f"epoch {epoch.epoch}: " + ", ".join(f"{k} {value_text(v)}" for k, v in figures)
+        )
+
+    context = settings.context
+    draft = draft_study(read_file(file, context.limits), context, file.resolve().parent)
+    views.print_launch(draft.plan.market.summary if draft.plan.market else None)
+    trained = train_defaults(draft, on_epoch)
+    if settings.json:
+        output.print_json(trained)
+    else:
+        shown = {**trained, "epochs": len(trained["epochs"])}
+        for key in ("score", "epochs", "steps", "updates", "seconds", "observation_size", "device"):
+            if shown[key] is not None:
+                output.say(f"{key}: {value_text(shown[key])}")
+    if trained["reason"]:
+        output.note(f"The trial failed ({trained['reason']}): {trained['detail']}.", "red")
+        raise typer.Exit(output.FAILED)
+
+
+def demo(settings: Settings, workers: Workers = None) -> None:
+    """Run two example studies, on real NASDAQ bars and on a market with a planted edge."""
+    from hpo.cli import views
+
+    studies = []
+    for place, (name, purpose) in enumerate(_DEMOS.items(), start=1):
+        output.note(f"\nStudy {place} of {len(_DEMOS)}: {name}", "bold")
+        output.note(purpose)
+        output.note("Each trial trains one Rainbow agent; the weak ones are stopped early.")
+        studies.append(
+            _run_to_end(settings, Path(__file__).with_name("demos") / f"{name}.yaml", workers)
+        )
+        if not settings.json:
+            views.print_study(studies[-1])
+    if settings.json:
+        output.print_json(studies)
+    output.note(
+        "\nWhat to type next (in a checkout, after `. .venv/bin/activate`):\n"
+        "  hpo report demo-nasdaq -o report.html   the verdict and its charts, in one file\n"
+        "  hpo trials demo-nasdaq                  every trial, and why it was stopped\n"
+        "  hpo export demo-planted -o policy       the trained policy, to run with `hpo predict`\n"
+        "  hpo data check YOUR.csv                 then name it in a study file, and `hpo run` that"
+    )
+    if any(study.state != "finished" for study in studies):
+        raise typer.Exit(output.FAILED)

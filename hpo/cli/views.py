@@ -1,0 +1,113 @@
+"""Studies and trials as the terminal shows them."""
+
+from typing import Any
+
+from hpo.cli.output import note, print_csv, print_table, say
+from hpo.domain.documents import DataSummary, Result, StudyDocument, TrialDocument
+from hpo.report import sentences
+from hpo.report.sentences import value_text
+from trials.contract import Params
+
+_TRIAL_COLUMNS = ("number", "state", "score", "reason", "detail", "attempts", "seconds", "device")
+
+
+def print_launch(data: DataSummary | None) -> None:
+    if data:
+        for sentence in sentences.launch_sentences(data):
+            note(sentence)
+        for warning in data.warnings:
+            note(f"Warning: {warning}", "yellow")
+
+
+def _params(params: Params) -> str:
+    return ", ".join(f"{name}={value_text(value)}" for name, value in params.items())
+
+
+def print_result(result: Result, sign: int = 1) -> None:
+    say(f"{sentences.headline(result)}.", "bold green" if result.verdict == "edge" else "bold")
+    for sentence in sentences.result_sentences(result, sign):
+        say(sentence)
+    for warning in result.warnings:
+        say(f"Warning: {warning}", "yellow")
+
+
+def print_study(study: StudyDocument) -> None:
+    say(f"{study.name}: {study.state}, after {sentences.duration(study.seconds)}", "bold")
+    say(f"Trials: {sentences.trial_counts(study)}")
+    for failure in study.failures:
+        say(sentences.failure_sentence(failure), "red")
+    best, result = study.best, study.result
+    if best:
+        say(f"Best in search: trial {best.number}, with {best.score:.4g}")
+    if result:
+        say(f"Winner on fresh seeds: trial {result.trial}")
+        say(_params(result.params), "dim")
+        say()
+        print_result(result, sentences.sign_of(study))
+    elif best:
+        say(_params(best.params), "dim")
+        say("That score is the best of many and was not checked on fresh seeds, so expect less.")
+    if study.message:
+        say(study.message, "yellow")
+    if study.error:
+        say(study.error, "red")
+
+
+def print_studies(studies: list[StudyDocument]) -> None:
+    if not studies:
+        say("There are no studies yet. Try `hpo demo`, or `hpo run FILE`.")
+        return
+    print_table(
+        ("name", "state", "trials", "best in search", "result"),
+        (
+            (
+                study.name,
+                study.state,
+                sentences.trial_counts(study),
+                value_text(study.best.score) if study.best else None,
+                sentences.headline(study.result) if study.result else None,
+            )
+            for study in studies
+        ),
+    )
+
+
+def print_trials(trials: list[TrialDocument]) -> None:
+    print_table(
+        ("trial", "state", "score", "epochs", "seconds", "reason", "detail"),
+        (
+            (
+                t.number,
+                t.state,
+                value_text(t.score),
+                len(t.epochs),
+                f"{t.seconds:.1f}",
+                t.reason,
+                t.detail,
+            )
+            for t in trials
+        ),
+    )
+
+
+def print_trials_csv(trials: list[TrialDocument]) -> None:
+    names = list(dict.fromkeys(name for trial in trials for name in trial.params))
+    taken = (*_TRIAL_COLUMNS, "epochs")
+    print_csv(
+        (*taken, *(f"param_{name}" if name in taken else name for name in names)),
+        (
+            (
+                *(getattr(trial, column) for column in _TRIAL_COLUMNS),
+                len(trial.epochs),
+                *(trial.params.get(name) for name in names),
+            )
+            for trial in trials
+        ),
+    )
+
+
+def trial_line(trial: dict[str, Any]) -> str:
+    """`trial` is the data of a `trial` event."""
+    score = "" if trial["score"] is None else f", score {trial['score']:.4g}"
+    why = f" ({trial['reason']}: {trial['detail']})" if trial["reason"] else ""
+    return f"trial {trial['number']}: {trial['state']} after {trial['seconds']:.1f}s{score}{why}"

@@ -1,0 +1,272 @@
+"""Shares a back end's workers among the studies that want them.
+
+It recovers in one way only: whatever goes wrong with a study, its driver is dropped, and the
+study is claimed again from what the database holds.
+"""
+
+import errno
+import itertools
+import logging
+import os
+import shutil
+import socket
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TypeAlias
+
+from sqlalchemy import ColumnElement
+
+from hpo.backends.protocol import Backend, Ended, Event
+from hpo.controller import identity, tidying
+from hpo.controller.driver import Driver
+from hpo.domain.documents import WorkerDocument
+from hpo.domain.errors import UnavailableError
+from hpo.domain.home import Home
+from hpo.domain.limits import Limits
+from hpo.domain.study import Study
+from hpo.store import leases, queries, schema, workers
+from hpo.store.database import Database
+from hpo.store.leases import Lease, LeaseLostError, Offer
+
+_log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+_LOOK_SECONDS = 0.5
+_RETRY_SECONDS = 1.0
+# A study that has had no worker for this long is let go, for a service that may have one free.
+_IDLE_SECONDS = 5.0
+
+Party: TypeAlias = tuple[str, int]
+"""Who gets a fair share: a study, or all of a sweep's studies together."""
+
+
+def _party(study_id: int, sweep_id: int | None) -> Party:
+    return ("study", study_id) if sweep_id is None else ("sweep", sweep_id)
+
+
+class Controller:
+    def __init__(
+        self,
+        database: Database,
+        home: Home,
+        backend: Backend,
+        limits: Limits,
+        *only: ColumnElement[bool],
+    ) -> None:
+        """`only` are conditions on `hpo_studies`; without any, it drives every study."""
+        self._database, self._home, self._backend = database, home, backend
+        self._limits, self._only = limits, only
+        self._holder = identity.new_holder()
+        self._drivers: dict[int, Driver] = {}
+        self._jobs: dict[int, Study] = {}
+        """Every job that has yet to end, those of dropped drivers too."""
+        self._offers: dict[int, Offer] = {}
+        self._served: dict[Party, float] = {}
+        self._busy: dict[int, float] = {}
+        self._job_ids = itertools.count()
+        self._look_at = 0.0
+        self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
+        self._outage = False
+
+    def step(self) -> None:
+        """One turn of the loop. It waits only briefly."""
+        pending = self._backend.poll(_POLL_SECONDS if self._look_at else 0)
+        try:
+            while pending:
+                self._dispatch(pending.pop(0))
+            if time.monotonic() >= self._look_at:
+                self._look()
+            for driver in list(self._drivers.values()):
+                with self._guarding(driver.lease):
+                    driver.watch()
+            self._fill()
+            for driver in list(self._drivers.values()):
+                with self._guarding(driver.lease):
+                    driver.sample_ahead()
+        except UnavailableError as error:
+            self._wait_out(error)
+            for event in pending:
+                if isinstance(event, Ended):
+                    del self._jobs[event.job]
+
+    def close(self, *, pause: str | None = None) -> None:
+        """Hands every study back, to be taken over, or with `pause` to wait for its user."""
+        self._backend.close()
+        with suppress(UnavailableError):  # The leases then simply run out.
+            for driver in self._drivers.values():
+                with suppress(LeaseLostError):
+                    driver.release(pause=pause)
+            workers.announce(self._database, self._holder, [])
+
+    @property
+    def draining(self) -> bool:
+        return bool(self._jobs)
+
+    def _wait_out(self, error: UnavailableError) -> None:
+        if not self._outage:
+            _log.warning("%s Training goes on from the last checkpoints when it is back.", error)
+        self._outage, self._offers = True, {}
+        self._look_at = time.monotonic() + _RETRY_SECONDS
+        for study_id in list(self._drivers):
+            self._drop(study_id)
+
+    def _dispatch(self, event: Event) -> None:
+        study = self._jobs.pop(event.job) if isinstance(event, Ended) else self._jobs[event.job]
+        driver = self._drivers.get(study.id)
+        if driver and event.job in driver.attempts:
+            with self._guarding(driver.lease):
+                driver.handle(event, partial(self._outranked, study))
+        elif isinstance(event, Ended):
+            tidying.after_release(self._database, self._home, study)
+
+    def _look(self) -> None:
+        """Renews the leases, and reads which studies have no controller."""
+        now = time.monotonic()
+        self._look_at = now + _LOOK_SECONDS
+        held = leases.renew(self._database, [each.lease for each in self._drivers.values()])
+        full = self._disk_warning()
+        for study_id, driver in list(self._drivers.items()):
+            if driver.attempts:
+                self._busy[study_id] = now
+            if driver.lease.token not in held:
+                self._drop(study_id)
+            elif full or now > self._busy[study_id] + _IDLE_SECONDS:
+                self._release(study_id, pause=full)
+        found = leases.offers(self._database, *self._only)
+        self._offers = {offer.study_id: offer for offer in found if self._claimable(offer)}
+        parties = {_party(offer.study_id, offer.sweep_id) for offer in found}
+        self._served = {party: at for party, at in self._served.items() if party in parties}
+        self._announce(now)
+        self._outage = False
+
+    def _claimable(self, offer: Offer) -> bool:
+        if offer.study_id in self._drivers:
+            return False
+        holder = offer.holder
+        return not holder or offer.expired or holder == self._holder or identity.known_dead(holder)
+
+    def _disk_warning(self) -> str | None:
+        self._home.path.mkdir(parents=True, exist_ok=True)
+        free, needed = shutil.disk_usage(self._home.path).free, self._limits.free_disk_bytes
+        if free >= needed:
+            return None
+        return (
+            f"The disk of {self._home.path} is nearly full: {free / 1e6:,.0f} MB are free, and "
+            f"limits.free_disk_bytes asks for {needed / 1e6:,.0f} MB. Make room, then resume."
+        )
+
+    def _wanting(self) -> dict[int, Party]:
+        """A dropped driver's jobs must end first: a new attempt would share their folders."""
+        draining = {study.id for study in self._jobs.values()}
+        offered = {
+            study_id: _party(study_id, offer.sweep_id)
+            for study_id, offer in self._offers.items()
+            if study_id not in draining
+        }
+        return offered | {
+            study_id: _party(study_id, driver.study.sweep_id)
+            for study_id, driver in self._drivers.items()
+            if driver.wants_worker
+        }
+
+    def _shares(self) -> Counter[Party]:
+        return Counter(_party(study.id, study.sweep_id) for study in self._jobs.values())
+
+    def _fill(self) -> None:
+        """A free worker goes to the party with the fewest, and then to the one that waited longest."""
+        while len(self._jobs) < self._backend.capacity() and (wanting := self._wanting()):
+            shares = self._shares()
+            _, _, study_id = min(
+                (shares[party], self._served.get(party, 0), study_id)
+                for study_id, party in wanting.items()
+            )
+            if study_id not in self._drivers:
+                self._claim(self._offers.pop(study_id))
+                continue
+            driver, job = self._drivers[study_id], next(self._job_ids)
+            with self._guarding(driver.lease):
+                driver.start(job)
+                self._jobs[job] = driver.study
+                self._served[wanting[study_id]] = self._busy[study_id] = time.monotonic()
+
+    def _outranked(self, study: Study) -> bool:
+        own, shares = _party(study.id, study.sweep_id), self._shares()
+        return any(
+            party != own and (shares[party] + 1 < shares[own] or party not in self._served)
+            for party in self._wanting().values()
+        )
+
+    def _claim(self, offer: Offer) -> None:
+        if lease := leases.claim(self._database, offer, self._holder):
+            with self._guarding(lease):
+                self._drivers[offer.study_id] = driver = Driver(lease, self._home, self._backend)
+                self._busy[offer.study_id] = time.monotonic()
+                if driver.active and (full := self._disk_warning()):
+                    self._release(offer.study_id, pause=full)
+
+    def _release(self, study_id: int, *, pause: str | None) -> None:
+        with self._guarding(self._drivers[study_id].lease):
+            self._drivers[study_id].release(pause=pause)
+        self._drop(study_id)
+
+    def _drop(self, study_id: int) -> None:
+        self._busy.pop(study_id, None)
+        if driver := self._drivers.pop(study_id, None):
+            for job in driver.attempts:
+                self._backend.stop(job)
+
+    @contextmanager
+    def _guarding(self, lease: Lease) -> Iterator[None]:
+        """Keeps one study's trouble from the others."""
+        try:
+            yield
+        except UnavailableError:
+            raise
+        except LeaseLostError:
+            self._drop(lease.study.id)
+        except Exception as error:
+            self._drop(lease.study.id)
+            self._set_aside(lease, error)
+        driver = self._drivers.get(lease.study.id)
+        if driver and not driver.active:
+            self._drop(lease.study.id)
+
+    def _set_aside(self, lease: Lease, error: Exception) -> None:
+        with self._database.reading() as connection:
+            stored = queries.studies_where(connection, schema.studies.c.id == lease.study.id)
+        for study in stored:
+            with suppress(LeaseLostError), Lease(self._database, study, lease.token).changing():
+                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    study.state = "paused"
+                    study.message = (
+                        f"The disk of {self._home.path} is full. Make room, then resume."
+                    )
+                else:
+                    _log.error("The controller failed on study %s", study.name, exc_info=error)
+                    study.state = "failed"
+                    study.error = f"The controller failed: {error!r}"[:1_000]
+
+    def _announce(self, now: float) -> None:
+        attempts = {
+            job: (driver.study, attempt.trial)
+            for driver in self._drivers.values()
+            for job, attempt in driver.attempts.items()
+        }
+        processes: list[tuple[int | None, int | None]] = list(self._backend.processes().items())
+        processes += [(None, None)] * (self._backend.capacity() - len(processes))
+        listed = []
+        for pid, job in processes:
+            worker = WorkerDocument(
+                host=socket.gethostname(), controller_pid=os.getpid(), pid=pid, state="idle"
+            )
+            if job in attempts:
+                study, trial = attempts[job]
+                worker.state, worker.study, worker.device = "busy", study.name, trial.device
+                worker.role, worker.trial = trial.role, trial.number
+            listed.append(worker)
+        if listed != self._announced[0] or now > self._announced[1] + leases.LEASE_SECONDS / 3:
+            workers.announce(self._database, self._holder, listed)
+            self._announced = (listed, now)

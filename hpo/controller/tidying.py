@@ -1,0 +1,50 @@
+"""Deletes the checkpoints that nothing will read again."""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+
+from hpo.domain.home import Home, StudyFolder
+from hpo.domain.study import Study
+from hpo.domain.trial import Role, Trial
+from hpo.store import queries, schema
+from hpo.store.database import Database
+
+
+def precious(study: Study) -> set[tuple[Role, int]]:
+    """The ended trials whose checkpoint is a policy, or may become one after an extension."""
+    leader, policy = study.tally.leader, study.tally.policy
+    return ({("search", leader.best.number)} if leader else set()) | ({policy} if policy else set())  # type: ignore[return-value]
+
+
+def drop_checkpoints(folder: StudyFolder, role: Role, number: int) -> None:
+    shutil.rmtree(folder.checkpoints(role, number), ignore_errors=True)
+
+
+def drop_uncommitted(folder: StudyFolder, trial: Trial) -> None:
+    """Only while no worker has the trial. A trainer command's files are its own affair."""
+    if trial.checkpoint is None:
+        return
+    with suppress(OSError):
+        for path in folder.checkpoints(trial.role, trial.number).iterdir():
+            if path.name != trial.checkpoint:
+                path.unlink()
+
+
+def sweep(folder: StudyFolder, study: Study, needed: Iterable[Trial] = ()) -> None:
+    """Catches whatever a crash or a cancellation left behind."""
+    kept = precious(study) | {(trial.role, trial.number) for trial in needed}
+    paths = {folder.checkpoints(role, number) for role, number in kept}
+    for path in folder.path.glob("*/checkpoints"):
+        if path not in paths:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def after_release(database: Database, home: Home, released: Study) -> None:
+    """A stopped worker may have written again after its study was cancelled or deleted."""
+    with database.reading() as connection:
+        found = queries.studies_where(connection, schema.studies.c.id == released.id)
+    if not found:
+        shutil.rmtree(home.study(released.uid).path, ignore_errors=True)
+    elif found[0].state == "cancelled":
+        sweep(home.study(released.uid), found[0])

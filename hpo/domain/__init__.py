@@ -1,0 +1,1 @@
+"""Studies and trials as values: no database, clock or process."""

@@ -1,0 +1,49 @@
+"""What it means to submit a spec under a name that is taken."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from hpo.domain.errors import ConflictError
+from hpo.domain.plan import Plan
+from hpo.domain.study import Study
+from trials.errors import shown
+
+_BUDGET_KEYS = ("budget.trials", "budget.time")
+
+
+def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from _leaves(value, f"{path}.{key}" if path else key)
+    elif data is not None:
+        yield path, data
+
+
+def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_extend: bool) -> bool:
+    """False for the same study again, True for a larger budget; any other change is refused."""
+    before, after = dict(_leaves(study.written)), dict(_leaves(written))
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    old, new = _allowance(study.plan), _allowance(plan)
+    grows = all(now >= then for then, now in zip(old, new, strict=True))
+    if old == new or (grows and may_extend):
+        changed = [key for key in changed if key not in _BUDGET_KEYS]
+    differences = [f"{key} was {_was(before, key)} and is {_was(after, key)}" for key in changed]
+    pinned, given = study.plan.market, plan.market
+    if not changed and pinned and given and pinned.content_hash != given.content_hash:
+        differences.append("the bars of task.data or task.dataset have changed since it began")
+    if differences:
+        raise ConflictError(
+            f"The study {study.name!r} exists, and differs: {'; '.join(differences[:10])}. Only "
+            "a larger budget can be given to it, by `hpo run` or PATCH. Use another name."
+        )
+    # A default that a later release changes must not extend the study by itself.
+    return old != new and any(before.get(key) != after.get(key) for key in _BUDGET_KEYS)
+
+
+def _allowance(plan: Plan) -> tuple[float, float]:
+    return plan.trials, plan.spec.budget.time or math.inf
+
+
+def _was(leaves: dict[str, Any], key: str) -> str:
+    return shown(leaves[key]) if key in leaves else "not set"

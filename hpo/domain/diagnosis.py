@@ -1,0 +1,85 @@
+"""Recognises a broken configuration from its epoch reports, whichever trainer sent them."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from hpo.domain.trial import Ending
+from trials.contract import Epoch, Health
+
+_DEAD_GRADIENT = 1e-12
+# Healthy temporal-difference losses grow a hundredfold as values grow, so the bar is high.
+_LOSS_GROWTH = 1e4
+_VALUE_RATIO = 10
+_EDGE_MASS = 0.5
+# Single precision resolves 1e-7; a network that rationally ignores noise stays far above this.
+_INPUT_DEPENDENCE = 1e-6
+
+
+def diagnose(epochs: Sequence[Epoch]) -> Ending | None:
+    """Judges the last of `epochs`, in the light of those before it."""
+    *earlier, latest = epochs
+    for check in (_non_finite, _diverged, _dead_gradient, _support_saturated, _collapsed):
+        if ending := check(latest, earlier):
+            return ending
+    return None
+
+
+def _non_finite(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
+    figures = {"loss": latest.loss, "gradient norm": latest.grad_norm, "score": latest.score}
+    for name, figure in figures.items():
+        if figure is not None and not math.isfinite(figure):
+            return Ending("non_finite", f"{name} was {figure} in epoch {latest.epoch}")
+    return None
+
+
+def _diverged(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
+    ratio = (latest.health or Health()).value_ratio
+    if ratio is not None and ratio > _VALUE_RATIO:
+        return Ending(
+            "diverged",
+            f"in epoch {latest.epoch}, action values reached {ratio:.3g} times the most that "
+            "the rewards could add up to",
+        )
+    losses = [abs(epoch.loss) for epoch in earlier if epoch.loss]
+    if latest.loss is None or not losses:
+        return None
+    usual = max(losses[0], statistics.median(losses[:3]))
+    if latest.loss > max(_LOSS_GROWTH * usual, *losses):
+        return Ending(
+            "diverged",
+            f"loss grew from {usual:.3g} in the first epochs to {latest.loss:.3g} in epoch "
+            f"{latest.epoch}",
+        )
+    return None
+
+
+def _dead_gradient(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
+    # In its first epoch, a trainer may still be filling its replay.
+    if latest.grad_norm is None or abs(latest.grad_norm) > _DEAD_GRADIENT or latest.epoch == 1:
+        return None
+    return Ending(
+        "dead_gradient", f"gradient norm was {latest.grad_norm:g} throughout epoch {latest.epoch}"
+    )
+
+
+def _support_saturated(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
+    mass = (latest.health or Health()).edge_mass
+    if mass is None or mass <= _EDGE_MASS:
+        return None
+    return Ending(
+        "support_saturated",
+        f"in epoch {latest.epoch}, {mass:.0%} of the target distribution lay on the two ends of "
+        "the support, so v_min and v_max do not cover the returns",
+    )
+
+
+def _collapsed(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
+    dependence = (latest.health or Health()).input_dependence
+    if dependence is None or dependence > _INPUT_DEPENDENCE:
+        return None
+    return Ending(
+        "collapsed",
+        f"in epoch {latest.epoch}, the network's output varied by {dependence:.1g} of its size "
+        "across unlike observations: it no longer depends on its input",
+    )

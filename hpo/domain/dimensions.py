@@ -1,0 +1,74 @@
+"""An agent's space, as `hpo space`, the API and the docs describe it."""
+
+from typing import Any
+
+from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+
+from hpo.domain.errors import NotFoundError
+from trials.contract import Value
+from trials.errors import shown, suggestion
+from trials.spaces import SPACES, Dimension
+from trials.spaces.dimension import Interval
+
+_RANGE_KEYS = ("low", "high", "log", "step")
+
+
+class DimensionDocument(BaseModel):
+    """It has `low`, `high`, `log` and `step`, or else `choices`."""
+
+    name: str
+    type: str
+    low: int | float | None = None
+    high: int | float | None = None
+    log: bool | None = None
+    step: int | float | None = None
+    choices: list[Value] | None = None
+    default: Value
+    active_when: dict[str, list[Value]] | None
+    tasks: list[str] | None
+    description: str
+
+    @model_serializer(mode="wrap")
+    def _range_or_choices(self, serialise: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        # A return annotation would replace the model's schema in the OpenAPI document.
+        fields: dict[str, Any] = serialise(self)
+        unused = _RANGE_KEYS if self.choices else ("choices",)
+        return {key: value for key, value in fields.items() if key not in unused}
+
+    def cells(self) -> tuple[str, str, str, str, str]:
+        if self.choices:
+            span = ", ".join(map(_text, self.choices))
+        else:
+            span = f"{self.low:g} to {self.high:g}" + ", log" * bool(self.log)
+            span += f", step {self.step:g}" if self.step else ""
+        conditions = [
+            f"{name} = {', '.join(map(_text, values))}"
+            for name, values in (self.active_when or {}).items()
+        ]
+        conditions += [f"{task} task" for task in self.tasks or ()]
+        return self.name, span, _text(self.default), "; ".join(conditions), self.description
+
+
+def _text(value: Value) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
+def describe_space(agent: str) -> list[DimensionDocument]:
+    space = SPACES.get(agent.lower())
+    if space is None:
+        raise NotFoundError(
+            f"There is no agent named {shown(agent)}. {suggestion(agent[:99], SPACES)}"
+        )
+
+    def listed(parent: Dimension, held: tuple[Value, ...] | Interval) -> list[Value]:
+        if isinstance(held, tuple):
+            return list(held)
+        low, high = parent.bounds
+        return [value for value in range(int(low), int(high) + 1) if value in held]
+
+    documents = []
+    for each in space.dimensions:
+        conditions = (each.active_when or {}).items()
+        when = {name: listed(space.by_name[name], held) for name, held in conditions}
+        documents.append(DimensionDocument(**{**each.model_dump(), "active_when": when or None}))
+    return documents

@@ -1,0 +1,248 @@
+"""What commands print with `--json` and what the API returns."""
+
+import math
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+
+from pydantic import BaseModel, Field
+
+from hpo.domain.trial import FailReason, Reason, Role, State, Trial
+from trials.contract import Epoch, Params, Value
+
+StudyState: TypeAlias = Literal["queued", "running", "paused", "finished", "cancelled", "failed"]
+Verdict: TypeAlias = Literal["edge", "no_edge"]
+ACTIVE_STATES = ("queued", "running")
+
+_Item = TypeVar("_Item")
+
+
+def finite(number: float | None) -> float | None:
+    """Strict JSON has no NaN or infinity."""
+    return number if number is not None and math.isfinite(number) else None
+
+
+class Page(BaseModel, Generic[_Item]):
+    items: list[_Item]
+    next: str | None = Field(None, description="The `cursor` of the next page; null on the last.")
+
+
+class EpochDocument(BaseModel):
+    epoch: int
+    score: float | None
+    loss: float | None = None
+    grad_norm: float | None = None
+    trades: int | None = None
+
+    @classmethod
+    def of(cls, epoch: Epoch) -> Self:
+        return cls(
+            epoch=epoch.epoch,
+            score=finite(epoch.score),
+            loss=finite(epoch.loss),
+            grad_norm=finite(epoch.grad_norm),
+            trades=epoch.health.trades if epoch.health else None,
+        )
+
+
+class TrialDocument(BaseModel):
+    number: int
+    state: State
+    params: Params
+    score: float | None
+    attempts: int
+    seconds: float
+    device: str | None
+    reason: Reason | None
+    detail: str | None
+    seed: int
+    epochs: list[EpochDocument]
+
+    @classmethod
+    def of(cls, trial: Trial) -> Self:
+        epochs = [EpochDocument.of(epoch) for epoch in trial.epochs]
+        return cls(**{**vars(trial), "epochs": epochs, "seconds": round(trial.seconds, 3)})
+
+
+class TrialCounts(BaseModel):
+    complete: int = 0
+    pruned: int = 0
+    failed: int = 0
+    running: int = 0
+
+    @property
+    def ended(self) -> int:
+        return self.complete + self.pruned + self.failed
+
+    @property
+    def total(self) -> int:
+        return self.ended + self.running
+
+
+class Best(BaseModel):
+    """The search's best trial. Its score is the best of many, so it is too high."""
+
+    number: int
+    score: float
+    params: Params
+
+
+class Failure(BaseModel):
+    """A value, or one end of a range, on which failures concentrate."""
+
+    param: str
+    value: Value = Field(description="The value; for a range, text such as `>= 384`.")
+    low: float | None = None
+    high: float | None = None
+    trials: int
+    failed: int
+    reasons: dict[FailReason, int]
+    epoch: int | None = Field(None, description="Where most of them failed.")
+    other_trials: int
+    other_failed: int
+    p_value: float = Field(description="Fisher's exact test, corrected for all that was tried.")
+
+    def covers(self, params: Params) -> bool:
+        if self.param not in params:
+            return False
+        value = params[self.param]
+        if self.low is None and self.high is None:
+            return value == self.value
+        return (
+            not isinstance(value, str)
+            and (self.low is None or value >= self.low)
+            and (self.high is None or value <= self.high)
+        )
+
+    def refuted_by(self, trials: list[Trial]) -> bool:
+        """Whether a later study's trials have gone too long without failing here."""
+        ended = [trial for trial in trials if trial.state != "running" and not trial.interrupted]
+        inside = [trial for trial in ended if self.covers(trial.params)]
+        if any(trial.state == "failed" for trial in inside):
+            return False
+        return (1 - self.failed / self.trials) ** len(inside) < 0.05
+
+
+class Segment(BaseModel):
+    bars: int
+    start: str
+    end: str
+
+
+class DataSummary(BaseModel):
+    """What a study knows of its bars before it trains."""
+
+    segments: dict[Literal["train", "validation", "test"], Segment]
+    bars_per_year: float
+    price: float = Field(description="The last close before the test, at which costs are quoted.")
+    fee: float
+    spread: float
+    tick_size: float
+    detectable_sharpe: float
+    warnings: list[str]
+
+
+class ValidationResult(BaseModel):
+    score: float = Field(description="The winner's mean over fresh seeds.")
+    seeds: list[float]
+
+
+class SealedResult(BaseModel):
+    """The chosen policy on the test segment. Intervals are 90%."""
+
+    score: float
+    low: float
+    high: float
+    seeds: list[float]
+    buy_and_hold: float
+    start: str
+    end: str
+    bars: int
+    timing: float = Field(description="Sharpe of the return left without the average exposure.")
+    timing_low: float
+    timing_high: float
+    p_value: float = Field(description="The larger of the two one-sided bootstrap p-values.")
+    average_position: float
+    annual_return: float
+    max_drawdown: float
+    turnover: float = Field(description="Multiples of equity traded in a year.")
+    trades: int
+    cost_share: float | None = Field(description="Of the profit before costs; null without one.")
+    at_costs: dict[str, float] = Field(description="The Sharpe at multiples of the costs.")
+    late_features: float | None = Field(description="The Sharpe with the features one bar late.")
+
+
+class FinalistResult(BaseModel):
+    trial: int
+    search_score: float
+    score: float | None
+    seeds: list[float | None] = Field(description="Null where the rerun broke or never ran.")
+
+
+class Result(BaseModel):
+    """Off markets there is no verdict, and the market's figures are null."""
+
+    verdict: Verdict | None = None
+    trial: int
+    params: Params
+    validation: ValidationResult
+    test: SealedResult | None = None
+    search_score: float = Field(description="The search's best score, for comparison.")
+    finalists: list[FinalistResult]
+    deflated_sharpe: float | None = None
+    tries: int | None = None
+    earlier_tests: int | None = None
+    detectable_sharpe: float | None = None
+    leverage: float | None = None
+    warnings: list[str] = []
+
+
+class StudyDocument(BaseModel):
+    name: str
+    state: StudyState
+    spec: dict[str, Any] = Field(description="As it was written.")
+    settings: dict[str, Any] = Field(description="With the defaults that the study started with.")
+    trials: TrialCounts
+    best: Best | None
+    failures: list[Failure]
+    result: Result | None
+    error: str | None = Field(description="Why the study failed.")
+    message: str | None = Field(description="Why it paused, or what it does after the search.")
+    data: DataSummary | None
+    seconds: float = Field(description="Of running.")
+    created: str
+    last_event: int = Field(description="Follow the events after this one to miss nothing.")
+
+
+class EventDocument(BaseModel):
+    id: int
+    kind: Literal["study", "trial", "epoch"]
+    data: dict[str, Any]
+
+
+class DataDocument(BaseModel):
+    """How a file of bars was read."""
+
+    bars: int
+    first: str
+    last: str
+    first_close: float
+    last_close: float
+    bars_per_year: float
+    columns: dict[str, str] = Field(description="The file's column for each role.")
+    warnings: list[str]
+
+
+class DatasetDocument(DataDocument):
+    name: str
+    built_in: bool = False
+    sha256: str | None = None
+
+
+class WorkerDocument(BaseModel):
+    host: str
+    controller_pid: int
+    pid: int | None = Field(description="Null until the worker is first needed.")
+    state: Literal["idle", "busy"]
+    device: str | None = None
+    study: str | None = None
+    role: Role | None = None
+    trial: int | None = None

@@ -1,0 +1,19 @@
+"""Errors that are shown to the user as they are, with no traceback."""
+
+from trials.errors import InputError
+
+
+class NotFoundError(InputError):
+    """No study, trial or dataset has that name or number."""
+
+
+class ConflictError(InputError):
+    """The request is well formed, but what is stored does not allow it."""
+
+
+class TooLargeError(InputError):
+    """A file or body is past one of the limits."""
+
+
+class UnavailableError(InputError):
+    """The database or the service cannot be reached."""

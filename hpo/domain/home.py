@@ -1,0 +1,41 @@
+"""Where files live under the home."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpo.domain.trial import Role
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @property
+    def search_bars(self) -> Path:
+        """Training and validation only: all that a trial is handed."""
+        return self.path / "search-bars.safetensors"
+
+    @property
+    def all_bars(self) -> Path:
+        return self.path / "bars.safetensors"
+
+    def trial(self, role: Role, number: int) -> Path:
+        return self.path / f"{role}-{number}"
+
+    def log(self, role: Role, number: int) -> Path:
+        return self.trial(role, number) / "log.txt"
+
+    def checkpoints(self, role: Role, number: int) -> Path:
+        return self.trial(role, number) / "checkpoints"
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @property
+    def datasets(self) -> Path:
+        return self.path / "datasets"
+
+    def study(self, uid: str) -> StudyFolder:
+        return StudyFolder(self.path / "studies" / uid)

@@ -1,0 +1,26 @@
+"""Bounds on what one request may ask for. The operator's file can change them."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MAX_EPOCHS = 1_000
+MAX_DIMENSIONS = 200
+MAX_CHOICES = 1_000
+LONGEST_NAME = 200
+"""What the database holds: the most that an operator can allow."""
+
+
+class Limits(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    file_bytes: int = Field(1_000_000, ge=1)
+    file_depth: int = Field(32, ge=1, le=100)
+    dataset_bytes: int = Field(1_000_000_000, ge=1)
+    # Replay keeps a bar's index in single precision, which is exact up to 2 ** 24.
+    dataset_bars: int = Field(10_000_000, ge=1, le=2**24)
+    trials: int = Field(100_000, ge=1, le=10_000_000)
+    sweep_studies: int = Field(1_000, ge=1)
+    name_length: int = Field(100, ge=1, le=LONGEST_NAME)
+    worker_bytes: int | None = Field(None, ge=1)
+    """None is this machine's memory."""
+    free_disk_bytes: int = Field(200_000_000, ge=0)
+    """With less than this free in the home, running studies pause."""

@@ -1,0 +1,73 @@
+"""A study as it was resolved at submission. It is stored, so a study keeps its defaults."""
+
+from functools import cached_property
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from hpo.domain.documents import DataSummary, Failure
+from hpo.domain.spec import StudySpec
+from trials.contract import CommandTask, MarketTerms, Params, Training
+from trials.spaces import Space
+
+_SEEDS = 2**32
+# Odd, so trials get distinct seeds; large, so studies with nearby seeds share none.
+_SEED_STRIDE = 2_654_435_761
+
+
+class PinnedMarket(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    content_hash: str
+    source: str | None
+    """The file that was read, where there was one."""
+    terms: MarketTerms
+    validation_start: int
+    test_start: int
+    summary: DataSummary
+
+
+class WarmStart(BaseModel):
+    """What earlier studies pass on. It holds no score: none would be valid on new data."""
+
+    model_config = ConfigDict(frozen=True)
+
+    source: str
+    winners: tuple[Params, ...]
+    failures: tuple[Failure, ...]
+    tries: int
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[1] = 1
+    spec: StudySpec
+    space: Space
+    trials: int
+    """The most trials that search may run."""
+    market: PinnedMarket | None = None
+    command: CommandTask | None = None
+    warm_start: WarmStart | None = None
+
+    @cached_property
+    def sign(self) -> int:
+        """Multiplies a score so that more is better."""
+        return -1 if getattr(self.spec.task, "direction", None) == "minimize" else 1
+
+    @cached_property
+    def training(self) -> Training:
+        return Training(**self.spec.training.model_dump())
+
+    @property
+    def finalist_runs(self) -> int:
+        finalists = self.spec.finalists
+        return 0 if self.spec.task.kind == "external" else finalists.count * finalists.seeds
+
+    def trial_seed(self, number: int) -> int:
+        """Trial n of seed s is trial 0 of seed `trial_seed(n)`, which is how one is replayed."""
+        return (self.spec.search.seed + number * _SEED_STRIDE) % _SEEDS
+
+    def finalist_seed(self, number: int) -> int:
+        """Those of the trials before trial 0, so no search trial has used them."""
+        return self.trial_seed(-1 - number)

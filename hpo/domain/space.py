@@ -1,0 +1,282 @@
+"""Applies a study's `space` to its agent's own."""
+
+import math
+from graphlib import CycleError
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from hpo.domain.fields import OneOrMany, Section, check_name, validated
+from hpo.domain.limits import MAX_CHOICES
+from hpo.domain.spec import StudySpec
+from trials.contract import Value
+from trials.errors import InputError, shown, suggestion
+from trials.spaces import SPACES, Dimension, Space
+from trials.spaces.dimension import Interval
+
+_SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LARGEST = 1e15
+
+
+class _Entry(Section):
+    type: Literal["int", "float", "categorical"] | None = None
+    low: Any = None
+    high: Any = None
+    log: bool | None = None
+    step: Any = None
+    choices: Annotated[tuple[Any, ...], Field(max_length=MAX_CHOICES), OneOrMany] | None = None
+    default: Any = None
+    active_when: dict[str, Any] | None = None
+    description: str | None = None
+
+
+def resolve_space(spec: StudySpec) -> Space:
+    own = {} if spec.agent == "none" else SPACES[spec.agent].by_name
+    built_in = spec.task.kind == "market"
+    dimensions = dict(own)
+    conditions = {}
+    for name, written in spec.space.items():
+        field = f"space.{name[:100]}"
+        if own and name not in own:
+            raise InputError(
+                f"{field} is not a dimension of {spec.agent}. {_nearest(name, own)}"
+                "To search your own trainer's dimensions, set `agent: none`."
+            )
+        check_name(name, "A key of space", 100)
+        if isinstance(written, list):
+            raise InputError(
+                f"{field} is {shown(written)}. Write {{choices: [...]}} for a set of values, or "
+                "{low: ..., high: ...} for a range."
+            )
+        entry = validated(_Entry, written if isinstance(written, dict) else _fix(written), field)
+        dimensions[name] = _Builder(name, own.get(name), built_in).build(entry)
+        if entry.active_when is not None:
+            if built_in:
+                raise InputError(
+                    f"{field}.active_when is set, but the built-in agent decides when {name} "
+                    "applies. Remove it."
+                )
+            conditions[name] = entry.active_when
+    for name, condition in conditions.items():
+        resolved = _condition(f"space.{name}.active_when", condition, dimensions)
+        dimensions[name] = dimensions[name].model_copy(update={"active_when": resolved})
+    return _checked(Space(dimensions=tuple(dimensions.values())), built_in)
+
+
+def _fix(value: Any) -> dict[str, Any]:
+    return {"choices": [value]}
+
+
+def _nearest(name: str, known: dict[str, Dimension]) -> str:
+    advice = suggestion(name[:100], known)
+    return f"{advice} " if advice.startswith("Did") else "`hpo space` lists them. "
+
+
+class _Builder:
+    """Builds one dimension. `strict` keeps it to values that the built-in trainer understands."""
+
+    def __init__(self, name: str, base: Dimension | None, strict: bool) -> None:
+        self._name, self._base, self._strict = name, base, strict
+        self._field = f"space.{name}"
+
+    def build(self, entry: _Entry) -> Dimension:
+        ranged = any(each is not None for each in (entry.low, entry.high, entry.step, entry.log))
+        if entry.choices is not None and ranged:
+            raise InputError(f"{self._field} has both choices and a range. Keep one of them.")
+        base_choices = self._base.choices if self._base else None
+        if base_choices and ranged:
+            raise InputError(
+                f"{self._field} has a range, but takes one of {list(base_choices)}. "
+                "Write {choices: [...]}."
+            )
+        if entry.choices is not None:
+            fields = self._categorical(entry, entry.choices)
+        elif base_choices:
+            fields = self._categorical(entry, base_choices)
+        else:
+            fields = self._range(entry)
+        kept = self._base.model_dump(exclude={"low", "high", "log", "step"}) if self._base else {}
+        if entry.description is not None:
+            fields["description"] = entry.description
+        return Dimension(**{**kept, "name": self._name, **fields})
+
+    def _categorical(self, entry: _Entry, written: tuple[Any, ...]) -> dict[str, Any]:
+        if not written:
+            raise InputError(f"{self._field}.choices is empty. List at least one value.")
+        choices = tuple(dict.fromkeys(self._choice(value, self._field) for value in written))
+        default = self._base.default if self._base else None
+        if entry.default is not None:
+            default = self._choice(entry.default, f"{self._field}.default")
+            if default not in choices:
+                raise InputError(
+                    f"{self._field}.default is {shown(default)}. Use one of {shown(list(choices))}."
+                )
+        chosen = choices[choices.index(default)] if default in choices else choices[0]
+        return {"type": "categorical", "choices": choices, "default": chosen}
+
+    def _choice(self, value: Any, field: str) -> Value:
+        if not isinstance(value, bool | int | float | str):
+            raise InputError(f"{field} has {shown(value)}. Use a number, a word, true or false.")
+        base = self._base
+        if base is None:
+            return value
+        if not base.choices:
+            return self._number(value, field, base.type == "int")
+        word = str(value).strip().lower()
+        known = {str(choice).lower(): choice for choice in base.choices}
+        if isinstance(base.default, bool):
+            known |= _SWITCH_WORDS | {"1": True, "0": False}
+        if word in known:
+            return known[word]
+        if self._strict:
+            options = [str(choice).lower() for choice in base.choices]
+            raise InputError(f"{field} has {shown(value)}. {suggestion(word[:100], options)}")
+        return value
+
+    def _number(self, value: Any, field: str, whole: bool, bounded: bool = True) -> int | float:
+        try:
+            number = math.nan if isinstance(value, bool) else float(value)
+        except (TypeError, ValueError):
+            number = math.nan
+        if not abs(number) <= _LARGEST:
+            raise InputError(f"{field} is {shown(value)}. Use a number within ±{_LARGEST:g}.")
+        if whole and not number.is_integer():
+            raise InputError(f"{field} is {shown(value)}. Use a whole number.")
+        allowed = self._base.allowed if self._base and self._strict and bounded else Interval()
+        if number not in allowed:
+            raise InputError(f"{field} is {shown(value)}. Use a value {_describe(allowed)}.")
+        return int(number) if whole else number
+
+    def _range(self, entry: _Entry) -> dict[str, Any]:
+        base, field = self._base, self._field
+        written = [
+            getattr(base, key, None) if getattr(entry, key) is None else getattr(entry, key)
+            for key in ("low", "high")
+        ]
+        if None in written:
+            raise InputError(f"{field} needs low and high, or choices, or one fixed value.")
+        integers = all(type(each) is int for each in (*written, entry.step or 1))
+        kind = entry.type or (base.type if base else "int" if integers else "float")
+        if kind == "categorical" or (self._strict and base and base.type == "int" != kind):
+            raise InputError(f"{field}.type is {kind!r}, which does not fit it. Remove the type.")
+        low = self._number(written[0], f"{field}.low", kind == "int")
+        high = self._number(written[1], f"{field}.high", kind == "int")
+        if low > high:
+            raise InputError(
+                f"{field} is an empty range: low is {low:g} and high is {high:g}. "
+                "Make low the smaller one."
+            )
+        log = bool(base and base.log and entry.step is None) if entry.log is None else entry.log
+        if log and low <= 0:
+            raise InputError(
+                f"{field}.low is {low:g}, but a log scale needs a bound above 0. Use a positive "
+                f"value such as 1e-5, or set {field}.log to false."
+            )
+        step = self._step(entry, low, high, log, kind == "int")
+        if step:
+            high = type(low)(round(low + math.floor((high - low) / step + 1e-9) * step, 12))
+        dimension = Dimension(
+            name=self._name, type=kind, low=low, high=high, log=log, step=step, default=low
+        )
+        fields = dimension.model_dump(include={"type", "low", "high", "log", "step"})
+        return {**fields, "default": self._default(entry, dimension)}
+
+    def _step(self, entry: _Entry, low: float, high: float, log: bool, whole: bool) -> float | None:
+        if entry.step is None:
+            step = self._base.step if self._base and not log else None
+            return step if step and _on_grid(high, low, step) else None
+        step = self._number(entry.step, f"{self._field}.step", whole, bounded=False)
+        if step <= 0 or log or (high - low) / step > _LARGEST:
+            raise InputError(
+                f"{self._field}.step is {step:g}. Use a positive step that suits the range, "
+                "without log."
+            )
+        return step
+
+    def _default(self, entry: _Entry, dimension: Dimension) -> Value:
+        if entry.default is None:
+            return nearest_value(dimension, self._base.default if self._base else None)
+        field = f"{self._field}.default"
+        default = self._number(entry.default, field, dimension.type == "int")
+        if not math.isclose(nearest := float(nearest_value(dimension, default)), default):
+            raise InputError(f"{field} is {default:g}, outside the range. Use {nearest:g}.")
+        return default
+
+
+def nearest_value(dimension: Dimension, wanted: Value | None) -> Value:
+    """The dimension's closest value; a range's middle when nothing numeric is wanted."""
+    if dimension.choices:
+        if wanted in dimension.choices:
+            return dimension.choices[dimension.choices.index(wanted)]
+        return dimension.default
+    low, high = dimension.bounds
+    if wanted is None or isinstance(wanted, str):
+        wanted = math.sqrt(low * high) if dimension.log else (low + high) / 2
+    value = min(max(wanted, low), high)
+    if dimension.step:
+        value = round(low + round((value - low) / dimension.step) * dimension.step, 12)
+    return round(value) if dimension.type == "int" else float(min(max(value, low), high))
+
+
+def _on_grid(value: float, low: float, step: float) -> bool:
+    steps = (value - low) / step
+    return abs(steps - round(steps)) < 1e-9
+
+
+def _describe(allowed: Interval) -> str:
+    low = "above 0" if allowed.low and allowed.low < 1e-9 else f"of at least {allowed.low:g}"
+    return low if allowed.high is None else f"{low} and at most {allowed.high:g}"
+
+
+def _condition(
+    field: str, written: dict[str, Any], dimensions: dict[str, Dimension]
+) -> dict[str, tuple[Value, ...] | Interval]:
+    resolved: dict[str, tuple[Value, ...] | Interval] = {}
+    for parent, held in written.items():
+        if parent not in dimensions:
+            advice = suggestion(parent[:100], dimensions)
+            raise InputError(f"{field} names {shown(parent)}, which is no dimension. {advice}")
+        if isinstance(held, dict):
+            resolved[parent] = validated(Interval, held, f"{field}.{parent}")
+            continue
+        values = held if isinstance(held, list) else [held]
+        resolved[parent] = tuple(_held(f"{field}.{parent}", v, dimensions[parent]) for v in values)
+    return resolved
+
+
+def _held(field: str, value: Any, parent: Dimension) -> Value:
+    if parent.choices and not parent.fixed and value not in parent.choices:
+        spellings = {str(choice).lower(): choice for choice in parent.choices}
+        if (word := str(value).lower()) not in spellings:
+            raise InputError(f"{field} has {shown(value)}. {suggestion(word[:100], spellings)}")
+        return spellings[word]
+    if not isinstance(value, bool | int | float | str):
+        raise InputError(f"{field} has {shown(value)}. List the values that switch it on.")
+    return value
+
+
+def _checked(space: Space, built_in: bool) -> Space:
+    if not space.dimensions:
+        raise InputError(
+            "space is empty and agent is 'none', so there is nothing to search. Add a dimension, "
+            "such as `space: {x: {low: 0.0, high: 1.0}}`."
+        )
+    try:
+        space.configure()
+    except CycleError as error:
+        circle = " -> ".join(error.args[1])
+        raise InputError(f"The active_when keys form a circle: {circle}. Remove one.") from None
+    if built_in:
+        lowest_top = min(extremes(space.by_name["v_max"]))
+        if (highest_bottom := max(extremes(space.by_name["v_min"]))) >= lowest_top:
+            raise InputError(
+                f"space.v_min reaches {highest_bottom:g} and space.v_max {lowest_top:g}, which "
+                "leaves C51 no support. Keep v_min below v_max."
+            )
+    return space
+
+
+def extremes(dimension: Dimension) -> list[float]:
+    """The numbers that bound a dimension; empty where it holds none."""
+    values = dimension.choices or dimension.bounds
+    return [value for value in values if not isinstance(value, bool | str)]

@@ -1,0 +1,88 @@
+"""A study as the service remembers it."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import BaseModel
+
+from hpo.domain.documents import Best, Failure, Result, StudyDocument, StudyState, TrialCounts
+from hpo.domain.plan import Plan
+from hpo.domain.trial import Role
+from trials.contract import Epoch
+
+
+class Leader(BaseModel):
+    """The best search trial, with what a challenger must beat."""
+
+    best: Best
+    rank: tuple[bool, bool, float]
+    epoch: Epoch | None
+
+
+class Tally(BaseModel):
+    """Kept up as trials end, so that no request has to read them all."""
+
+    counts: TrialCounts = TrialCounts()
+    leader: Leader | None = None
+    failures: list[Failure] = []
+    tries: int = 0
+    """Scored epochs of the search: each was a chance to be lucky."""
+    retried_from: int = 0
+    """The first trial since the study was last resumed after failing."""
+    policy: tuple[Role, int] | None = None
+    """The trial whose checkpoint is the result's policy."""
+
+
+@dataclass
+class Study:
+    name: str
+    written: dict[str, Any]
+    plan: Plan
+    uid: str
+    """Names its folder, so that no user's text becomes a path."""
+    state: StudyState = "queued"
+    tally: Tally = field(default_factory=Tally)
+    result: Result | None = None
+    error: str | None = None
+    message: str | None = None
+    seconds: float = 0.0
+    round: int = 0
+    """How often it has been extended."""
+    sweep_id: int | None = None
+    id: int = 0
+    optuna_id: int = 0
+    created: float = 0.0
+    events: int = 0
+
+    @property
+    def policy_trial(self) -> tuple[Role, int] | None:
+        """Before there is a result, or without finalists, the policy is the best trial's."""
+        leader = self.tally.leader
+        return self.tally.policy or (("search", leader.best.number) if leader else None)
+
+    def document(self) -> StudyDocument:
+        tally, market = self.tally, self.plan.market
+        settings = self.plan.spec.model_dump(mode="json")
+        if self.plan.spec.budget.time is None:
+            settings["budget"]["trials"] = self.plan.trials
+        return StudyDocument(
+            name=self.name,
+            state=self.state,
+            spec=self.written,
+            settings=settings,
+            trials=tally.counts.model_copy(),
+            best=tally.leader.best if tally.leader else None,
+            failures=tally.failures,
+            result=self.result,
+            error=self.error,
+            message=self.message,
+            data=market.summary if market else None,
+            seconds=round(self.seconds, 1),
+            created=iso_time(self.created),
+            last_event=self.events,
+        )
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

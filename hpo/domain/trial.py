@@ -1,0 +1,129 @@
+"""A trial as the service remembers it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, get_args
+
+from trials.contract import Epoch, Params, ScoreRule
+
+State: TypeAlias = Literal["running", "complete", "pruned", "failed"]
+Role: TypeAlias = Literal["search", "finalist", "test"]
+PruneReason: TypeAlias = Literal[
+    "outperformed", "inactive", "too_slow", "budget", "cancelled", "lost"
+]
+FailReason: TypeAlias = Literal[
+    "non_finite",
+    "dead_gradient",
+    "diverged",
+    "support_saturated",
+    "collapsed",
+    "out_of_memory",
+    "crashed",
+    "hung",
+]
+Reason: TypeAlias = PruneReason | FailReason
+
+MOST_STALLS = 5
+_LONGEST_DETAIL = 1_000
+
+
+@dataclass(frozen=True)
+class Ending:
+    """A decision to end a trial. Without a reason, it is complete."""
+
+    reason: Reason | None = None
+    detail: str | None = None
+
+    @property
+    def state(self) -> State:
+        if self.reason is None:
+            return "complete"
+        return "failed" if self.reason in get_args(FailReason) else "pruned"
+
+
+@dataclass
+class Trial:
+    number: int
+    """Counted from 0 within its role."""
+    params: Params
+    seed: int
+    role: Role = "search"
+    round: int = 0
+    """How often the study had been extended when the trial was made."""
+    source: int | None = None
+    """For a finalist, the search trial that it repeats."""
+    state: State = "running"
+    reason: Reason | None = None
+    detail: str | None = None
+    score: float | None = None
+    epochs: list[Epoch] = field(default_factory=list)
+    attempts: int = 0
+    stalls: int = 0
+    """Attempts in a row that reached no new epoch."""
+    seconds: float = 0.0
+    device: str | None = None
+    checkpoint: str | None = None
+    lease_expires: float | None = None
+    outcome: dict[str, Any] | None = None
+    optuna_id: int | None = None
+
+    @property
+    def last_epoch(self) -> int:
+        return self.epochs[-1].epoch if self.epochs else 0
+
+    @property
+    def active(self) -> bool:
+        return self.reason != "inactive" and (not self.epochs or any(e.active for e in self.epochs))
+
+    @property
+    def usable(self) -> bool:
+        """It has a score, and nothing says that the configuration is broken."""
+        return self.score is not None and self.state != "failed"
+
+    @property
+    def interrupted(self) -> bool:
+        """It ended for a reason that says nothing about its configuration."""
+        return self.reason in ("budget", "cancelled", "lost")
+
+    def begin_attempt(self) -> None:
+        self.attempts += 1
+        self.stalls += 1
+
+    def record(self, epoch: Epoch, rule: ScoreRule, sign: int) -> None:
+        """An epoch that is reported again replaces its earlier report."""
+        if epoch.epoch > self.last_epoch:
+            self.epochs.append(epoch)
+            self.stalls = 0
+        else:
+            others = [each for each in self.epochs if each.epoch != epoch.epoch]
+            self.epochs = sorted([*others, epoch], key=lambda each: each.epoch)
+        counted = counted_epoch(self.epochs, rule, sign)
+        self.score = counted.score if counted else None
+
+    def end(self, ending: Ending) -> None:
+        self.state, self.reason = ending.state, ending.reason
+        self.detail = ending.detail and printable(ending.detail)[:_LONGEST_DETAIL]
+        self.lease_expires = None
+        if self.state == "failed":
+            self.score = None
+
+    def lost(self, cause: str) -> Ending | None:
+        """What a lost attempt means for the trial: nothing, unless it keeps happening."""
+        if self.stalls < MOST_STALLS:
+            return None
+        return Ending("lost", f"{self.stalls} attempts in a row made no progress; last, {cause}")
+
+
+def counted_epoch(epochs: list[Epoch], rule: ScoreRule, sign: int) -> Epoch | None:
+    """The epoch whose score is the trial's. One that trades outranks any that does not."""
+    scored = [epoch for epoch in epochs if math.isfinite(epoch.score)]
+    if not scored:
+        return None
+    if rule == "last":
+        return scored[-1]
+    return max(scored, key=lambda epoch: (epoch.active, sign * epoch.score))
+
+
+def printable(text: str) -> str:
+    """One line without control characters: trainers' output ends up in terminals and SQL."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())

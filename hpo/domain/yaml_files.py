@@ -1,0 +1,165 @@
+"""Reads YAML or JSON that a person typed, within bounds on size and depth."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hpo.domain.errors import TooLargeError
+from hpo.domain.limits import Limits
+from trials.errors import InputError, shown
+
+_TAG = "tag:yaml.org,2002:"
+_INTEGER = re.compile(r"^[-+]?\d[\d_]{0,30}$")
+_FLOAT = re.compile(
+    r"^(?:[-+]?(?:\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(?:[eE][-+]?\d+)?|[-+]?\.(?:inf|Inf)|\.(?:nan|NaN))$"
+)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 reads 1e-4 as text, 010 as eight, 12:30 as 750 and 2024-01-31 as a date."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, rule) for tag, rule in rules if tag[len(_TAG) :] in ("bool", "null", "merge")]
+        for first, rules in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+_Loader.add_implicit_resolver(_TAG + "int", _INTEGER, list("-+0123456789"))
+_Loader.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
+_Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))
+
+
+class Dumper(yaml.SafeDumper):
+    """Quotes the text that `_Loader` would take for a number, as well as YAML 1.1's."""
+
+
+Dumper.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
+
+
+def read_file(path: Path, limits: Limits) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(limits.file_bytes + 1)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from None
+    return parse(content, limits, label=str(path))
+
+
+def parse(content: bytes, limits: Limits, label: str) -> dict[str, Any]:
+    """Returns plain JSON data: text keys, finite numbers, no aliases."""
+    if len(content) > limits.file_bytes:
+        raise _too_large(label, limits)
+    text = _decode(content)
+    try:
+        try:
+            data = json.loads(text, object_pairs_hook=_unique_keys)
+        except json.JSONDecodeError:
+            data = _load_yaml(text, limits, label)
+        if not isinstance(data, dict):
+            raise InputError(
+                f"{label} holds {shown(data)}. Write keys and values, as in `name: x`."
+            )
+        plain: dict[str, Any] = _plain(data, (), limits, label)
+    except RecursionError:
+        raise _too_deep(label, limits) from None
+    except InputError:
+        raise
+    except (yaml.YAMLError, ValueError, KeyError, AttributeError) as error:
+        raise InputError(f"{label} is not valid YAML or JSON: {_problem(error)}") from None
+    return plain
+
+
+def _decode(content: bytes) -> str:
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"line {error.problem_mark.line + 1}: {error.problem}. Check that line's spelling."
+    return " ".join(str(error).split())[:200]
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise InputError(f"The key {shown(key)} is given twice. Keep one of them.")
+        mapping[key] = value
+    return mapping
+
+
+def _load_yaml(text: str, limits: Limits, label: str) -> Any:
+    loader = _Loader(text.replace("\t", "    ").replace("\xa0", " "))
+    root = loader.get_single_node()
+    if root is None:
+        return None
+    # Measured on the nodes: building the values would expand merges, which can take for ever.
+    _check_node(root, {}, limits, label)
+    return loader.construct_document(root)
+
+
+def _check_node(node: yaml.Node, sizes: dict[int, int], limits: Limits, label: str) -> int:
+    if id(node) in sizes:
+        return sizes[id(node)]
+    if isinstance(node, yaml.ScalarNode):
+        return len(node.value) + 1
+    children = node.value
+    if isinstance(node, yaml.MappingNode):
+        children = [part for pair in node.value for part in pair]
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
+                if key.value in seen:
+                    raise InputError(
+                        f"{label}: line {key.start_mark.line + 1} gives the key {shown(key.value)} "
+                        "a second time. Keep one of the two."
+                    )
+                seen.add(key.value)
+    sizes[id(node)] = 1 + sum(_check_node(child, sizes, limits, label) for child in children)
+    if sizes[id(node)] > limits.file_bytes:
+        raise _too_large(f"{label}, with its aliases expanded,", limits)
+    return sizes[id(node)]
+
+
+def _plain(value: Any, path: tuple[str, ...], limits: Limits, label: str) -> Any:
+    if len(path) > limits.file_depth:
+        raise _too_deep(label, limits)
+    if isinstance(value, dict):
+        return {
+            _plain(str(key), path, limits, label): _plain(item, (*path, str(key)), limits, label)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_plain(item, (*path, str(at)), limits, label) for at, item in enumerate(value)]
+    if isinstance(value, str):
+        usable = not _UNSTORABLE.search(value)
+    elif isinstance(value, int | float):
+        usable = abs(value) < 1e300 and math.isfinite(value)
+    else:
+        usable = value is None
+    if not usable:
+        where = ".".join(path) or label
+        raise InputError(f"{where} is {shown(value)}. Use plain text or a finite number.")
+    return value
+
+
+def _too_large(label: str, limits: Limits) -> TooLargeError:
+    return TooLargeError(
+        f"{label} is larger than the limit of {limits.file_bytes:,} bytes (limits.file_bytes). "
+        "Shorten it."
+    )
+
+
+def _too_deep(label: str, limits: Limits) -> InputError:
+    return InputError(
+        f"{label} is nested deeper than the limit of {limits.file_depth} levels "
+        "(limits.file_depth). Flatten it."
+    )

@@ -1,0 +1,179 @@
+"""The report's plotly figures."""
+
+from collections.abc import Sequence
+from html import escape
+from itertools import accumulate
+from typing import Any
+
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from hpo.domain.documents import Result, SealedResult, finite
+from hpo.domain.trial import Trial
+
+INK, MUTED, GRID = "#1c2430", "#8792a2", "#e8ebf0"
+BLUE, RED, GREEN, AMBER = "#2563c9", "#cf3d3d", "#178a5b", "#c98a1b"
+_STATE_COLOURS = {"complete": BLUE, "pruned": MUTED, "failed": RED, "running": AMBER}
+_SEGMENT_SHADES = {"train": "#ffffff", "validation": "#f3f5f8", "test": "#e7effc"}
+_MOST_CURVES = 300
+_MOST_IMPORTANCES = 15
+
+
+def _styled(figure: go.Figure, height: int, *, x: str = "", y: str = "") -> go.Figure:
+    figure.update_layout(
+        template="none",
+        height=height,
+        margin={"l": 8, "r": 8, "t": 8, "b": 8},
+        font={"family": "system-ui, sans-serif", "size": 12, "color": INK},
+        legend={"orientation": "h", "x": 0, "y": 1.0, "yanchor": "bottom"},
+        dragmode=False,  # On a phone, dragging must scroll the page.
+    )
+    figure.update_xaxes(gridcolor=GRID, zeroline=False, automargin=True)
+    figure.update_yaxes(gridcolor=GRID, zerolinecolor=MUTED, automargin=True)
+    if x:
+        figure.update_xaxes(title={"text": x, "standoff": 8})
+    if y:
+        figure.update_yaxes(title={"text": y, "standoff": 8})
+    return figure
+
+
+def equity(curves: dict[str, dict[str, list[Any]]]) -> go.Figure:
+    """Each segment starts again from 1, or the fitted years would dwarf the test."""
+    figure = make_subplots(rows=2, shared_xaxes=True, row_heights=[0.7, 0.3], vertical_spacing=0.04)
+    for segment, curve in curves.items():
+        for key, name, colour in (
+            ("buy_and_hold", "Buy and hold", MUTED),
+            ("policy", "Policy", BLUE),
+        ):
+            line = {"x": curve["time"], "name": name, "legendgroup": key, "mode": "lines"}
+            line["line"] = {"color": colour, "width": 1.5}
+            figure.add_scatter(**line, y=curve[key], showlegend=segment == "test", row=1, col=1)
+            figure.add_scatter(**line, y=curve[f"{key}_drawdown"], showlegend=False, row=2, col=1)
+        start, end = curve["time"][0], curve["time"][-1]
+        shade = {"fillcolor": _SEGMENT_SHADES[segment], "line_width": 0, "layer": "below"}
+        figure.add_shape(type="rect", x0=start, x1=end, y0=0, y1=1, yref="paper", **shade)
+        label = {"text": segment, "showarrow": False, "xanchor": "left", "yanchor": "top"}
+        figure.add_annotation(x=start, y=1, yref="paper", font_size=11, **label)
+    _styled(figure, 460)
+    values = [v for curve in curves.values() for v in (*curve["policy"], *curve["buy_and_hold"])]
+    wide = min(values) > 0 and max(values) > 20 * min(values)
+    axis = {"type": "log", "dtick": 1} if wide else {}
+    figure.update_yaxes(title_text="Equity", row=1, **axis)
+    figure.update_yaxes(title_text="Drawdown", tickformat=".0%", row=2)
+    return figure.update_layout(hovermode="x")
+
+
+def costs(test: SealedResult) -> go.Figure:
+    scores = list(test.at_costs.values())
+    bars = go.Bar(
+        x=[label.replace("x", "×") for label in test.at_costs],
+        y=scores,
+        marker_color=[BLUE if label == "1x" else "#a9c1ea" for label in test.at_costs],
+        text=[f"{score:.2f}" for score in scores],
+        hoverinfo="skip",
+    )
+    return _styled(go.Figure(bars), 300, x="Multiple of the costs", y="Test Sharpe")
+
+
+def finalists(result: Result, unit: str) -> go.Figure:
+    figure, table = go.Figure(), result.finalists
+    names = [f"trial {each.trial}" + " (winner)" * (each.trial == result.trial) for each in table]
+
+    def points(name: str, x: Sequence[str], y: Sequence[float | None], **marker: Any) -> None:
+        figure.add_scatter(name=name, x=x, y=y, mode="markers", marker={"size": 10, **marker})
+
+    points(
+        "In search", names, [each.search_score for each in table], color=MUTED, symbol="x-thin-open"
+    )
+    seeded = [
+        (name, score) for name, each in zip(names, table, strict=True) for score in each.seeds
+    ]
+    points("Fresh seeds", [x for x, _ in seeded], [y for _, y in seeded], color=BLUE, opacity=0.7)
+    if result.test:
+        seeds = result.test.seeds
+        points("On test", ["winner, on test"] * len(seeds), seeds, color=GREEN, symbol="diamond")
+    return _styled(figure, 300, y=unit)
+
+
+def _hover(trial: Trial) -> str:
+    return f"Trial {trial.number}: {escape(trial.reason or trial.state)}"
+
+
+def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
+    figure = go.Figure()
+    scored = [trial for trial in trials if trial.score is not None]
+    floor = sign * min((sign * (trial.score or 0) for trial in scored), default=0)
+    ranked = [trial for trial in scored if trial.active and trial.state == "complete"]
+    best = accumulate((sign * (trial.score or 0) for trial in ranked), max)
+    figure.add_scatter(
+        name="best so far",
+        x=[trial.number for trial in ranked],
+        y=[sign * score for score in best],
+        mode="lines",
+        line={"color": BLUE, "shape": "hv", "width": 1},
+        hoverinfo="skip",
+    )
+    for state, colour in _STATE_COLOURS.items():
+        if group := [trial for trial in trials if trial.state == state]:
+            figure.add_scatter(
+                name=state,
+                x=[trial.number for trial in group],
+                y=[floor if trial.score is None else trial.score for trial in group],
+                hovertext=[_hover(trial) for trial in group],
+                mode="markers",
+                marker={
+                    "color": colour,
+                    "size": 8,
+                    "symbol": "x" if state == "failed" else "circle",
+                },
+            )
+    return _styled(figure, 320, x="Trial", y=unit)
+
+
+def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
+    """One trace for each state, with gaps between trials: hundreds of traces would draw slowly."""
+    figure = go.Figure()
+    for state in ("pruned", "running", "failed", "complete"):
+        x: list[int | None] = []
+        y: list[float | None] = []
+        sizes, hovers = [], []
+        for trial in [each for each in trials[-_MOST_CURVES:] if each.state == state]:
+            if epochs := [epoch for epoch in trial.epochs if finite(epoch.score) is not None]:
+                x += [*(epoch.epoch for epoch in epochs), None]
+                y += [*(epoch.score for epoch in epochs), None]
+                sizes += [0] * (len(epochs) - 1) + [8, 0]
+                hovers += [_hover(trial)] * (len(epochs) + 1)
+        if x:
+            symbol = "circle" if state in ("complete", "running") else "x"
+            figure.add_scatter(
+                name=state,
+                x=x,
+                y=y,
+                hovertext=hovers,
+                mode="lines+markers",
+                line={"color": _STATE_COLOURS[state], "width": 1},
+                marker={"size": sizes, "symbol": symbol, "opacity": 1, "line_width": 0},
+                opacity=0.75,
+            )
+    _styled(figure, 320, x="Epoch", y=unit)
+    if max((trial.last_epoch for trial in trials), default=0) <= 12:
+        figure.update_xaxes(dtick=1)
+    return figure.update_layout(showlegend=True)
+
+
+def importances(shares: dict[str, float], conditional: set[str]) -> go.Figure:
+    """The largest, and every conditional dimension among the rest that has a visible share."""
+    names = [
+        name
+        for place, name in enumerate(shares)
+        if place < _MOST_IMPORTANCES or (name in conditional and shares[name] >= 0.005)
+    ][::-1]
+    bars = go.Bar(
+        x=[shares[name] for name in names],
+        y=[escape(name) for name in names],
+        orientation="h",
+        marker_color=[AMBER if name in conditional else BLUE for name in names],
+    )
+    figure = _styled(go.Figure(bars), 60 + 22 * len(names))
+    figure.update_yaxes(type="category", showgrid=False, ticksuffix=" ")
+    return figure.update_xaxes(tickformat=".0%")

@@ -1,0 +1,48 @@
+"""One self-contained HTML page about a study."""
+
+import json
+from collections import Counter
+from typing import Any
+
+import plotly.graph_objects as go
+from plotly.offline import get_plotlyjs
+
+from hpo.domain.study import Study
+from hpo.domain.trial import Trial
+from hpo.report import charts
+from hpo.report.templating import templates
+from hpo.search.importances import importances
+
+_LISTED_FAILURES = 50
+
+
+def figure_data(figures: dict[str, go.Figure]) -> dict[str, Any]:
+    return {name: json.loads(figure.to_json()) for name, figure in figures.items()}
+
+
+def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | None) -> str:
+    plan, result = study.plan, study.result
+    unit = "Validation Sharpe" if plan.market else "Score"
+    figures = {}
+    if result:
+        figures["finalists"] = charts.finalists(result, "Sharpe" if plan.market else unit)
+    if result and result.test and curves:
+        figures |= {"equity": charts.equity(curves), "costs": charts.costs(result.test)}
+    if trials:
+        figures["history"] = charts.history(trials, plan.sign, unit)
+        figures["curves"] = charts.learning_curves(trials, unit)
+    if shares := importances(trials, plan):
+        conditional = {each.name for each in plan.space.dimensions if each.active_when}
+        figures["importances"] = charts.importances(shares, conditional)
+    return (
+        templates()
+        .get_template("report.html")
+        .render(
+            study=study.document(),
+            figures=figure_data(figures),
+            plotly=get_plotlyjs(),
+            charted=len(trials),
+            endings=Counter(trial.reason for trial in trials if trial.reason).most_common(),
+            failed=[trial for trial in trials if trial.state == "failed"][-_LISTED_FAILURES:],
+        )
+    )

@@ -1,0 +1,23 @@
+"""The Jinja environment of the report and of the service's pages."""
+
+from functools import cache
+
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+
+from hpo.report import sentences
+
+
+@cache
+def templates(package: str = "hpo.report") -> Environment:
+    """Templates of `package`, which can include the report's too."""
+    loader = ChoiceLoader([PackageLoader(package), PackageLoader("hpo.report")])
+    environment = Environment(
+        loader=loader,
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["say"] = sentences
+    environment.filters["value"] = sentences.value_text
+    return environment

@@ -1,0 +1,84 @@
+"""Which configurations are trained again, and which of them wins."""
+
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hpo.domain.documents import FinalistResult
+from hpo.domain.plan import Plan
+from hpo.domain.trial import Trial
+from hpo.search.ranking import result_rank
+
+
+def choose_finalists(trials: Iterable[Trial], plan: Plan) -> list[Trial]:
+    """The best distinct configurations, best first."""
+    chosen: list[Trial] = []
+    usable = [trial for trial in trials if trial.usable]
+    for trial in sorted(usable, key=lambda each: result_rank(each, plan), reverse=True):
+        if len(chosen) == plan.spec.finalists.count:
+            break
+        if all(trial.params != other.params for other in chosen):
+            chosen.append(trial)
+    return chosen
+
+
+def plan_reruns(finalists: list[Trial], plan: Plan, *, first: int, round: int) -> list[Trial]:
+    """Seed by seed, so that a study short of time has still rerun each finalist equally."""
+    sources = finalists * plan.spec.finalists.seeds
+    return [
+        Trial(number, source.params, plan.finalist_seed(number), "finalist", round, source.number)
+        for number, source in enumerate(sources, start=first)
+    ]
+
+
+@dataclass(frozen=True)
+class Winner:
+    source: Trial
+    runs: list[Trial]
+    """Its reruns that count; the search trial alone when no finalist has one."""
+    policy: Trial
+    table: list[FinalistResult]
+
+    @property
+    def scores(self) -> list[float]:
+        return _scores(self.runs)
+
+
+def _scores(runs: list[Trial]) -> list[float]:
+    return [run.score for run in runs if run.score is not None]
+
+
+def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Winner:
+    """The best mean on fresh seeds wins. The search's own score is the lucky one, and is left out.
+
+    A configuration that broke or sat still on a seed ranks below those that never did.
+    """
+    # A rerun that was cut short would drag its mean down, so it counts only as a last resort.
+    whole = [run for run in reruns if run.usable and not run.interrupted]
+    counted = whole or [run for run in reruns if run.usable]
+
+    def runs_of(source: Trial, runs: list[Trial]) -> list[Trial]:
+        return [run for run in runs if run.source == source.number]
+
+    def mean(source: Trial) -> float | None:
+        scores = _scores(runs_of(source, counted))
+        return statistics.fmean(scores) if scores else None
+
+    def merit(source: Trial) -> tuple[bool, int, int, float]:
+        runs, score = runs_of(source, reruns), mean(source)
+        broken = sum(run.state == "failed" for run in runs)
+        idle = sum(not run.active for run in runs)
+        return score is not None, -broken, -idle, plan.sign * (score or 0)
+
+    source = max(finalists, key=merit) if counted else finalists[0]
+    runs = runs_of(source, counted) or [source]
+    table = [
+        FinalistResult(
+            trial=each.number,
+            search_score=each.score or 0,
+            score=mean(each),
+            seeds=[run.score if run in counted else None for run in runs_of(each, reruns)],
+        )
+        for each in finalists
+    ]
+    return Winner(source, runs, max(runs, key=lambda run: result_rank(run, plan)), table)

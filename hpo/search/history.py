@@ -1,0 +1,35 @@
+"""The bounded part of a study's past that samplers and pruners read."""
+
+from collections.abc import Iterable, Iterator
+
+from hpo.domain.trial import Trial
+
+RECENT = 300
+ELITE = 100
+
+
+class History:
+    """The running trials, the most recent ones and the best, in the order of their numbers."""
+
+    def __init__(self, trials: Iterable[Trial], sign: int) -> None:
+        self._sign = sign
+        self._trials = {trial.number: trial for trial in sorted(trials, key=lambda t: t.number)}
+
+    def __iter__(self) -> Iterator[Trial]:
+        return iter(self._trials.values())
+
+    def get(self, number: int) -> Trial | None:
+        return self._trials.get(number)
+
+    def add(self, trial: Trial) -> None:
+        self._trials[trial.number] = trial
+        if len(self._trials) <= RECENT:
+            return
+        complete = [each for each in self if each.state == "complete"]
+        complete.sort(key=lambda each: -self._sign * (each.score or 0))
+        elite = {each.number for each in complete[:ELITE]}
+        self._trials = {
+            number: each
+            for number, each in self._trials.items()
+            if number > trial.number - RECENT or number in elite or each.state == "running"
+        }

@@ -1,0 +1,35 @@
+"""How much each dimension matters to a trial's rank."""
+
+import warnings
+
+from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+
+from hpo.domain.distributions import distribution
+from hpo.domain.plan import Plan
+from hpo.domain.trial import Trial
+from hpo.search.mirror import frozen, mirror
+from hpo.search.ranking import sampling_rank
+
+LEAST_TRIALS = 4
+
+
+def importances(trials: list[Trial], plan: Plan) -> dict[str, float]:
+    """PED-ANOVA, which keeps conditional dimensions. Sums to 1, largest first; empty if too few.
+
+    It runs on the sampler's ranks, so that pruned and failed trials count too.
+    """
+    ended = [trial for trial in trials if trial.state != "running" and not trial.interrupted]
+    ended.sort(key=lambda trial: sampling_rank(trial, plan))
+    described = {each.name: distribution(each) for each in plan.space.searched()}
+    if len(ended) < LEAST_TRIALS or not described:
+        return {}
+    listed = []
+    for rank, trial in enumerate(ended):
+        params = {name: value for name, value in trial.params.items() if name in described}
+        distributions = {name: described[name] for name in params}
+        listed.append(frozen(rank, value=rank, params=params, distributions=distributions))
+    # A small study's best tenth would be one trial, which says nothing about a spread.
+    evaluator = PedAnovaImportanceEvaluator(target_quantile=min(0.5, max(0.1, 5 / len(ended))))
+    with warnings.catch_warnings(action="ignore"):
+        found = get_param_importances(mirror(listed), evaluator=evaluator)
+    return {name: float(share) for name, share in found.items()}

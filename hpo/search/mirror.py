@@ -1,0 +1,58 @@
+"""Shows a list of trials to Optuna's samplers and pruners, with no database and no copying."""
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution
+from optuna.storages import InMemoryStorage
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
+
+from trials.contract import Params
+
+
+class _Listed(InMemoryStorage):
+    def __init__(self, trials: Sequence[FrozenTrial]) -> None:
+        super().__init__()
+        self._listed = trials
+
+    def get_all_trials(
+        self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
+        return [trial for trial in self._listed if states is None or trial.state in states]
+
+    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
+        """Samplers leave notes here for other processes, and there are none."""
+
+
+def mirror(trials: Sequence[FrozenTrial]) -> optuna.Study:
+    """A study that maximises."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    storage = _Listed(trials)
+    storage.create_new_study([StudyDirection.MAXIMIZE], "mirror")
+    return optuna.Study("mirror", storage, sampler=optuna.samplers.RandomSampler())
+
+
+def frozen(
+    number: int,
+    *,
+    value: float | None = None,
+    params: Params | None = None,
+    distributions: dict[str, BaseDistribution] | None = None,
+    steps: dict[int, float] | None = None,
+) -> FrozenTrial:
+    """Complete if it has a value, and running if not."""
+    return FrozenTrial(
+        number=number,
+        trial_id=number,
+        state=TrialState.RUNNING if value is None else TrialState.COMPLETE,
+        value=value,
+        params=params or {},
+        distributions=distributions or {},
+        intermediate_values=steps or {},
+        datetime_start=None,
+        datetime_complete=None,
+        user_attrs={},
+        system_attrs={},
+    )

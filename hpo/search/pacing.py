@@ -1,0 +1,70 @@
+"""Shares a time budget among trials, and keeps some back for the finalists."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+from hpo.domain.plan import Plan
+from hpo.domain.trial import Ending, Trial
+from hpo.search.cost import full_seconds, timed
+from hpo.search.finalists import choose_finalists
+from hpo.search.history import History
+
+_TEST_SECONDS = 6.0
+_MARGIN = 1.15
+_LEAST_TRIALS_A_WORKER = 6
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Times are seconds of the study's running, and infinite without a time budget."""
+
+    search_ends: float = math.inf
+    finalists_end: float = math.inf
+    trial_share: float = math.inf
+    """The most that one trial may take without crowding out the others."""
+
+
+def set_pace(history: History, plan: Plan, workers: int) -> Pace:
+    time = plan.spec.budget.time
+    if time is None:
+        return Pace()
+    tested = plan.market is not None and plan.finalist_runs > 0
+    finalists_end = time - min(tested * _TEST_SECONDS, time / 5)
+    waves = math.ceil(plan.finalist_runs / max(1, workers))
+    longest = plan.spec.budget.trial_time or math.inf
+    leaders = [min(full_seconds(each, plan), longest) for each in choose_finalists(history, plan)]
+    reserve = _MARGIN * waves * statistics.fmean(leaders) if leaders else waves * time
+    share = time / max(_LEAST_TRIALS_A_WORKER, 3 * waves)
+    share = max(share, time / 2 / math.ceil(plan.trials / max(1, workers)))
+    known = [full_seconds(trial, plan) for trial in timed(history) if trial.epochs]
+    if known:
+        # Where even a modest trial needs more than its share, stopping them all would gain nothing.
+        share = max(share, 2 * sorted(known)[len(known) // 4])
+    else:
+        share = time / 2
+    return Pace(finalists_end - min(reserve, time / 2), finalists_end, share)
+
+
+def overrun(trial: Trial, seconds: float, pace: Pace, plan: Plan) -> Ending | None:
+    """`seconds` is the trial's time so far, with that of the epoch in progress."""
+    limit = plan.spec.budget.trial_time
+    where = f"{trial.last_epoch} of {plan.training.epochs} epochs"
+    if limit is not None and seconds > limit:
+        return Ending("too_slow", f"it finished {where} in budget.trial_time, {limit:g} s")
+    if trial.role != "search" or plan.spec.search.pruner == "none":
+        return None
+    # A trainer's first epoch includes its start-up, so it says little about the rest.
+    foreseeable = trial.last_epoch >= (1 if plan.market else 2)
+    hopeless = foreseeable and full_seconds(trial, plan) > 1.5 * pace.trial_share
+    if (
+        hopeless
+        or seconds > 1.5 * pace.trial_share
+        or (seconds > pace.trial_share and not trial.epochs)
+    ):
+        return Ending(
+            "too_slow",
+            f"it finished {where} in {seconds:.1f} s, and budget.time leaves about "
+            f"{pace.trial_share:.1f} s for a whole trial",
+        )
+    return None

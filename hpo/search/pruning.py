@@ -1,0 +1,86 @@
+"""Decides whether a healthy trial is worth another epoch."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from optuna.pruners import PercentilePruner
+
+from hpo.domain.plan import Plan
+from hpo.domain.trial import Ending, Trial
+from hpo.search.mirror import frozen, mirror
+from hpo.search.ranking import standing
+
+_LEAST_PEERS = 3
+_MOST_PEERS = 200
+
+
+@dataclass(frozen=True)
+class Rung:
+    epoch: int
+    kept: float
+    """The share of the trials that get here which go on."""
+
+
+def rungs(pruner: str, epochs: int) -> list[Rung]:
+    """`auto` never judges a first epoch: slow starters look worst there, and faults show later."""
+    if pruner == "median":
+        found = [Rung(epoch, 1 / 2) for epoch in range(1, epochs)]
+    elif pruner == "asha":
+        first = max(1, round(epochs / 9))
+        found = [Rung(first, 1 / 3), Rung(3 * first, 1 / 3)]
+    elif pruner == "auto":
+        first = max(2, round(epochs / 5))
+        found = [Rung(first, AUTO[0]), Rung(2 * first, AUTO[1]), Rung(3 * first, AUTO[2])]
+    else:
+        found = []
+    return [rung for rung in found if rung.epoch < epochs]
+
+
+AUTO = [1 / 3, 1 / 2, 2 / 3]
+
+
+def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan) -> Ending | None:
+    """`since` is the trial's furthest epoch before this report: a trainer may skip a rung."""
+    spec, epoch = plan.spec, trial.last_epoch
+    if spec.search.pruner == "none" or epoch >= spec.training.epochs:
+        return None
+    if not trial.active and epoch >= max(2, spec.training.epochs / 2):
+        return inactivity(trial, plan)
+    passed = [
+        r for r in rungs(spec.search.pruner, spec.training.epochs) if since < r.epoch <= epoch
+    ]
+    own = standing(trial, epoch, plan)
+    if not passed or own is None:
+        return None
+    reached = (t for t in others if t is not trial and t.usable and t.last_epoch >= epoch)
+    peers = [found for other in reached if (found := standing(other, epoch, plan))][-_MOST_PEERS:]
+    if len(peers) < _LEAST_PEERS or not _falls_short(own, peers, passed[-1]):
+        return None
+    if not own[0]:
+        return inactivity(trial, plan)
+    return Ending(
+        "outperformed",
+        f"at epoch {epoch} it stood at {plan.sign * own[1]:.4g}, behind "
+        f"{sum(peer > own for peer in peers)} of the {len(peers)} other trials that got this far; "
+        f"the best {passed[-1].kept:.0%} go on",
+    )
+
+
+def _falls_short(own: tuple[bool, float], peers: list[tuple[bool, float]], rung: Rung) -> bool:
+    places = {each: float(place) for place, each in enumerate(sorted({own, *peers}))}
+    study = mirror([frozen(n, value=0, steps={0: places[peer]}) for n, peer in enumerate(peers)])
+    # The trial counts among its own peers, or the bar would be too high while they are few.
+    share = min(1, math.ceil(rung.kept * (len(peers) + 1) - 1e-9) / len(peers))
+    pruner = PercentilePruner(100 * share, n_startup_trials=0)
+    return pruner.prune(study, frozen(len(peers), steps={0: places[own]}))
+
+
+def inactivity(trial: Trial, plan: Plan) -> Ending:
+    counted = trial.epochs[-1:] if plan.spec.score == "last" else trial.epochs
+    trades = max((epoch.health.trades or 0 for epoch in counted if epoch.health), default=0)
+    return Ending(
+        "inactive",
+        f"by epoch {trial.last_epoch} its policy made at most {trades} trades on validation, "
+        f"and task.min_trades asks for {getattr(plan.spec.task, 'min_trades', 0)}",
+    )

@@ -1,0 +1,200 @@
+"""Suggests the next configuration.
+
+One of Optuna's samplers proposes; then the proposal is adjusted for what that sampler cannot
+know: values that have hardly been tried, values that fail, and what a configuration costs.
+Everything is drawn from the study's seed and the trial's number, so nothing needs to be stored.
+"""
+
+import math
+import random
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from optuna.exceptions import ExperimentalWarning
+from optuna.samplers import BaseSampler, GPSampler, TPESampler
+
+from hpo.domain.distributions import distribution
+from hpo.domain.documents import Failure
+from hpo.domain.plan import Plan
+from hpo.domain.space import nearest_value
+from hpo.domain.trial import Trial
+from hpo.search import attribution
+from hpo.search.coordinates import value_at
+from hpo.search.cost import CostModel, relative_operations, timed
+from hpo.search.mirror import frozen, mirror
+from hpo.search.ranking import sampling_rank
+from trials.contract import Params
+from trials.spaces import Dimension
+
+_REDRAWS = 30
+_GP_TRIALS = 100
+_PROBE_CHANCE = 0.03
+_AFFORDABLE_OPERATIONS = 3
+K = dict(startup=10, most=30, cover=1.4, confirm=0.4, late=0.08, gamma=0.1, cand=24, uni=0)
+
+
+class Sampler:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._space = plan, plan.space
+        self._kind = plan.spec.search.sampler
+        self._dimensions = list(plan.space.searched())
+        self._distributions = {each.name: distribution(each) for each in self._dimensions}
+        winners = plan.warm_start.winners if plan.warm_start else ()
+        openings = [self._space.configure(each) for each in (*winners, {})]
+        self._openings = [each for at, each in enumerate(openings) if each not in openings[:at]]
+        self._stand_ins: dict[int, Params] = {}
+
+    def suggest(self, number: int, history: Sequence[Trial], seconds: float = math.inf) -> Params:
+        """`seconds` is the most that the trial should take.
+
+        The trial just before this one counts as running, whether or not it has ended: so the
+        suggestion is the same when it is made ahead of time, or after an interruption.
+        """
+        if number < len(self._openings):
+            return self._openings[number]
+        rng = random.Random(f"{self._plan.spec.search.seed} {number}")
+        if self._kind == "random":
+            return self._space.configure(self._draw(rng))
+        ended = [t for t in history if t.state != "running" and t.number < number - 1]
+        running = [t for t in history if t.state == "running" or t.number == number - 1]
+        values = self._propose(number, ended, running, rng)
+        if self._kind == "auto":
+            self._cover(values, history, rng)
+            values = self._economise(values, ended, seconds, rng)
+        self._steer(values, number, ended, rng)
+        return self._distinct(values, history, rng)
+
+    def _draw(self, rng: random.Random) -> Params:
+        return {each.name: value_at(each, rng.random()) for each in self._dimensions}
+
+    def _propose(
+        self, number: int, ended: list[Trial], running: list[Trial], rng: random.Random
+    ) -> Params:
+        informative = [trial for trial in ended if not trial.interrupted]
+        if len(informative) < self._random_trials() or not self._dimensions:
+            return self._draw(rng)
+        # Ranks stand in for scores: they put broken trials last, and no outlier can skew them.
+        informative.sort(key=lambda trial: sampling_rank(trial, self._plan))
+        ranks = {trial.number: float(rank) for rank, trial in enumerate(informative)}
+        if self._kind == "gp":
+            stride = math.ceil(len(informative) / _GP_TRIALS)
+            informative = informative[::-stride]
+        known = sorted([*informative, *running], key=lambda trial: trial.number)
+        self._stand_ins = {trial.number: self._completed(trial) for trial in known}
+        listed = [
+            frozen(n, value=ranks.get(n), params=params, distributions=self._distributions)
+            for n, params in self._stand_ins.items()
+        ]
+        sampler = self._model(rng.getrandbits(32))
+        proposed = sampler.sample_relative(mirror(listed), frozen(number), self._distributions)
+        return {each.name: nearest_value(each, proposed[each.name]) for each in self._dimensions}
+
+    def _random_trials(self) -> int:
+        """A model of many dimensions has nothing to go on until it has seen more of them."""
+        if self._kind != "auto":
+            return 10
+        if self._plan.warm_start and self._plan.warm_start.winners:
+            return len(self._openings)
+        most = K["startup"] + len(self._dimensions) // 2
+        return max(5, min(most, K["most"], self._plan.trials // 3))
+
+    def _model(self, seed: int) -> BaseSampler:
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            if self._kind == "gp":
+                return GPSampler(seed=seed, n_startup_trials=0)
+            return TPESampler(
+                seed=seed, n_startup_trials=0, multivariate=True, n_ei_candidates=K["cand"]
+            )
+
+    def _completed(self, trial: Trial) -> Params:
+        """Inactive dimensions get random stand-ins, which favour no value, so one model serves."""
+        if trial.number in self._stand_ins:
+            return self._stand_ins[trial.number]
+        drawn = self._draw(random.Random(f"inactive {trial.number}"))
+        return {name: trial.params.get(name, value) for name, value in drawn.items()}
+
+    def _cover(self, values: Params, history: Sequence[Trial], rng: random.Random) -> None:
+        """Gives every choice about sqrt(n) trials: TPE drops one for good after an unlucky start."""
+        for dimension in self._dimensions:
+            if not dimension.choices:
+                continue
+            tried = Counter(t.params[dimension.name] for t in history if dimension.name in t.params)
+            total, count = tried.total(), len(dimension.choices)
+            quota = min(0.75 * total / count, K["cover"] * math.sqrt(total) * min(1, 3 / count))
+            neglected = [choice for choice in dimension.choices if tried[choice] < quota]
+            if neglected and rng.random() < 0.5:
+                values[dimension.name] = rng.choice(neglected)
+
+    def _economise(
+        self, values: Params, ended: list[Trial], seconds: float, rng: random.Random
+    ) -> Params:
+        """Makes a costly proposal cheaper, a dimension at a time, until it is affordable."""
+        cost: Callable[[Params], float]
+        if math.isfinite(seconds) and (measured := timed(ended)):
+            cost, allowed = CostModel(measured, self._plan).seconds, seconds
+        else:
+            cost, allowed = (lambda p: relative_operations(p, self._plan)), math.inf
+        # With a heavy tail, so that giants are rare and not impossible.
+        affordable = _AFFORDABLE_OPERATIONS * (1 - rng.random()) ** -0.5
+        for measure, limit in (
+            (lambda p: relative_operations(p, self._plan), affordable),
+            (cost, allowed),
+        ):
+            current = measure(self._space.configure(values))
+            for dimension in rng.sample(self._dimensions * 3, 3 * len(self._dimensions)):
+                if current <= limit:
+                    break
+                changed = {**values, dimension.name: value_at(dimension, rng.random())}
+                if (cheaper := measure(self._space.configure(changed))) < 0.9 * current:
+                    values, current = changed, cheaper
+        return values
+
+    def _steer(self, values: Params, number: int, ended: list[Trial], rng: random.Random) -> None:
+        """Tests a suspect until it is cleared or blamed, then avoids it but for rare probes."""
+        inherited = self._plan.warm_start.failures if self._plan.warm_start else ()
+        unrefuted = [each for each in inherited if not each.refuted_by(ended)]
+        for finding in (*reversed(attribution.suspects(ended, self._space)), *unrefuted):
+            dimension = self._space.by_name[finding.param]
+            if finding.p_value >= attribution.SIGNIFICANT:
+                # Evidence is worth most early, while the rest of the study can still use it.
+                early = number < min(40, self._plan.trials / 2)
+                plausible = finding.failed >= 0.15 * finding.trials
+                if plausible and rng.random() < (K["confirm"] if early else K["late"]):
+                    _move(values, dimension, finding, rng, inside=True)
+            elif rng.random() < _PROBE_CHANCE:
+                _move(values, dimension, finding, rng, inside=True)
+            elif rng.random() < _avoidance(finding):
+                _move(values, dimension, finding, rng, inside=False)
+
+    def _distinct(self, values: Params, history: Sequence[Trial], rng: random.Random) -> Params:
+        """In a discrete space TPE repeats itself, and would give two workers the same trial."""
+        params = self._space.configure(values)
+        running = [trial.params for trial in history if trial.state == "running"]
+        for taken in ([trial.params for trial in history], running):
+            changed, candidate = dict(values), params
+            for _ in range(_REDRAWS if self._dimensions else 0):
+                if candidate not in taken:
+                    return candidate
+                dimension = rng.choice(self._dimensions)
+                changed[dimension.name] = value_at(dimension, rng.random())
+                candidate = self._space.configure(changed)
+        return params
+
+
+def _avoidance(finding: Failure) -> float:
+    """Grows with the certainty of the finding, and with how much more often its trials fail."""
+    excess = finding.failed / finding.trials - finding.other_failed / max(1, finding.other_trials)
+    return (1 - finding.p_value) * min(1, excess / 0.2)
+
+
+def _move(
+    values: Params, dimension: Dimension, finding: Failure, rng: random.Random, *, inside: bool
+) -> None:
+    if dimension.fixed or finding.covers(values) == inside:
+        return
+    for _ in range(_REDRAWS):
+        value = value_at(dimension, rng.random())
+        if finding.covers({dimension.name: value}) == inside:
+            values[dimension.name] = value
+            return

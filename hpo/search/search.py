@@ -1,0 +1,108 @@
+"""A study's search in memory. The controller, outside workers and benchmarks all drive this."""
+
+import math
+from collections.abc import Iterable
+
+from hpo.domain.diagnosis import diagnose
+from hpo.domain.documents import Best
+from hpo.domain.plan import Plan
+from hpo.domain.study import Leader, Study
+from hpo.domain.trial import Ending, Trial, counted_epoch
+from hpo.search import attribution
+from hpo.search.coordinates import share_of
+from hpo.search.history import History
+from hpo.search.pruning import decide_pruning, inactivity
+from hpo.search.ranking import result_rank
+from hpo.search.sampling import Sampler
+from trials.contract import Epoch, Params
+
+_BROKEN_IF_UNLIKE = 5
+_BROKEN_REGARDLESS = 8
+
+
+class Search:
+    """Changes the study's tally and its trials; storing them is left to the caller."""
+
+    def __init__(self, study: Study, trials: Iterable[Trial] = ()) -> None:
+        self.study = study
+        self.history = History(trials, study.plan.sign)
+        self._sampler = Sampler(study.plan)
+        self._prepared: Params | None = None
+
+    @property
+    def plan(self) -> Plan:
+        return self.study.plan
+
+    @property
+    def exhausted(self) -> bool:
+        return self.study.tally.counts.total >= self.plan.trials
+
+    def prepare(self, seconds: float = math.inf) -> Params:
+        """Samples the next trial, which can be done while the workers are busy."""
+        if self._prepared is None:
+            number = self.study.tally.counts.total
+            self._prepared = self._sampler.suggest(number, list(self.history), seconds)
+        return self._prepared
+
+    def ask(self, seconds: float = math.inf) -> Trial:
+        counts = self.study.tally.counts
+        params, number = self.prepare(seconds), counts.total
+        trial = Trial(number, params, self.plan.trial_seed(number), round=self.study.round)
+        self._prepared = None
+        counts.running += 1
+        self.history.add(trial)
+        return trial
+
+    def report(self, trial: Trial, epoch: Epoch) -> Ending | None:
+        """Records an epoch, and says whether the trial should end there. Finalists never prune."""
+        plan, furthest, known = self.plan, trial.last_epoch, len(trial.epochs)
+        trial.record(epoch, plan.spec.score, plan.sign)
+        ending = diagnose([each for each in trial.epochs if each.epoch <= epoch.epoch])
+        if trial.role != "search":
+            return ending
+        self.study.tally.tries += len(trial.epochs) - known
+        if ending is None and epoch.epoch > furthest:
+            return decide_pruning(trial, furthest, self.history, plan)
+        return ending
+
+    def end(self, trial: Trial, ending: Ending) -> None:
+        plan, tally = self.plan, self.study.tally
+        counted = counted_epoch(trial.epochs, plan.spec.score, plan.sign)
+        if ending.reason is None and counted and not counted.active:
+            ending = inactivity(trial, plan)
+        trial.end(ending)
+        if trial.role != "search":
+            return
+        tally.counts.running -= 1
+        setattr(tally.counts, trial.state, getattr(tally.counts, trial.state) + 1)
+        if trial.usable and trial.score is not None:
+            rank, leader = result_rank(trial, plan), tally.leader
+            if leader is None or (rank, -trial.number) > (leader.rank, -leader.best.number):
+                best = Best(number=trial.number, score=trial.score, params=trial.params)
+                tally.leader = Leader(best=best, rank=rank, epoch=counted)
+        if tally.counts.failed:
+            found = attribution.suspects(self.history, plan.space)
+            tally.failures = [each for each in found if each.p_value < attribution.SIGNIFICANT]
+
+    def broken(self) -> list[Trial]:
+        """The study's first trials, if so many have failed that the trainer must be at fault."""
+        tally = self.study.tally
+        if tally.leader is not None:
+            return []
+        recent = [trial for trial in self.history if trial.number >= tally.retried_from]
+        if any(trial.usable and trial.last_epoch > 2 for trial in recent):
+            return []
+        dead = [trial for trial in recent if trial.state == "failed" or trial.reason == "lost"]
+        enough = _BROKEN_IF_UNLIKE if self._unlike(dead) else _BROKEN_REGARDLESS
+        return dead if len(dead) >= enough else []
+
+    def _unlike(self, trials: list[Trial]) -> bool:
+        """No choice, and no half of a range, is common to them all."""
+        for dimension in self.plan.space.searched():
+            if all(dimension.name in trial.params for trial in trials):
+                values = [trial.params[dimension.name] for trial in trials]
+                if not dimension.choices:
+                    values = [share_of(dimension, value) > 0.5 for value in values]
+                if len(set(values)) < 2:
+                    return False
+        return True

@@ -1,0 +1,1 @@
+"""What the commands and the API can do, written once for both."""

@@ -1,0 +1,56 @@
+"""The home, the operator's file and the database that a command or a service works with."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hpo.domain.home import Home
+from hpo.service.operator import read_operator
+from trials.errors import InputError
+
+if TYPE_CHECKING:
+    from hpo.store.database import Database
+
+
+class Context:
+    def __init__(self, home: Path, db: str | None = None, config: Path | None = None) -> None:
+        self.home = Home(home.expanduser().resolve())
+        self.operator = read_operator(config)
+        self.limits = self.operator.limits
+        self._db = db
+        self._database: Database | None = None
+        self._opening = threading.Lock()
+
+    @property
+    def database(self) -> "Database":
+        """Opened on first use, so that bad input is refused before anything is created."""
+        from hpo.store.migrate import require_current
+
+        with self._opening:
+            if self._database is None:
+                database = self.connect()
+                require_current(database)
+                self._database = database
+        return self._database
+
+    def connect(self) -> "Database":
+        """Whatever the database's revision."""
+        from hpo.store.database import Database, database_url
+
+        url = database_url(self._db, self.home.path)
+        if not self._db:
+            self.make_folder(self.home.path)
+        return Database(url)
+
+    def make_folder(self, path: Path) -> None:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                f"HPO_HOME (--home) is {self.home.path}, which cannot be written to "
+                f"({error.strerror}). Choose a folder that can."
+            ) from None
+
+    def close(self) -> None:
+        if self._database:
+            self._database.close()

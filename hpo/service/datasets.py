@@ -1,0 +1,141 @@
+"""Named files of bars: the built-in ones, and uploads."""
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+from sqlalchemy import delete, exc, insert, select
+
+from hpo.domain.documents import DataDocument, DatasetDocument, Page
+from hpo.domain.errors import ConflictError, NotFoundError
+from hpo.domain.fields import check_name
+from hpo.service.context import Context
+from hpo.store.queries import storable
+from hpo.store.schema import datasets
+from trials.bars.builtin import BUILTIN
+from trials.bars.reader import Reading, read_bars
+from trials.errors import shown
+from trials.files import replacing
+
+
+def read(
+    context: Context,
+    source: Path | pd.DataFrame,
+    label: str,
+    *,
+    features: Sequence[str] = (),
+    adjusted: bool = False,
+) -> Reading:
+    return read_bars(
+        source,
+        label=label,
+        features=features,
+        adjusted=adjusted,
+        max_bytes=context.limits.dataset_bytes,
+        max_bars=context.limits.dataset_bars,
+    )
+
+
+def describe(reading: Reading) -> DataDocument:
+    bars = reading.bars
+    return DataDocument(
+        bars=len(bars),
+        first=bars.timestamp(0),
+        last=bars.timestamp(-1),
+        first_close=float(bars.close[0]),
+        last_close=float(bars.close[-1]),
+        bars_per_year=bars.bars_per_year,
+        columns=reading.columns,
+        warnings=reading.warnings,
+    )
+
+
+@cache
+def _built_in(name: str) -> DatasetDocument:
+    described = describe(read_bars(BUILTIN[name]()))
+    return DatasetDocument(**described.model_dump(), name=name, built_in=True)
+
+
+def _stored(context: Context, name: str) -> tuple[Path, DatasetDocument]:
+    with context.database.reading() as connection:
+        row = connection.execute(select(datasets).filter_by(name=storable(name))).first()
+    if row is None:
+        raise NotFoundError(
+            f"There is no dataset named {shown(name)}. Use {' or '.join(BUILTIN)}, upload it with "
+            "PUT /v1/datasets/NAME, or name a file in task.data."
+        )
+    return context.home.datasets / row.file, DatasetDocument.model_validate_json(row.body)
+
+
+def source(context: Context, name: str) -> Path | pd.DataFrame:
+    return BUILTIN[name]() if name in BUILTIN else _stored(context, name)[0]
+
+
+def get(context: Context, name: str) -> DatasetDocument:
+    return _built_in(name) if name in BUILTIN else _stored(context, name)[1]
+
+
+def page(context: Context, limit: int, cursor: str | None) -> Page[DatasetDocument]:
+    with context.database.reading() as connection:
+        uploaded = dict(connection.execute(select(datasets.c.name, datasets.c.body)).all())
+    names = [name for name in sorted({*uploaded, *BUILTIN}) if name > (cursor or "")]
+    items = [
+        _built_in(name) if name in BUILTIN else DatasetDocument.model_validate_json(uploaded[name])
+        for name in names[:limit]
+    ]
+    return Page(items=items, next=names[limit - 1] if len(names) > limit else None)
+
+
+def check_upload_name(context: Context, name: str) -> None:
+    check_name(name, "The dataset's name", context.limits.name_length)
+    if name in BUILTIN:
+        raise ConflictError(
+            f"The dataset {name!r} is built in, and stays as it is. Use another name."
+        )
+
+
+def upload_path(context: Context) -> Path:
+    """Where to receive a file for `put`; the caller removes what is left there."""
+    context.make_folder(context.home.datasets)
+    return context.home.datasets / f".{uuid.uuid4().hex}.upload"
+
+
+def put(context: Context, name: str, upload: Path) -> tuple[DatasetDocument, bool]:
+    """Also says whether the name is new. Studies keep their own copies of a replaced dataset."""
+    check_upload_name(context, name)
+    described = describe(read(context, upload, f"The dataset {name!r}"))
+    with upload.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    document = DatasetDocument(**described.model_dump(), name=name, sha256=digest)
+    try:
+        if (stored := _stored(context, name))[1] == document and stored[0].is_file():
+            return document, False
+    except NotFoundError:
+        pass
+    path = context.home.datasets / uuid.uuid4().hex
+    with replacing(path) as temporary:
+        upload.rename(temporary)
+    try:
+        with context.database.writing() as connection:
+            removal = delete(datasets).filter_by(name=name).returning(datasets.c.file)
+            replaced = connection.scalar(removal)
+            row = {"name": name, "file": path.name, "body": document.model_dump_json()}
+            connection.execute(insert(datasets), row)
+    except exc.IntegrityError:  # Another upload of this name came at the same moment.
+        path.rename(upload)
+        return put(context, name, upload)
+    if replaced:
+        (context.home.datasets / replaced).unlink(missing_ok=True)
+    return document, replaced is None
+
+
+def remove(context: Context, name: str) -> None:
+    if name in BUILTIN:
+        raise ConflictError(f"The dataset {name!r} is built in, and cannot be deleted.")
+    path, _ = _stored(context, name)
+    with context.database.writing() as connection:
+        connection.execute(delete(datasets).filter_by(name=name, file=path.name))
+    path.unlink(missing_ok=True)

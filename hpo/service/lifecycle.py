@@ -1,0 +1,159 @@
+"""Creating, extending, pausing, resuming, cancelling and deleting studies."""
+
+import shutil
+import uuid
+from typing import get_args
+
+from sqlalchemy import exc
+
+from hpo.controller import tidying
+from hpo.domain.changes import is_extension
+from hpo.domain.documents import ACTIVE_STATES
+from hpo.domain.errors import ConflictError, NotFoundError
+from hpo.domain.study import Study
+from hpo.domain.trial import Ending, Role
+from hpo.search.history import ELITE, RECENT
+from hpo.search.search import Search
+from hpo.service.context import Context
+from hpo.service.planning import Draft
+from hpo.service.warm_start import warmed
+from hpo.store import queries, studies
+from hpo.store.change import Change
+
+
+def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, bool]:
+    """Also says whether the study is new."""
+    try:
+        return _submit_again(context, draft, may_extend), False
+    except NotFoundError:
+        study = new_study(context, draft)
+    try:
+        with context.database.writing() as connection:
+            studies.add_study(connection, study)
+    except (exc.IntegrityError, ConflictError) as refusal:
+        remove_files(context, study)
+        try:  # Another request for the same name may have got there first.
+            return _submit_again(context, draft, may_extend), False
+        except NotFoundError:
+            raise refusal from None
+    return study, True
+
+
+def new_study(context: Context, draft: Draft) -> Study:
+    """Writes its files, and leaves storing it to the caller."""
+    plan = draft.plan
+    if plan.spec.warm_start and not plan.warm_start:
+        plan = warmed(context, plan, plan.spec.warm_start)
+    study = Study(plan.spec.name, draft.written, plan, uid=uuid.uuid4().hex)
+    if plan.spec.task.kind == "external":
+        study.state = "running"
+    try:
+        _pin_bars(context, study, draft)
+    except BaseException:
+        remove_files(context, study)
+        raise
+    return study
+
+
+def remove_files(context: Context, study: Study) -> None:
+    shutil.rmtree(context.home.study(study.uid).path, ignore_errors=True)
+
+
+def _pin_bars(context: Context, study: Study, draft: Draft) -> None:
+    folder = context.home.study(study.uid)
+    context.make_folder(folder.path)
+    if draft.bars and study.plan.market and not folder.all_bars.is_file():
+        draft.bars[: study.plan.market.test_start].save(folder.search_bars)
+        draft.bars.save(folder.all_bars)
+
+
+def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
+    with studies.changing(context.database, draft.plan.spec.name) as change:
+        study, plan = change.study, draft.plan
+        if is_extension(study, draft.written, plan, may_extend=may_extend):
+            _end_running(change, ("finalist", "test"), "the study was extended")
+            _forgive_attempts(change)
+            grown = plan.spec.budget.model_dump(include={"trials", "time"})
+            budget = study.plan.spec.budget.model_copy(update=grown)
+            spec = study.plan.spec.model_copy(update={"budget": budget})
+            study.plan = study.plan.model_copy(update={"spec": spec, "trials": plan.trials})
+            study.written, study.round = draft.written, study.round + 1
+            _queue(study)
+            change.redefine()
+    _pin_bars(context, study, draft)  # The database may have outlived the home.
+    return study
+
+
+def _queue(study: Study) -> None:
+    if study.state == "failed":
+        study.tally.retried_from = study.tally.counts.total
+    study.state = "running" if study.plan.spec.task.kind == "external" else "queued"
+    study.error = study.message = None
+
+
+def _forgive_attempts(change: Change) -> None:
+    """The attempts that a user interrupts do not count toward `lost`."""
+    for role in get_args(Role):
+        for trial in queries.running_trials(change.connection, change.study, role):
+            trial.stalls = 0
+            change.save_trial(trial)
+
+
+def load_search(change: Change) -> Search:
+    history = queries.history(change.connection, change.study, recent=RECENT, elite=ELITE)
+    return Search(change.study, history)
+
+
+def _end_running(change: Change, roles: tuple[Role, ...], why: str) -> None:
+    search = load_search(change)
+    for role in roles:
+        running = queries.running_trials(change.connection, change.study, role)
+        for trial in running:
+            known = (search.history.get(trial.number) if role == "search" else None) or trial
+            search.end(known, Ending("cancelled", why))
+            change.save_trial(known)
+
+
+def _refuse(study: Study, verb: str) -> ConflictError:
+    return ConflictError(
+        f"The study {study.name!r} is {study.state}, so it cannot be {verb}. To go on with it, "
+        "give it a larger budget."
+    )
+
+
+def pause(context: Context, name: str) -> Study:
+    with studies.changing(context.database, name) as change:
+        study = change.study
+        if study.state in ACTIVE_STATES:
+            study.state, study.message = "paused", None
+            _forgive_attempts(change)
+        elif study.state != "paused":
+            raise _refuse(study, "paused")
+    return study
+
+
+def resume(context: Context, name: str) -> Study:
+    """A failed study can be resumed too, once its trainer has been mended."""
+    with studies.changing(context.database, name) as change:
+        study = change.study
+        if study.state in ("paused", "failed"):
+            _queue(study)
+        elif study.state not in ACTIVE_STATES:
+            raise _refuse(study, "resumed")
+    return study
+
+
+def cancel(context: Context, name: str) -> Study:
+    with studies.changing(context.database, name) as change:
+        study = change.study
+        if study.state in (*ACTIVE_STATES, "paused"):
+            _end_running(change, get_args(Role), "the study was cancelled")
+            study.state, study.message = "cancelled", None
+        elif study.state != "cancelled":
+            raise _refuse(study, "cancelled")
+    tidying.sweep(context.home.study(study.uid), study)
+    return study
+
+
+def delete(context: Context, name: str) -> None:
+    remove_files(context, studies.delete_study(context.database, name))

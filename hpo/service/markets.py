@@ -1,0 +1,117 @@
+"""Reads a study's bars, splits them and fits their terms."""
+
+from pathlib import Path
+
+from hpo.domain.documents import DataSummary, Segment
+from hpo.domain.plan import PinnedMarket
+from hpo.domain.spec import MarketSpec
+from hpo.service import datasets
+from hpo.service.context import Context
+from trials.bars.series import Bars
+from trials.bars.terms import LOOKBACK, fit_terms
+from trials.errors import InputError, shown
+from trials.maths.performance import detectable_sharpe
+
+_LEAST_BARS = {"train": LOOKBACK + 86, "validation": 50, "test": 50}
+# Few real strategies keep a higher Sharpe ratio than this.
+_PLAUSIBLE_SHARPE = 2.0
+
+
+def data_path(written: str, context: Context, folder: Path | None) -> Path:
+    """`folder` is that of a local file. Without one, the path came in a request."""
+    if folder is not None:
+        return (folder / Path(written).expanduser()).resolve()
+    root = context.operator.data_dir
+    if root is None:
+        raise InputError(
+            f"task.data is {shown(written)}, but the operator has set no data_dir. Upload the "
+            "file with PUT /v1/datasets/NAME, and name it in task.dataset."
+        )
+    try:
+        path = (root / written).resolve()
+    except (OSError, RuntimeError):
+        path = root.parent
+    if not path.is_relative_to(root):
+        raise InputError(
+            f"task.data is {shown(written)}, which is outside the operator's data_dir. Name a "
+            "file inside it, or upload a dataset."
+        )
+    return path
+
+
+def pin_market(
+    task: MarketSpec, context: Context, folder: Path | None
+) -> tuple[PinnedMarket, Bars]:
+    path = None if task.data is None else data_path(task.data, context, folder)
+    label = f"task.data {shown(task.data, 200)}" if path else f"task.dataset {task.dataset!r}"
+    source = path or datasets.source(context, str(task.dataset))
+    reading = datasets.read(context, source, label, features=task.features, adjusted=task.adjusted)
+    bars = reading.bars
+    validation_start = int(task.split[0] * len(bars) + 1e-6)
+    test_start = int((task.split[0] + task.split[1]) * len(bars) + 1e-6)
+    spans = {
+        "train": (0, validation_start),
+        "validation": (validation_start, test_start),
+        "test": (test_start, len(bars)),
+    }
+    _check_lengths(label, task, spans)
+    terms = fit_terms(
+        bars,
+        validation_start=validation_start,
+        **task.model_dump(
+            include={"fee_bps", "spread_bps", "tick_size", "bars_per_year", "adjusted"}
+        ),
+    )
+    if not 0 < terms.return_deviation < 1e6:
+        raise InputError(
+            f"{label}: returns in the training segment have a deviation of "
+            f"{terms.return_deviation:g}. Give it a column of prices that move."
+        )
+    detectable = detectable_sharpe(bars=len(bars) - test_start, bars_per_year=terms.bars_per_year)
+    warnings = list(reading.warnings)
+    if detectable > _PLAUSIBLE_SHARPE:
+        days = (len(bars) - test_start) / terms.bars_per_year * 365.25
+        warnings.append(
+            f"The test segment is too short to tell: {days:,.0f} days can only show a Sharpe of "
+            f"{detectable:.1f} or more, so a smaller real edge would come out as no edge. "
+            "Use a longer history."
+        )
+    price = float(bars.close[test_start - 1])
+    summary = DataSummary.model_validate(
+        {
+            "segments": {
+                name: Segment(
+                    bars=end - start, start=bars.timestamp(start), end=bars.timestamp(end - 1)
+                )
+                for name, (start, end) in spans.items()
+            },
+            "bars_per_year": terms.bars_per_year,
+            "price": price,
+            "fee": price * terms.fee_bps / 1e4,
+            "spread": max(price * terms.spread_bps / 1e4, terms.tick_size),
+            "tick_size": terms.tick_size,
+            "detectable_sharpe": detectable,
+            "warnings": warnings,
+        }
+    )
+    pinned = PinnedMarket(
+        content_hash=bars.content_hash(),
+        source=str(path) if path else None,
+        terms=terms,
+        validation_start=validation_start,
+        test_start=test_start,
+        summary=summary,
+    )
+    return pinned, bars
+
+
+def _check_lengths(label: str, task: MarketSpec, spans: dict[str, tuple[int, int]]) -> None:
+    for name, (start, end) in spans.items():
+        if end - start < _LEAST_BARS[name]:
+            shares = zip(_LEAST_BARS.values(), task.split, strict=True)
+            needed = max(least / share for least, share in shares)
+            raise InputError(
+                f"{label} is too short: its {spans['test'][1]:,} bars leave {end - start} for the "
+                f"{name} segment, which needs {_LEAST_BARS[name]}. With task.split "
+                f"{list(task.split)}, give it at least {needed:,.0f} bars."
+            )

@@ -1,0 +1,47 @@
+"""The operator's file: what a service allows, beyond what any request can change."""
+
+from pathlib import Path
+from typing import Annotated
+
+from hpo.domain import yaml_files
+from hpo.domain.fields import OneOrMany, Section, Text, validated
+from hpo.domain.limits import Limits
+from hpo.domain.spec import Command
+from trials.errors import InputError
+
+
+class Trainer(Section):
+    command: Command
+    cwd: Path = Path()
+
+
+class Operator(Section):
+    data_dir: Path | None = None
+    trainers: dict[str, Trainer] = {}  # noqa: RUF012
+    hosts: Annotated[tuple[Text, ...], OneOrMany] = ()
+    limits: Limits = Limits()
+
+
+def read_operator(path: Path | None) -> Operator:
+    """Its paths are relative to the file."""
+    if path is None:
+        return Operator()
+    written = yaml_files.read_file(path, Limits())
+    try:
+        operator = validated(Operator, written)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    base = path.resolve().parent
+
+    def folder(field: str, given: Path) -> Path:
+        resolved = (base / given.expanduser()).resolve()
+        if not resolved.is_dir():
+            raise InputError(f"{path}: {field} is {str(given)!r}, which is no folder. Create it.")
+        return resolved
+
+    trainers = {
+        name: Trainer(command=each.command, cwd=folder(f"trainers.{name}.cwd", each.cwd))
+        for name, each in operator.trainers.items()
+    }
+    data_dir = operator.data_dir and folder("data_dir", operator.data_dir)
+    return operator.model_copy(update={"data_dir": data_dir, "trainers": trainers})

@@ -1,0 +1,113 @@
+"""Studies in the database, with the same methods as the client has for those on a server."""
+
+import json
+from pathlib import Path
+from typing import IO, Any
+
+from hpo.domain import yaml_files
+from hpo.domain.documents import EventDocument, Page, StudyDocument, TrialDocument
+from hpo.domain.study import Study
+from hpo.service import lifecycle, takeaways
+from hpo.service.context import Context
+from hpo.service.planning import draft_study
+from hpo.store import queries, schema
+from trials.errors import InputError, shown
+
+
+def position(cursor: str | None) -> int | None:
+    if cursor is None:
+        return None
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
+        raise InputError(f"cursor is {shown(cursor)}. Pass the `next` of the page before.")
+    return int(cursor)
+
+
+class Studies:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def submit_file(self, path: Path) -> StudyDocument:
+        """Creates the study, or extends it where the file's budget has grown."""
+        written = yaml_files.read_file(path, self.context.limits)
+        draft = draft_study(written, self.context, path.resolve().parent)
+        return lifecycle.submit(self.context, draft, may_extend=True)[0].document()
+
+    def stored(self, name: str) -> Study:
+        with self.context.database.reading() as connection:
+            return queries.study(connection, name)
+
+    def study(self, name: str) -> StudyDocument:
+        return self.stored(name).document()
+
+    def studies(self, limit: int = 100, cursor: str | None = None) -> Page[StudyDocument]:
+        before = position(cursor)
+        older = [] if before is None else [schema.studies.c.id < before]
+        with self.context.database.reading() as connection:
+            found = queries.studies_where(connection, *older, limit=limit + 1)
+        following = str(found[limit - 1].id) if len(found) > limit else None
+        return Page(items=[study.document() for study in found[:limit]], next=following)
+
+    def trials(self, name: str, limit: int = 100, cursor: str | None = None) -> Page[TrialDocument]:
+        onward = schema.trials.c.number >= (position(cursor) or 0)
+        with self.context.database.reading() as connection:
+            study = queries.study(connection, name)
+            found = queries.trials_where(connection, study, "search", onward, limit=limit + 1)
+        following = str(found[limit].number) if len(found) > limit else None
+        return Page(items=[TrialDocument.of(trial) for trial in found[:limit]], next=following)
+
+    def trial(self, name: str, number: int) -> TrialDocument:
+        with self.context.database.reading() as connection:
+            study = queries.study(connection, name)
+            return TrialDocument.of(queries.trial(connection, study, "search", number))
+
+    def log(self, name: str, number: int) -> str:
+        self.trial(name, number)
+        path = self.context.home.study(self.stored(name).uid).log("search", number)
+        return path.read_text(errors="replace") if path.is_file() else ""
+
+    def replay(self, name: str, number: int) -> dict[str, Any]:
+        with self.context.database.reading() as connection:
+            study = queries.study(connection, name)
+            trial = queries.trial(connection, study, "search", number)
+        return takeaways.replay_spec(self.context, study, trial)
+
+    def events(self, name: str, after: int = 0) -> list[EventDocument]:
+        """The next of those that have happened, without waiting for more."""
+        with self.context.database.reading() as connection:
+            rows = queries.events_after(connection, queries.study_row(connection, name).id, after)
+        return [
+            EventDocument(id=row.number, kind=row.kind, data=json.loads(row.body)) for row in rows
+        ]
+
+    def importances(self, name: str) -> dict[str, float]:
+        from hpo.search.importances import importances
+
+        with self.context.database.reading() as connection:
+            study = queries.study(connection, name)
+            trials = queries.overview(connection, study)
+        return importances(trials, study.plan)
+
+    def report(self, name: str) -> str:
+        from hpo.report.page import render_report
+
+        with self.context.database.reading() as connection:
+            study = queries.study(connection, name)
+            trials = queries.overview(connection, study)
+            tests = [each.outcome for each in queries.every_trial(connection, study, "test")]
+        curves = next(filter(None, reversed(tests)), None)
+        return render_report(study, trials, curves)
+
+    def write_policy(self, name: str, target: IO[bytes]) -> None:
+        takeaways.write_policy(self.context, name, target)
+
+    def pause(self, name: str) -> StudyDocument:
+        return lifecycle.pause(self.context, name).document()
+
+    def resume(self, name: str) -> StudyDocument:
+        return lifecycle.resume(self.context, name).document()
+
+    def cancel(self, name: str) -> StudyDocument:
+        return lifecycle.cancel(self.context, name).document()
+
+    def delete(self, name: str) -> None:
+        lifecycle.delete(self.context, name)

@@ -1,0 +1,1 @@
+"""Everything that is remembered, in Postgres or SQLite."""

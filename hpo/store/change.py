@@ -1,0 +1,81 @@
+"""One transaction on one study, made while its row is locked."""
+
+import json
+from typing import Any
+
+from sqlalchemy import Connection, insert, select, update
+
+from hpo.domain.documents import ACTIVE_STATES, EpochDocument, TrialDocument
+from hpo.domain.study import Study
+from hpo.domain.trial import Trial
+from hpo.store import optuna_rows, rows, schema
+from hpo.store.database import Now
+from trials.contract import Epoch
+
+NO_LEASE = {"lease_token": None, "lease_holder": None, "lease_expires": None}
+
+
+class Change:
+    """Writes our rows, Optuna's and the event stream together. `study` is saved at the end."""
+
+    def __init__(self, connection: Connection, study: Study, state: str, events: int) -> None:
+        """`state` and `events` are as stored."""
+        self.connection, self.study = connection, study
+        self._stored_state, self._events_before = state, events
+        self._events: list[tuple[str, dict[str, Any]]] = []
+        self._columns: dict[str, Any] = {}
+
+    def now(self) -> float:
+        return self.connection.scalar(select(Now())) or 0.0
+
+    def add_trial(self, trial: Trial) -> None:
+        if trial.role == "search":
+            trial.optuna_id = optuna_rows.add_trial(self.connection, self.study, trial)
+            self._announce(trial)
+        columns = rows.trial_columns(self.study, trial)
+        self.connection.execute(insert(schema.trials), {**self._key(trial), **columns})
+
+    def save_trial(self, trial: Trial, epoch: Epoch | None = None) -> None:
+        """`epoch` is the one just reported. A trial is saved once at most after it has ended."""
+        statement = update(schema.trials).filter_by(**self._key(trial))
+        self.connection.execute(statement, rows.trial_columns(self.study, trial))
+        if trial.role != "search":
+            return
+        if epoch:
+            optuna_rows.set_epoch(self.connection, trial, epoch)
+            reported = EpochDocument.of(epoch).model_dump()
+            self._events.append(("epoch", {"number": trial.number, **reported}))
+        if trial.state != "running":
+            optuna_rows.end_trial(self.connection, trial)
+            self._announce(trial)
+
+    def redefine(self) -> None:
+        """Stores the study's plan too, and takes the study from whoever drives the old one."""
+        self._columns |= rows.study_definition(self.study)
+        self.release()
+
+    def release(self) -> None:
+        self._columns |= NO_LEASE
+
+    def commit(self) -> None:
+        study = self.study
+        if study.state not in ACTIVE_STATES:
+            self.release()
+        moved = study.state != self._stored_state
+        study.events = self._events_before + len(self._events) + moved
+        if moved:
+            self._events.append(("study", study.document().model_dump(mode="json")))
+        events = [
+            {"study_id": study.id, "number": number, "kind": kind, "body": json.dumps(body)}
+            for number, (kind, body) in enumerate(self._events, start=self._events_before + 1)
+        ]
+        if events:
+            self.connection.execute(insert(schema.events), events)
+        columns = {**rows.study_progress(study), **self._columns, "events": study.events}
+        self.connection.execute(update(schema.studies).filter_by(id=study.id), columns)
+
+    def _key(self, trial: Trial) -> dict[str, Any]:
+        return {"study_id": self.study.id, "role": trial.role, "number": trial.number}
+
+    def _announce(self, trial: Trial) -> None:
+        self._events.append(("trial", TrialDocument.of(trial).model_dump(exclude={"epochs"})))

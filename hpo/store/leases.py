@@ -1,0 +1,86 @@
+"""One controller drives a study at a time, under a lease on the database's clock."""
+
+import uuid
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, select, update
+
+from hpo.domain.documents import ACTIVE_STATES
+from hpo.domain.study import Study
+from hpo.store import rows
+from hpo.store.change import Change
+from hpo.store.database import Database, Now
+from hpo.store.schema import studies
+
+LEASE_SECONDS = 12
+
+
+class LeaseLostError(Exception):
+    """The study was paused, cancelled, deleted, extended or taken over. Nothing was written."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A study that wants a controller, unless it has one."""
+
+    study_id: int
+    sweep_id: int | None
+    token: str | None
+    holder: str | None
+    expired: bool
+
+
+class Lease:
+    def __init__(self, database: Database, study: Study, token: str) -> None:
+        self.database, self.study, self.token = database, study, token
+
+    @contextmanager
+    def changing(self) -> Iterator[Change]:
+        """Each claim has a new token, so a controller that lost its lease can write nothing."""
+        with self.database.writing() as connection:
+            fence = update(studies).filter_by(id=self.study.id, lease_token=self.token)
+            renewal = fence.values(lease_expires=Now() + LEASE_SECONDS)
+            row = connection.execute(renewal.returning(studies.c.state, studies.c.events)).first()
+            if row is None:
+                raise LeaseLostError
+            change = Change(connection, self.study, row.state, row.events)
+            yield change
+            change.commit()
+
+
+def offers(database: Database, *conditions: ColumnElement[bool]) -> list[Offer]:
+    """Oldest first. Studies that outside workers drive need no controller."""
+    columns = studies.c
+    expired = columns.lease_expires.is_(None) | (columns.lease_expires < Now())
+    query = select(columns.id, columns.sweep_id, columns.lease_token, columns.lease_holder, expired)
+    query = query.where(columns.state.in_(ACTIVE_STATES), columns.kind != "external", *conditions)
+    with database.reading() as connection:
+        return [Offer(*row) for row in connection.execute(query.order_by(columns.id))]
+
+
+def claim(database: Database, offer: Offer, holder: str) -> Lease | None:
+    """None if anyone has claimed or changed the study since the offer was read."""
+    token = uuid.uuid4().hex
+    statement = update(studies).filter_by(id=offer.study_id, lease_token=offer.token)
+    statement = statement.where(studies.c.state.in_(ACTIVE_STATES))
+    if offer.token and offer.expired:
+        statement = statement.where(studies.c.lease_expires < Now())
+    taken = {"lease_token": token, "lease_holder": holder, "lease_expires": Now() + LEASE_SECONDS}
+    with database.writing() as connection:
+        row = connection.execute(statement.values(taken).returning(studies)).first()
+    return Lease(database, rows.read_study(row), token) if row else None
+
+
+def renew(database: Database, leases: Collection[Lease]) -> set[str]:
+    """Returns the tokens that still hold."""
+    if not leases:
+        return set()
+    statement = update(studies).where(
+        studies.c.id.in_([lease.study.id for lease in leases]),
+        studies.c.lease_token.in_([lease.token for lease in leases]),
+    )
+    renewal = statement.values(lease_expires=Now() + LEASE_SECONDS)
+    with database.writing() as connection:
+        return set(connection.scalars(renewal.returning(studies.c.lease_token)))

@@ -1,0 +1,104 @@
+"""Reads of studies, trials and events, in or out of a transaction."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, func, select
+
+from hpo.domain.errors import NotFoundError
+from hpo.domain.study import Study
+from hpo.domain.trial import Role, Trial
+from hpo.store import rows
+from hpo.store.schema import events, studies, trials
+from trials.errors import shown, suggestion
+
+_BATCH = 500
+_CHARTED = 2_000
+_LARGEST_INTEGER = 2**31 - 1
+
+
+def storable(name: str) -> str:
+    """A name that cannot be sent to the database matches nothing, like the empty one."""
+    return name if name.isprintable() else ""
+
+
+def study_row(connection: Connection, name: str, *, lock: bool = False) -> Row[Any]:
+    query = select(studies).filter_by(name=storable(name))
+    row = connection.execute(query.with_for_update() if lock else query).first()
+    if row is None:
+        recent = select(studies.c.name).order_by(studies.c.id.desc()).limit(_BATCH)
+        advice = suggestion(name[:200], connection.scalars(recent))
+        advice = advice if advice.startswith("Did") else "`hpo studies` lists them."
+        raise NotFoundError(f"There is no study named {shown(name)}. {advice}")
+    return row
+
+
+def study(connection: Connection, name: str) -> Study:
+    return rows.read_study(study_row(connection, name))
+
+
+def studies_where(
+    connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None
+) -> list[Study]:
+    """Newest first."""
+    query = select(studies).where(*conditions).order_by(studies.c.id.desc()).limit(limit)
+    return [rows.read_study(row) for row in connection.execute(query)]
+
+
+def trials_where(
+    connection: Connection,
+    study: Study,
+    role: Role,
+    *conditions: ColumnElement[bool],
+    limit: int | None = None,
+    order: ColumnElement[Any] = trials.c.number,
+) -> list[Trial]:
+    query = select(trials.c.body).filter_by(study_id=study.id, role=role).where(*conditions)
+    return rows.read_trials(list(connection.scalars(query.order_by(order).limit(limit))))
+
+
+def trial(connection: Connection, study: Study, role: Role, number: int) -> Trial:
+    known = trials.c.number == (number if 0 <= number <= _LARGEST_INTEGER else -1)
+    if found := trials_where(connection, study, role, known):
+        return found[0]
+    total = study.tally.counts.total
+    advice = f"Its trials run from 0 to {total - 1}." if total else "It has none yet."
+    raise NotFoundError(f"The study {study.name!r} has no trial {number}. {advice}")
+
+
+def every_trial(connection: Connection, study: Study, role: Role = "search") -> Iterator[Trial]:
+    after = -1
+    while batch := trials_where(connection, study, role, trials.c.number > after, limit=_BATCH):
+        yield from batch
+        after = batch[-1].number
+
+
+def running_trials(connection: Connection, study: Study, role: Role) -> list[Trial]:
+    return trials_where(connection, study, role, trials.c.state == "running")
+
+
+def history(connection: Connection, study: Study, *, recent: int, elite: int) -> list[Trial]:
+    first = study.tally.counts.total - recent
+    found = trials_where(connection, study, "search", trials.c.number >= first)
+    if first > 0:
+        complete = trials.c.state == "complete"
+        best = trials.c.merit.desc()
+        found += trials_where(connection, study, "search", complete, limit=elite, order=best)
+        found += running_trials(connection, study, "search")
+    return list({each.number: each for each in found}.values())
+
+
+def overview(connection: Connection, study: Study) -> list[Trial]:
+    """The trials for a chart: all of them, or of a very large study, the latest and the best."""
+    found = history(connection, study, recent=_CHARTED, elite=_CHARTED // 10)
+    return sorted(found, key=lambda each: each.number)
+
+
+def events_after(connection: Connection, study_id: int, after: int) -> list[Row[Any]]:
+    query = select(events).filter_by(study_id=study_id).where(events.c.number > after)
+    return list(connection.execute(query.order_by(events.c.number).limit(_BATCH)))
+
+
+def studies_by_state(connection: Connection) -> dict[str, int]:
+    query = select(studies.c.state, func.count()).group_by(studies.c.state)
+    return {state: count for state, count in connection.execute(query)}

@@ -1,0 +1,62 @@
+"""Studies and trials to and from our rows."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter
+from sqlalchemy import Row
+
+from hpo.domain.documents import Result
+from hpo.domain.plan import Plan
+from hpo.domain.study import Study, Tally
+from hpo.domain.trial import Trial
+
+_TRIAL = TypeAdapter(list[Trial], config=ConfigDict(ser_json_inf_nan="constants"))
+_PLAIN = ("name", "uid", "state", "error", "message", "seconds", "round", "sweep_id", "optuna_id")
+
+
+@lru_cache(maxsize=256)
+def _plan(text: str) -> Plan:
+    return Plan.model_validate_json(text)
+
+
+def read_study(row: Row[Any]) -> Study:
+    return Study(
+        **{name: getattr(row, name) for name in (*_PLAIN, "id", "created", "events")},
+        written=json.loads(row.written),
+        plan=_plan(row.plan),
+        tally=Tally.model_validate_json(row.tally),
+        result=Result.model_validate_json(row.result) if row.result else None,
+    )
+
+
+def study_progress(study: Study) -> dict[str, Any]:
+    """The columns that change as a study runs."""
+    return {
+        **{name: getattr(study, name) for name in _PLAIN},
+        "tally": study.tally.model_dump_json(),
+        "result": study.result.model_dump_json() if study.result else None,
+    }
+
+
+def study_definition(study: Study) -> dict[str, Any]:
+    return {
+        "kind": study.plan.spec.task.kind,
+        "written": json.dumps(study.written),
+        "plan": study.plan.model_dump_json(),
+    }
+
+
+def read_trials(bodies: list[str]) -> list[Trial]:
+    return _TRIAL.validate_json(f"[{','.join(bodies)}]")
+
+
+def trial_columns(study: Study, trial: Trial) -> dict[str, Any]:
+    scored = trial.state == "complete" and trial.score is not None
+    return {
+        "state": trial.state,
+        "merit": study.plan.sign * (trial.score or 0) if scored else None,
+        "lease_expires": trial.lease_expires,
+        "body": _TRIAL.dump_json([trial]).decode()[1:-1],
+    }

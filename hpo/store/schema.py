@@ -1,0 +1,101 @@
+"""Our tables. Every change here needs a revision in `migrations/`; a test compares the two."""
+
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+REVISION = "0001"
+VERSION_TABLE = "hpo_alembic_version"
+
+metadata = MetaData()
+
+# Documents are JSON in text columns: Postgres's own JSON types refuse the NaNs that are evidence.
+# Times are seconds since 1970 on the database's clock.
+studies = Table(
+    "hpo_studies",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", String(200), nullable=False, unique=True),
+    Column("uid", String(32), nullable=False),
+    Column("optuna_id", Integer, nullable=False),
+    Column("sweep_id", Integer, index=True),
+    Column("kind", String(20), nullable=False),
+    Column("state", String(20), nullable=False, index=True),
+    Column("written", Text, nullable=False),
+    Column("plan", Text, nullable=False),
+    Column("tally", Text, nullable=False),
+    Column("result", Text),
+    Column("error", Text),
+    Column("message", Text),
+    Column("seconds", Double, nullable=False),
+    Column("round", Integer, nullable=False),
+    Column("events", Integer, nullable=False),
+    Column("lease_token", String(32)),
+    Column("lease_holder", Text),
+    Column("lease_expires", Double),
+    Column("created", Double, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+
+def _study_key() -> Column[int]:
+    return Column("study_id", ForeignKey(studies.c.id, ondelete="CASCADE"), primary_key=True)
+
+
+trials = Table(
+    "hpo_trials",
+    metadata,
+    _study_key(),
+    Column("role", String(20), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("state", String(20), nullable=False),
+    Column("merit", Double),
+    Column("lease_expires", Double, index=True),
+    Column("body", Text, nullable=False),
+    Index("ix_hpo_trials_state", "study_id", "role", "state", "merit"),
+)
+
+events = Table(
+    "hpo_events",
+    metadata,
+    _study_key(),
+    Column("number", Integer, primary_key=True),
+    Column("kind", String(20), nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+# Not tied to a study: deleting one does not undo its look at the test bars.
+seals = Table(
+    "hpo_seals",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("first_time", BigInteger, nullable=False),
+    Column("last_time", BigInteger, nullable=False),
+    Column("bars", LargeBinary, nullable=False),
+)
+
+datasets = Table(
+    "hpo_datasets",
+    metadata,
+    Column("name", String(200), primary_key=True),
+    Column("file", String(32), nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+controllers = Table(
+    "hpo_controllers",
+    metadata,
+    Column("holder", String(400), primary_key=True),
+    Column("workers", Text, nullable=False),
+    Column("seen", Double, nullable=False),
+)

@@ -1,0 +1,44 @@
+"""Creating, changing and deleting studies."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, delete, insert
+
+from hpo.domain.errors import ConflictError
+from hpo.domain.study import Study
+from hpo.store import optuna_rows, queries, rows, schema
+from hpo.store.change import Change
+from hpo.store.database import Database, Now
+
+
+def add_study(connection: Connection, study: Study) -> None:
+    """Raises `ConflictError` or, when another transaction wins a race, `IntegrityError`."""
+    if optuna_rows.has_study(connection, study.name):
+        raise ConflictError(
+            f"The database already holds an Optuna study named {study.name!r}. Use another name."
+        )
+    study.optuna_id = optuna_rows.add_study(connection, study)
+    columns = {**rows.study_definition(study), **rows.study_progress(study)}
+    statement = insert(schema.studies).values(**columns, events=0, created=Now())
+    returned = statement.returning(schema.studies.c.id, schema.studies.c.created)
+    study.id, study.created = connection.execute(returned).one()
+    Change(connection, study, state="", events=0).commit()
+
+
+@contextmanager
+def changing(database: Database, name: str) -> Iterator[Change]:
+    """For users' requests, which need no lease. The study is read afresh under the lock."""
+    with database.writing() as connection:
+        row = queries.study_row(connection, name, lock=True)
+        change = Change(connection, rows.read_study(row), row.state, row.events)
+        yield change
+        change.commit()
+
+
+def delete_study(database: Database, name: str) -> Study:
+    with database.writing() as connection:
+        study = rows.read_study(queries.study_row(connection, name, lock=True))
+        optuna_rows.delete_study(connection, study.optuna_id)
+        connection.execute(delete(schema.studies).filter_by(id=study.id))
+    return study
