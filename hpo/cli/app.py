@@ -3,11 +3,12 @@
 import logging
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from hpo.cli import looking, operating, output, results, running
+from hpo.cli import looking, operating, output, results, running, sweeps
 from hpo.cli.options import Settings, with_settings
 from trials.errors import InputError
 
@@ -33,7 +34,7 @@ def _root(
     """Tune deep reinforcement learning agents, and get a result that can be believed."""
 
 
-_PANELS = {
+_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Train": (running.demo, running.run, running.train),
     "Look": (looking.studies, looking.show, looking.trials, looking.logs, looking.space),
     "Take away": (results.report, results.export, results.predict),
@@ -46,7 +47,22 @@ _PANELS = {
         operating.delete,
     ),
 }
-_GROUPS = {
+_GROUPS: dict[tuple[str, str, str], dict[str, Callable[..., None]]] = {
+    ("sweep", "Batches of studies.", "Train"): {
+        "run": sweeps.run_sweep,
+        "show": sweeps.show_sweep,
+        "list": sweeps.list_sweeps,
+        **{verb: sweeps.control_sweep(verb) for verb in ("pause", "resume", "cancel")},
+        "delete": sweeps.delete_sweep,
+    },
+    ("schedule", "Sweeps on a timetable.", "Serve"): {
+        "add": sweeps.add_schedule,
+        "list": sweeps.list_schedules,
+        "pause": sweeps.pause_schedule,
+        "resume": sweeps.resume_schedule,
+        "remove": sweeps.remove_schedule,
+        "trigger": sweeps.trigger_schedule,
+    },
     ("data", "Files of bars.", "Look"): {"check": looking.check_data},
     ("db", "The database.", "Serve"): {"upgrade": operating.upgrade_database},
 }

@@ -11,8 +11,10 @@ import typer
 from hpo.cli import output
 from hpo.cli.options import Name, Settings
 from trials.errors import InputError
+from trials.files import replacing
 
 if TYPE_CHECKING:
+    from hpo.client import Client
     from hpo.domain.documents import Page
 
 _Item = TypeVar("_Item")
@@ -60,6 +62,7 @@ def trials(
     import yaml
 
     from hpo.cli import views
+    from hpo.domain.yaml_files import Dumper
 
     if csv and (settings.json or replay is not None):
         raise InputError("--csv cannot go with --json or --config. Choose one.")
@@ -67,14 +70,24 @@ def trials(
         found = every(partial(settings.studies.trials, name))
         plain = views.print_trials_csv if csv else views.print_trials
         (output.print_json if settings.json else plain)(found)
-    elif settings.json:
-        output.print_json(settings.studies.replay(name, replay))
+        return
+    spec = settings.studies.replay(name, replay)
+    if settings.client and "data" in spec["task"]:
+        spec["task"]["data"] = str(_download_bars(settings, settings.client, name))
+    if settings.json:
+        output.print_json(spec)
     else:
-        from hpo.domain.yaml_files import Dumper
+        print(yaml.dump(spec, Dumper=Dumper, sort_keys=False), end="")
 
-        print(
-            yaml.dump(settings.studies.replay(name, replay), Dumper=Dumper, sort_keys=False), end=""
-        )
+
+def _download_bars(settings: Settings, client: "Client", name: str) -> Path:
+    """`hpo train` runs here, so it needs the server's copy of the bars here too."""
+    folder = settings.context.home.path / "replays"
+    settings.context.make_folder(folder)
+    path = folder / f"{name}.safetensors"
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        client.write_bars(name, file)
+    return path
 
 
 def logs(

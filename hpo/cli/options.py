@@ -13,6 +13,7 @@ import typer
 if TYPE_CHECKING:
     from hpo.client import Client
     from hpo.service.context import Context
+    from hpo.service.local import Local
     from hpo.service.studies import Studies
 
 
@@ -49,16 +50,29 @@ class Settings:
         return Context(self.home or Path(".hpo"), self.db, self.config)
 
     @functools.cached_property
-    def studies(self) -> "Studies | Client":
-        if self.server:
-            from hpo.client import Client
+    def client(self) -> "Client | None":
+        if not self.server:
+            return None
+        from hpo.client import Client
 
-            return Client(
-                self.server, os.environ.get("HPO_TOKEN") or os.environ.get("HPO_READ_TOKEN")
-            )
+        return Client(self.server, os.environ.get("HPO_TOKEN") or os.environ.get("HPO_READ_TOKEN"))
+
+    @property
+    def studies(self) -> "Studies | Client":
+        if self.client:
+            return self.client
         from hpo.service.studies import Studies
 
         return Studies(self.context)
+
+    @property
+    def sweeps(self) -> "Local | Client":
+        """Apart from `studies`, because it takes pandas to load."""
+        if self.client:
+            return self.client
+        from hpo.service.local import Local
+
+        return Local(self.context)
 
 
 def _from_environment() -> dict[str, Any]:

@@ -12,11 +12,13 @@ from rich.live import Live
 from hpo.cli import output, views
 from hpo.domain.documents import ACTIVE_STATES, StudyDocument
 from hpo.domain.errors import UnavailableError
+from hpo.domain.leaderboard import Entry, SweepDocument
 from hpo.report import sentences
 
 if TYPE_CHECKING:
     from hpo.client import Client
     from hpo.controller.controller import Controller
+    from hpo.service.local import Local
     from hpo.service.studies import Studies
 
 _REFRESH_SECONDS = 0.25
@@ -63,6 +65,33 @@ class StudyWatch:
                     style = {"failed": "red", "pruned": "dim"}.get(state)
                     output.note(views.trial_line(event.data), style)
         return status_line(self.study) if self.study.state in ACTIVE_STATES else None
+
+
+class SweepWatch:
+    """Prints each study of one run as it ends."""
+
+    def __init__(self, sweeps: "Local | Client", sweep: SweepDocument) -> None:
+        self._sweeps, self.sweep = sweeps, sweep
+        self._read_at = 0.0
+
+    def __call__(self) -> str | None:
+        """The status line; None once no study is left to run."""
+        # The leaderboard of a large sweep takes long to read, and the controller shares this thread.
+        if time.monotonic() > self._read_at:
+            before = {study.name for study in self._active()}
+            self.sweep = self._sweeps.sweep(self.sweep.name, self.sweep.run)
+            self._read_at = time.monotonic() + 0.02 * len(self.sweep.studies)
+            for study in self.sweep.studies:
+                if study.name in before and study.state not in ACTIVE_STATES:
+                    result = sentences.headline(study.result) if study.result else study.error
+                    output.note(f"{study.name}: {study.state}" + (f". {result}" if result else ""))
+        if not (active := self._active()):
+            return None
+        done = f"{len(self.sweep.studies) - len(active)} of {len(self.sweep.studies)} studies ended"
+        return " | ".join([done, *[status_line(s) for s in active if s.trials.running][:1]])
+
+    def _active(self) -> list[Entry]:
+        return [study for study in self.sweep.studies if study.state in ACTIVE_STATES]
 
 
 @contextmanager

@@ -39,12 +39,9 @@ def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDo
     views.print_launch(study.data)
     controller = None
     if not settings.server:
-        from hpo.service.running import start_controller
-        from hpo.store import schema
+        from hpo.service.running import start_study_controller
 
-        controller = start_controller(
-            settings.context, workers, schema.studies.c.name == study.name
-        )
+        controller = start_study_controller(settings.context, workers, study.name)
     watch = progress.StudyWatch(studies, study)
     progress.follow(watch, controller)
     output.note()

@@ -4,6 +4,7 @@ from typing import Any
 
 from hpo.cli.output import note, print_csv, print_table, say
 from hpo.domain.documents import DataSummary, Result, StudyDocument, TrialDocument
+from hpo.domain.leaderboard import SweepDocument
 from hpo.report import sentences
 from hpo.report.sentences import value_text
 from trials.contract import Params
@@ -111,3 +112,42 @@ def trial_line(trial: dict[str, Any]) -> str:
     score = "" if trial["score"] is None else f", score {trial['score']:.4g}"
     why = f" ({trial['reason']}: {trial['detail']})" if trial["reason"] else ""
     return f"trial {trial['number']}: {trial['state']} after {trial['seconds']:.1f}s{score}{why}"
+
+
+def print_leaderboard(sweep: SweepDocument) -> None:
+    say(f"{sweep.name}, run {sweep.run}: {sweep.state}", "bold")
+    rows = []
+    for study in sweep.studies:
+        result = study.result
+        test = result.test if result else None
+        rows.append(
+            (
+                study.name,
+                study.state,
+                result.verdict if result else None,
+                study.corrected_verdict,
+                study.previous_verdict,
+                f"{test.score:.2f} ({test.low:.2f} to {test.high:.2f})" if test else None,
+                f"{test.buy_and_hold:.2f}" if test else None,
+                value_text(result.validation.score) if result else None,
+                value_text(study.best.score) if study.best else None,
+            )
+        )
+    header = (
+        "study",
+        "state",
+        "verdict",
+        "corrected",
+        "run before",
+        "test Sharpe",
+        "buy and hold",
+        "fresh seeds",
+        "search's best",
+    )
+    used = [at for at in range(len(header)) if any(row[at] is not None for row in rows)]
+    print_table([header[at] for at in used], ([row[at] for at in used] for row in rows))
+    if any(study.corrected_verdict for study in sweep.studies):
+        say(sentences.CORRECTION, "dim")
+    for study in sweep.studies:
+        if problem := study.error or (study.message if study.state == "paused" else None):
+            say(f"{study.name}: {problem.splitlines()[0]}", "red")

@@ -256,12 +256,7 @@ class Driver:
                 for other in [each for each in self._search.history if each.state == "running"]:
                     self._search.end(other, Ending("cancelled", "the study failed"))
                     change.save_trial(other)
-                self._stages.fail(
-                    f"The trainer seems broken: the first {len(dead)} trials all failed, whatever "
-                    f"their configuration. Trial {dead[-1].number} ended {dead[-1].reason}: "
-                    f"{dead[-1].detail}.",
-                    dead,
-                )
+                self._stages.fail(self._search.broken_sentence(dead), dead)
         if former and not self._keeps(former.best.number):
             tidying.drop_checkpoints(self._folder, "search", former.best.number)
         if trial.role == "search":

@@ -24,6 +24,12 @@ class Page(BaseModel, Generic[_Item]):
     items: list[_Item]
     next: str | None = Field(None, description="The `cursor` of the next page; null on the last.")
 
+    @classmethod
+    def of(cls, items: list[_Item], limit: int, first: int | None) -> Self:
+        """A page of a list that is held whole."""
+        end = (first or 0) + limit
+        return cls(items=items[first:end], next=str(end) if end < len(items) else None)
+
 
 class EpochDocument(BaseModel):
     epoch: int

@@ -15,5 +15,9 @@ class TooLargeError(InputError):
     """A file or body is past one of the limits."""
 
 
+class AccessError(InputError):
+    """The token is missing or wrong, or may only look."""
+
+
 class UnavailableError(InputError):
     """The database or the service cannot be reached."""

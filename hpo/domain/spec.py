@@ -11,6 +11,7 @@ from trials.contract import Training
 from trials.errors import InputError
 
 DEFAULT_TRIALS = 40
+_EXTERNAL_EPOCH_SECONDS = 300
 _TRAINING = Training()
 
 Direction = Literal["maximize", "minimize"]
@@ -79,7 +80,6 @@ class ExternalSpec(Section):
 
     kind: Literal["external"] = "external"
     direction: Direction = "maximize"
-    lease: Duration = 300
 
 
 class BudgetSpec(Section):
@@ -156,6 +156,22 @@ class StudySpec(Section):
         if isinstance(task, dict) and "kind" in task:
             return {**task, "kind": str(task["kind"]).strip().lower()[:100]}
         return task
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_lease(cls, data: Any) -> Any:
+        """An outside worker's lease is `epoch_time`, and nothing else would notice its death."""
+        task, budget = (
+            data.get(key) if isinstance(data, dict) else None for key in ("task", "budget")
+        )
+        external = isinstance(task, dict) and str(task.get("kind")).strip().lower() == "external"
+        if (
+            external
+            and isinstance(budget := budget or {}, dict)
+            and budget.get("epoch_time") is None
+        ):
+            return {**data, "budget": {**budget, "epoch_time": _EXTERNAL_EPOCH_SECONDS}}
+        return data
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:

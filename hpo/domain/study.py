@@ -32,6 +32,9 @@ class Tally(BaseModel):
     """The first trial since the study was last resumed after failing."""
     policy: tuple[Role, int] | None = None
     """The trial whose checkpoint is the result's policy."""
+    clock: float | None = None
+    """For a study that outside workers drive: when its seconds were last brought up to date."""
+    files_removed: bool = False
 
 
 @dataclass

@@ -19,7 +19,7 @@ _MOST_CURVES = 300
 _MOST_IMPORTANCES = 15
 
 
-def _styled(figure: go.Figure, height: int, *, x: str = "", y: str = "") -> go.Figure:
+def styled(figure: go.Figure, height: int, *, x: str = "", y: str = "") -> go.Figure:
     figure.update_layout(
         template="none",
         height=height,
@@ -54,7 +54,7 @@ def equity(curves: dict[str, dict[str, list[Any]]]) -> go.Figure:
         figure.add_shape(type="rect", x0=start, x1=end, y0=0, y1=1, yref="paper", **shade)
         label = {"text": segment, "showarrow": False, "xanchor": "left", "yanchor": "top"}
         figure.add_annotation(x=start, y=1, yref="paper", font_size=11, **label)
-    _styled(figure, 460)
+    styled(figure, 460)
     values = [v for curve in curves.values() for v in (*curve["policy"], *curve["buy_and_hold"])]
     wide = min(values) > 0 and max(values) > 20 * min(values)
     axis = {"type": "log", "dtick": 1} if wide else {}
@@ -72,7 +72,7 @@ def costs(test: SealedResult) -> go.Figure:
         text=[f"{score:.2f}" for score in scores],
         hoverinfo="skip",
     )
-    return _styled(go.Figure(bars), 300, x="Multiple of the costs", y="Test Sharpe")
+    return styled(go.Figure(bars), 300, x="Multiple of the costs", y="Test Sharpe")
 
 
 def finalists(result: Result, unit: str) -> go.Figure:
@@ -92,7 +92,7 @@ def finalists(result: Result, unit: str) -> go.Figure:
     if result.test:
         seeds = result.test.seeds
         points("On test", ["winner, on test"] * len(seeds), seeds, color=GREEN, symbol="diamond")
-    return _styled(figure, 300, y=unit)
+    return styled(figure, 300, y=unit)
 
 
 def _hover(trial: Trial) -> str:
@@ -127,7 +127,7 @@ def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
                     "symbol": "x" if state == "failed" else "circle",
                 },
             )
-    return _styled(figure, 320, x="Trial", y=unit)
+    return styled(figure, 320, x="Trial", y=unit)
 
 
 def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
@@ -155,7 +155,7 @@ def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
                 marker={"size": sizes, "symbol": symbol, "opacity": 1, "line_width": 0},
                 opacity=0.75,
             )
-    _styled(figure, 320, x="Epoch", y=unit)
+    styled(figure, 320, x="Epoch", y=unit)
     if max((trial.last_epoch for trial in trials), default=0) <= 12:
         figure.update_xaxes(dtick=1)
     return figure.update_layout(showlegend=True)
@@ -174,6 +174,6 @@ def importances(shares: dict[str, float], conditional: set[str]) -> go.Figure:
         orientation="h",
         marker_color=[AMBER if name in conditional else BLUE for name in names],
     )
-    figure = _styled(go.Figure(bars), 60 + 22 * len(names))
+    figure = styled(go.Figure(bars), 60 + 22 * len(names))
     figure.update_yaxes(type="category", showgrid=False, ticksuffix=" ")
     return figure.update_xaxes(tickformat=".0%")

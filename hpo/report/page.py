@@ -1,23 +1,25 @@
-"""One self-contained HTML page about a study."""
+"""Self-contained HTML pages: a study's report, and a sweep's leaderboard."""
 
 import json
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from hpo.domain.leaderboard import SweepDocument
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
-from hpo.report import charts
+from hpo.report import charts, leaderboard
 from hpo.report.templating import templates
 from hpo.search.importances import importances
 
 _LISTED_FAILURES = 50
 
 
-def figure_data(figures: dict[str, go.Figure]) -> dict[str, Any]:
-    return {name: json.loads(figure.to_json()) for name, figure in figures.items()}
+def figure_data(figures: Mapping[str, go.Figure | None]) -> dict[str, Any]:
+    return {name: json.loads(figure.to_json()) for name, figure in figures.items() if figure}
 
 
 def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | None) -> str:
@@ -46,3 +48,9 @@ def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | No
             failed=[trial for trial in trials if trial.state == "failed"][-_LISTED_FAILURES:],
         )
     )
+
+
+def render_leaderboard(sweep: SweepDocument) -> str:
+    figures = figure_data({"intervals": leaderboard.intervals(sweep)})
+    template = templates().get_template("leaderboard.html")
+    return template.render(sweep=sweep, figures=figures, plotly=get_plotlyjs())

@@ -4,6 +4,10 @@ from hpo.domain.documents import DataSummary, Failure, Result, SealedResult, Stu
 from trials.contract import Value
 
 VERDICTS = {"edge": "Edge found", "no_edge": "No edge found"}
+CORRECTION = (
+    "Of twenty studies on noise, one finds an edge by chance. The corrected verdict allows for "
+    "the size of the sweep (Holm's method)."
+)
 
 
 def value_text(value: Value | None) -> str:

@@ -30,8 +30,8 @@ def rungs(pruner: str, epochs: int) -> list[Rung]:
         first = max(1, round(epochs / 9))
         found = [Rung(first, 1 / 3), Rung(3 * first, 1 / 3)]
     elif pruner == "auto":
-        first = max(2, round(epochs / 5))
-        found = [Rung(first, AUTO[0]), Rung(2 * first, AUTO[1]), Rung(3 * first, AUTO[2])]
+        first = max(2, round(0.3 * epochs))
+        found = [Rung(first, 1 / 3), Rung(2 * first, 1 / 2)]
     else:
         found = []
     return [rung for rung in found if rung.epoch < epochs]

@@ -1,9 +1,12 @@
 """The orders in which trials are ranked. In each, a policy that trades beats one that does not."""
 
+import math
 import statistics
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial, counted_epoch
+
+_AVERAGED_SHARE = 0.4
 
 
 def result_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float]:
@@ -15,20 +18,25 @@ def result_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float]:
 def standing(trial: Trial, epoch: int, plan: Plan) -> tuple[bool, float] | None:
     """How a trial stood after `epoch`, for comparison with others then; None if it had no score.
 
-    Where the last epoch counts, the last two are averaged, since one score alone is noisy.
+    Where the last epoch counts, the latest few are averaged: one score alone is noisy.
     """
     epochs = [each for each in trial.epochs if each.epoch <= epoch]
     counted = counted_epoch(epochs, plan.spec.score, plan.sign)
     if counted is None:
         return None
     if plan.spec.score == "last":
-        return counted.active, plan.sign * statistics.fmean(each.score for each in epochs[-2:])
+        latest = epochs[-math.ceil(_AVERAGED_SHARE * len(epochs)) :]
+        return counted.active, plan.sign * statistics.fmean(each.score for each in latest)
     return counted.active, plan.sign * counted.score
 
 
-def sampling_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float, float]:
-    """For the sampler: a broken trial is worse than any healthy one, however late it broke."""
+def promise(trial: Trial, plan: Plan) -> tuple[bool, bool, float, float]:
+    """For the sampler and the finalists. Broken is worse than healthy, however late it broke."""
+    stood = standing(trial, trial.last_epoch, plan) if trial.usable else None
     if not trial.usable:
         return trial.state != "failed", False, 0, 0
     active, complete, score = result_rank(trial, plan)
-    return True, active, float("inf") if complete else trial.last_epoch, score
+    # An outside worker tells its own score, which need not be that of an epoch.
+    if stood and plan.spec.task.kind != "external":
+        score = stood[1]
+    return True, active, math.inf if complete else trial.last_epoch, score

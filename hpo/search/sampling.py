@@ -11,7 +11,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, GPSampler, TPESampler
 
 from hpo.domain.distributions import distribution
@@ -23,15 +22,18 @@ from hpo.search import attribution
 from hpo.search.coordinates import value_at
 from hpo.search.cost import CostModel, relative_operations, timed
 from hpo.search.mirror import frozen, mirror
-from hpo.search.ranking import sampling_rank
+from hpo.search.ranking import promise
 from trials.contract import Params
 from trials.spaces import Dimension
 
 _REDRAWS = 30
 _GP_TRIALS = 100
 _PROBE_CHANCE = 0.03
+_EARLY_TEST_CHANCE, _LATE_TEST_CHANCE = 0.4, 0.1
+_FAILURES_TO_CONVICT = 5
+_TELLING_RATE = 0.2
 _AFFORDABLE_OPERATIONS = 3
-K = dict(startup=10, most=30, cover=1.4, confirm=0.4, late=0.08, gamma=0.1, cand=24, uni=0)
+K = dict(startup=10, most=30, cover=1.4, confirm=0.4, late=0.08, gamma=0.1, cand=24, keep=1)
 
 
 class Sampler:
@@ -75,7 +77,7 @@ class Sampler:
         if len(informative) < self._random_trials() or not self._dimensions:
             return self._draw(rng)
         # Ranks stand in for scores: they put broken trials last, and no outlier can skew them.
-        informative.sort(key=lambda trial: sampling_rank(trial, self._plan))
+        informative.sort(key=lambda trial: promise(trial, self._plan))
         ranks = {trial.number: float(rank) for rank, trial in enumerate(informative)}
         if self._kind == "gp":
             stride = math.ceil(len(informative) / _GP_TRIALS)
@@ -88,7 +90,13 @@ class Sampler:
         ]
         sampler = self._model(rng.getrandbits(32))
         proposed = sampler.sample_relative(mirror(listed), frozen(number), self._distributions)
-        return {each.name: nearest_value(each, proposed[each.name]) for each in self._dimensions}
+        drawn = self._draw(rng)
+        return {
+            each.name: nearest_value(each, proposed[each.name])
+            if rng.random() < K["keep"]
+            else drawn[each.name]
+            for each in self._dimensions
+        }
 
     def _random_trials(self) -> int:
         """A model of many dimensions has nothing to go on until it has seen more of them."""
@@ -100,11 +108,17 @@ class Sampler:
         return max(5, min(most, K["most"], self._plan.trials // 3))
 
     def _model(self, seed: int) -> BaseSampler:
-        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+        with warnings.catch_warnings(
+            action="ignore",
+        ):
             if self._kind == "gp":
                 return GPSampler(seed=seed, n_startup_trials=0)
             return TPESampler(
-                seed=seed, n_startup_trials=0, multivariate=True, n_ei_candidates=K["cand"]
+                seed=seed,
+                n_startup_trials=0,
+                multivariate=True,
+                gamma=lambda n: math.ceil(K["gamma"] * n),
+                n_ei_candidates=K["cand"],
             )
 
     def _completed(self, trial: Trial) -> Params:
@@ -156,16 +170,17 @@ class Sampler:
         unrefuted = [each for each in inherited if not each.refuted_by(ended)]
         for finding in (*reversed(attribution.suspects(ended, self._space)), *unrefuted):
             dimension = self._space.by_name[finding.param]
-            if finding.p_value >= attribution.SIGNIFICANT:
+            if finding.p_value < attribution.SIGNIFICANT or finding.failed >= _FAILURES_TO_CONVICT:
+                # For a mere suspect, it is now trials without it that can settle the matter.
+                if rng.random() < _PROBE_CHANCE:
+                    _move(values, dimension, finding, rng, inside=True)
+                elif rng.random() < _avoidance(finding):
+                    _move(values, dimension, finding, rng, inside=False)
+            elif finding.failed >= _TELLING_RATE * finding.trials:
                 # Evidence is worth most early, while the rest of the study can still use it.
                 early = number < min(40, self._plan.trials / 2)
-                plausible = finding.failed >= 0.15 * finding.trials
-                if plausible and rng.random() < (K["confirm"] if early else K["late"]):
+                if rng.random() < (_EARLY_TEST_CHANCE if early else _LATE_TEST_CHANCE):
                     _move(values, dimension, finding, rng, inside=True)
-            elif rng.random() < _PROBE_CHANCE:
-                _move(values, dimension, finding, rng, inside=True)
-            elif rng.random() < _avoidance(finding):
-                _move(values, dimension, finding, rng, inside=False)
 
     def _distinct(self, values: Params, history: Sequence[Trial], rng: random.Random) -> Params:
         """In a discrete space TPE repeats itself, and would give two workers the same trial."""
@@ -185,7 +200,7 @@ class Sampler:
 def _avoidance(finding: Failure) -> float:
     """Grows with the certainty of the finding, and with how much more often its trials fail."""
     excess = finding.failed / finding.trials - finding.other_failed / max(1, finding.other_trials)
-    return (1 - finding.p_value) * min(1, excess / 0.2)
+    return min(1, excess / _TELLING_RATE) / (1 + finding.p_value / 4)
 
 
 def _move(

@@ -96,6 +96,14 @@ class Search:
         enough = _BROKEN_IF_UNLIKE if self._unlike(dead) else _BROKEN_REGARDLESS
         return dead if len(dead) >= enough else []
 
+    @staticmethod
+    def broken_sentence(dead: list[Trial]) -> str:
+        last = dead[-1]
+        return (
+            f"The trainer seems broken: the first {len(dead)} trials all failed, whatever their "
+            f"configuration. Trial {last.number} ended {last.reason}: {last.detail}."
+        )
+
     def _unlike(self, trials: list[Trial]) -> bool:
         """No choice, and no half of a range, is common to them all."""
         for dimension in self.plan.space.searched():

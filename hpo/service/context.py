@@ -18,6 +18,12 @@ class Context:
         self.operator = read_operator(config)
         self.limits = self.operator.limits
         self._db = db
+        self.settings = {
+            "home": str(self.home.path),
+            "db": db,
+            "config": config and str(config.resolve()),
+        }
+        """What another process needs to build the same context."""
         self._database: Database | None = None
         self._opening = threading.Lock()
 

@@ -1,8 +1,8 @@
 """Named files of bars: the built-in ones, and uploads."""
 
-import hashlib
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from sqlalchemy import delete, exc, insert, select
 from hpo.domain.documents import DataDocument, DatasetDocument, Page
 from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.domain.fields import check_name
+from hpo.domain.uploads import file_hash
 from hpo.service.context import Context
 from hpo.store.queries import storable
 from hpo.store.schema import datasets
@@ -78,15 +79,15 @@ def get(context: Context, name: str) -> DatasetDocument:
     return _built_in(name) if name in BUILTIN else _stored(context, name)[1]
 
 
-def page(context: Context, limit: int, cursor: str | None) -> Page[DatasetDocument]:
+def names(context: Context) -> list[str]:
     with context.database.reading() as connection:
-        uploaded = dict(connection.execute(select(datasets.c.name, datasets.c.body)).all())
-    names = [name for name in sorted({*uploaded, *BUILTIN}) if name > (cursor or "")]
-    items = [
-        _built_in(name) if name in BUILTIN else DatasetDocument.model_validate_json(uploaded[name])
-        for name in names[:limit]
-    ]
-    return Page(items=items, next=names[limit - 1] if len(names) > limit else None)
+        return sorted({*connection.scalars(select(datasets.c.name)), *BUILTIN})
+
+
+def page(context: Context, limit: int, cursor: str | None) -> Page[DatasetDocument]:
+    onward = [name for name in names(context) if name > (cursor or "")]
+    items = [get(context, name) for name in onward[:limit]]
+    return Page(items=items, next=onward[limit - 1] if len(onward) > limit else None)
 
 
 def check_upload_name(context: Context, name: str) -> None:
@@ -97,19 +98,22 @@ def check_upload_name(context: Context, name: str) -> None:
         )
 
 
-def upload_path(context: Context) -> Path:
-    """Where to receive a file for `put`; the caller removes what is left there."""
+@contextmanager
+def receiving(context: Context) -> Iterator[Path]:
+    """Yields where to write a file for `put`, and removes whatever is left there."""
     context.make_folder(context.home.datasets)
-    return context.home.datasets / f".{uuid.uuid4().hex}.upload"
+    path = context.home.datasets / f".{uuid.uuid4().hex}.upload"
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def put(context: Context, name: str, upload: Path) -> tuple[DatasetDocument, bool]:
     """Also says whether the name is new. Studies keep their own copies of a replaced dataset."""
     check_upload_name(context, name)
     described = describe(read(context, upload, f"The dataset {name!r}"))
-    with upload.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    document = DatasetDocument(**described.model_dump(), name=name, sha256=digest)
+    document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(upload))
     try:
         if (stored := _stored(context, name))[1] == document and stored[0].is_file():
             return document, False

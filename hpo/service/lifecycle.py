@@ -85,10 +85,16 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
 
 
 def _queue(study: Study) -> None:
+    if study.tally.files_removed or (
+        study.plan.spec.task.kind == "market" and not study.plan.market
+    ):
+        raise ConflictError(
+            f"The study {study.name!r} has no files to go on from. Start a new run of its sweep."
+        )
     if study.state == "failed":
         study.tally.retried_from = study.tally.counts.total
     study.state = "running" if study.plan.spec.task.kind == "external" else "queued"
-    study.error = study.message = None
+    study.error = study.message = study.tally.clock = None
 
 
 def _forgive_attempts(change: Change) -> None:

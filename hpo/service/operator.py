@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
+from pydantic import HttpUrl
+
 from hpo.domain import yaml_files
 from hpo.domain.fields import OneOrMany, Section, Text, validated
 from hpo.domain.limits import Limits
@@ -19,6 +21,7 @@ class Operator(Section):
     data_dir: Path | None = None
     trainers: dict[str, Trainer] = {}  # noqa: RUF012
     hosts: Annotated[tuple[Text, ...], OneOrMany] = ()
+    webhook: HttpUrl | None = None
     limits: Limits = Limits()
 
 

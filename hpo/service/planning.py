@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from hpo.backends import machine
 from hpo.domain.fields import check_name, validated
-from hpo.domain.plan import Plan
+from hpo.domain.plan import PinnedMarket, Plan
 from hpo.domain.space import extremes, resolve_space
-from hpo.domain.spec import DEFAULT_TRIALS, CommandSpec, StudySpec
+from hpo.domain.spec import DEFAULT_TRIALS, CommandSpec, MarketSpec, StudySpec
 from hpo.service.context import Context
 from trials.contract import CommandTask, Training
 from trials.errors import InputError, shown, suggestion
@@ -48,14 +49,22 @@ def check_spec(written: dict[str, Any], context: Context) -> tuple[StudySpec, Sp
     return spec, space
 
 
-def draft_study(written: dict[str, Any], context: Context, folder: Path | None) -> Draft:
-    """`folder` is that of a local study file; None for a request, which is trusted less."""
+def draft_study(
+    written: dict[str, Any],
+    context: Context,
+    folder: Path | None,
+    pin: "Callable[[MarketSpec], tuple[PinnedMarket, Bars]] | None" = None,
+) -> Draft:
+    """`folder` is that of a local study file; None for a request, which is trusted less.
+
+    `pin` lets a sweep read each of its files once.
+    """
     spec, space = check_spec(written, context)
     market = bars = command = None
     if spec.task.kind == "market":
         from hpo.service.markets import pin_market  # Loads pandas.
 
-        market, bars = pin_market(spec.task, context, folder)
+        market, bars = pin(spec.task) if pin else pin_market(spec.task, context, folder)
     elif spec.task.kind == "command":
         command = resolve_command(spec.task, context, folder)
     if spec.resources.device == "cuda" and folder is not None and not _has_gpu():

@@ -18,6 +18,10 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
         study = queries.study(connection, name)
         if study.plan.spec.task.kind == "external":
             raise ConflictError(f"Outside workers trained {name!r}, so its policy is with them.")
+        if study.tally.files_removed:
+            raise ConflictError(
+                f"The files of {name!r} were removed, as its sweep's `keep` asks. Use a newer run."
+            )
         if study.policy_trial is None:
             raise ConflictError(
                 f"The study {name!r} has no policy yet, since no trial has ended with a score. "
@@ -60,9 +64,11 @@ def _manifest(study: Study, trial: Trial) -> Manifest:
 
 def replay_spec(context: Context, study: Study, trial: Trial) -> dict[str, Any]:
     """A study file whose first trial, the one that `hpo train` runs, is `trial`."""
+    from trials.bars.builtin import BUILTIN  # Loads pandas.
+
     plan = study.plan
     task = plan.spec.task.model_dump(mode="json", exclude_none=True)
-    if plan.market:
+    if plan.market and task.get("dataset") not in BUILTIN:
         # The study's own copy: the file that it was read from may have changed since.
         task.pop("dataset", None)
         task["data"] = str(context.home.study(study.uid).all_bars)

@@ -101,4 +101,9 @@ def events_after(connection: Connection, study_id: int, after: int) -> list[Row[
 
 def studies_by_state(connection: Connection) -> dict[str, int]:
     query = select(studies.c.state, func.count()).group_by(studies.c.state)
-    return {state: count for state, count in connection.execute(query)}
+    return dict(connection.execute(query).all())
+
+
+def trials_by_state(connection: Connection) -> dict[str, int]:
+    query = select(trials.c.state, func.count()).filter_by(role="search").group_by(trials.c.state)
+    return dict(connection.execute(query).all())

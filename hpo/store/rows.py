@@ -57,6 +57,5 @@ def trial_columns(study: Study, trial: Trial) -> dict[str, Any]:
     return {
         "state": trial.state,
         "merit": study.plan.sign * (trial.score or 0) if scored else None,
-        "lease_expires": trial.lease_expires,
         "body": _TRIAL.dump_json([trial]).decode()[1:-1],
     }

@@ -12,9 +12,10 @@ from sqlalchemy import (
     String,
     Table,
     Text,
+    UniqueConstraint,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "hpo_alembic_version"
 
 metadata = MetaData()
@@ -60,7 +61,6 @@ trials = Table(
     Column("number", Integer, primary_key=True),
     Column("state", String(20), nullable=False),
     Column("merit", Double),
-    Column("lease_expires", Double, index=True),
     Column("body", Text, nullable=False),
     Index("ix_hpo_trials_state", "study_id", "role", "state", "merit"),
 )
@@ -89,6 +89,31 @@ datasets = Table(
     metadata,
     Column("name", String(200), primary_key=True),
     Column("file", String(32), nullable=False),
+    Column("body", Text, nullable=False),
+)
+
+# A row is one run of a sweep. Its studies point to it with `sweep_id`.
+sweeps = Table(
+    "hpo_sweeps",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", String(200), nullable=False),
+    Column("run", Integer, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("created", Double, nullable=False),
+    Column("ended", Double, index=True),
+    Column("notify_at", Double, index=True),
+    Column("notify_tries", Integer, nullable=False),
+    UniqueConstraint("name", "run", name="uq_hpo_sweeps_run"),
+    sqlite_autoincrement=True,
+)
+
+schedules = Table(
+    "hpo_schedules",
+    metadata,
+    Column("name", String(200), primary_key=True),
+    Column("version", String(32), nullable=False),
+    Column("next_firing", Double, index=True),
     Column("body", Text, nullable=False),
 )
 

@@ -44,7 +44,6 @@ def upgrade() -> None:
         sa.Column("number", sa.Integer, primary_key=True),
         sa.Column("state", sa.String(20), nullable=False),
         sa.Column("merit", sa.Double),
-        sa.Column("lease_expires", sa.Double, index=True),
         sa.Column("body", sa.Text, nullable=False),
     )
     op.create_index("ix_hpo_trials_state", "hpo_trials", ["study_id", "role", "state", "merit"])

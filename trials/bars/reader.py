@@ -16,6 +16,7 @@ from trials.errors import InputError, shown, suggestion
 
 MAX_BYTES = 1_000_000_000
 MAX_BARS = 10_000_000
+_LONGEST_LINE = 1 << 16
 _ROLES = {
     "time": ("datetime", "timestamp", "date", "time"),
     "open": ("open",),
@@ -94,11 +95,23 @@ def _read_csv(path: Path, max_bytes: int, max_bars: int) -> pd.DataFrame:
             f"it is not readable as CSV ({str(error).strip()}). Save it as comma-separated UTF-8 "
             "with a header such as Date,Open,High,Low,Close,Volume."
         ) from None
+    if cut_short := _unfinished_line(path, len(table.columns)):
+        raise InputError(
+            f"it stops in the middle of its last line, {shown(cut_short)}, so it may be half "
+            "written. Save it again, or remove that line."
+        )
     if len(table) > max_bars:
         raise InputError(f"it has more than the limit of {max_bars:,} bars. Use fewer bars.")
     if not isinstance(table.index, pd.RangeIndex):
         raise InputError("its rows have more fields than its first line. Start with the header.")
     return table
+
+
+def _unfinished_line(path: Path, fields: int) -> str | None:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _LONGEST_LINE))
+        last = file.read().replace(b"\r", b"\n").rpartition(b"\n")[2].strip()
+    return last.decode(errors="replace") if last and last.count(b",") < fields - 1 else None
 
 
 def _interpret(table: pd.DataFrame, features: Sequence[str], adjusted: bool) -> Reading:

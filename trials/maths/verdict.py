@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
 from arch.bootstrap import StationaryBootstrap, optimal_block_length
@@ -61,11 +62,18 @@ def judge(
         Estimate(
             sharpe(values, bars_per_year),
             *(np.quantile(drawn, [0.05, 0.95]) * math.sqrt(bars_per_year)).tolist(),
-            p_value=(1 + int((drawn <= 0).sum())) / (1 + resamples),
+            p_value=_p_value(drawn),
         )
         for values, drawn in zip(series.T, ratios.T, strict=True)
     ]
     return Judgement(*estimates)
+
+
+def _p_value(drawn: NDArray[np.float64]) -> float:
+    """Beyond the last resample it follows a normal tail, since a large sweep needs tiny values."""
+    if (losing := float((drawn <= 0).mean())) or not drawn.std():
+        return losing
+    return min(1 / len(drawn), NormalDist().cdf(-float(drawn.mean() / drawn.std())))
 
 
 def _block_length(series: NDArray[np.float64]) -> int:

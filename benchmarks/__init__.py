@@ -1,0 +1,1 @@
+"""Measurements behind docs/figures.md. Run one at a time: `python -m benchmarks.NAME`."""

@@ -1,0 +1,66 @@
+"""What the benchmarks share: markets, the command, and intervals."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from scipy import stats
+
+SHARED = Path(os.environ.get("HPO_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+
+
+def shared(name: str) -> Path:
+    if not (SHARED / name).exists():
+        sys.exit(f"{SHARED / name} is missing. Set HPO_SHARED to the folder of reference data.")
+    return SHARED / name
+
+
+def make_market(path: Path, *flags: object) -> dict[str, float]:
+    """Writes bars, and returns the Sharpe ratios of the rule that knows their edge."""
+    command = [sys.executable, shared("tools/make_market.py"), path, *map(str, flags)]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+
+def hpo_json(folder: Path, *arguments: object) -> Any:
+    command = [sys.executable, "-m", "hpo", *map(str, arguments), "--json", "--home", folder / "home"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if not done.stdout:
+        sys.exit(done.stderr)
+    return json.loads(done.stdout)
+
+
+def hpo(command: str, spec: dict[str, Any], folder: Path, *flags: object) -> dict[str, Any]:
+    """Runs `hpo COMMAND` on a study file, as a user would."""
+    path = folder / f"{spec['name']}.json"
+    path.write_text(json.dumps(spec))
+    return hpo_json(folder, command, path, *flags)
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float]:
+    """The mean, and the half-width of its 95% interval."""
+    error = statistics.stdev(values) / len(values) ** 0.5
+    return statistics.fmean(values), float(stats.t.ppf(0.975, len(values) - 1) * error)
+
+
+def plus_minus(values: Sequence[float], digits: int = 2) -> str:
+    mean, margin = mean_interval(values)
+    return f"{mean:.{digits}f} ± {margin:.{digits}f}"
+
+
+class Targets:
+    """Prints whether each target holds, and exits with 1 if one did not."""
+
+    def __init__(self) -> None:
+        self._missed = False
+
+    def check(self, holds: bool, claim: str) -> None:
+        print(f"{'met' if holds else 'MISSED'}: {claim}", flush=True)
+        self._missed |= not holds
+
+    def exit(self) -> None:
+        sys.exit(int(self._missed))

@@ -1,0 +1,33 @@
+"""Do the defaults learn a planted edge with each value head?"""
+
+import statistics
+import tempfile
+from pathlib import Path
+
+from benchmarks.common import Targets, hpo, make_market
+
+SEEDS = (1, 2, 3)
+
+
+def main() -> None:
+    targets = Targets()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        references = {
+            seed: make_market(folder / f"{seed}.csv", "--phi", 0.2, "--seed", seed) for seed in SEEDS
+        }
+        for head in ("scalar", "c51", "qr"):
+            shares, seconds = [], []
+            for seed, reference in references.items():
+                task = {"kind": "market", "data": f"{seed}.csv"}
+                trained = hpo("train", {"name": head, "task": task, "space": {"value_head": head}}, folder)
+                shares.append(trained["score"] / reference["validation"])
+                seconds.append(trained["seconds"])
+            mean, each = statistics.fmean(shares), ", ".join(f"{share:.0%}" for share in shares)
+            took = f"{statistics.fmean(seconds):.0f} s a trial"
+            targets.check(mean >= 0.65, f"{head}: {mean:.0%} of the reference ({each}), {took}")
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

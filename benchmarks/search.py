@@ -1,0 +1,106 @@
+"""Regret of `auto` on tables of real DQN runs, beside random search and stock Optuna.
+
+Every method may train for the same number of steps, reruns included.
+"""
+
+import argparse
+import random
+import statistics
+from multiprocessing import Pool
+from pathlib import Path
+
+import optuna
+
+from benchmarks.common import Targets, mean_interval, plus_minus, shared
+from benchmarks.simulation import Simulation, simulated_plan
+from benchmarks.tables import SPACE, Table, load_table
+from trials.contract import Params
+
+FULL_TRAININGS = 32
+PEERS = ("random", "tpe + median", "tpe + hyperband")
+
+
+def ours(table: Table, seed: int) -> Params:
+    plan = simulated_plan(
+        agent="none",
+        space=SPACE,
+        score="last",
+        training={"epochs": table.epochs},
+        search={"seed": seed},
+    )
+    simulation = Simulation(plan, table.trainer)
+    winner = simulation.run((FULL_TRAININGS - plan.finalist_runs) * table.epochs).winner()
+    assert simulation.epochs <= FULL_TRAININGS * table.epochs
+    return winner.source.params
+
+
+def _suggest(trial: optuna.Trial) -> Params:
+    params: Params = {}
+    for name, entry in SPACE.items():
+        if any(params[parent] not in held for parent, held in entry.get("active_when", {}).items()):
+            continue
+        if "choices" in entry:
+            params[name] = trial.suggest_categorical(name, entry["choices"])
+        else:
+            suggest = trial.suggest_int if isinstance(entry["low"], int) else trial.suggest_float
+            params[name] = suggest(name, entry["low"], entry["high"], log=entry.get("log", False))
+    return params
+
+
+def stock(table: Table, seed: int, method: str) -> Params:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    pruner = {
+        "random": optuna.pruners.NopPruner(),
+        "tpe + median": optuna.pruners.MedianPruner(),
+        "tpe + hyperband": optuna.pruners.HyperbandPruner(max_resource=table.epochs),
+    }[method]
+    sampler = optuna.samplers.RandomSampler if method == "random" else optuna.samplers.TPESampler
+    study = optuna.create_study(
+        study_name=f"repeat-{seed}", direction="maximize", sampler=sampler(seed=seed), pruner=pruner
+    )
+    rng, left = random.Random(seed), FULL_TRAININGS * table.epochs
+
+    def objective(trial: optuna.Trial) -> float:
+        nonlocal left
+        curve = table.curve(_suggest(trial), rng)
+        for epoch, score in enumerate(curve, start=1):
+            left -= 1
+            trial.report(score, epoch)
+            if not left:
+                study.stop()
+            if epoch < len(curve) and (not left or trial.should_prune()):
+                raise optuna.TrialPruned
+        return curve[-1]
+
+    study.optimize(objective)
+    return study.best_params
+
+
+def regret(path: Path, method: str, seed: int) -> float:
+    table = load_table(path)
+    return table.regret(ours(table, seed) if method == "auto" else stock(table, seed, method))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", type=Path, help="by default, those in dqn-tables")
+    parser.add_argument("--repeats", type=int, default=200)
+    options, targets = parser.parse_args(), Targets()
+    with Pool() as pool:
+        for path in options.tables or sorted(shared("dqn-tables").glob("*.csv.gz")):
+            found = {}
+            for method in ("auto", *PEERS):
+                jobs = [(path, method, seed) for seed in range(options.repeats)]
+                found[method] = pool.starmap(regret, jobs)
+                print(f"{path.name}, {method}: regret {plus_minus(found[method], 1)}", flush=True)
+            ratio = statistics.fmean(found["auto"]) / statistics.fmean(found["random"])
+            targets.check(ratio <= 0.7, f"auto has {ratio:.2f}x the regret of random search")
+            for peer in PEERS[1:]:
+                gaps = [a - b for a, b in zip(found["auto"], found[peer], strict=True)]
+                gap, margin = mean_interval(gaps)
+                targets.check(gap <= margin, f"auto less {peer}: {plus_minus(gaps, 1)}")
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,191 @@
+"""The one check in front of the API, the pages and the dashboard."""
+
+import hashlib
+import hmac
+import ipaddress
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+from urllib.parse import quote, urlsplit
+
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from hpo.api.problems import problem, wants_page
+from hpo.service.operator import Operator
+from trials.errors import shown
+
+Level: TypeAlias = Literal["write", "read"]
+
+COOKIE = "hpo_session"
+SESSION_SECONDS = 14 * 86_400
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_PROBES = ("/healthz", "/readyz")
+_OPEN = ("/login", "/logout", "/assets/style.css")
+_FORM_OVERHEAD = 1 << 16
+_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "SAMEORIGIN",
+    "Referrer-Policy": "same-origin",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'; "
+        "object-src 'none'; base-uri 'none'; form-action 'self'"
+    ),
+}
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host.lower() == "localhost"
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Tokens:
+    write: str | None = None
+    read: str | None = None
+
+    def _levels(self) -> list[tuple[Level, str]]:
+        known: list[tuple[Level, str | None]] = [("write", self.write), ("read", self.read)]
+        return [(level, token) for level, token in known if token]
+
+    def level_of(self, offered: str) -> Level | None:
+        matches = [
+            at
+            for at, token in self._levels()
+            if hmac.compare_digest(_bytes(token), _bytes(offered))
+        ]
+        return matches[0] if matches else None
+
+    def level_of_session(self, cookie: str) -> Level | None:
+        expires = cookie.partition(".")[0]
+        if (
+            not (expires.isascii() and expires.isdigit() and len(expires) < 12)
+            or int(expires) < time.time()
+        ):
+            return None
+        for level, token in self._levels():
+            if hmac.compare_digest(_bytes(session(token, int(expires))), _bytes(cookie)):
+                return level
+        return None
+
+
+def session(token: str, expires: int) -> str:
+    """A cookie that proves the token without holding it, so changing the token ends it."""
+    return (
+        f"{expires}.{hmac.new(_bytes(token), b'session %d' % expires, hashlib.sha256).hexdigest()}"
+    )
+
+
+def _hostname(netloc: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(f"//{netloc}").hostname or ""
+    return ""
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, tokens: Tokens, operator: Operator) -> None:
+        self._app, self._tokens, self._limits = app, tokens, operator.limits
+        self._hosts = {host.lower() for host in operator.hosts}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        request = Request(scope)
+        request.state.access = self._level(request)
+        answer = self._refusal(request) or self._app
+        return await answer(scope, self._bounded(request, receive), send_with_headers)
+
+    def _level(self, request: Request) -> Level | None:
+        if not self._tokens.write:
+            return "write"
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self._tokens.level_of(token.strip())
+        return self._tokens.level_of_session(request.cookies.get(COOKIE, ""))
+
+    def _refusal(self, request: Request) -> Response | None:
+        path, changes = request.scope["path"], request.method not in _SAFE_METHODS
+        if path in _PROBES:
+            return None
+        host = request.headers.get("host", "").lower()
+        # Another site's name can be pointed at this machine, and would then count as the same origin.
+        if not (
+            self._tokens.write or is_loopback(_hostname(host)) or _hostname(host) in self._hosts
+        ):
+            detail = f"Host is {shown(host)}. Use localhost, or list it under `hosts` in the operator's file."
+            return problem(request, 403, detail)
+        if changes and not self._same_site(request, host):
+            return problem(request, 403, "Another site's page sent this request, so it is refused.")
+        if path not in _OPEN:
+            if request.state.access is None:
+                return self._unknown(request)
+            if changes and request.state.access == "read":
+                return problem(
+                    request, 403, "This token can only look. Use HPO_TOKEN to change things."
+                )
+        declared, (most, key) = request.headers.get("content-length", ""), self._most_bytes(request)
+        if declared.isascii() and declared.isdigit() and int(declared[:20]) > most:
+            return problem(request, 413, _too_large(most, key))
+        return None
+
+    def _unknown(self, request: Request) -> Response:
+        if request.method == "GET" and wants_page(request):
+            return RedirectResponse(f"/login?next={quote(request.scope['path'])}", 303)
+        detail = (
+            "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, or set HPO_TOKEN."
+        )
+        return problem(request, 401, detail, {"WWW-Authenticate": "Bearer"})
+
+    def _same_site(self, request: Request, host: str) -> bool:
+        """Programs send none of these headers; browsers send one with every change."""
+        headers = request.headers
+        if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+            return False
+        origin = headers.get("origin") or headers.get("referer")
+        if origin is None:
+            return True
+        netloc = origin.lower().partition("://")[2].partition("/")[0]
+        return bool(netloc) and (netloc == host or netloc in self._hosts)
+
+    def _most_bytes(self, request: Request) -> tuple[int, str]:
+        path, limits = request.scope["path"], self._limits
+        if request.method == "PUT" and path.startswith("/v1/datasets/"):
+            return limits.dataset_bytes, "dataset_bytes"
+        if path == "/launch":
+            return limits.dataset_bytes + _FORM_OVERHEAD, "dataset_bytes"
+        return limits.file_bytes, "file_bytes"
+
+    def _bounded(self, request: Request, receive: Receive) -> Receive:
+        """A body need not declare its length, so it is counted as it streams in."""
+        (most, key), seen = self._most_bytes(request), 0
+
+        async def counting() -> Message:
+            nonlocal seen
+            message = await receive()
+            seen += len(message.get("body", b""))
+            if seen > most:
+                raise HTTPException(413, _too_large(most, key))
+            return message
+
+        return counting
+
+
+def _too_large(most: int, key: str) -> str:
+    return f"The body is larger than the limit of {most:,} bytes (limits.{key}). Send less."

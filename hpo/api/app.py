@@ -1,0 +1,78 @@
+"""Puts the service together."""
+
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic.json_schema import models_json_schema
+
+from hpo.api import problems
+from hpo.api.access import Guard, Tokens
+from hpo.api.dashboard import Dashboard
+from hpo.api.examples import EXAMPLES
+from hpo.api.metrics import Metrics, Timing
+from hpo.api.pages import assets, login
+from hpo.api.pages import studies as study_pages
+from hpo.api.pages import sweeps as sweep_pages
+from hpo.api.routes import datasets, events, external, schedules, service, studies, sweeps
+from hpo.domain.exchanges import EpochReport, FinalReport
+from hpo.domain.spec import StudySpec
+from hpo.domain.sweep import SweepSpec
+from hpo.service.context import Context
+from hpo.service.local import Local
+
+_UNSEEN_MODELS = (StudySpec, SweepSpec, EpochReport, FinalReport, problems.Problem)
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """Adds what FastAPI cannot see: the bodies that we read ourselves, and the guard."""
+        document = super().openapi()
+        if "security" not in document:
+            _, found = models_json_schema(
+                [(model, "validation") for model in _UNSEEN_MODELS],
+                ref_template="#/components/schemas/{model}",
+            )
+            schemas = document["components"]["schemas"]
+            schemas |= found["$defs"]
+            for name, example in EXAMPLES.items():
+                schemas[name]["examples"] = [example]
+            document["components"]["securitySchemes"] = {
+                "token": {"type": "http", "scheme": "bearer"}
+            }
+            document["security"] = [{"token": []}]
+        return document
+
+
+def create_app(
+    context: Context,
+    tokens: Tokens,
+    *,
+    controller_alive: Callable[[], bool],
+    stopping: Callable[[], bool],
+) -> FastAPI:
+    app = _Api(
+        title="rainbow-hpo",
+        version=version("rainbow-hpo"),
+        description="Hyperparameter studies for deep reinforcement learning.",
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service, app.state.tokens, app.state.metrics = (
+        Local(context),
+        tokens,
+        Metrics(context),
+    )
+    app.state.controller_alive, app.state.stopping = controller_alive, stopping
+    for routes in (studies, events, external, datasets, sweeps, schedules, service):
+        app.include_router(routes.router, responses=problems.documented(401, 403, 413, 422, 503))
+    app.include_router(service.probes)
+    for pages in (assets, login, study_pages, sweep_pages):
+        app.include_router(pages.router)
+    Dashboard(context.database).install(app)
+    problems.install(app)
+    app.add_middleware(Guard, tokens=tokens, operator=context.operator)
+    app.add_middleware(Timing, metrics=app.state.metrics)
+    return app

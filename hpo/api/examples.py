@@ -1,0 +1,47 @@
+"""Made-up responses for the OpenAPI document, by the name of their schema."""
+
+from typing import Any
+
+_PARAMS = {"learning_rate": 0.0001, "value_head": "c51"}
+
+EXAMPLES: dict[str, dict[str, Any]] = {
+    "StudyDocument": {
+        "name": "nasdaq-daily",
+        "state": "running",
+        "spec": {"name": "nasdaq-daily", "task": {"kind": "market", "dataset": "nasdaq"}},
+        "settings": {"budget": {"trials": 40, "time": None}},
+        "trials": {"complete": 4, "pruned": 9, "failed": 1, "running": 2},
+        "best": {"number": 6, "score": 0.83, "params": _PARAMS},
+        "failures": [],
+        "result": None,
+        "error": None,
+        "message": None,
+        "data": None,
+        "seconds": 184.2,
+        "created": "2026-01-05T21:30:00Z",
+        "last_event": 97,
+    },
+    "TrialDocument": {
+        "number": 11,
+        "state": "failed",
+        "params": _PARAMS,
+        "score": None,
+        "attempts": 1,
+        "seconds": 4.6,
+        "device": "cpu",
+        "reason": "dead_gradient",
+        "detail": "gradient norm was 0 throughout epoch 2",
+        "seed": 3429000891,
+        "epochs": [
+            {"epoch": 1, "score": 0.21, "loss": 3.4, "grad_norm": 0.6, "trades": 310},
+            {"epoch": 2, "score": 0.21, "loss": 3.4, "grad_norm": 0.0, "trades": 310},
+        ],
+    },
+    "Advice": {"stop": False},
+    "Problem": {
+        "type": "about:blank",
+        "title": "Unprocessable Entity",
+        "status": 422,
+        "detail": "budget.trails is not a known key. Did you mean 'trials'?",
+    },
+}

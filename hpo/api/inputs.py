@@ -1,0 +1,63 @@
+"""What routes take. Bodies are read here, so that they are refused in the commands' words."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any, TypeVar
+
+from fastapi import Depends, Path, Query, Request
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+
+from hpo.domain import yaml_files
+from hpo.domain.fields import validated
+from hpo.service.local import Local
+from trials.errors import InputError
+
+_Model = TypeVar("_Model", bound=BaseModel)
+
+
+async def _service(request: Request) -> Local:
+    service: Local = request.app.state.service
+    return service
+
+
+Service = Annotated[Local, Depends(_service)]
+
+
+async def _written(request: Request, service: Service) -> dict[str, Any]:
+    body, limits = await request.body(), service.context.limits
+    return await run_in_threadpool(yaml_files.parse, body, limits, "The body")
+
+
+Written = Annotated[dict[str, Any], Depends(_written)]
+Name = Annotated[str, Path(examples=["nasdaq-daily"])]
+Number = Annotated[int, Path(ge=0, examples=[0])]
+Limit = Annotated[int, Query(ge=1, le=10_000, description="The most items on a page.")]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]
+
+
+def json_body(model: type[_Model]) -> Callable[[Request], Awaitable[_Model]]:
+    """Unlike a study file, a report may hold NaN."""
+
+    async def read(request: Request) -> _Model:
+        body = await request.body()
+        try:
+            data = json.loads(body)
+        except (ValueError, RecursionError) as error:
+            raise InputError(
+                f"The body is not JSON ({str(error)[:100]}). Send an object."
+            ) from None
+        return validated(model, data)
+
+    return read
+
+
+def takes(model: type[BaseModel], *, yaml: bool = False) -> dict[str, Any]:
+    """The OpenAPI description of a body that is read here."""
+    schema = {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}
+    types = ("application/json", "application/yaml") if yaml else ("application/json",)
+    return {"requestBody": {"required": True, "content": dict.fromkeys(types, schema)}}
+
+
+def gives(media_type: str, text: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"description": text, "content": {media_type: {"schema": {"type": "string"}}}}}

@@ -1,0 +1,1 @@
+"""The service's own pages: rendered here, with nothing loaded from elsewhere."""

@@ -1,0 +1,85 @@
+"""Every error as `application/problem+json` (RFC 9457)."""
+
+import errno
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, Response
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from hpo.domain.errors import ConflictError, NotFoundError, TooLargeError, UnavailableError
+from hpo.report.templating import templates
+from trials.errors import InputError, shown
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413, UnavailableError: 503}
+_MEANINGS = {
+    401: "No token, or a wrong one.",
+    403: "The read token cannot do this, or another site's page sent the request.",
+    404: "There is no such thing.",
+    409: "What is stored does not allow this.",
+    413: "The body is past a limit.",
+    422: "Bad input; `detail` names the field, the value and the fix.",
+    503: "The database cannot be reached; try again.",
+}
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
+
+
+def status_of(error: InputError) -> int:
+    return _STATUSES.get(type(error), 422)
+
+
+def wants_page(request: Request) -> bool:
+    accepts = "text/html" in request.headers.get("accept", "")
+    return accepts and not request.scope["path"].startswith("/v1/")
+
+
+def problem(
+    request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
+) -> Response:
+    """For a browser, the same as a page."""
+    detail = detail.encode(errors="replace").decode()
+    found = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
+    if wants_page(request):
+        page = templates("hpo.api").get_template("problem.html").render(problem=found, access=None)
+        return HTMLResponse(page, status, headers)
+    return Response(found.model_dump_json(), status, headers, MEDIA_TYPE)
+
+
+def _answer(request: Request, error: Exception) -> Response:
+    if isinstance(error, InputError):
+        retry = {"Retry-After": "2"} if isinstance(error, UnavailableError) else None
+        return problem(request, status_of(error), str(error), retry)
+    if isinstance(error, HTTPException):
+        return problem(request, error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        lines = [f"{e['loc'][-1]} is {shown(e.get('input'))}. {e['msg']}." for e in error.errors()]
+        return problem(request, 422, "\n".join(lines))
+    if isinstance(error, ClientDisconnect):
+        return problem(request, 400, "The body ended early.")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return problem(
+            request, 507, "The service's disk is full, so nothing was stored. Make room."
+        )
+    return problem(request, 500, "The service failed; its log has the details.")
+
+
+def install(app: FastAPI) -> None:
+    for kind in (InputError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _answer)

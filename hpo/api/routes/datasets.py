@@ -1,0 +1,57 @@
+"""Uploaded and built-in files of bars."""
+
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from hpo.api.inputs import Cursor, Limit, Name, Service
+from hpo.api.problems import documented
+from hpo.domain.documents import DatasetDocument, Page
+from hpo.service import datasets
+
+router = APIRouter(prefix="/v1/datasets", tags=["Datasets"], responses=documented(404, 409))
+
+_EXAMPLE = "Date,Close\n2024-01-02,472.65\n2024-01-03,468.79\n"
+_BODY = {
+    "required": True,
+    "content": {"text/csv": {"schema": {"type": "string"}, "example": _EXAMPLE}},
+}
+
+
+@router.put(
+    "/{name}",
+    status_code=201,
+    openapi_extra={"requestBody": _BODY},
+    responses={200: {"model": DatasetDocument, "description": "It replaced one of that name."}},
+)
+async def put_dataset(
+    name: Name, request: Request, service: Service, response: Response
+) -> DatasetDocument:
+    """The body is the file itself. Studies that used an earlier one keep their own copy."""
+    datasets.check_upload_name(service.context, name)
+    with datasets.receiving(service.context) as upload:
+        with upload.open("wb") as file:
+            async for chunk in request.stream():
+                await run_in_threadpool(file.write, chunk)
+        document, created = await run_in_threadpool(datasets.put, service.context, name, upload)
+    response.status_code = 201 if created else 200
+    return document
+
+
+@router.get("")
+def list_datasets(
+    service: Service, limit: Limit = 100, cursor: Cursor = None
+) -> Page[DatasetDocument]:
+    """By name, the built-in ones included."""
+    return datasets.page(service.context, limit, cursor)
+
+
+@router.get("/{name}")
+def get_dataset(name: Name, service: Service) -> DatasetDocument:
+    """How the file was read."""
+    return datasets.get(service.context, name)
+
+
+@router.delete("/{name}", status_code=204)
+def delete_dataset(name: Name, service: Service) -> None:
+    """Studies that used it keep their own copy."""
+    datasets.remove(service.context, name)

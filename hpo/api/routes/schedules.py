@@ -1,0 +1,94 @@
+"""Schedules."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from hpo.api import downloads
+from hpo.api.inputs import Cursor, Limit, Name, Service, Written, gives, takes
+from hpo.api.problems import documented
+from hpo.api.routes.studies import check_same_name
+from hpo.domain.documents import Page, StudyDocument
+from hpo.domain.leaderboard import ScheduleDocument
+from hpo.domain.sweep import SweepSpec
+
+router = APIRouter(prefix="/v1/schedules", tags=["Schedules"], responses=documented(404, 409))
+
+
+@router.post(
+    "",
+    status_code=201,
+    openapi_extra=takes(SweepSpec, yaml=True),
+    responses={200: {"model": ScheduleDocument, "description": "The same schedule again."}},
+)
+def create_schedule(written: Written, service: Service, response: Response) -> ScheduleDocument:
+    """The body is a sweep file with a `schedule`. Safe to repeat."""
+    schedule, created = service.add_schedule(written, None, may_change=False)
+    response.status_code = 201 if created else 200
+    return schedule
+
+
+@router.patch("/{name}", openapi_extra=takes(SweepSpec, yaml=True))
+def change_schedule(name: Name, written: Written, service: Service) -> ScheduleDocument:
+    """Replaces its sweep file from the next firing on. Its runs and its record stay."""
+    service.schedule(name)
+    check_same_name(name, written)
+    return service.add_schedule(written, None, may_change=True)[0]
+
+
+@router.get("")
+def list_schedules(
+    service: Service, limit: Limit = 100, cursor: Cursor = None
+) -> Page[ScheduleDocument]:
+    """By name."""
+    return service.schedules(limit, cursor)
+
+
+@router.get("/{name}")
+def get_schedule(name: Name, service: Service) -> ScheduleDocument:
+    """Its next firing, and the record of those before."""
+    return service.schedule(name)
+
+
+@router.delete("/{name}", status_code=204)
+def delete_schedule(name: Name, service: Service) -> None:
+    """Its runs stay, as a sweep of the same name."""
+    service.remove_schedule(name)
+
+
+@router.post("/{name}/pause")
+def pause_schedule(name: Name, service: Service) -> ScheduleDocument:
+    """No firing until it is resumed. A run that is going goes on."""
+    return service.pause_schedule(name)
+
+
+@router.post("/{name}/resume")
+def resume_schedule(name: Name, service: Service) -> ScheduleDocument:
+    """Firings that were missed while it was paused are not made up."""
+    return service.resume_schedule(name)
+
+
+@router.post("/{name}/trigger")
+def trigger_schedule(
+    name: Name,
+    service: Service,
+    force: Annotated[bool, Query(description="Run even if nothing has changed.")] = False,
+) -> ScheduleDocument:
+    """Fires now. The first of `firings` says whether a run started."""
+    return service.trigger_schedule(name, force=force)
+
+
+@router.get("/{name}/cells/{cell}")
+def get_newest_study(name: Name, cell: str, service: Service) -> StudyDocument:
+    """The cell's newest finished study."""
+    return service.study(service.newest_study(name, cell))
+
+
+@router.get(
+    "/{name}/cells/{cell}/policy",
+    response_class=Response,
+    responses=gives("application/zip", "The files that `hpo export` writes."),
+)
+def get_newest_policy(name: Name, cell: str, service: Service) -> Response:
+    """A stable address for the policy of the cell's newest finished study."""
+    return downloads.policy_archive(service, service.newest_study(name, cell))

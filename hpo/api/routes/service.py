@@ -1,0 +1,64 @@
+"""Spaces, workers, probes and metrics."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
+from pydantic import BaseModel
+from sqlalchemy import select
+
+from hpo.api.inputs import Cursor, Limit, Service, gives
+from hpo.api.problems import documented
+from hpo.domain.dimensions import DimensionDocument, describe_space
+from hpo.domain.documents import Page, WorkerDocument
+from hpo.domain.errors import UnavailableError
+from hpo.service.studies import position
+from hpo.store.workers import live_workers
+
+router = APIRouter(tags=["Service"])
+probes = APIRouter(tags=["Service"])
+
+
+class Status(BaseModel):
+    status: str
+
+
+@router.get("/v1/spaces/{agent}", responses=documented(404))
+def get_space(
+    agent: Annotated[str, Path(examples=["rainbow"])], limit: Limit = 100, cursor: Cursor = None
+) -> Page[DimensionDocument]:
+    """The dimensions that a study of this agent searches."""
+    return Page.of(describe_space(agent), limit, position(cursor))
+
+
+@router.get("/v1/workers")
+def list_workers(
+    service: Service, limit: Limit = 100, cursor: Cursor = None
+) -> Page[WorkerDocument]:
+    """The workers of every controller on this database."""
+    return Page.of(live_workers(service.context.database), limit, position(cursor))
+
+
+@router.get("/metrics", response_class=Response, responses=gives("text/plain", "For Prometheus."))
+def get_metrics(request: Request) -> Response:
+    """Studies, trials and workers by state, and this service's requests."""
+    return Response(request.app.state.metrics.render(), media_type="text/plain; version=0.0.4")
+
+
+@probes.get("/healthz", openapi_extra={"security": []})
+async def check_alive() -> Status:
+    """The process answers."""
+    return Status(status="ok")
+
+
+@probes.get("/readyz", openapi_extra={"security": []}, responses=documented(503))
+def check_ready(request: Request, service: Service) -> Status:
+    """The database answers, and the controller is running."""
+    try:
+        with service.context.database.reading() as connection:
+            connection.execute(select(1))
+    except UnavailableError:
+        # Anyone may ask this, so it does not say where the database is.
+        raise UnavailableError("The database cannot be reached.") from None
+    if not request.app.state.controller_alive():
+        raise UnavailableError("The controller is restarting.")
+    return Status(status="ok")

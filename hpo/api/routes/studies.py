@@ -1,0 +1,149 @@
+"""Studies and their trials."""
+
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Response
+from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse
+
+from hpo.api import downloads
+from hpo.api.inputs import Cursor, Limit, Name, Number, Service, Written, gives, takes
+from hpo.api.problems import documented
+from hpo.domain.documents import Page, StudyDocument, TrialDocument
+from hpo.domain.errors import NotFoundError
+from hpo.domain.spec import StudySpec
+from hpo.service import lifecycle
+from hpo.service.planning import draft_study
+from trials.errors import InputError, shown
+
+router = APIRouter(prefix="/v1/studies", tags=["Studies"], responses=documented(404, 409))
+
+
+def check_same_name(name: str, written: dict[str, Any]) -> None:
+    if str(written.get("name")) != name:
+        raise InputError(
+            f"name is {shown(written.get('name'))}. Make it {shown(name)}, as in the path."
+        )
+
+
+@router.post(
+    "",
+    status_code=201,
+    openapi_extra=takes(StudySpec, yaml=True),
+    responses={200: {"model": StudyDocument, "description": "The same study again."}},
+)
+def create_study(written: Written, service: Service, response: Response) -> StudyDocument:
+    """Queues a study. The body is a study file, in JSON or YAML. Safe to repeat."""
+    draft = draft_study(written, service.context, None)
+    study, created = lifecycle.submit(service.context, draft, may_extend=False)
+    response.status_code = 201 if created else 200
+    response.headers["Location"] = f"/v1/studies/{quote(study.name)}"
+    return study.document()
+
+
+@router.patch("/{name}", openapi_extra=takes(StudySpec, yaml=True))
+def extend_study(name: Name, written: Written, service: Service) -> StudyDocument:
+    """Gives a study a larger budget. The body is its whole study file, with nothing else changed."""
+    service.study(name)
+    check_same_name(name, written)
+    draft = draft_study(written, service.context, None)
+    return lifecycle.submit(service.context, draft, may_extend=True)[0].document()
+
+
+@router.get("")
+def list_studies(
+    service: Service, limit: Limit = 100, cursor: Cursor = None
+) -> Page[StudyDocument]:
+    """Newest first."""
+    return service.studies(limit, cursor)
+
+
+@router.get("/{name}")
+def get_study(name: Name, service: Service) -> StudyDocument:
+    """Its state, counts, best trial, failures and result."""
+    return service.study(name)
+
+
+@router.delete("/{name}", status_code=204)
+def delete_study(name: Name, service: Service) -> None:
+    """Stops the study, and removes it with its trials and files."""
+    service.delete(name)
+
+
+@router.post("/{name}/pause")
+def pause_study(name: Name, service: Service) -> StudyDocument:
+    """Frees its workers. Its trials keep their checkpoints."""
+    return service.pause(name)
+
+
+@router.post("/{name}/resume")
+def resume_study(name: Name, service: Service) -> StudyDocument:
+    """Queues a paused or failed study again."""
+    return service.resume(name)
+
+
+@router.post("/{name}/cancel")
+def cancel_study(name: Name, service: Service) -> StudyDocument:
+    """Stops it for good, and keeps its results."""
+    return service.cancel(name)
+
+
+@router.get("/{name}/trials")
+def list_trials(
+    name: Name, service: Service, limit: Limit = 100, cursor: Cursor = None
+) -> Page[TrialDocument]:
+    """The search's trials in order, without the finalists' reruns."""
+    return service.trials(name, limit, cursor)
+
+
+@router.get("/{name}/trials/{number}")
+def get_trial(name: Name, number: Number, service: Service) -> TrialDocument:
+    """One trial, with its epochs and the reason why it stopped."""
+    return service.trial(name, number)
+
+
+@router.get("/{name}/trials/{number}/log", response_class=PlainTextResponse)
+def get_log(name: Name, number: Number, service: Service) -> str:
+    """What its trainer printed. A very long log loses its middle."""
+    return service.log(name, number)
+
+
+@router.get("/{name}/trials/{number}/config")
+def get_replay(name: Name, number: Number, service: Service) -> dict[str, Any]:
+    """A study file for which `hpo train` repeats the trial."""
+    return service.replay(name, number)
+
+
+@router.get(
+    "/{name}/bars",
+    response_class=Response,
+    responses=gives("application/octet-stream", "A safetensors file that `task.data` can name."),
+)
+def get_bars(name: Name, service: Service) -> Response:
+    """The study's own copy of its bars, which replaying a trial needs."""
+    path = service.context.home.study(service.stored(name).uid).all_bars
+    if not path.is_file():
+        raise NotFoundError(f"The study {name!r} keeps no bars.")
+    return FileResponse(path, media_type="application/octet-stream")
+
+
+@router.get("/{name}/report", response_class=HTMLResponse)
+def get_report(name: Name, service: Service) -> HTMLResponse:
+    """One self-contained page."""
+    return downloads.self_contained(service.report(name))
+
+
+@router.get(
+    "/{name}/policy",
+    response_class=Response,
+    responses=gives("application/zip", "The files that `hpo export` writes."),
+)
+def get_policy(name: Name, service: Service) -> Response:
+    """The study's policy; before there is a result, that of its best trial."""
+    return downloads.policy_archive(service, name)
+
+
+@router.get("/{name}/importances")
+def get_importances(name: Name, service: Service) -> dict[str, float]:
+    """Each dimension's share (PED-ANOVA), largest first; empty with too few trials."""
+    return service.importances(name)

@@ -1,0 +1,90 @@
+"""Sweeps."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import HTMLResponse
+
+from hpo.api import downloads
+from hpo.api.inputs import Cursor, Limit, Name, Service, Written, gives, takes
+from hpo.api.problems import documented
+from hpo.api.routes.studies import check_same_name
+from hpo.domain.documents import Page
+from hpo.domain.leaderboard import SweepDocument
+from hpo.domain.sweep import SweepSpec
+from hpo.report.leaderboard import leaderboard_csv
+from hpo.report.page import render_leaderboard
+
+router = APIRouter(prefix="/v1/sweeps", tags=["Sweeps"], responses=documented(404, 409))
+
+Run = Annotated[int | None, Query(ge=1, description="By default the latest.")]
+
+
+@router.post(
+    "",
+    status_code=201,
+    openapi_extra=takes(SweepSpec, yaml=True),
+    responses={200: {"model": SweepDocument, "description": "The same sweep again."}},
+)
+def create_sweep(written: Written, service: Service, response: Response) -> SweepDocument:
+    """Checks the whole sweep, then queues all of its studies. Safe to repeat."""
+    sweep, created = service.submit_sweep(written, None, may_change=False)
+    response.status_code = 201 if created else 200
+    return sweep
+
+
+@router.patch("/{name}", openapi_extra=takes(SweepSpec, yaml=True))
+def run_sweep_again(name: Name, written: Written, service: Service) -> SweepDocument:
+    """Starts the next run if the last has ended and its bars have changed; or extends the budget."""
+    service.sweep(name)
+    check_same_name(name, written)
+    return service.submit_sweep(written, None, may_change=True)[0]
+
+
+@router.get("")
+def list_sweeps(service: Service, limit: Limit = 100, cursor: Cursor = None) -> Page[SweepDocument]:
+    """The latest run of each, newest first. A schedule's runs are a sweep of its name."""
+    return service.sweeps(limit, cursor)
+
+
+@router.get("/{name}")
+def get_sweep(name: Name, service: Service, run: Run = None) -> SweepDocument:
+    """The leaderboard."""
+    return service.sweep(name, run)
+
+
+@router.get("/{name}/csv", response_class=Response, responses=gives("text/csv", "A row a study."))
+def get_sweep_csv(name: Name, service: Service, run: Run = None) -> Response:
+    """The leaderboard as CSV."""
+    text = leaderboard_csv(service.sweep(name, run))
+    return Response(text, media_type="text/csv", headers=downloads.attachment(f"{name}.csv"))
+
+
+@router.get("/{name}/report", response_class=HTMLResponse)
+def get_sweep_report(name: Name, service: Service, run: Run = None) -> HTMLResponse:
+    """The leaderboard as one self-contained page."""
+    return downloads.self_contained(render_leaderboard(service.sweep(name, run)))
+
+
+@router.delete("/{name}", status_code=204)
+def delete_sweep(name: Name, service: Service) -> None:
+    """Removes every run, with its studies and their files."""
+    service.delete_sweep(name)
+
+
+@router.post("/{name}/pause")
+def pause_sweep(name: Name, service: Service) -> SweepDocument:
+    """Pauses the latest run's studies."""
+    return service.pause_sweep(name)
+
+
+@router.post("/{name}/resume")
+def resume_sweep(name: Name, service: Service) -> SweepDocument:
+    """Resumes the latest run's paused studies."""
+    return service.resume_sweep(name)
+
+
+@router.post("/{name}/cancel")
+def cancel_sweep(name: Name, service: Service) -> SweepDocument:
+    """Cancels the latest run's unfinished studies."""
+    return service.cancel_sweep(name)

@@ -1,0 +1,170 @@
+"""The `sweep` and `schedule` commands."""
+
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from hpo.cli import output
+from hpo.cli.looking import every
+from hpo.cli.options import Settings, Workers
+
+if TYPE_CHECKING:
+    from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
+
+Name = Annotated[
+    str, typer.Argument(help="The sweep's or the schedule's name.", show_default=False)
+]
+SweepFile = Annotated[Path, typer.Argument(help="A sweep file: YAML or JSON.", show_default=False)]
+
+
+def _print_sweep(settings: Settings, sweep: "SweepDocument") -> None:
+    from hpo.cli import views
+
+    (output.print_json if settings.json else views.print_leaderboard)(sweep)
+
+
+def run_sweep(settings: Settings, file: SweepFile, workers: Workers = None) -> None:
+    """Run a sweep to its end. Run it again to resume it or, with fresh bars, for its next run."""
+    from hpo.cli import progress
+
+    service = settings.sweeps
+    sweep = service.resume_sweep(service.submit_sweep_file(file).name)
+    for warning in dict.fromkeys(
+        (s.cell, w) for s in sweep.studies if s.data for w in s.data.warnings
+    ):
+        output.note("Warning: {}: {}".format(*warning), "yellow")
+    watch = progress.SweepWatch(service, sweep)
+    if settings.server:
+        progress.follow(watch, None)
+    else:
+        from hpo.service.running import start_sweep_controller
+        from hpo.service.sweeps import aftermath
+
+        try:
+            progress.follow(watch, start_sweep_controller(settings.context, workers, sweep.name))
+        except typer.Exit:
+            service.pause_sweep(sweep.name)  # Its studies that had not begun, too.
+            raise
+        aftermath.close_runs(settings.context)
+        aftermath.deliver_webhooks(settings.context)
+    _print_sweep(settings, watch.sweep)
+    if any(study.state != "finished" for study in watch.sweep.studies):
+        raise typer.Exit(output.FAILED)
+
+
+def show_sweep(
+    settings: Settings,
+    name: Name,
+    run: Annotated[int | None, typer.Option(min=1, help="By default the latest.")] = None,
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
+    page: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Also write a page with a plot.")
+    ] = None,
+) -> None:
+    """Show a sweep's leaderboard. A schedule's runs are a sweep of its name."""
+    from hpo.cli.results import write_text
+    from hpo.report.leaderboard import leaderboard_csv
+
+    sweep = settings.sweeps.sweep(name, run)
+    if page:
+        from hpo.report.page import render_leaderboard
+
+        write_text(page, render_leaderboard(sweep))
+    if csv and not settings.json:
+        print(leaderboard_csv(sweep), end="")
+    else:
+        _print_sweep(settings, sweep)
+
+
+def list_sweeps(settings: Settings) -> None:
+    """List the latest run of each sweep."""
+    found = every(settings.sweeps.sweeps)
+    if settings.json:
+        output.print_json(found)
+        return
+    rows = []
+    for sweep in found:
+        states = Counter(study.state for study in sweep.studies)
+        rows.append(
+            (sweep.name, sweep.run, sweep.state, ", ".join(f"{n} {s}" for s, n in states.items()))
+        )
+    output.print_table(("name", "run", "state", "studies"), rows)
+
+
+def control_sweep(verb: str) -> Callable[[Settings, str], None]:
+    def control(settings: Settings, name: Name) -> None:
+        _print_sweep(settings, getattr(settings.sweeps, f"{verb}_sweep")(name))
+
+    control.__doc__ = f"{verb.capitalize()} the unfinished studies of a sweep's latest run."
+    return control
+
+
+def delete_sweep(settings: Settings, name: Name) -> None:
+    """Remove every run of a sweep, with its studies and their files."""
+    settings.sweeps.delete_sweep(name)
+    output.print_json({"deleted": name}) if settings.json else output.say(f"Deleted {name}.")
+
+
+def _print_schedules(schedules: "list[ScheduleDocument]") -> None:
+    from datetime import datetime
+    from zoneinfo import ZoneInfo
+
+    def local(time: str | None, zone: str) -> str:
+        return (
+            f"{datetime.fromisoformat(time).astimezone(ZoneInfo(zone)):%a %Y-%m-%d %H:%M %Z}"
+            if time
+            else ""
+        )
+
+    output.print_table(
+        ("name", "state", "cron", "time zone", "next firing", "last outcome"),
+        (
+            (s.name, s.state, s.cron, s.timezone, local(s.next_firing, s.timezone), s.last_outcome)
+            for s in schedules
+        ),
+    )
+
+
+def _print_schedule(settings: Settings, schedule: "ScheduleDocument") -> None:
+    output.print_json(schedule) if settings.json else _print_schedules([schedule])
+
+
+def add_schedule(settings: Settings, file: SweepFile) -> None:
+    """Put a sweep on its timetable, or change the one of that name. `hpo serve` fires it."""
+    _print_schedule(settings, settings.sweeps.add_schedule_file(file))
+
+
+def list_schedules(settings: Settings) -> None:
+    """List the schedules, with the next firing and the last outcome of each."""
+    (output.print_json if settings.json else _print_schedules)(every(settings.sweeps.schedules))
+
+
+def pause_schedule(settings: Settings, name: Name) -> None:
+    """Stop a schedule from firing."""
+    _print_schedule(settings, settings.sweeps.pause_schedule(name))
+
+
+def resume_schedule(settings: Settings, name: Name) -> None:
+    """Let a schedule fire again, from its next time on."""
+    _print_schedule(settings, settings.sweeps.resume_schedule(name))
+
+
+def remove_schedule(settings: Settings, name: Name) -> None:
+    """Remove a schedule. Its runs stay, as a sweep of the same name."""
+    settings.sweeps.remove_schedule(name)
+    output.print_json({"removed": name}) if settings.json else output.say(f"Removed {name}.")
+
+
+def trigger_schedule(
+    settings: Settings,
+    name: Name,
+    force: Annotated[bool, typer.Option("--force", help="Even if nothing has changed.")] = False,
+) -> None:
+    """Fire a schedule now."""
+    schedule = settings.sweeps.trigger_schedule(name, force=force)
+    _print_schedule(settings, schedule)
+    if schedule.firings[0].outcome == "failed":
+        raise typer.Exit(output.FAILED)

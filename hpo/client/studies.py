@@ -1,0 +1,173 @@
+"""The client's methods for studies, trials and outside workers."""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from hpo.client.transport import Transport, route
+from hpo.domain import yaml_files
+from hpo.domain.documents import (
+    ACTIVE_STATES,
+    EventDocument,
+    Page,
+    StudyDocument,
+    TrialDocument,
+    WorkerDocument,
+)
+from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
+from hpo.domain.exchanges import Advice, LeasedTrial
+from hpo.domain.fields import validated
+from hpo.domain.limits import Limits
+from hpo.domain.spec import StudySpec
+
+
+class StudyClient(Transport):
+    def submit(self, spec: dict[str, Any], *, extend: bool = False) -> StudyDocument:
+        """`spec` is a study file's content. With `extend`, it may raise an existing study's budget."""
+        try:
+            return self._call(StudyDocument, "POST", route("studies"), json=spec)
+        except ConflictError:
+            if extend:
+                with suppress(NotFoundError):  # The name is taken by a study that is not ours.
+                    return self._call(
+                        StudyDocument, "PATCH", route("studies", spec["name"]), json=spec
+                    )
+            raise
+
+    def submit_file(self, path: str | Path) -> StudyDocument:
+        """Uploads `task.data` if it is a file here; otherwise the service looks in its data_dir."""
+        written = yaml_files.read_file(Path(path), Limits())
+        data = getattr(validated(StudySpec, written).task, "data", None)
+        local = Path(path).parent / Path(data or "").expanduser()
+        if not local.is_file():
+            return self.submit(written, extend=True)
+        with self._uploaded([local]) as (dataset,):
+            task = {key: value for key, value in written["task"].items() if key != "data"}
+            return self.submit({**written, "task": {**task, "dataset": dataset}}, extend=True)
+
+    def study(self, name: str) -> StudyDocument:
+        return self._call(StudyDocument, "GET", route("studies", name))
+
+    def studies(self, limit: int = 100, cursor: str | None = None) -> Page[StudyDocument]:
+        return self._page(Page[StudyDocument], route("studies"), limit, cursor)
+
+    def wait(self, name: str, timeout: float | None = None) -> StudyDocument:
+        """Until the study is neither queued nor running. It outlasts a restart of the service."""
+        started, study = time.monotonic(), self.study(name)
+        while study.state in ACTIVE_STATES:
+            if timeout is not None and time.monotonic() - started > timeout:
+                raise TimeoutError(f"{name} is still {study.state} after {timeout:g} s")
+            time.sleep(0.25)
+            with suppress(UnavailableError):
+                study = self.study(name)
+        return study
+
+    def pause(self, name: str) -> StudyDocument:
+        return self._call(StudyDocument, "POST", route("studies", name, "pause"))
+
+    def resume(self, name: str) -> StudyDocument:
+        return self._call(StudyDocument, "POST", route("studies", name, "resume"))
+
+    def cancel(self, name: str) -> StudyDocument:
+        return self._call(StudyDocument, "POST", route("studies", name, "cancel"))
+
+    def delete(self, name: str) -> None:
+        self._send("DELETE", route("studies", name))
+
+    def trials(self, name: str, limit: int = 100, cursor: str | None = None) -> Page[TrialDocument]:
+        return self._page(Page[TrialDocument], route("studies", name, "trials"), limit, cursor)
+
+    def trial(self, name: str, number: int) -> TrialDocument:
+        return self._call(TrialDocument, "GET", route("studies", name, "trials", number))
+
+    def log(self, name: str, number: int) -> str:
+        return self._send("GET", route("studies", name, "trials", number, "log")).text
+
+    def replay(self, name: str, number: int) -> dict[str, Any]:
+        """A study file that repeats the trial. Its `task.data` is a path on the server."""
+        spec: dict[str, Any] = self._send(
+            "GET", route("studies", name, "trials", number, "config")
+        ).json()
+        return spec
+
+    def events(self, name: str, after: int = 0) -> list[EventDocument]:
+        """Those that have happened, without waiting for more."""
+        params = {"after": after, "follow": False}
+        text = self._send("GET", route("studies", name, "events"), params=params).text
+        blocks = [
+            dict(line.split(": ", 1) for line in each.split("\n"))
+            for each in text.split("\n\n")[:-1]
+        ]
+        return [
+            EventDocument.model_validate(
+                {"id": b["id"], "kind": b["event"], "data": json.loads(b["data"])}
+            )
+            for b in blocks
+            if "id" in b
+        ]
+
+    def importances(self, name: str) -> dict[str, float]:
+        shares: dict[str, float] = self._send("GET", route("studies", name, "importances")).json()
+        return shares
+
+    def report(self, name: str) -> str:
+        """The study's report, as HTML."""
+        return self._send("GET", route("studies", name, "report")).text
+
+    def write_policy(self, name: str, target: IO[bytes]) -> None:
+        """As a zip archive of the exported folder's files."""
+        self._download(route("studies", name, "policy"), target)
+
+    def write_bars(self, name: str, target: IO[bytes]) -> None:
+        """The study's own copy of its bars, as a safetensors file."""
+        self._download(route("studies", name, "bars"), target)
+
+    def workers(self, limit: int = 100, cursor: str | None = None) -> Page[WorkerDocument]:
+        return self._page(Page[WorkerDocument], route("workers"), limit, cursor)
+
+    def ask(self, name: str) -> LeasedTrial | None:
+        """None while every trial is with another worker. `ConflictError` once the study has ended."""
+        response = self._send("POST", route("studies", name, "ask"))
+        return LeasedTrial.model_validate_json(response.content) if response.content else None
+
+    def report_epoch(
+        self,
+        name: str,
+        trial: LeasedTrial,
+        epoch: int,
+        score: float,
+        *,
+        loss: float | None = None,
+        grad_norm: float | None = None,
+    ) -> bool:
+        """Returns whether to stop training."""
+        sent = {
+            "attempt": trial.attempt,
+            "epoch": epoch,
+            "score": score,
+            "loss": loss,
+            "grad_norm": grad_norm,
+        }
+        path = route("studies", name, "trials", trial.number, "report")
+        return self._call(Advice, "POST", path, content=json.dumps(sent, default=float)).stop
+
+    def tell(
+        self, name: str, trial: LeasedTrial, *, score: float | None = None, error: str | None = None
+    ) -> TrialDocument:
+        """With neither `score` nor `error`, the reported epochs give the score."""
+        given = {"attempt": trial.attempt, "score": score, "error": error}
+        sent = json.dumps(
+            {key: value for key, value in given.items() if value is not None}, default=float
+        )
+        return self._call(
+            TrialDocument,
+            "POST",
+            route("studies", name, "trials", trial.number, "tell"),
+            content=sent,
+        )
+
+    def _download(self, path: str, target: IO[bytes]) -> None:
+        with self._open("GET", path) as response:
+            target.writelines(response.iter_bytes())

@@ -1,0 +1,94 @@
+"""The client's methods for sweeps and schedules."""
+
+import glob
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hpo.client.transport import Transport, route
+from hpo.domain import matrix, yaml_files
+from hpo.domain.documents import Page
+from hpo.domain.errors import NotFoundError
+from hpo.domain.fields import validated
+from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
+from hpo.domain.limits import Limits
+from hpo.domain.sweep import SweepSpec
+
+
+class SweepClient(Transport):
+    def submit_sweep(self, spec: dict[str, Any]) -> SweepDocument:
+        """As `hpo sweep run`: it creates the sweep, extends it, or starts its next run."""
+        with suppress(NotFoundError):
+            return self._call(SweepDocument, "PATCH", route("sweeps", spec.get("name")), json=spec)
+        return self._call(SweepDocument, "POST", route("sweeps"), json=spec)
+
+    def submit_sweep_file(self, path: str | Path) -> SweepDocument:
+        """Uploads `task.data` if all of it is here; otherwise the service looks in its data_dir."""
+        written, folder = yaml_files.read_file(Path(path), Limits()), Path(path).parent
+        spec = validated(SweepSpec, written)
+
+        def match(pattern: str) -> list[str]:
+            return sorted(glob.glob(pattern, root_dir=folder, recursive=True)) or [pattern]  # noqa: PTH207
+
+        axes, task = matrix.axes(spec, match), spec.study.get("task") or {}
+        given = axes.pop(matrix.DATA, None) or [
+            task.get("data") if isinstance(task, dict) else None
+        ]
+        files = [folder / str(each) for each in given]
+        if not isinstance(task, dict) or not all(file.is_file() for file in files):
+            return self.submit_sweep(written)
+        with self._uploaded(files) as datasets:
+            study = {**spec.study, "task": {k: v for k, v in task.items() if k != "data"}}
+            return self.submit_sweep(
+                {**written, "study": study, "matrix": {matrix.DATASET: datasets, **axes}}
+            )
+
+    def sweep(self, name: str, run: int | None = None) -> SweepDocument:
+        params = {} if run is None else {"run": run}
+        return self._call(SweepDocument, "GET", route("sweeps", name), params=params)
+
+    def sweeps(self, limit: int = 100, cursor: str | None = None) -> Page[SweepDocument]:
+        return self._page(Page[SweepDocument], route("sweeps"), limit, cursor)
+
+    def pause_sweep(self, name: str) -> SweepDocument:
+        return self._call(SweepDocument, "POST", route("sweeps", name, "pause"))
+
+    def resume_sweep(self, name: str) -> SweepDocument:
+        return self._call(SweepDocument, "POST", route("sweeps", name, "resume"))
+
+    def cancel_sweep(self, name: str) -> SweepDocument:
+        return self._call(SweepDocument, "POST", route("sweeps", name, "cancel"))
+
+    def delete_sweep(self, name: str) -> None:
+        self._send("DELETE", route("sweeps", name))
+
+    def add_schedule(self, spec: dict[str, Any]) -> ScheduleDocument:
+        """Replaces one of that name. Its `task.data` names files in the service's data_dir."""
+        with suppress(NotFoundError):
+            return self._call(
+                ScheduleDocument, "PATCH", route("schedules", spec.get("name")), json=spec
+            )
+        return self._call(ScheduleDocument, "POST", route("schedules"), json=spec)
+
+    def add_schedule_file(self, path: str | Path) -> ScheduleDocument:
+        """Uploads nothing: a schedule must read fresh files at every firing."""
+        return self.add_schedule(yaml_files.read_file(Path(path), Limits()))
+
+    def schedule(self, name: str) -> ScheduleDocument:
+        return self._call(ScheduleDocument, "GET", route("schedules", name))
+
+    def schedules(self, limit: int = 100, cursor: str | None = None) -> Page[ScheduleDocument]:
+        return self._page(Page[ScheduleDocument], route("schedules"), limit, cursor)
+
+    def pause_schedule(self, name: str) -> ScheduleDocument:
+        return self._call(ScheduleDocument, "POST", route("schedules", name, "pause"))
+
+    def resume_schedule(self, name: str) -> ScheduleDocument:
+        return self._call(ScheduleDocument, "POST", route("schedules", name, "resume"))
+
+    def trigger_schedule(self, name: str, *, force: bool = False) -> ScheduleDocument:
+        path = route("schedules", name, "trigger")
+        return self._call(ScheduleDocument, "POST", path, params={"force": force})
+
+    def remove_schedule(self, name: str) -> None:
+        self._send("DELETE", route("schedules", name))

@@ -1,0 +1,127 @@
+"""Requests to the service, and its problems as the errors that the commands raise."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from hpo.domain import errors
+from hpo.domain.documents import DatasetDocument, Page
+from hpo.domain.uploads import dataset_name
+from trials.errors import InputError
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_ERRORS: dict[int, type[InputError]] = {
+    401: errors.AccessError,
+    403: errors.AccessError,
+    404: errors.NotFoundError,
+    409: errors.ConflictError,
+    413: errors.TooLargeError,
+}
+
+
+def route(*parts: object) -> str:
+    # Dots are escaped too, or a name such as ".." would be resolved as a path.
+    escaped = (quote(str(part), safe="", errors="replace").replace(".", "%2E") for part in parts)
+    return "/v1/" + "/".join(part or "%20" for part in escaped)
+
+
+class Transport:
+    def __init__(self, server: str, token: str | None = None, *, timeout: float = 600) -> None:
+        try:
+            url = httpx.URL(server if "://" in server else f"http://{server}")
+            headers = {"Authorization": f"Bearer {token.strip()}"} if token else {}
+            self._http = httpx.Client(
+                base_url=url, headers=headers, timeout=httpx.Timeout(timeout, connect=5)
+            )
+        except (httpx.InvalidURL, UnicodeError):
+            raise InputError(
+                "HPO_SERVER (--server) must be a URL such as http://localhost:8000, and HPO_TOKEN "
+                "plain ASCII. Check both."
+            ) from None
+        self._label = str(url.copy_with(userinfo=b""))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def upload(self, name: str, path: str | Path) -> DatasetDocument:
+        with Path(path).open("rb") as file:
+            return self._call(DatasetDocument, "PUT", route("datasets", name), content=file)
+
+    def datasets(self, limit: int = 100, cursor: str | None = None) -> Page[DatasetDocument]:
+        return self._page(Page[DatasetDocument], route("datasets"), limit, cursor)
+
+    def dataset(self, name: str) -> DatasetDocument:
+        return self._call(DatasetDocument, "GET", route("datasets", name))
+
+    def delete_dataset(self, name: str) -> None:
+        self._send("DELETE", route("datasets", name))
+
+    @contextmanager
+    def _uploaded(self, paths: list[Path]) -> Iterator[list[str]]:
+        """Yields the files' names as datasets; if the block is refused, the new ones go again."""
+        names, new = [dataset_name(path.stem, path) for path in paths], []
+        try:
+            for name, path in zip(names, paths, strict=True):
+                try:
+                    self.dataset(name)
+                except errors.NotFoundError:
+                    new.append(self.upload(name, path).name)
+            yield names
+        except InputError:
+            for name in new:
+                with suppress(InputError):
+                    self.delete_dataset(name)
+            raise
+
+    @contextmanager
+    def _open(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, path, **options) as response:
+                if not response.is_success:
+                    raise self._error(response)
+                yield response
+        except httpx.HTTPError as error:
+            raise errors.UnavailableError(
+                f"The service at {self._label} cannot be reached ({type(error).__name__}). Check "
+                "HPO_SERVER (--server), and that `hpo serve` is running."
+            ) from None
+
+    def _error(self, response: httpx.Response) -> InputError:
+        response.read()
+        status = response.status_code
+        kind = errors.UnavailableError if status >= 500 else _ERRORS.get(status, InputError)
+        with suppress(ValueError, KeyError, TypeError):
+            return kind(response.json()["detail"])
+        return kind(
+            f"{self._label} answered {status}. Check that HPO_SERVER (--server) is `hpo serve`."
+        )
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        with self._open(method, path, **options) as response:
+            response.read()
+            return response
+
+    def _call(self, model: type[_Model], method: str, path: str, **options: Any) -> _Model:
+        try:
+            return model.model_validate_json(self._send(method, path, **options).content)
+        except ValidationError:
+            raise InputError(
+                f"{self._label} did not answer as this release of `hpo serve` does. Check "
+                "HPO_SERVER (--server), and its version."
+            ) from None
+
+    def _page(self, model: type[_Model], path: str, limit: int, cursor: str | None) -> _Model:
+        return self._call(
+            model, "GET", path, params={"limit": limit} | ({"cursor": cursor} if cursor else {})
+        )

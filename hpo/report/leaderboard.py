@@ -1,0 +1,115 @@
+"""A sweep's leaderboard as rows, as CSV and as charts."""
+
+import csv
+import io
+import json
+from html import escape
+from typing import Any
+
+import plotly.graph_objects as go
+
+from hpo.domain.leaderboard import Entry, SweepDocument
+from hpo.report.charts import AMBER, GREEN, MUTED, styled
+from hpo.report.spreadsheet import cells
+
+_MOST_PLOTTED = 60
+
+
+def _figures(entry: Entry) -> dict[str, Any]:
+    result = entry.result
+    test = result.test if result else None
+    return {
+        "study": entry.name,
+        "cell": entry.cell,
+        "state": entry.state,
+        "verdict": result.verdict if result else None,
+        "corrected_verdict": entry.corrected_verdict,
+        "previous_verdict": entry.previous_verdict,
+        "test_score": test.score if test else None,
+        "test_low": test.low if test else None,
+        "test_high": test.high if test else None,
+        "buy_and_hold": test.buy_and_hold if test else None,
+        "corrected_p_value": entry.corrected_p_value,
+        "validation_score": result.validation.score if result else None,
+        "best_score": entry.best.score if entry.best else None,
+        "trials": entry.trials.total,
+        "error": entry.error.splitlines()[0] if entry.error else None,
+        **{
+            key: json.dumps(value) if isinstance(value, dict | list) else value
+            for key, value in entry.values.items()
+        },
+    }
+
+
+def leaderboard_csv(sweep: SweepDocument) -> str:
+    rows = [_figures(entry) for entry in sweep.studies]
+    text = io.StringIO()
+    lines = [*(row.keys() for row in rows[:1]), *(row.values() for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(cells(line) for line in lines)
+    return text.getvalue()
+
+
+def intervals(sweep: SweepDocument) -> go.Figure | None:
+    """Each study's test Sharpe with its interval; off markets, its score on fresh seeds."""
+    entries = [entry for entry in sweep.studies if entry.result or entry.best][:_MOST_PLOTTED]
+    if not entries:
+        return None
+    figure, rows = go.Figure(), [_figures(entry) for entry in reversed(entries)]
+    tested = [row for row in rows if row["verdict"]]
+    if not tested:
+        scores = [
+            row["best_score"] if row["validation_score"] is None else row["validation_score"]
+            for row in rows
+        ]
+        figure.add_scatter(
+            x=scores, y=[escape(row["cell"]) for row in rows], mode="markers", marker_size=9
+        )
+    groups = (
+        ("edge", GREEN, ("edge", "edge")),
+        ("edge, until corrected", AMBER, ("edge", "no_edge")),
+        ("no edge", MUTED, ("no_edge", "no_edge")),
+    )
+    for name, colour, verdicts in groups:
+        if group := [
+            row for row in tested if (row["verdict"], row["corrected_verdict"]) == verdicts
+        ]:
+            figure.add_scatter(
+                name=name,
+                x=[row["test_score"] for row in group],
+                y=[escape(row["cell"]) for row in group],
+                error_x={
+                    "array": [row["test_high"] - row["test_score"] for row in group],
+                    "arrayminus": [row["test_score"] - row["test_low"] for row in group],
+                    "color": colour,
+                },
+                mode="markers",
+                marker={"color": colour, "size": 9},
+                showlegend=True,
+            )
+    styled(
+        figure, 110 + 28 * len(rows), x="Test Sharpe, with its 90% interval" if tested else "Score"
+    )
+    figure.update_xaxes(zeroline=bool(tested), zerolinecolor=MUTED, rangemode="tozero")
+    order = [escape(row["cell"]) for row in tested or rows]
+    return figure.update_yaxes(type="category", categoryarray=order, ticksuffix=" ")
+
+
+def over_time(runs: list[SweepDocument]) -> go.Figure | None:
+    """Each cell's test Sharpe from run to run; a filled marker is an edge."""
+    series: dict[str, list[tuple[int, float, bool]]] = {}
+    for run in reversed(runs):
+        for entry in run.studies:
+            if result := entry.result:
+                score = (result.test or result.validation).score
+                series.setdefault(entry.cell, []).append((run.run, score, result.verdict == "edge"))
+    if not series:
+        return None
+    figure = go.Figure()
+    for cell, points in list(series.items())[:_MOST_PLOTTED]:
+        x, y, edges = zip(*points, strict=True)
+        symbols = ["circle" if edge else "circle-open" for edge in edges]
+        marker = {"symbol": symbols, "size": 9}
+        figure.add_scatter(
+            name=escape(cell), x=x, y=y, mode="lines+markers", marker=marker, showlegend=True
+        )
+    return styled(figure, 340, x="Run", y="Test score").update_xaxes(dtick=max(1, len(runs) // 10))

@@ -1,0 +1,11 @@
+"""All that the commands need of the database: the counterpart of `hpo.client.Client`."""
+
+from hpo.service.context import Context
+from hpo.service.studies import Studies
+from hpo.service.sweeps.runs import Sweeps
+from hpo.service.sweeps.timetable import Timetable
+
+
+class Local(Studies, Sweeps, Timetable):
+    def __init__(self, context: Context) -> None:
+        Timetable.__init__(self, context)

@@ -1,0 +1,1 @@
+"""Batches of studies, run once or on a timetable."""

@@ -1,0 +1,125 @@
+"""Sweeps in the database, with the same methods as the client has for those on a server."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, delete, exc, update
+
+from hpo.domain import yaml_files
+from hpo.domain.changes import is_extension
+from hpo.domain.documents import Page
+from hpo.domain.errors import ConflictError, NotFoundError
+from hpo.domain.leaderboard import SweepDocument, sweep_document
+from hpo.domain.study import Study
+from hpo.domain.sweep import Run
+from hpo.service import lifecycle
+from hpo.service.context import Context
+from hpo.service.studies import position
+from hpo.service.sweeps import drafting
+from hpo.store import schema, sweeps
+
+
+def describe(connection: Connection, run: Run) -> SweepDocument:
+    previous = sweeps.find_run(connection, run.name, run.number - 1)
+    earlier = drafting.cell_studies(connection, [previous] if previous else [])
+    before = {key: study.result.verdict for _, key, study in earlier if study.result}
+    return sweep_document(run, sweeps.studies_of(connection, run), before)
+
+
+class Sweeps:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    def submit_sweep_file(self, path: Path) -> SweepDocument:
+        """Resumes a run that is going; after one that has ended, fresh bars start the next."""
+        written = yaml_files.read_file(path, self.context.limits)
+        return self.submit_sweep(written, path.resolve().parent, may_change=True)[0]
+
+    def submit_sweep(
+        self, written: dict[str, Any], folder: Path | None, *, may_change: bool
+    ) -> tuple[SweepDocument, bool]:
+        """Also says whether a run was made."""
+        draft = drafting.draft_sweep(written, self.context, folder)
+        name = draft.spec.name
+        with self.context.database.reading() as connection:
+            last = sweeps.find_run(connection, name)
+            going = last is not None and sweeps.is_going(connection, last)
+        if last is None or (may_change and not going and not draft.has_data_of(last)):
+            try:
+                drafting.store_run(self.context, draft, last.number + 1 if last else 1)
+                return self.sweep(name), True
+            except exc.IntegrityError:  # Another request for the same name got there first.
+                return self.submit_sweep(written, folder, may_change=may_change)
+        if not drafting.same_definition(written, last.body.written):
+            self._extend(draft, last, may_change)
+        return self.sweep(name), False
+
+    def _extend(self, draft: drafting.SweepDraft, run: Run, allowed: bool) -> None:
+        names = {cell.key: cell.study for cell in run.body.cells}
+        if not allowed or names.keys() != {cell.key for cell in draft.cells}:
+            raise ConflictError(
+                f"The sweep {run.name!r} exists with another `study` or `matrix`. Only a larger "
+                "budget can be given to it, by `hpo sweep run` or PATCH. Use another name."
+            )
+        drafts = {names[cell.key]: drafting.named(cell, names[cell.key]) for cell in draft.cells}
+        with self.context.database.reading() as connection:
+            studies = sweeps.studies_of(connection, run)
+        for study in studies:  # Refuses before any of them is changed.
+            is_extension(
+                study, drafts[study.name].written, drafts[study.name].plan, may_extend=True
+            )
+        for study in studies:
+            lifecycle.submit(self.context, drafts[study.name], may_extend=True)
+        body = run.body.model_copy(update={"written": draft.written}).model_dump_json()
+        with self.context.database.writing() as connection:
+            connection.execute(
+                update(schema.sweeps).filter_by(id=run.id), {"body": body, "ended": None}
+            )
+
+    def sweep(self, name: str, run: int | None = None) -> SweepDocument:
+        with self.context.database.reading() as connection:
+            return describe(connection, sweeps.run(connection, name, run))
+
+    def sweeps(self, limit: int = 100, cursor: str | None = None) -> Page[SweepDocument]:
+        """The latest run of each, newest first."""
+        before = position(cursor)
+        older = [] if before is None else [schema.sweeps.c.id < before]
+        with self.context.database.reading() as connection:
+            found = sweeps.runs_where(connection, sweeps.is_latest(), *older, limit=limit + 1)
+            items = [describe(connection, run) for run in found[:limit]]
+        return Page(items=items, next=str(found[limit - 1].id) if len(found) > limit else None)
+
+    def recent_runs(self, name: str, count: int) -> list[SweepDocument]:
+        with self.context.database.reading() as connection:
+            return [describe(connection, run) for run in sweeps.runs_of(connection, name, count)]
+
+    def pause_sweep(self, name: str) -> SweepDocument:
+        return self._each(name, lifecycle.pause)
+
+    def resume_sweep(self, name: str) -> SweepDocument:
+        return self._each(name, lifecycle.resume)
+
+    def cancel_sweep(self, name: str) -> SweepDocument:
+        return self._each(name, lifecycle.cancel)
+
+    def _each(self, name: str, act: Callable[[Context, str], Study]) -> SweepDocument:
+        for study in self.sweep(name).studies:
+            if study.state in sweeps.UNFINISHED:
+                with suppress(ConflictError, NotFoundError):  # It has just ended by itself.
+                    act(self.context, study.name)
+        return self.sweep(name)
+
+    def delete_sweep(self, name: str) -> None:
+        """Every run of it, with its studies and their files."""
+        with self.context.database.reading() as connection:
+            sweeps.run(connection, name)
+            runs = sweeps.runs_of(connection, name)
+            studies = [study for _, _, study in drafting.cell_studies(connection, runs)]
+        for study in studies:
+            with suppress(NotFoundError):
+                lifecycle.delete(self.context, study.name)
+        with self.context.database.writing() as connection:
+            listed = schema.sweeps.c.id.in_([run.id for run in runs])
+            connection.execute(delete(schema.sweeps).where(listed))

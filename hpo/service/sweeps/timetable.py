@@ -1,0 +1,225 @@
+"""Schedules: sweeps that fire on a timetable.
+
+A firing is one transaction, which moves the schedule on and stores the whole run. So a service
+that dies in the middle has done nothing, and of two that race, one commits.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import exc, select
+
+from hpo.domain import yaml_files
+from hpo.domain.cron import next_firing
+from hpo.domain.documents import Page
+from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
+from hpo.domain.leaderboard import ScheduleDocument, sweep_state
+from hpo.domain.study import iso_time
+from hpo.domain.sweep import Firing, Schedule, ScheduleBody, ScheduleSpec
+from hpo.service.context import Context
+from hpo.service.sweeps import drafting
+from hpo.store import queries, schema, sweeps
+from hpo.store.database import Now
+from hpo.store.sweeps import StaleScheduleError
+from trials.errors import InputError, shown
+
+_FIRINGS_KEPT = 100
+
+
+class Timetable:
+    def __init__(self, context: Context, clock: Callable[[], float] | None = None) -> None:
+        """By default it goes by the database's clock, which all services share."""
+        self.context = context
+        self._clock = clock or self._database_clock
+
+    def _database_clock(self) -> float:
+        with self.context.database.reading() as connection:
+            return connection.scalar(select(Now())) or 0.0
+
+    def add_schedule_file(self, path: Path) -> ScheduleDocument:
+        written = yaml_files.read_file(path, self.context.limits)
+        return self.add_schedule(written, path.resolve().parent, may_change=True)[0]
+
+    def add_schedule(
+        self, written: dict[str, Any], folder: Path | None, *, may_change: bool
+    ) -> tuple[ScheduleDocument, bool]:
+        """Also says whether it is new. A changed schedule keeps its runs and its record."""
+        spec = drafting.check_sweep(written, self.context)
+        if spec.schedule is None:
+            raise InputError(
+                'schedule is missing. Add it, as in `schedule: {cron: "0 2 * * 1-5"}`.'
+            )
+        files = drafting.draft_sweep(written, self.context, folder).files
+        body = ScheduleBody(written=written, folder=folder and str(folder), files=files)
+
+        def redefine(schedule: Schedule) -> None:
+            if schedule.body.written != written and not may_change:
+                raise ConflictError(
+                    f"The schedule {spec.name!r} exists with another sweep. Change it with PATCH "
+                    "or `hpo schedule add`, or use another name."
+                )
+            retimed = schedule.body.written["schedule"] != written["schedule"]
+            if may_change:
+                schedule.body = body.model_copy(update={"firings": schedule.body.firings})
+            if retimed and schedule.next_firing is not None:
+                schedule.next_firing = self._next(schedule)
+
+        try:
+            return self._change(spec.name, redefine), False
+        except NotFoundError:
+            added = Schedule(spec.name, body, None)
+            added.next_firing = self._next(added)
+        try:
+            self._save(added)
+        except exc.IntegrityError:  # Another request for the same name got there first.
+            return self._change(spec.name, redefine), False
+        return self.schedule(spec.name), True
+
+    def schedule(self, name: str) -> ScheduleDocument:
+        return self._describe(self._read(name))
+
+    def schedules(self, limit: int = 100, cursor: str | None = None) -> Page[ScheduleDocument]:
+        onward = schema.schedules.c.name > queries.storable(cursor or "")
+        with self.context.database.reading() as connection:
+            found = sweeps.schedules_where(connection, onward, limit=limit + 1)
+        following = found[limit - 1].name if len(found) > limit else None
+        return Page(items=[self._describe(each) for each in found[:limit]], next=following)
+
+    def pause_schedule(self, name: str) -> ScheduleDocument:
+        return self._change(name, lambda schedule: setattr(schedule, "next_firing", None))
+
+    def resume_schedule(self, name: str) -> ScheduleDocument:
+        """Firings that were missed while it was paused are not made up."""
+
+        def resume(schedule: Schedule) -> None:
+            schedule.next_firing = schedule.next_firing or self._next(schedule)
+
+        return self._change(name, resume)
+
+    def remove_schedule(self, name: str) -> None:
+        """Its runs stay, as a sweep of the same name."""
+        with self.context.database.writing() as connection:
+            sweeps.delete_schedule(connection, name)
+
+    def trigger_schedule(self, name: str, *, force: bool = False) -> ScheduleDocument:
+        """Fires now. `force` starts a run even if nothing has changed since the last."""
+        while True:
+            with suppress(StaleScheduleError):
+                self._fire(self._read(name), force)
+                return self.schedule(name)
+
+    def fire_due(self) -> None:
+        due = schema.schedules.c.next_firing <= self._clock()
+        with self.context.database.reading() as connection:
+            found = sweeps.schedules_where(connection, due)
+        for schedule in found:
+            # From now, and not from when it was due: after downtime that gives one catch-up.
+            schedule.next_firing = self._next(schedule)
+            with suppress(StaleScheduleError):
+                self._fire(schedule, force=False)
+
+    def newest_study(self, name: str, cell: str) -> str:
+        """The name of the latest finished study of a cell."""
+        with self.context.database.reading() as connection:
+            last = sweeps.run(connection, name)
+            for _, key, study in drafting.cell_studies(
+                connection, sweeps.runs_of(connection, name)
+            ):
+                if key == cell and study.state == "finished":
+                    return study.name
+        keys = ", ".join(each.key for each in last.body.cells[:20])
+        raise NotFoundError(
+            f"No run of {name!r} has finished a cell {shown(cell)}. Its cells: {keys}."
+        )
+
+    def _fire(self, schedule: Schedule, force: bool) -> None:
+        body, time = schedule.body, iso_time(self._clock())
+
+        def note(firing: Firing) -> None:
+            schedule.body = body.model_copy(
+                update={"firings": [firing, *body.firings][:_FIRINGS_KEPT]}
+            )
+
+        with self.context.database.reading() as connection:
+            last = sweeps.find_run(connection, schedule.name)
+            before = sweeps.studies_of(connection, last) if last else []
+        try:
+            if last and (going := [s for s in before if s.state in sweeps.UNFINISHED]):
+                state = sweep_state([study.state for study in going])
+                reason = f"run {last.number} is still going ({len(going)} of its studies: {state})"
+                note(Firing(time=time, outcome="skipped", reason=reason))
+                return self._save(schedule)
+            folder = Path(body.folder) if body.folder else None
+            draft = drafting.draft_sweep(body.written, self.context, folder, body.files)
+            if last and not force:
+                if draft.has_data_of(last) and drafting.same_definition(
+                    body.written, last.body.written
+                ):
+                    reason = f"neither the data nor the sweep has changed since run {last.number}"
+                    note(Firing(time=time, outcome="skipped", reason=reason))
+                    return self._save(schedule)
+                draft = drafting.refuse_shrunken(draft, last, before)
+            number = last.number + 1 if last else 1
+            note(Firing(time=time, outcome="started", run=number))
+            schedule.body.files = draft.files or body.files
+            drafting.store_run(
+                self.context,
+                draft,
+                number,
+                lambda connection: sweeps.save_schedule(connection, schedule),
+            )
+        except UnavailableError:
+            raise
+        except exc.IntegrityError:  # `hpo sweep run` has just made a run of this number.
+            raise StaleScheduleError from None
+        except (InputError, OSError) as error:
+            note(Firing(time=time, outcome="failed", reason=str(error)))
+            self._save(schedule)
+        return None
+
+    def _read(self, name: str) -> Schedule:
+        with self.context.database.reading() as connection:
+            return sweeps.schedule(connection, name)
+
+    def _save(self, schedule: Schedule) -> None:
+        with self.context.database.writing() as connection:
+            sweeps.save_schedule(connection, schedule)
+
+    def _change(self, name: str, alter: Callable[[Schedule], None]) -> ScheduleDocument:
+        while True:
+            alter(schedule := self._read(name))
+            with suppress(StaleScheduleError):
+                self._save(schedule)
+                return self._describe(schedule)
+
+    def _next(self, schedule: Schedule) -> float:
+        when = ScheduleSpec(**schedule.body.written["schedule"])
+        return next_firing(when.cron, when.timezone, self._clock())
+
+    def _describe(self, schedule: Schedule) -> ScheduleDocument:
+        when, firings = ScheduleSpec(**schedule.body.written["schedule"]), schedule.body.firings
+        with self.context.database.reading() as connection:
+            last = sweeps.find_run(connection, schedule.name)
+            studies = sweeps.studies_of(connection, last) if last else []
+        outcome = None
+        if firings and firings[0].reason:
+            outcome = f"{firings[0].outcome}: {firings[0].reason}"
+        elif firings and last:
+            states = [study.state for study in studies]
+            edges = sum(bool(study.result and study.result.verdict == "edge") for study in studies)
+            outcome = f"run {last.number} {sweep_state(states)}"
+            outcome += f", {states.count('failed')} of {len(states)} failed" * ("failed" in states)
+            outcome += f", {edges} with an edge" * bool(edges)
+        return ScheduleDocument(
+            name=schedule.name,
+            state="paused" if schedule.next_firing is None else "active",
+            cron=when.cron,
+            timezone=when.timezone,
+            next_firing=iso_time(schedule.next_firing) if schedule.next_firing else None,
+            last_outcome=outcome,
+            runs=last.number if last else 0,
+            firings=firings,
+            spec=schedule.body.written,
+        )
