@@ -27,7 +27,15 @@ def make_market(path: Path, *flags: object) -> dict[str, float]:
 
 
 def hpo_json(folder: Path, *arguments: object) -> Any:
-    command = [sys.executable, "-m", "hpo", *map(str, arguments), "--json", "--home", folder / "home"]
+    command = [
+        sys.executable,
+        "-m",
+        "hpo",
+        *map(str, arguments),
+        "--json",
+        "--home",
+        folder / "home",
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     if not done.stdout:
         sys.exit(done.stderr)

@@ -14,13 +14,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         references = {
-            seed: make_market(folder / f"{seed}.csv", "--phi", 0.2, "--seed", seed) for seed in SEEDS
+            seed: make_market(folder / f"{seed}.csv", "--phi", 0.2, "--seed", seed)
+            for seed in SEEDS
         }
         for head in ("scalar", "c51", "qr"):
             shares, seconds = [], []
             for seed, reference in references.items():
                 task = {"kind": "market", "data": f"{seed}.csv"}
-                trained = hpo("train", {"name": head, "task": task, "space": {"value_head": head}}, folder)
+                trained = hpo(
+                    "train", {"name": head, "task": task, "space": {"value_head": head}}, folder
+                )
                 shares.append(trained["score"] / reference["validation"])
                 seconds.append(trained["seconds"])
             mean, each = statistics.fmean(shares), ", ".join(f"{share:.0%}" for share in shares)

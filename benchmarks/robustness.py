@@ -21,7 +21,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         hpo("run", spec, Path(scratch))
         trials = hpo_json(Path(scratch), "trials", "robustness")
-    print(Counter((trial["params"]["value_head"], trial["reason"] or "complete") for trial in trials))
+    print(
+        Counter((trial["params"]["value_head"], trial["reason"] or "complete") for trial in trials)
+    )
     healthy, targets = sum(trial["state"] != "failed" for trial in trials), Targets()
     targets.check(healthy >= 0.95 * TRIALS, f"{healthy} of {len(trials)} trials did not fail")
     targets.exit()

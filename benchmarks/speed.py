@@ -87,7 +87,9 @@ def peer(work: Assignment) -> DQN:
 
 def rates(work: Assignment) -> dict[str, list[float]]:
     """The contenders take turns, so that a busy moment slows them alike."""
-    work = work.model_copy(update={"training": Training(steps=(ROUNDS + 1) * STEPS_A_ROUND, epochs=ROUNDS + 1)})
+    work = work.model_copy(
+        update={"training": Training(steps=(ROUNDS + 1) * STEPS_A_ROUND, epochs=ROUNDS + 1)}
+    )
     plain = work.model_copy(update={"params": RAINBOW.configure(EXTRAS_OFF)})
     ours, theirs = {"ours, extras off": Trainer(plain), "our defaults": Trainer(work)}, peer(plain)
     found: dict[str, list[float]] = {}
@@ -99,7 +101,9 @@ def rates(work: Assignment) -> dict[str, list[float]]:
             found.setdefault(name, []).append(updates / (time.perf_counter() - started))
         started, before = time.perf_counter(), theirs._n_updates
         theirs.learn(STEPS_A_ROUND, reset_num_timesteps=False)
-        found.setdefault("peer", []).append((theirs._n_updates - before) / (time.perf_counter() - started))
+        found.setdefault("peer", []).append(
+            (theirs._n_updates - before) / (time.perf_counter() - started)
+        )
     return {name: measured[1:] for name, measured in found.items()}  # The first round warms up.
 
 

@@ -41,7 +41,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--first-seed", type=int, default=1)
     first, targets = parser.parse_args().first_seed, Targets()
-    edges, scores, references = zip(*(study(first + n, "--phi", 0.2) for n in range(5)), strict=True)
+    edges, scores, references = zip(
+        *(study(first + n, "--phi", 0.2) for n in range(5)), strict=True
+    )
     share = statistics.fmean(scores) / statistics.fmean(references)
     targets.check(all(edges), f"{sum(edges)} of 5 planted markets say edge")
     targets.check(share >= 0.75, f"their mean test Sharpe is {share:.0%} of the reference")

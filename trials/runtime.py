@@ -5,8 +5,8 @@ import sys
 
 import torch
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_HEAP_BLOCK = 32 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_LARGEST_INT = 2**31 - 1
 
 
 def tune_process() -> None:
@@ -15,9 +15,9 @@ def tune_process() -> None:
     # Weights that decay toward zero would slow every product.
     torch.set_flush_denormal(True)
     # By default glibc hands each freed tensor back, and the next update faults it in again.
-    _allocator("mallopt", _M_MMAP_THRESHOLD, _LARGEST_HEAP_BLOCK)
-    _allocator("mallopt", _M_TRIM_THRESHOLD, 16 * _LARGEST_HEAP_BLOCK)
-    _allocator("malloc_trim", 0)
+    _allocator("mallopt", _M_MMAP_MAX, 0)
+    _allocator("mallopt", _M_TRIM_THRESHOLD, _LARGEST_INT)
+    _allocator("malloc_trim", 0)  # What the last trial left goes back now.
 
 
 def _allocator(function: str, *arguments: int) -> None:

@@ -17,9 +17,9 @@ from trials.spaces import Dimension, Space
 
 # Exact tests on few failures reach only a few p-values, which makes the correction severe:
 # with failures at random, this level names a cause in about one study in twenty.
-SIGNIFICANT = 0.2
+SIGNIFICANT = 0.1
 # Neighbouring cuts of a range share most of their trials, so they count as this many tests.
-_TESTS_IN_A_RANGE = 8
+_TESTS_IN_A_RANGE = 12
 _MOST_FINDINGS = 5
 
 
@@ -33,15 +33,23 @@ def suspects(trials: Iterable[Trial], space: Space) -> list[Failure]:
     dimensions = list(space.searched())
     found: list[Failure] = []
     while len(found) < _MOST_FINDINGS and any(trial.state == "failed" for trial in left):
-        candidates = (each for dimension in dimensions for each in _candidates(dimension, left))
-        p_value, fields = min(candidates, key=lambda each: each[0], default=(1.0, None))
-        if fields is None:
+        best = _likeliest(dimensions, len(dimensions), left)
+        if best is None:
             break
-        found.append(_describe(fields, p_value * len(dimensions), left))
+        # A fault in a conditional dimension shows in the value that switches it on, too.
+        dependants = [each for each in dimensions if best.param in (each.active_when or ())]
+        narrower = _likeliest(dependants, len(dimensions), left)
+        found.append(narrower if narrower and narrower.p_value < SIGNIFICANT else best)
         if found[-1].p_value >= SIGNIFICANT:
             break
         left = [trial for trial in left if not found[-1].covers(trial.params)]
     return found
+
+
+def _likeliest(dimensions: list[Dimension], searched: int, trials: list[Trial]) -> Failure | None:
+    candidates = (each for dimension in dimensions for each in _candidates(dimension, trials))
+    p_value, fields = min(candidates, key=lambda each: each[0], default=(1.0, None))
+    return None if fields is None else _describe(fields, p_value * searched, trials)
 
 
 def _candidates(
@@ -89,7 +97,7 @@ def _fisher(failed: int, inside: int, total_failed: int, total: int) -> float:
 
 
 def _describe(fields: dict[str, Any], p_value: float, trials: list[Trial]) -> Failure:
-    empty = dict.fromkeys(("trials", "failed", "other_trials", "other_failed"), 0)
+    empty: dict[str, Any] = dict.fromkeys(("trials", "failed", "other_trials", "other_failed"), 0)
     finding = Failure(**fields, **empty, reasons={}, p_value=min(p_value, 1e6))
     active = [trial for trial in trials if finding.param in trial.params]
     inside = [trial for trial in active if finding.covers(trial.params)]

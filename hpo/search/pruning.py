@@ -11,6 +11,8 @@ from hpo.domain.trial import Ending, Trial
 from hpo.search.mirror import frozen, mirror
 from hpo.search.ranking import standing
 
+# Where, as a share of a trial, and how many go on. The first is mild: early scores are noisy.
+_AUTO_RUNGS = ((0.2, 0.6), (0.3, 0.45), (0.6, 0.5))
 _LEAST_PEERS = 3
 _MOST_PEERS = 200
 
@@ -30,14 +32,13 @@ def rungs(pruner: str, epochs: int) -> list[Rung]:
         first = max(1, round(epochs / 9))
         found = [Rung(first, 1 / 3), Rung(3 * first, 1 / 3)]
     elif pruner == "auto":
-        first = max(2, round(0.3 * epochs))
-        found = [Rung(first, 1 / 3), Rung(2 * first, 1 / 2)]
+        found = []
+        for share, kept in _AUTO_RUNGS:
+            earliest = found[-1].epoch + 1 if found else 2
+            found.append(Rung(max(earliest, round(share * epochs)), kept))
     else:
         found = []
     return [rung for rung in found if rung.epoch < epochs]
-
-
-AUTO = [1 / 3, 1 / 2, 2 / 3]
 
 
 def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan) -> Ending | None:
@@ -70,8 +71,9 @@ def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan
 def _falls_short(own: tuple[bool, float], peers: list[tuple[bool, float]], rung: Rung) -> bool:
     places = {each: float(place) for place, each in enumerate(sorted({own, *peers}))}
     study = mirror([frozen(n, value=0, steps={0: places[peer]}) for n, peer in enumerate(peers)])
-    # The trial counts among its own peers, or the bar would be too high while they are few.
-    share = min(1, math.ceil(rung.kept * (len(peers) + 1) - 1e-9) / len(peers))
+    # The bar is the last peer that would go on, with the trial itself counted among them.
+    going_on = math.ceil(rung.kept * (len(peers) + 1) - 1e-9)
+    share = min(1, (going_on - 1) / (len(peers) - 1) + 1e-9)
     pruner = PercentilePruner(100 * share, n_startup_trials=0)
     return pruner.prune(study, frozen(len(peers), steps={0: places[own]}))
 

@@ -11,6 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, GPSampler, TPESampler
 
 from hpo.domain.distributions import distribution
@@ -33,7 +34,8 @@ _EARLY_TEST_CHANCE, _LATE_TEST_CHANCE = 0.4, 0.1
 _FAILURES_TO_CONVICT = 5
 _TELLING_RATE = 0.2
 _AFFORDABLE_OPERATIONS = 3
-K = dict(startup=10, most=30, cover=1.4, confirm=0.4, late=0.08, gamma=0.1, cand=24, keep=1)
+_COVERAGE = 1.4
+_SHAKEN_SHARE = 0.3
 
 
 class Sampler:
@@ -62,6 +64,7 @@ class Sampler:
         running = [t for t in history if t.state == "running" or t.number == number - 1]
         values = self._propose(number, ended, running, rng)
         if self._kind == "auto":
+            self._shake(values, number, rng)
             self._cover(values, history, rng)
             values = self._economise(values, ended, seconds, rng)
         self._steer(values, number, ended, rng)
@@ -90,13 +93,7 @@ class Sampler:
         ]
         sampler = self._model(rng.getrandbits(32))
         proposed = sampler.sample_relative(mirror(listed), frozen(number), self._distributions)
-        drawn = self._draw(rng)
-        return {
-            each.name: nearest_value(each, proposed[each.name])
-            if rng.random() < K["keep"]
-            else drawn[each.name]
-            for each in self._dimensions
-        }
+        return {each.name: nearest_value(each, proposed[each.name]) for each in self._dimensions}
 
     def _random_trials(self) -> int:
         """A model of many dimensions has nothing to go on until it has seen more of them."""
@@ -104,22 +101,19 @@ class Sampler:
             return 10
         if self._plan.warm_start and self._plan.warm_start.winners:
             return len(self._openings)
-        most = K["startup"] + len(self._dimensions) // 2
-        return max(5, min(most, K["most"], self._plan.trials // 3))
+        return max(5, min(6 + 2 * len(self._dimensions), 30, self._plan.trials // 3))
 
     def _model(self, seed: int) -> BaseSampler:
-        with warnings.catch_warnings(
-            action="ignore",
-        ):
+        with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
             if self._kind == "gp":
                 return GPSampler(seed=seed, n_startup_trials=0)
-            return TPESampler(
-                seed=seed,
-                n_startup_trials=0,
-                multivariate=True,
-                gamma=lambda n: math.ceil(K["gamma"] * n),
-                n_ei_candidates=K["cand"],
-            )
+            return TPESampler(seed=seed, n_startup_trials=0, multivariate=True)
+
+    def _shake(self, values: Params, number: int, rng: random.Random) -> None:
+        """Redraws some dimensions: on few, noisy scores, TPE circles a trial that was lucky."""
+        roomy = min(1, (len(self._dimensions) - 2) / 6)
+        chance = _SHAKEN_SHARE * roomy * min(1, 2 * self._random_trials() / number)
+        values |= {name: value for name, value in self._draw(rng).items() if rng.random() < chance}
 
     def _completed(self, trial: Trial) -> Params:
         """Inactive dimensions get random stand-ins, which favour no value, so one model serves."""
@@ -135,7 +129,7 @@ class Sampler:
                 continue
             tried = Counter(t.params[dimension.name] for t in history if dimension.name in t.params)
             total, count = tried.total(), len(dimension.choices)
-            quota = min(0.75 * total / count, K["cover"] * math.sqrt(total) * min(1, 3 / count))
+            quota = min(0.75 * total / count, _COVERAGE * math.sqrt(total) * min(1, 3 / count))
             neglected = [choice for choice in dimension.choices if tried[choice] < quota]
             if neglected and rng.random() < 0.5:
                 values[dimension.name] = rng.choice(neglected)

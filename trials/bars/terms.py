@@ -27,15 +27,17 @@ def infer_tick_size(bars: Bars) -> float:
     gaps = np.diff(np.unique(prices))
     if not gaps.size:
         return 0.0
-    for tick in _TICKS:
-        if tick < 4 * np.median(tolerance):
-            break  # Every price is this close to so fine a grid.
-        if (np.abs(prices - np.round(prices / tick) * tick) <= tolerance).mean() >= 0.99:
-            return tick
     # Back-adjusted futures keep their steps but leave the round numbers.
     step = float(np.min(gaps, where=gaps > 4 * tolerance.max(), initial=gaps.max()))
-    on_grid = np.abs(gaps / step - np.round(gaps / step)) < 0.02
-    return float(f"{step:.4g}") if on_grid.mean() >= 0.99 else 0.0
+    stepped = (np.abs(gaps / step - np.round(gaps / step)) < 0.02).mean() >= 0.99
+    coarsest = float(f"{step:.4g}") if stepped else 0.0
+    for tick in _TICKS:
+        # Every price is close to a grid as fine as its own rounding.
+        if tick < max(4 * np.median(tolerance), 0.9 * coarsest):
+            break
+        if (np.abs(prices - np.round(prices / tick) * tick) <= tolerance).mean() >= 0.99:
+            return tick
+    return coarsest
 
 
 def fit_terms(

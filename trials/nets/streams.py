@@ -4,6 +4,8 @@ Shapes: K heads, B samples, A actions, N outputs for an action, H hidden units.
 `chosen` and `means` equal selections from `every`, without computing all A times N outputs.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,7 @@ from trials.nets.layout import Layout, Weights
 
 # Actions differ by little, and ordinary random outputs would drown that for most of a trial.
 _OUTPUT_GAIN = 0.1
+CACHED_FLOATS = 1 << 19
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -21,6 +24,10 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     if left.shape[1] == right.shape[2] == 1:
         return (left * right.mT).sum(2, keepdim=True)
     return torch.bmm(left, right)
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 class Stream:
@@ -83,6 +90,7 @@ class ActionStream(Stream):
     ) -> None:
         self.actions, self._centred = actions, centred
         super().__init__(layout, "advantage", **sizes)
+        self._part_floats = CACHED_FLOATS if device.type == "cpu" else 1 << 26
         self._first_rows = torch.arange(self.heads, device=device).unsqueeze(1) * actions
 
     def chosen(
@@ -92,29 +100,37 @@ class ActionStream(Stream):
         hidden = self._hidden(weights, features)
         rows = (actions + self._first_rows).view(-1)
         each = hidden.reshape(rows.shape[0], 1, -1)
-        weight = self._pick(weights[self.weight], rows).view(rows.shape[0], self.outputs, -1)
-        outputs = _product(each, weight.mT).squeeze(1) + self._pick(weights[self.bias], rows)
+        weight, bias = self._table(weights[self.weight]), self._table(weights[self.bias])
+        # Each sample takes a copy of its action's weights, so a large layer goes a part at a time.
+        size = max(1, self._part_floats // weight.shape[1])
+        parts = [slice(first, first + size) for first in range(0, rows.shape[0], size)]
+
+        def picked(part: slice) -> Tensor:
+            return weight.index_select(0, rows[part]).unflatten(1, (self.outputs, -1))
+
+        outputs = _joined([_product(each[part], picked(part).mT) for part in parts])
 
         def backward(gradients: Weights, gradient: Tensor) -> Tensor:
             gradient = gradient.reshape(rows.shape[0], 1, -1)
-            self._spread(gradients[self.weight], rows, gradient.mT * each)
-            self._spread(gradients[self.bias], rows, gradient)
-            slope = _product(gradient, weight).view(hidden.shape)
-            return self._through(weights, gradients, features, hidden, slope)
+            self._spread(gradients[self.bias], [(rows, gradient)])
+            outer = ((rows[part], gradient[part].mT * each[part]) for part in parts)
+            self._spread(gradients[self.weight], outer)
+            slope = _joined([_product(gradient[part], picked(part)) for part in parts])
+            return self._through(weights, gradients, features, hidden, slope.view(hidden.shape))
 
+        outputs = outputs.squeeze(1) + bias.index_select(0, rows)
         return outputs.view(self.heads, -1, self.outputs), backward
 
-    def _pick(self, tensor: Tensor, rows: Tensor) -> Tensor:
-        # The output layer is linear, so centring its weights centres its outputs.
+    def _table(self, tensor: Tensor) -> Tensor:
+        """A row for each head and action. The layer is linear, so it is centred by its weights."""
         table = tensor.view(self.heads, self.actions, -1)
-        if self._centred:
-            table = table - table.mean(1, keepdim=True)
-        return table.flatten(0, 1).index_select(0, rows)
+        return (table - table.mean(1, keepdim=True) if self._centred else table).flatten(0, 1)
 
-    def _spread(self, gradient: Tensor, rows: Tensor, parts: Tensor) -> None:
-        """The transpose of `_pick`."""
+    def _spread(self, gradient: Tensor, parts: Iterable[tuple[Tensor, Tensor]]) -> None:
+        """The transpose of picking rows from `_table`."""
         table = gradient.zero_().view(self.heads, self.actions, -1)
-        table.flatten(0, 1).index_add_(0, rows, parts.flatten(1))
+        for rows, values in parts:
+            table.flatten(0, 1).index_add_(0, rows, values.flatten(1))
         if self._centred:
             table.sub_(table.mean(1, keepdim=True))
 

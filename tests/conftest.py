@@ -1,0 +1,113 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.markets import frame, market_task
+from tests.support.postgres import Postgres, find_binaries
+from tests.support.product import ROOT, Workspace
+from trials.runtime import tune_process
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+tune_process()
+
+
+def _missing(what):
+    """CI installs everything, so there a missing program is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = Path(os.environ.get("HPO_SHARED", ROOT.parent / "shared"))
+    if not (folder / "reference-values.json").is_file():
+        pytest.skip(f"the reference data is not in {folder}; set HPO_SHARED")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    return json.loads((shared / "reference-values.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if find_binaries() is None:
+        _missing("Postgres's binaries (initdb) are not installed")
+    server = Postgres()
+    yield server
+    server.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request):
+    return (
+        request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    )
+
+
+def _workspace(folder, db=None):
+    frame().to_csv(folder / "bars.csv", index=False)
+    made = Workspace(folder, db)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    yield from _workspace(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def module_workspace(tmp_path_factory):
+    yield from _workspace(tmp_path_factory.mktemp("module"))
+
+
+@pytest.fixture
+def on_both(tmp_path, db):
+    """A workspace on each database."""
+    yield from _workspace(tmp_path, db)
+
+
+@pytest.fixture
+def on_postgres(tmp_path, postgres):
+    yield from _workspace(tmp_path, postgres.new_database())
+
+
+@pytest.fixture(scope="session")
+def task(tmp_path_factory):
+    return market_task(tmp_path_factory.mktemp("market"))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+    if program is None:
+        _missing("Chromium is not installed")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+    with sync_playwright() as playwright:
+        launched = playwright.chromium.launch(executable_path=program, args=[*quiet, loopback_only])
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if a script breaks, or if the page reaches beyond this machine."""
+    context = browser.new_context()
+    opened, trouble = context.new_page(), []
+    local = ("http://127.0.0.1", "file:", "data:", "blob:")
+    opened.on("pageerror", lambda error: trouble.append(str(error)))
+    opened.on("request", lambda r: r.url.startswith(local) or trouble.append(r.url))
+    yield opened
+    context.close()
+    assert not trouble

@@ -1,0 +1,67 @@
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import fisher_exact
+
+from benchmarks.failures import FAULTS, SETTLED, simulate
+from hpo.domain.trial import Ending, Trial
+from hpo.report.sentences import failure_sentence
+from hpo.search.attribution import SIGNIFICANT, _fisher, suspects
+from hpo.search.coordinates import value_at
+from trials.spaces import RAINBOW
+
+
+def findings(fails, seed=0, count=100, reason="crashed"):
+    rng, trials = random.Random(seed), []
+    for number in range(count):
+        params = RAINBOW.configure({d.name: value_at(d, rng.random()) for d in RAINBOW.dimensions})
+        trials.append(Trial(number, params, 0))
+        trials[-1].end(Ending(reason, "") if fails(params, rng) else Ending())
+    return [each for each in suspects(trials, RAINBOW) if each.p_value < SIGNIFICANT], trials
+
+
+@given(table=st.lists(st.integers(1, 150), min_size=4, max_size=4))
+def test_the_exact_test_equals_scipys(table):
+    a, b, c, d = table
+    expected = fisher_exact([[a, b], [c, d]], alternative="greater").pvalue
+    assert _fisher(a, a + b, a + c, sum(table)) == pytest.approx(expected if a * d > b * c else 1)
+
+
+def test_a_conditional_dimension_is_tested_only_where_it_is_active():
+    (found,), trials = findings(lambda params, _: params.get("num_atoms", 0) > 150, count=150)
+    assert (found.param, found.low, found.other_failed) == ("num_atoms", 151, 0)
+    assert found.trials + found.other_trials == sum("num_atoms" in trial.params for trial in trials)
+
+
+def test_two_faults_are_both_found():
+    found, _ = findings(lambda p, _: p["encoder"] == "attention" or p["learning_rate"] > 2e-4)
+    assert [(each.param, each.high) for each in found] == [
+        ("encoder", None),
+        ("learning_rate", None),
+    ]
+
+
+def test_lost_workers_are_held_against_nothing():
+    assert findings(lambda params, _: params["value_head"] == "qr", reason="lost")[0] == []
+
+
+def test_random_failures_are_rarely_blamed_on_anything():
+    blamed = sum(bool(findings(lambda _, rng: rng.random() < 0.15, seed)[0]) for seed in range(50))
+    assert blamed <= 6
+
+
+@pytest.mark.parametrize("name", ["c51", "batch above 144, always"])
+def test_search_names_a_fault_and_steers_away(name):
+    done = simulate(FAULTS[name], seed=0)
+    (found,) = done.study.tally.failures
+    assert found.param == FAULTS[name].param
+    assert sum(trial.state == "failed" for trial in done.trials[SETTLED:]) <= 5
+    if name == "c51":
+        assert {(t.reason, t.last_epoch) for t in done.trials if t.state == "failed"} == {
+            ("dead_gradient", 2)
+        }
+        assert failure_sentence(found).startswith(
+            f"value_head = c51: {found.failed} of {found.trials} trials failed, dead gradient at epoch 2; others 0 of"
+        )

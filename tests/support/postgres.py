@@ -1,0 +1,72 @@
+"""A throwaway Postgres, from this machine's binaries, on loopback."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from contextlib import closing
+from pathlib import Path
+
+import psycopg2
+
+PASSWORD = "s3cret%40word"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def find_binaries():
+    if found := shutil.which("initdb"):
+        return Path(found).resolve().parent
+    patterns = ("usr/lib/postgresql/*/bin", "usr/pgsql-*/bin", "opt/homebrew/opt/postgresql*/bin")
+    folders = [
+        f for pattern in patterns for f in Path("/").glob(pattern) if (f / "initdb").exists()
+    ]
+    return max(folders, default=None)
+
+
+class Postgres:
+    def __init__(self):
+        self.binaries, self.port = find_binaries(), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="hpo-postgres-"))
+        # Postgres refuses to run as root.
+        self.user = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
+        if self.user:
+            os.chown(self.folder, self.user.pw_uid, self.user.pw_gid)
+        self._run("initdb", "-U", "hpo", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync")
+        self.start()
+
+    def _run(self, program, *arguments):
+        identity = {"user": self.user.pw_uid, "group": self.user.pw_gid} if self.user else {}
+        command = [self.binaries / program, "-D", self.folder / "data", *arguments]
+        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **identity)
+
+    def start(self):
+        options = f"-p {self.port} -c listen_addresses=127.0.0.1 -k {self.folder}"
+        self._run("pg_ctl", "start", "-w", "-l", self.folder / "log", "-o", options)
+
+    def stop(self):
+        """Without a checkpoint, as in a crash."""
+        self._run("pg_ctl", "stop", "-w", "-m", "immediate")
+
+    def execute(self, statement):
+        settings = {"host": "127.0.0.1", "port": self.port, "user": "hpo", "dbname": "postgres"}
+        with closing(psycopg2.connect(**settings)) as connection:
+            connection.autocommit = True
+            cursor = connection.cursor()
+            cursor.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
+    def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self.execute(f"CREATE DATABASE {name}")
+        return f"postgresql://hpo:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def close(self):
+        self.stop()
+        shutil.rmtree(self.folder)

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.support.markets import SMALL, bars_of, frame
+from trials.agents.rainbow.network import QNetwork
+from trials.bars.terms import fit_terms
+from trials.spaces import RAINBOW
+from trials.tasks.market.backtest import run_backtest
+from trials.tasks.market.environments import market_shape
+from trials.tasks.market.ledger import Market
+
+
+def seen_and_done(table):
+    bars = bars_of(table, features=["signal"])
+    market = Market(bars, fit_terms(bars, validation_start=300))
+    params = RAINBOW.configure(
+        SMALL | {"kelly_floor": 0.25, "kelly_window": 50, "kelly_fraction": 0.1}
+    )
+    network = QNetwork(params, market_shape(market.features.shape[1]), 16, torch.device("cpu"))
+    weights = torch.randn(network.layout.size, generator=torch.Generator().manual_seed(0))
+    policy = network.policy(network.layout.views(weights))
+    return market.features, run_backtest(policy, market, params, firsts=[0], length=len(bars) - 1)
+
+
+@pytest.mark.parametrize("cut", [300, 301, 555])
+def test_altering_later_bars_changes_no_earlier_observation_or_action(cut):
+    table = frame(700, signal=np.sin(np.arange(700)))
+    altered, other = table.copy(), frame(700, seed=2, signal=9.0)
+    altered.iloc[cut:, 1:] = other.iloc[cut:, 1:]
+    (seen, run), (seen_altered, run_altered) = seen_and_done(table), seen_and_done(altered)
+
+    assert torch.equal(seen[:cut], seen_altered[:cut])
+    assert np.array_equal(run.action[:cut], run_altered.action[:cut])
+    assert np.array_equal(run.net[: cut - 1], run_altered.net[: cut - 1])
+    assert len(set(run.action[:cut])) > 3
+    assert not torch.equal(seen[cut], seen_altered[cut])
