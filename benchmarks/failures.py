@@ -38,7 +38,7 @@ FAULTS = {
     "batch above 136": Fault("batch_size", lambda params: params["batch_size"] > 136, 0.4, True),
     "batch above 144, always": Fault("batch_size", lambda p: p["batch_size"] > 144, 1.0, True),
 }
-RANDOM = {f"random, {rate:.0%}": Fault(None, lambda _: True, rate) for rate in (0.05, 0.13, 0.3)}
+RANDOM = "at random, in 5% to 30% of trials"
 
 
 def simulate(fault: Fault, seed: int) -> Simulation:
@@ -61,7 +61,8 @@ def simulate(fault: Fault, seed: int) -> Simulation:
 
 
 def _outcome(name: str, seed: int) -> tuple[int, list[str]]:
-    done = simulate((FAULTS | RANDOM)[name], seed)
+    everywhere = Fault(None, lambda _: True, chance=random.Random(seed).uniform(0.05, 0.3))
+    done = simulate(FAULTS.get(name, everywhere), seed)
     late = sum(trial.state == "failed" for trial in done.trials[SETTLED:])
     return late, [finding.param for finding in done.study.tally.failures]
 
@@ -73,11 +74,11 @@ def main() -> None:
     parser.add_argument("--random-studies", type=int, default=100)
     options, targets = parser.parse_args(), Targets()
     with Pool() as pool:
-        for name, fault in (FAULTS | RANDOM).items():
-            count = options.studies if fault.param else options.random_studies
+        for name, fault in (*FAULTS.items(), (RANDOM, None)):
+            count = options.studies if fault else options.random_studies
             seeds = range(options.first_seed, options.first_seed + count)
             outcomes = pool.starmap(_outcome, [(name, seed) for seed in seeds])
-            if fault.param:
+            if fault:
                 healthy = 1 - sum(late for late, _ in outcomes) / count / (TRIALS - SETTLED)
                 named = sum(fault.param in blamed for _, blamed in outcomes)
                 claim = f"{healthy:.1%} of trials 40-99 healthy; named in {named} of {count}"

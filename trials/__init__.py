@@ -1,6 +1,6 @@
 """The trainer: runs one configuration, and knows nothing of studies.
 
-Public: `run`, `load_policy`, `InputError`, and the modules `trials.contract` and `trials.maths`.
+Of this package, only `trials.maths` is public; `hpo` offers `load_policy` and `InputError`.
 """
 
 from collections.abc import Callable, Iterator

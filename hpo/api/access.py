@@ -125,11 +125,11 @@ class Guard:
         if path in _PROBES:
             return None
         host = request.headers.get("host", "").lower()
-        # Another site's name can be pointed at this machine, and would then count as the same origin.
+        # Another site's name, pointed at this machine, would count as the same origin.
         if not (
             self._tokens.write or is_loopback(_hostname(host)) or _hostname(host) in self._hosts
         ):
-            detail = f"Host is {shown(host)}. Use localhost, or list it under `hosts` in the operator's file."
+            detail = f"Host is {shown(host)}. Use localhost, or add it to the operator's `hosts`."
             return problem(request, 403, detail)
         if changes and not self._same_site(request, host):
             return problem(request, 403, "Another site's page sent this request, so it is refused.")

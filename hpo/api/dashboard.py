@@ -54,7 +54,7 @@ class Dashboard:
 
     def _serve(self, environ: Any, start_response: Any) -> Iterable[bytes]:
         if not environ["PATH_INFO"].startswith("/csv/"):
-            return self._bottle(environ, start_response)  # type: ignore[no-any-return]
+            return self._bottle(environ, start_response)
 
         def without_length(status: str, headers: list[tuple[str, str]], *rest: Any) -> Any:
             return start_response(

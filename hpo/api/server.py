@@ -38,7 +38,7 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family, backlog=1_024)
     except OSError as error:
         raise InputError(
-            f"--host {host} and --port {port} cannot be listened on: {error.strerror}. Choose others."
+            f"--host {host} with --port {port} cannot be used: {error.strerror}. Choose others."
         ) from None
     # Inherited by each connection. Without it, a kept-alive one waits 40 ms for every answer.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

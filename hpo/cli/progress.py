@@ -76,7 +76,7 @@ class SweepWatch:
 
     def __call__(self) -> str | None:
         """The status line; None once no study is left to run."""
-        # The leaderboard of a large sweep takes long to read, and the controller shares this thread.
+        # A large leaderboard takes long to read, and the controller shares this thread.
         if time.monotonic() > self._read_at:
             before = {study.name for study in self._active()}
             self.sweep = self._sweeps.sweep(self.sweep.name, self.sweep.run)

@@ -25,7 +25,7 @@ from hpo.domain.spec import StudySpec
 
 class StudyClient(Transport):
     def submit(self, spec: dict[str, Any], *, extend: bool = False) -> StudyDocument:
-        """`spec` is a study file's content. With `extend`, it may raise an existing study's budget."""
+        """`spec` is a study file's content. With `extend`, it may raise a study's budget."""
         try:
             return self._call(StudyDocument, "POST", route("studies"), json=spec)
         except ConflictError:
@@ -128,7 +128,7 @@ class StudyClient(Transport):
         return self._page(Page[WorkerDocument], route("workers"), limit, cursor)
 
     def ask(self, name: str) -> LeasedTrial | None:
-        """None while every trial is with another worker. `ConflictError` once the study has ended."""
+        """None while other workers have every trial. `ConflictError` once the study has ended."""
         response = self._send("POST", route("studies", name, "ask"))
         return LeasedTrial.model_validate_json(response.content) if response.content else None
 

@@ -60,7 +60,8 @@ def tested_result(study: Study, winner: Winner, outcome: dict[str, Any], earlier
 
 def _deflated(study: Study, tries: int) -> float:
     leader, market = study.tally.leader, study.plan.market
-    assert market and leader and leader.epoch and (health := leader.epoch.health)
+    assert market and leader and leader.epoch and leader.epoch.health
+    health = leader.epoch.health
     assert health.bars and health.skew is not None and health.kurtosis is not None
     return deflated_sharpe(
         per_bar=leader.best.score / math.sqrt(market.terms.bars_per_year),

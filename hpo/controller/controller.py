@@ -176,7 +176,7 @@ class Controller:
         return Counter(_party(study.id, study.sweep_id) for study in self._jobs.values())
 
     def _fill(self) -> None:
-        """A free worker goes to the party with the fewest, and then to the one that waited longest."""
+        """A free worker goes to the party with the fewest; of equals, to the longest waiting."""
         while len(self._jobs) < self._backend.capacity() and (wanting := self._wanting()):
             shares = self._shares()
             _, _, study_id = min(

@@ -213,7 +213,7 @@ class Driver:
         else:
             trial.seconds += attempt.epoch_seconds * attempt.started
             if event.fate in ("crashed", "out_of_memory"):
-                self._end(trial, Ending(event.fate, event.detail))  # type: ignore[arg-type]
+                self._end(trial, Ending(event.fate, event.detail))
             elif trial.epochs or trial.role == "test":
                 self._end(trial, Ending(), outcome=event.outcome)
             else:

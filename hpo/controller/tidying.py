@@ -14,7 +14,10 @@ from hpo.store.database import Database
 def precious(study: Study) -> set[tuple[Role, int]]:
     """The ended trials whose checkpoint is a policy, or may become one after an extension."""
     leader, policy = study.tally.leader, study.tally.policy
-    return ({("search", leader.best.number)} if leader else set()) | ({policy} if policy else set())  # type: ignore[return-value]
+    kept = {policy} if policy else set()
+    if leader:
+        kept.add(("search", leader.best.number))
+    return kept
 
 
 def drop_checkpoints(folder: StudyFolder, role: Role, number: int) -> None:

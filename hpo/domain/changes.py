@@ -7,9 +7,12 @@ from typing import Any
 from hpo.domain.errors import ConflictError
 from hpo.domain.plan import Plan
 from hpo.domain.study import Study
+from hpo.domain.uploads import without_hash
 from trials.errors import shown
 
 _BUDGET_KEYS = ("budget.trials", "budget.time")
+SWEEP_BUDGET_KEYS = {f"study.{key}" for key in _BUDGET_KEYS}
+_UPLOADS = "matrix.task.dataset"
 
 
 def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -39,6 +42,20 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
         )
     # A default that a later release changes must not extend the study by itself.
     return old != new and any(before.get(key) != after.get(key) for key in _BUDGET_KEYS)
+
+
+def sweep_changes(before: dict[str, Any], after: dict[str, Any]) -> set[str]:
+    """The keys in which two sweep files make different studies. Uploads count as bars, not keys."""
+
+    def defining(written: dict[str, Any]) -> dict[str, Any]:
+        leaves = dict(_leaves({key: written.get(key) for key in ("study", "matrix", "warm_start")}))
+        datasets = leaves.get(_UPLOADS)
+        if isinstance(datasets, list) and all(without_hash(str(n)) != n for n in datasets):
+            del leaves[_UPLOADS]
+        return leaves
+
+    old, new = defining(before), defining(after)
+    return {key for key in old | new if old.get(key) != new.get(key)}
 
 
 def _allowance(plan: Plan) -> tuple[float, float]:

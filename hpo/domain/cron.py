@@ -43,7 +43,7 @@ def checked_zone(name: str) -> str:
 
 
 def next_firing(line: str, zone: str, after: float) -> float:
-    """As Debian's cron: a time that the clocks skip fires when they land, and a repeated one once."""
+    """A time that the clocks skip fires when they land, and a repeated one fires once."""
     # In the repeated hour, the next local time can be one that has passed already.
     firings = CronSim(line, datetime.fromtimestamp(after, ZoneInfo(zone)))
     return next(moment.timestamp() for moment in firings if moment.timestamp() > after)

@@ -29,7 +29,7 @@ class DimensionDocument(BaseModel):
     description: str
 
     @model_serializer(mode="wrap")
-    def _range_or_choices(self, serialise: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    def _range_or_choices(self, serialise: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]  # noqa: ANN202
         # A return annotation would replace the model's schema in the OpenAPI document.
         fields: dict[str, Any] = serialise(self)
         unused = _RANGE_KEYS if self.choices else ("choices",)

@@ -55,7 +55,7 @@ def sweep_state(states: list[StudyState]) -> StudyState:
         return states[0]
     if present & {"queued", "running"}:
         return "running"
-    return next((each for each in ("paused", "cancelled") if each in present), "finished")  # type: ignore[return-value]
+    return next((each for each in ("paused", "cancelled") if each in present), "finished")
 
 
 def sweep_document(

@@ -45,7 +45,12 @@ def equity(curves: dict[str, dict[str, list[Any]]]) -> go.Figure:
             ("buy_and_hold", "Buy and hold", MUTED),
             ("policy", "Policy", BLUE),
         ):
-            line = {"x": curve["time"], "name": name, "legendgroup": key, "mode": "lines"}
+            line: dict[str, Any] = {
+                "x": curve["time"],
+                "name": name,
+                "legendgroup": key,
+                "mode": "lines",
+            }
             line["line"] = {"color": colour, "width": 1.5}
             figure.add_scatter(**line, y=curve[key], showlegend=segment == "test", row=1, col=1)
             figure.add_scatter(**line, y=curve[f"{key}_drawdown"], showlegend=False, row=2, col=1)

@@ -44,7 +44,7 @@ def _figures(entry: Entry) -> dict[str, Any]:
 def leaderboard_csv(sweep: SweepDocument) -> str:
     rows = [_figures(entry) for entry in sweep.studies]
     text = io.StringIO()
-    lines = [*(row.keys() for row in rows[:1]), *(row.values() for row in rows)]
+    lines = [*(list(row) for row in rows[:1]), *(list(row.values()) for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(cells(line) for line in lines)
     return text.getvalue()
 

@@ -38,11 +38,8 @@ def set_pace(history: History, plan: Plan, workers: int) -> Pace:
     share = time / max(_LEAST_TRIALS_A_WORKER, 3 * waves)
     share = max(share, time / 2 / math.ceil(plan.trials / max(1, workers)))
     known = [full_seconds(trial, plan) for trial in timed(history) if trial.epochs]
-    if known:
-        # Where even a modest trial needs more than its share, stopping them all would gain nothing.
-        share = max(share, 2 * sorted(known)[len(known) // 4])
-    else:
-        share = time / 2
+    # Where even a modest trial needs more than its share, stopping them all would gain nothing.
+    share = max(share, 2 * sorted(known)[len(known) // 4]) if known else time / 2
     return Pace(finalists_end - min(reserve, time / 2), finalists_end, share)
 
 

@@ -123,7 +123,7 @@ class Sampler:
         return {name: trial.params.get(name, value) for name, value in drawn.items()}
 
     def _cover(self, values: Params, history: Sequence[Trial], rng: random.Random) -> None:
-        """Gives every choice about sqrt(n) trials: TPE drops one for good after an unlucky start."""
+        """Gives every choice about sqrt(n) trials: TPE drops one for good after a poor start."""
         for dimension in self._dimensions:
             if not dimension.choices:
                 continue

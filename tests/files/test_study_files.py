@@ -71,8 +71,9 @@ def test_a_mistake_is_named_with_its_fix(tmp_path, text, words):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_may_be_typed_as_people_type(tmp_path, encoding):
     text = (
-        "name: 2024-01-31\ntask:\n\tkind: Market\n\tdataset: planted\nspace:\n\tlearning_rate: 1e-4\n"
-        "\tvalue_head: C51\n\tuse_per: no\nbudget:\n\ttime: 1h 30 min\ntraining:\n\tsteps: 100_000\nsearch:\n"
+        "name: 2024-01-31\ntask:\n\tkind: Market\n\tdataset: planted\n"
+        "space:\n\tlearning_rate: 1e-4\n\tvalue_head: C51\n\tuse_per: no\n"
+        "budget:\n\ttime: 1h 30 min\ntraining:\n\tsteps: 100_000\nsearch:\n"
     )
     spec, space = checked(text.replace("\n", "\r\n").encode(encoding), tmp_path)
     params = space.configure()

@@ -63,5 +63,6 @@ def test_search_names_a_fault_and_steers_away(name):
             ("dead_gradient", 2)
         }
         assert failure_sentence(found).startswith(
-            f"value_head = c51: {found.failed} of {found.trials} trials failed, dead gradient at epoch 2; others 0 of"
+            f"value_head = c51: {found.failed} of {found.trials} trials failed, "
+            "dead gradient at epoch 2; others 0 of"
         )

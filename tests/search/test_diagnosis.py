@@ -52,7 +52,8 @@ def test_an_epoch_reported_again_replaces_the_earlier_report():
 def test_reports_are_found_however_the_output_is_cut(size):
     output = (
         b'starting\r 10%|#  |{"epoch": 1, "score": 0.5, "loss": null, "extra": []}\r\n'
-        b'{"epoch": 2, "score": null}\n{"epoch": 2.5, "score": 1}\n{"epoch": 3.0, "score": 1, "loss": -inf}'
+        b'{"epoch": 2, "score": null}\n{"epoch": 2.5, "score": 1}\n'
+        b'{"epoch": 3.0, "score": 1, "loss": -inf}'
     )
     lines = ReportLines()
     chunks = [output[at : at + size] for at in range(0, len(output), size)] + [b""]

@@ -76,7 +76,7 @@ def test_sweep_run_resumes_and_a_failed_study_stops_no_other(workspace):
     assert [(s["state"], s["trials"]["running"]) for s in sweep["studies"]] == [
         ("finished", 0)
     ] * 2 + [("failed", 0)] * 2
-    with pytest.raises(InputError, match="another `study` or `matrix`"):
+    with pytest.raises(InputError, match=r"differs in matrix\.search\.seed"):
         local.submit_sweep_file(workspace.write(spec | {"matrix": {}}))
     spec["study"]["budget"]["trials"] = 5
     assert local.submit_sweep_file(workspace.write(spec)).state == "queued"

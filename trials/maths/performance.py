@@ -30,7 +30,7 @@ def skew_and_kurtosis(returns: NDArray[np.float64]) -> tuple[float, float]:
 
 def wealth(returns: NDArray[np.float64]) -> NDArray[np.float64]:
     """Compounded from 1. An account that loses everything stays at 0."""
-    return np.cumprod(np.maximum(1 + returns, 0))
+    return np.maximum(1 + returns, 0).cumprod(dtype=np.float64)
 
 
 def drawdowns(returns: NDArray[np.float64]) -> NDArray[np.float64]:

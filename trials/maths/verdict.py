@@ -58,14 +58,10 @@ def judge(
     count, means, squares = sums[:, :1], sums[:, 1:3] / sums[:, :1], sums[:, 3:]
     deviations = np.sqrt(np.maximum(squares - count * means**2, 0) / (count - 1))
     ratios = np.divide(means, deviations, np.zeros_like(means), where=deviations > _FLAT)
-    estimates = [
-        Estimate(
-            sharpe(values, bars_per_year),
-            *(np.quantile(drawn, [0.05, 0.95]) * math.sqrt(bars_per_year)).tolist(),
-            p_value=_p_value(drawn),
-        )
-        for values, drawn in zip(series.T, ratios.T, strict=True)
-    ]
+    estimates = []
+    for values, drawn in zip(series.T, ratios.T, strict=True):
+        low, high = (np.quantile(drawn, [0.05, 0.95]) * math.sqrt(bars_per_year)).tolist()
+        estimates.append(Estimate(sharpe(values, bars_per_year), low, high, _p_value(drawn)))
     return Judgement(*estimates)
 
 

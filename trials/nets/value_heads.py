@@ -111,7 +111,7 @@ class QuantileHead(ValueHead):
         self.taus = (torch.arange(self.outputs, device=device) + 0.5) / self.outputs
 
     def prior(self, deviation: float) -> Tensor:
-        return torch.special.ndtri(self.taus).mul(deviation)  # type: ignore[no-any-return]
+        return torch.special.ndtri(self.taus).mul(deviation)
 
     def fit(self, outputs: Tensor, target: Target) -> Fit:
         returns = torch.addcmul(target.reward, target.discount, target.outputs)

@@ -60,7 +60,7 @@ def _home(
 
 @router.post("/launch")
 def launch(request: Request, service: Service, form: Annotated[Launch, Form()]) -> Response:
-    """When it refuses, the form comes back as it was filled in, with the upload kept as a dataset."""
+    """A refused form comes back as it was filled in, with its upload kept as a dataset."""
     context = service.context
     try:
         if not isinstance(form.bars, str | None) and form.bars.filename:

@@ -43,7 +43,7 @@ def create_study(written: Written, service: Service, response: Response) -> Stud
 
 @router.patch("/{name}", openapi_extra=takes(StudySpec, yaml=True))
 def extend_study(name: Name, written: Written, service: Service) -> StudyDocument:
-    """Gives a study a larger budget. The body is its whole study file, with nothing else changed."""
+    """Gives a study a larger budget. The body is its study file, with nothing else changed."""
     service.study(name)
     check_same_name(name, written)
     draft = draft_study(written, service.context, None)

@@ -35,7 +35,7 @@ def create_sweep(written: Written, service: Service, response: Response) -> Swee
 
 @router.patch("/{name}", openapi_extra=takes(SweepSpec, yaml=True))
 def run_sweep_again(name: Name, written: Written, service: Service) -> SweepDocument:
-    """Starts the next run if the last has ended and its bars have changed; or extends the budget."""
+    """Starts the next run if the last has ended and the bars have changed, or extends it."""
     service.sweep(name)
     check_same_name(name, written)
     return service.submit_sweep(written, None, may_change=True)[0]

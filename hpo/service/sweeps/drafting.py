@@ -1,7 +1,6 @@
 """Checks a whole sweep, reads its files, and stores a run of it in one transaction."""
 
 import glob
-import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -204,12 +203,3 @@ def _latest_scored(context: Context, name: str) -> dict[str, str]:
             if study.tally.leader:
                 found.setdefault(key, study.name)
     return found
-
-
-def same_definition(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    """Whether two sweep files make the same studies."""
-    keys = ("study", "matrix", "warm_start")
-    return all(
-        json.dumps(one.get(k), sort_keys=True) == json.dumps(other.get(k), sort_keys=True)
-        for k in keys
-    )

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, exc, update
 
 from hpo.domain import yaml_files
-from hpo.domain.changes import is_extension
+from hpo.domain.changes import SWEEP_BUDGET_KEYS, is_extension, sweep_changes
 from hpo.domain.documents import Page
 from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.domain.leaderboard import SweepDocument, sweep_document
@@ -46,23 +46,33 @@ class Sweeps:
         with self.context.database.reading() as connection:
             last = sweeps.find_run(connection, name)
             going = last is not None and sweeps.is_going(connection, last)
-        if last is None or (may_change and not going and not draft.has_data_of(last)):
+        changes = sweep_changes(last.body.written, written) if last else set()
+        fresh = last is not None and not draft.has_data_of(last)
+        if refused := changes - (SWEEP_BUDGET_KEYS if may_change else set()):
+            raise ConflictError(
+                f"The sweep {name!r} exists, and differs in {', '.join(sorted(refused)[:10])}. "
+                "Only its budget can be raised, by `hpo sweep run` or PATCH. Use another name."
+            )
+        if last is None or (may_change and fresh and not going):
             try:
                 drafting.store_run(self.context, draft, last.number + 1 if last else 1)
                 return self.sweep(name), True
-            except exc.IntegrityError:  # Another request for the same name got there first.
+            except (exc.IntegrityError, ConflictError):
+                with self.context.database.reading() as connection:
+                    if sweeps.find_run(connection, name) == last:
+                        raise  # Otherwise another request for the same name got there first.
                 return self.submit_sweep(written, folder, may_change=may_change)
-        if not drafting.same_definition(written, last.body.written):
-            self._extend(draft, last, may_change)
+        if changes:
+            self._extend(draft, last)
         return self.sweep(name), False
 
-    def _extend(self, draft: drafting.SweepDraft, run: Run, allowed: bool) -> None:
-        names = {cell.key: cell.study for cell in run.body.cells}
-        if not allowed or names.keys() != {cell.key for cell in draft.cells}:
+    def _extend(self, draft: drafting.SweepDraft, run: Run) -> None:
+        if not draft.has_data_of(run):
             raise ConflictError(
-                f"The sweep {run.name!r} exists with another `study` or `matrix`. Only a larger "
-                "budget can be given to it, by `hpo sweep run` or PATCH. Use another name."
+                f"Run {run.number} of {run.name!r} is unfinished, and its bars have changed, so it "
+                "cannot be extended. Let it finish with its old budget, or cancel it."
             )
+        names = {cell.key: cell.study for cell in run.body.cells}
         drafts = {names[cell.key]: drafting.named(cell, names[cell.key]) for cell in draft.cells}
         with self.context.database.reading() as connection:
             studies = sweeps.studies_of(connection, run)

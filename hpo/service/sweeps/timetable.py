@@ -6,12 +6,15 @@ that dies in the middle has done nothing, and of two that race, one commits.
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import exc, select
 
 from hpo.domain import yaml_files
+from hpo.domain.changes import sweep_changes
 from hpo.domain.cron import next_firing
 from hpo.domain.documents import Page
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
@@ -52,7 +55,7 @@ class Timetable:
                 'schedule is missing. Add it, as in `schedule: {cron: "0 2 * * 1-5"}`.'
             )
         files = drafting.draft_sweep(written, self.context, folder).files
-        body = ScheduleBody(written=written, folder=folder and str(folder), files=files)
+        body = ScheduleBody(written=written, folder=str(folder) if folder else None, files=files)
 
         def redefine(schedule: Schedule) -> None:
             if schedule.body.written != written and not may_change:
@@ -137,47 +140,46 @@ class Timetable:
     def _fire(self, schedule: Schedule, force: bool) -> None:
         body, time = schedule.body, iso_time(self._clock())
 
-        def note(firing: Firing) -> None:
-            schedule.body = body.model_copy(
-                update={"firings": [firing, *body.firings][:_FIRINGS_KEPT]}
-            )
+        def noted(firing: Firing, files: list[str]) -> Schedule:
+            record = {"firings": [firing, *body.firings][:_FIRINGS_KEPT], "files": files}
+            return replace(schedule, body=body.model_copy(update=record))
 
-        with self.context.database.reading() as connection:
-            last = sweeps.find_run(connection, schedule.name)
-            before = sweeps.studies_of(connection, last) if last else []
         try:
-            if last and (going := [s for s in before if s.state in sweeps.UNFINISHED]):
-                state = sweep_state([study.state for study in going])
-                reason = f"run {last.number} is still going ({len(going)} of its studies: {state})"
-                note(Firing(time=time, outcome="skipped", reason=reason))
-                return self._save(schedule)
-            folder = Path(body.folder) if body.folder else None
-            draft = drafting.draft_sweep(body.written, self.context, folder, body.files)
-            if last and not force:
-                if draft.has_data_of(last) and drafting.same_definition(
-                    body.written, last.body.written
-                ):
-                    reason = f"neither the data nor the sweep has changed since run {last.number}"
-                    note(Firing(time=time, outcome="skipped", reason=reason))
-                    return self._save(schedule)
-                draft = drafting.refuse_shrunken(draft, last, before)
-            number = last.number + 1 if last else 1
-            note(Firing(time=time, outcome="started", run=number))
-            schedule.body.files = draft.files or body.files
+            found = self._next_run(schedule, force)
+            if isinstance(found, str):
+                self._save(noted(Firing(time=time, outcome="skipped", reason=found), body.files))
+                return
+            draft, number = found
+            fired = noted(
+                Firing(time=time, outcome="started", run=number), draft.files or body.files
+            )
             drafting.store_run(
-                self.context,
-                draft,
-                number,
-                lambda connection: sweeps.save_schedule(connection, schedule),
+                self.context, draft, number, partial(sweeps.save_schedule, changed=fired)
             )
         except UnavailableError:
             raise
         except exc.IntegrityError:  # `hpo sweep run` has just made a run of this number.
             raise StaleScheduleError from None
         except (InputError, OSError) as error:
-            note(Firing(time=time, outcome="failed", reason=str(error)))
-            self._save(schedule)
-        return None
+            self._save(noted(Firing(time=time, outcome="failed", reason=str(error)), body.files))
+
+    def _next_run(self, schedule: Schedule, force: bool) -> tuple[drafting.SweepDraft, int] | str:
+        """The run to start and its number, or the reason to start none."""
+        body = schedule.body
+        with self.context.database.reading() as connection:
+            last = sweeps.find_run(connection, schedule.name)
+            before = sweeps.studies_of(connection, last) if last else []
+        if last and (going := [s.state for s in before if s.state in sweeps.UNFINISHED]):
+            return f"run {last.number} is still going ({len(going)} {sweep_state(going)})"
+        folder = Path(body.folder) if body.folder else None
+        draft = drafting.draft_sweep(body.written, self.context, folder, body.files)
+        if last is None:
+            return draft, 1
+        if force:
+            return draft, last.number + 1
+        if draft.has_data_of(last) and not sweep_changes(last.body.written, body.written):
+            return f"neither the data nor the sweep has changed since run {last.number}"
+        return drafting.refuse_shrunken(draft, last, before), last.number + 1
 
     def _read(self, name: str) -> Schedule:
         with self.context.database.reading() as connection:

@@ -40,7 +40,7 @@ class QNetwork:
         )
 
     def initial(self, seed: int) -> Tensor:
-        """Flat weights whose return distribution starts as a bell: small steps reshape it slowly."""
+        """Flat weights. The return distribution starts as a bell, since it reshapes slowly."""
         flat = self.layout.initial(seed).to(self._device)
         bias = self.layout.views(flat)[self.streams.streams[-1].bias]
         bias.view(-1, self.head.outputs).add_(self.head.prior(self._first_deviation))

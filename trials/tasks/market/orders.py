@@ -75,7 +75,8 @@ def fills(bars: Bars, terms: MarketTerms) -> Iterator[Fill]:
             )[:-1]
             if order_type == "limit":
                 reach = (bars.low if side > 0 else bars.high)[1:]
-                yield Fill(1.0 * (side * (price - reach) > _SAME_PRICE * price), price, fee)
+                through = side * (price - reach) > _SAME_PRICE * price
+                yield Fill(through.astype(float), price, fee)
             else:
                 filled = side * (opening - price) <= _SAME_PRICE * price
-                yield Fill(1.0 * filled, opening, taker)
+                yield Fill(filled.astype(float), opening, taker)

@@ -1,0 +1,25 @@
+FROM python:3.11-slim
+
+# cpu or cuda. The CUDA build of torch brings its own libraries, so the base image is the same.
+ARG DEVICE=cpu
+ENV PIP_NO_CACHE_DIR=1 HPO_HOME=/data
+
+WORKDIR /src
+COPY scripts/install-torch.sh scripts/
+RUN sh scripts/install-torch.sh python "$DEVICE"
+COPY pyproject.toml README.md ./
+COPY hpo hpo
+COPY trials trials
+COPY migrations migrations
+RUN python -m pip install . \
+    && useradd --uid 10001 --create-home hpo \
+    && install -d -o hpo -g hpo /data
+
+USER 10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=15s --timeout=10s --start-period=30s \
+    CMD ["python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/readyz', timeout=8)"]
+ENTRYPOINT ["hpo"]
+CMD ["serve", "--host", "0.0.0.0"]

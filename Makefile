@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BENCHMARKS := speed learning verdicts robustness failures search warm_start chaos api_scale
+
+.PHONY: setup demo test lint bench
+
+setup: .venv/.ready
+
+.venv/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv
+	sh scripts/install-torch.sh $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(BIN)/hpo demo
+
+test: setup
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: setup
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	@missed=0; for name in $(BENCHMARKS); do \
+		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed=1; \
+	done; exit $$missed
