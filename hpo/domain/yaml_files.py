@@ -60,6 +60,8 @@ def parse(content: bytes, limits: Limits, label: str) -> dict[str, Any]:
             data = json.loads(text, object_pairs_hook=_unique_keys)
         except json.JSONDecodeError:
             data = _load_yaml(text, limits, label)
+        if data is None:
+            raise InputError(f"{label} is empty. Write keys and values, as in `name: x`.")
         if not isinstance(data, dict):
             raise InputError(
                 f"{label} holds {shown(data)}. Write keys and values, as in `name: x`."

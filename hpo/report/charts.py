@@ -58,7 +58,9 @@ def equity(curves: dict[str, dict[str, list[Any]]]) -> go.Figure:
         shade = {"fillcolor": _SEGMENT_SHADES[segment], "line_width": 0, "layer": "below"}
         figure.add_shape(type="rect", x0=start, x1=end, y0=0, y1=1, yref="paper", **shade)
         label = {"text": segment, "showarrow": False, "xanchor": "left", "yanchor": "top"}
-        figure.add_annotation(x=start, y=1, yref="paper", font_size=11, **label)
+        # On a phone, the validation segment is narrower than its name.
+        drop = -14 * (segment == "test")
+        figure.add_annotation(x=start, y=1, yref="paper", yshift=drop, font_size=11, **label)
     styled(figure, 460)
     values = [v for curve in curves.values() for v in (*curve["policy"], *curve["buy_and_hold"])]
     wide = min(values) > 0 and max(values) > 20 * min(values)
@@ -88,7 +90,7 @@ def finalists(result: Result, unit: str) -> go.Figure:
         figure.add_scatter(name=name, x=x, y=y, mode="markers", marker={"size": 10, **marker})
 
     points(
-        "In search", names, [each.search_score for each in table], color=MUTED, symbol="x-thin-open"
+        "In search", names, [each.search_score for each in table], color=INK, symbol="x-thin-open"
     )
     seeded = [
         (name, score) for name, each in zip(names, table, strict=True) for score in each.seeds

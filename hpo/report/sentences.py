@@ -89,7 +89,7 @@ def result_sentences(result: Result, sign: int = 1) -> list[str]:
         + (f"overstated this by {over:.2f}" if over >= 0.005 else "did not overstate this")
         + f"; on fresh seeds the winner averaged {fresh.score:.2f} on validation. Allowing for "
         f"{counted(result.tries or 0, 'scored epoch')}, the chance that the best score is more "
-        f"than luck (the deflated Sharpe ratio) is {result.deflated_sharpe or 0:.0%}.",
+        f"than luck (the deflated Sharpe ratio) is {_chance(result.deflated_sharpe or 0)}.",
     ]
     if test.trades:
         costs = f", and costs took {test.cost_share:.0%} of its profit" if test.cost_share else ""
@@ -100,6 +100,16 @@ def result_sentences(result: Result, sign: int = 1) -> list[str]:
     if test.late_features is not None:
         sentences.append(f"With the features one bar late, its Sharpe is {test.late_features:.2f}.")
     return sentences
+
+
+def _chance(probability: float) -> str:
+    return (
+        "over 99%"
+        if probability > 0.99
+        else "under 1%"
+        if probability < 0.01
+        else f"{probability:.0%}"
+    )
 
 
 def _advice(result: Result, test: SealedResult) -> str:

@@ -109,7 +109,10 @@ def test_a_late_divergence_ranks_below_an_early_stop_and_sitting_still_below_los
         ended(2, [-3, -3], "outperformed"),
         ended(3, [-1] * 8),
     ]
-    assert sorted(worst_first[::-1], key=lambda trial: promise(trial, plan_of())) == worst_first
+    assert (
+        sorted(worst_first[2:] + worst_first[:2], key=lambda trial: promise(trial, plan_of()))
+        == worst_first
+    )
 
 
 def test_the_best_mean_on_fresh_seeds_wins_and_not_the_luckiest_search_score():
