@@ -1,4 +1,4 @@
-"""Writing files so that a crash or a full disk never leaves half of one."""
+"""Paths, and writing files so that a crash or a full disk never leaves half of one."""
 
 import os
 import uuid
@@ -23,3 +23,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as temporary:
         temporary.write_bytes(content)
+
+
+def with_home(path: str | Path) -> str:
+    """Expands a leading ~. Unlike `Path.expanduser`, it leaves an unknown user's name as it is."""
+    return os.path.expanduser(path)  # noqa: PTH111

@@ -25,14 +25,14 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, environment: dict[str, str]) -> None:
         self.channel, theirs = socket.socketpair()
         with theirs:
             # -P: a file called trials.py in the user's folder must not be imported as ours.
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hpo.backends.worker", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env=_ONE_THREAD | without_secrets(),
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is for the controller, which stops trials cleanly.
@@ -73,7 +73,12 @@ class _Worker:
 
 
 class LocalBackend:
-    def __init__(self, workers: int, memory_bytes: int | None = None) -> None:
+    def __init__(
+        self, workers: int, memory_bytes: int | None = None, gpus: tuple[str, ...] | None = None
+    ) -> None:
+        self._environment = _ONE_THREAD | without_secrets()
+        if gpus is not None:
+            self._environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
         self._capacity = workers
         self._memory_bytes = memory_bytes or machine.memory_bytes()
         self._workers: list[_Worker] = []
@@ -87,7 +92,7 @@ class LocalBackend:
         idle = (each for each in self._workers if each.job is None and each.process.poll() is None)
         worker = next(idle, None)
         if worker is None:
-            worker = _Worker()
+            worker = _Worker(self._environment)
             self._workers.append(worker)
             self._selector.register(worker.channel, selectors.EVENT_READ, worker)
         worker.job, worker.memory = job, 0

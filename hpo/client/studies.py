@@ -21,6 +21,7 @@ from hpo.domain.exchanges import Advice, LeasedTrial
 from hpo.domain.fields import validated
 from hpo.domain.limits import Limits
 from hpo.domain.spec import StudySpec
+from trials.files import with_home
 
 
 class StudyClient(Transport):
@@ -40,7 +41,7 @@ class StudyClient(Transport):
         """Uploads `task.data` if it is a file here; otherwise the service looks in its data_dir."""
         written = yaml_files.read_file(Path(path), Limits())
         data = getattr(validated(StudySpec, written).task, "data", None)
-        local = Path(path).parent / Path(data or "").expanduser()
+        local = Path(path).parent / with_home(data or "")
         if not local.is_file():
             return self.submit(written, extend=True)
         with self._uploaded([local]) as (dataset,):

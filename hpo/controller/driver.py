@@ -173,7 +173,7 @@ class Driver:
         if silent > limit + (0 if attempt.started else _START_UP_SECONDS):
             after = f"after epoch {trial.last_epoch}" if trial.epochs else "from its start"
             return Ending("hung", f"no report came within budget.epoch_time, {limit:g} s, {after}")
-        if trial.last_epoch >= self._plan.training.epochs and silent < _START_UP_SECONDS:
+        if trial.last_epoch == self._plan.training.epochs and silent < _START_UP_SECONDS:
             return self._out_of_time(trial)  # Its trainer is saving, on its way out.
         seconds = trial.seconds + silent * attempt.started
         return self._out_of_time(trial) or overrun(trial, seconds, self._pace, self._plan)

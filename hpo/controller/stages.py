@@ -48,6 +48,12 @@ class Stages:
                 self.fail(self._nothing_scored(), list(self.search.history))
             elif not plan.finalist_runs:
                 self._finish()
+            elif study.result and self._adds_nothing():
+                study.state = "finished"
+                study.message = (
+                    "The extension finished no new trial or no rerun, so the earlier result "
+                    "stands. If it ran out of time, raise budget.time."
+                )
             elif not self.reruns:
                 self._finalists = choose_finalists(self.search.history, plan)
                 added = plan_reruns(
@@ -95,6 +101,13 @@ class Stages:
         running = [trial for trial in self.search.history if trial.state == "running"]
         reruns = [] if self._study.state == "finished" else self.reruns
         tidying.sweep(self._folder, self._study, [*running, *reruns])
+
+    def _adds_nothing(self) -> bool:
+        """Whether an extension has nothing as sound as the result that it would replace."""
+        if self.reruns:
+            return not any(run.usable and not run.interrupted for run in self.reruns)
+        latest = self._study.round
+        return not any(trial.round == latest and trial.usable for trial in self.search.history)
 
     def _finish(self, policy: Trial | None = None) -> None:
         self._study.state, self._study.message = "finished", None

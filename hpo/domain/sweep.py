@@ -55,6 +55,7 @@ class Cell(BaseModel):
     study: str
     content: str | None = None
     """The hash of its bars, or why they could not be read."""
+    unread: bool = False
 
 
 class RunBody(BaseModel):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from hpo.domain.home import Home
 from hpo.service.operator import read_operator
 from trials.errors import InputError
+from trials.files import with_home
 
 if TYPE_CHECKING:
     from hpo.store.database import Database
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 class Context:
     def __init__(self, home: Path, db: str | None = None, config: Path | None = None) -> None:
-        self.home = Home(home.expanduser().resolve())
+        self.home = Home(Path(with_home(home)).resolve())
         self.operator = read_operator(config)
         self.limits = self.operator.limits
         self._db = db

@@ -149,7 +149,7 @@ def report(context: Context, name: str, number: int, sent: EpochReport) -> bool:
 
 def _overrun(session: _Session, trial: Trial) -> Ending | None:
     limit, epoch = session.plan.spec.budget.trial_time, trial.last_epoch
-    if epoch >= session.plan.training.epochs:
+    if epoch == session.plan.training.epochs:
         return None
     if limit is not None and trial.seconds > limit:
         return Ending(

@@ -92,6 +92,11 @@ def _queue(study: Study) -> None:
             f"The study {study.name!r} has no files to go on from. Start a new run of its sweep."
         )
     if study.state == "failed":
+        if study.tally.leader is None and study.tally.counts.ended >= study.plan.trials:
+            raise ConflictError(
+                f"The study {study.name!r} spent its {study.plan.trials} trials without a usable "
+                "score. Raise budget.trials to go on, or delete it."
+            )
         study.tally.retried_from = study.tally.counts.total
     study.state = "running" if study.plan.spec.task.kind == "external" else "queued"
     study.error = study.message = study.tally.clock = None

@@ -10,6 +10,7 @@ from hpo.service.context import Context
 from trials.bars.series import Bars
 from trials.bars.terms import LOOKBACK, fit_terms
 from trials.errors import InputError, shown
+from trials.files import with_home
 from trials.maths.performance import detectable_sharpe
 
 _LEAST_BARS = {"train": LOOKBACK + 86, "validation": 50, "test": 50}
@@ -20,7 +21,7 @@ _PLAUSIBLE_SHARPE = 2.0
 def data_path(written: str, context: Context, folder: Path | None) -> Path:
     """`folder` is that of a local file. Without one, the path came in a request."""
     if folder is not None:
-        return (folder / Path(written).expanduser()).resolve()
+        return (folder / with_home(written)).resolve()
     root = context.operator.data_dir
     if root is None:
         raise InputError(

@@ -1,15 +1,16 @@
 """The operator's file: what a service allows, beyond what any request can change."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import HttpUrl
+from pydantic import Field, HttpUrl
 
 from hpo.domain import yaml_files
-from hpo.domain.fields import OneOrMany, Section, Text, validated
+from hpo.domain.fields import OneOrMany, Section, Text, Whole, validated
 from hpo.domain.limits import Limits
 from hpo.domain.spec import Command
 from trials.errors import InputError
+from trials.files import with_home
 
 
 class Trainer(Section):
@@ -17,9 +18,17 @@ class Trainer(Section):
     cwd: Path = Path()
 
 
+class BackendChoice(Section):
+    kind: Literal["local"] = "local"
+
+
 class Operator(Section):
     data_dir: Path | None = None
     trainers: dict[str, Trainer] = {}  # noqa: RUF012
+    environments: Annotated[tuple[Text, ...], OneOrMany] | None = None
+    backend: BackendChoice = BackendChoice()
+    gpus: Annotated[tuple[Text, ...], OneOrMany] | None = None
+    trials_per_gpu: Whole | None = Field(None, ge=1)
     hosts: Annotated[tuple[Text, ...], OneOrMany] = ()
     webhook: HttpUrl | None = None
     limits: Limits = Limits()
@@ -37,7 +46,7 @@ def read_operator(path: Path | None) -> Operator:
     base = path.resolve().parent
 
     def folder(field: str, given: Path) -> Path:
-        resolved = (base / given.expanduser()).resolve()
+        resolved = (base / with_home(given)).resolve()
         if not resolved.is_dir():
             raise InputError(f"{path}: {field} is {str(given)!r}, which is no folder. Create it.")
         return resolved

@@ -2,11 +2,9 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +16,7 @@ from hpo.domain.spec import DEFAULT_TRIALS, CommandSpec, MarketSpec, StudySpec
 from hpo.service.context import Context
 from trials.contract import CommandTask, Training
 from trials.errors import InputError, shown, suggestion
+from trials.gpus import has_gpu
 from trials.spaces import Space
 from trials.spaces.cost import memory_bytes
 
@@ -67,9 +66,9 @@ def draft_study(
         market, bars = pin(spec.task) if pin else pin_market(spec.task, context, folder)
     elif spec.task.kind == "command":
         command = resolve_command(spec.task, context, folder)
-    if spec.resources.device == "cuda" and folder is not None and not _has_gpu():
+    if spec.resources.device == "cuda" and spec.task.kind != "external" and not has_gpu():
         raise InputError(
-            "resources.device is 'cuda', but this machine shows no NVIDIA GPU. Check the driver "
+            "resources.device is 'cuda', but this machine shows no GPU. Check the driver "
             "and CUDA_VISIBLE_DEVICES, or use auto or cpu."
         )
     most = context.limits.trials
@@ -129,11 +128,3 @@ def _check_memory(spec: StudySpec, space: Space, available: int) -> None:
             f"of memory, and a worker has {available / 1e9:,.1f} GB (limits.worker_bytes). "
             "Make them smaller."
         )
-
-
-@cache
-def _has_gpu() -> bool:
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
-        return False
-    listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    return "GPU" in listed.stdout

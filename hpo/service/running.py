@@ -7,6 +7,7 @@ from hpo.backends.local import LocalBackend
 from hpo.controller.controller import Controller
 from hpo.service.context import Context
 from hpo.store import schema
+from trials.gpus import has_gpu
 
 
 def start_controller(
@@ -14,7 +15,10 @@ def start_controller(
 ) -> Controller:
     """Without `workers`, one for each core."""
     count = machine.cores() if workers is None else workers
-    backend = LocalBackend(count, context.limits.worker_bytes)
+    operator = context.operator
+    if operator.trials_per_gpu and operator.gpus != () and has_gpu():
+        count = min(count, operator.trials_per_gpu)  # Every worker uses the first card.
+    backend = LocalBackend(count, context.limits.worker_bytes, operator.gpus)
     return Controller(context.database, context.home, backend, context.limits, *only)
 
 

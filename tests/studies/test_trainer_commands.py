@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from hpo.backends.logs import MOST_BYTES
+from hpo.store.studies import changing
 from tests.support.product import toy_study, trainer
 
 
@@ -77,7 +78,9 @@ def test_no_process_outlives_its_trial(workspace, mode, reason):
 def test_a_trainer_gets_none_of_our_secrets(workspace, monkeypatch):
     for name in ("HPO_TOKEN", "HPO_READ_TOKEN", "HPO_DB", "PGPASSWORD"):
         monkeypatch.setenv(name, "hunter2")
+    workspace.configure(gpus=[], backend={"kind": "local"})
     _, log = one_trial(workspace, "environment")
+    assert '"CUDA_VISIBLE_DEVICES": ""' in log
     assert '"PYTHONUNBUFFERED": "1"' in log
     assert "hunter2" not in log
 
@@ -97,3 +100,17 @@ def test_a_time_budget_ends_the_search_and_leaves_the_finalists_room(workspace):
     assert study.result.validation.seeds
     assert len(trials) > 3
     assert {trial.reason for trial in trials} <= {None, "outperformed", "budget", "too_slow"}
+
+
+def test_an_extension_with_no_time_left_keeps_the_result_and_its_policy(workspace):
+    task = {"kind": "command", "command": trainer(pause=0.1)}
+    spec = toy_study(
+        task=task, budget={"trials": 2, "time": "1h"}, finalists={"count": 1, "seeds": 1}
+    )
+    before, _ = workspace.run(spec)
+    with changing(workspace.context().database, "toy") as change:
+        change.study.seconds = 3_600
+    after, trials = workspace.run(spec | {"budget": {"trials": 9, "time": "1h"}})
+    assert (after.state, after.result, len(trials)) == ("finished", before.result, 2)
+    assert "earlier result stands" in after.message
+    assert list(workspace.home.glob("studies/*/finalist-0/checkpoints/model.txt"))

@@ -159,12 +159,14 @@ def test_a_missing_or_half_written_file_fails_its_own_study_alone(workspace, spo
     desk.at("2026-01-03T02:00Z")
     spoilt, other = (desk.local.study(f"nightly-{name}-run2") for name in "ab")
     assert (spoilt.state, words in spoilt.error, other.state) == ("failed", True, "queued")
+    desk.local.cancel_sweep("nightly")
+    assert desk.at("2026-01-04T02:00Z")[-1].outcome == "skipped"
 
 
 def test_old_runs_lose_their_files_but_not_their_results(workspace):
     desk = Desk(workspace, "2026-01-01T12:00Z", study=toy_study(trials=1), keep=2)
     for _ in range(3):
-        desk.timetable.trigger_schedule("nightly", force=True)
+        desk.timetable.trigger_schedule("nightly")
         workspace.drive()
         aftermath.close_runs(desk.local.context)
     assert len(list(workspace.home.glob("studies/*"))) == 2

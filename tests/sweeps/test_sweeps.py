@@ -26,6 +26,7 @@ def sweep_of(study, matrix, **keys):
     [
         ({"task.data": ["none/*.csv"]}, {}, r"task.data is 'none/\*.csv', which matches no file"),
         ({"task.data": ["bars.csv", "gone.csv"]}, {}, "'gone.csv'.*no such file"),
+        ({"task.data": ["~nobody-here/*.csv"]}, {}, "matches no file"),
         ({"budget.trails": [1]}, {}, "budget.trails is not a known key"),
         ({"bugdet.trials": [1]}, {}, "matrix.bugdet.trials .* Did you mean 'budget'"),
         ({"task.kind.more": [1]}, {}, "matrix.task.kind.more"),

@@ -16,6 +16,7 @@ from trials.command import processes
 from trials.command.lines import ReportLines
 from trials.contract import Assignment, CommandTask, Report, Stopped, TrainerError
 from trials.files import write_atomically
+from trials.gpus import has_gpu
 
 SECRETS = ("HPO_DB", "HPO_TOKEN", "HPO_READ_TOKEN", "HPO_SERVER", "HPO_CONFIG", "PGPASSWORD")
 _POLL_SECONDS = 0.05
@@ -39,7 +40,11 @@ def run_command(
         spared = processes.descendants()
         trainer = _start(assignment, folder)
         cleanup.callback(_end, trainer, spared)
-        yield from _follow(trainer, stopping, output or _to_stderr)
+        yield from _follow(trainer, _device(assignment), stopping, output or _to_stderr)
+
+
+def _device(assignment: Assignment) -> str:
+    return "cuda" if assignment.device != "cpu" and has_gpu() else "cpu"
 
 
 def _to_stderr(chunk: bytes) -> None:
@@ -53,7 +58,7 @@ def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
     fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
     write_atomically(brief, json.dumps(fields, indent=1).encode())
     environment = without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
-    if assignment.device == "cpu":
+    if _device(assignment) == "cpu":
         environment["CUDA_VISIBLE_DEVICES"] = ""
     try:
         return subprocess.Popen(
@@ -102,6 +107,7 @@ def _chunks(
 
 def _follow(
     trainer: "subprocess.Popen[bytes]",
+    device: str,
     stopping: Callable[[], bool],
     output: Callable[[bytes], object],
 ) -> Iterator[Report]:
@@ -113,7 +119,7 @@ def _follow(
         tail = (tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         for epoch in lines.setdefault(stream, ReportLines()).feed(chunk):
             started, since = since, time.perf_counter()
-            yield Report(epoch=epoch, seconds=since - started)
+            yield Report(epoch=epoch, seconds=since - started, device=device)
     if trainer.returncode:
         raise TrainerError.of_exit("the trainer", trainer.returncode, tail.decode(errors="replace"))
     for refused in filter(None, (each.refused for each in lines.values())):

@@ -51,9 +51,7 @@ def extend_study(name: Name, written: Written, service: Service) -> StudyDocumen
 
 
 @router.get("")
-def list_studies(
-    service: Service, limit: Limit = 100, cursor: Cursor = None
-) -> Page[StudyDocument]:
+def list_studies(service: Service, limit: Limit = 20, cursor: Cursor = None) -> Page[StudyDocument]:
     """Newest first."""
     return service.studies(limit, cursor)
 

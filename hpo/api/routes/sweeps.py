@@ -80,7 +80,7 @@ def pause_sweep(name: Name, service: Service) -> SweepDocument:
 
 @router.post("/{name}/resume")
 def resume_sweep(name: Name, service: Service) -> SweepDocument:
-    """Resumes the latest run's paused studies."""
+    """Resumes the latest run's paused and failed studies."""
     return service.resume_sweep(name)
 
 

@@ -22,6 +22,7 @@ from hpo.service.planning import Draft, check_spec, draft_study
 from hpo.service.warm_start import warmed
 from hpo.store import studies, sweeps
 from trials.errors import InputError, shown
+from trials.files import with_home
 
 _RUNS_TO_LEARN_FROM = 10
 
@@ -49,7 +50,14 @@ class SweepDraft:
     """What its globs matched."""
 
     def has_data_of(self, run: Run) -> bool:
-        return {c.key: c.content for c in self.cells} == {c.key: c.content for c in run.body.cells}
+        """A file that was reported as unreadable, and has stayed away since, is no change."""
+        now = {cell.key: cell.content for cell in self.cells}
+        return now == {c.key: c.content for c in run.body.cells if c.key in now or not c.unread}
+
+    @property
+    def sees_all_data(self) -> bool:
+        """Nobody can say that what a trainer command reads is unchanged."""
+        return all(cell.content for cell in self.cells)
 
 
 def check_sweep(written: dict[str, Any], context: Context) -> SweepSpec:
@@ -122,14 +130,14 @@ def _glob(pattern: str, context: Context, folder: Path | None) -> list[str]:
     assert root is not None
     if folder is None and ".." in Path(pattern).parts:
         raise InputError(f"{matrix.DATA} is {shown(pattern)}. Write the pattern without '..'.")
-    found = glob.glob(str(Path(pattern).expanduser()), root_dir=root, recursive=True)  # noqa: PTH207
+    found = glob.glob(with_home(pattern) if folder else pattern, root_dir=root, recursive=True)  # noqa: PTH207
     return sorted(path for path in found if (root / path).is_file())
 
 
-def refuse_shrunken(draft: SweepDraft, last: Run, before: list[Study]) -> SweepDraft:
-    """A file cut off at the end of a line reads cleanly; only the last run shows that it was."""
-    markets = {study.name: study.plan.market for study in before}
-    earlier = {cell.key: markets.get(cell.study) for cell in last.body.cells}
+def refuse_shrunken(context: Context, draft: SweepDraft) -> SweepDraft:
+    """A file cut off at the end of a line reads cleanly; only an earlier run shows that it was."""
+    pinned = _latest(context, draft.spec.name, lambda study: study.plan.market)
+    earlier = {key: study.plan.market for key, study in pinned.items()}
     cells = []
     for cell in draft.cells:
         now, then = cell.draft.plan.market, earlier.get(cell.key)
@@ -139,8 +147,8 @@ def refuse_shrunken(draft: SweepDraft, last: Run, before: list[Study]) -> SweepD
                 cell = _failed(
                     cell,
                     f"task.data {shown(cell.draft.written['task']['data'])} ends at "
-                    f"{new['test'].end}, and in the last run it went on to {old['test'].end}, so "
-                    "it may be half written. Save it again.",
+                    f"{new['test'].end}, and in an earlier run it went on to {old['test'].end}, so "
+                    "it may be half written. Save it again, or trigger with --force.",
                 )
         cells.append(cell)
     return replace(draft, cells=cells)
@@ -160,18 +168,24 @@ def store_run(
 ) -> None:
     """All of the run is committed, or none of it. `first` runs at the start of the transaction."""
     name, made, cells = draft.spec.name, [], []
-    teachers = _latest_scored(context, name) if draft.spec.warm_start else {}
+    teachers = _latest(context, name, lambda s: s.tally.leader) if draft.spec.warm_start else {}
     try:
         for cell in draft.cells:
             study_name = matrix.study_name(name, cell.key, number, context.limits)
             own = named(cell, study_name)
             if cell.key in teachers and not cell.error:
-                own = replace(own, plan=warmed(context, own.plan, teachers[cell.key]))
+                own = replace(own, plan=warmed(context, own.plan, teachers[cell.key].name))
             made.append(study := lifecycle.new_study(context, own))
             if cell.error:
                 study.state, study.error = "failed", cell.error
             cells.append(
-                Cell(key=cell.key, values=cell.values, study=study_name, content=cell.content)
+                Cell(
+                    key=cell.key,
+                    values=cell.values,
+                    study=study_name,
+                    content=cell.content,
+                    unread=bool(cell.error),
+                )
             )
         with context.database.writing() as connection:
             first(connection)
@@ -195,11 +209,12 @@ def cell_studies(connection: Connection, runs: Iterable[Run]) -> Iterable[tuple[
         yield from ((run, keys[study.name], study) for study in sweeps.studies_of(connection, run))
 
 
-def _latest_scored(context: Context, name: str) -> dict[str, str]:
-    found: dict[str, str] = {}
+def _latest(context: Context, name: str, wanted: Callable[[Study], object]) -> dict[str, Study]:
+    """For each cell, its newest study that is wanted."""
+    found: dict[str, Study] = {}
     with context.database.reading() as connection:
         runs = sweeps.runs_of(connection, name, _RUNS_TO_LEARN_FROM)
         for _, key, study in cell_studies(connection, runs):
-            if study.tally.leader:
-                found.setdefault(key, study.name)
+            if wanted(study):
+                found.setdefault(key, study)
     return found

@@ -116,8 +116,8 @@ class Sweeps:
 
     def _each(self, name: str, act: Callable[[Context, str], Study]) -> SweepDocument:
         for study in self.sweep(name).studies:
-            if study.state in sweeps.UNFINISHED:
-                with suppress(ConflictError, NotFoundError):  # It has just ended by itself.
+            if study.state != "finished":
+                with suppress(ConflictError, NotFoundError):  # Its state does not allow it.
                     act(self.context, study.name)
         return self.sweep(name)
 

@@ -177,9 +177,11 @@ class Timetable:
             return draft, 1
         if force:
             return draft, last.number + 1
-        if draft.has_data_of(last) and not sweep_changes(last.body.written, body.written):
+        draft = drafting.refuse_shrunken(self.context, draft)
+        same_data = draft.sees_all_data and draft.has_data_of(last)
+        if same_data and not sweep_changes(last.body.written, body.written):
             return f"neither the data nor the sweep has changed since run {last.number}"
-        return drafting.refuse_shrunken(draft, last, before), last.number + 1
+        return draft, last.number + 1
 
     def _read(self, name: str) -> Schedule:
         with self.context.database.reading() as connection:
