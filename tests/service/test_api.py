@@ -97,7 +97,7 @@ def test_every_study_command_works_through_server(service, workspace):
     spec = market_study("remote", budget={"trials": 1}, finalists={"count": 1, "seeds": 1})
     assert workspace.json("run", workspace.write(spec), **remote)["result"]["verdict"]
     assert (
-        workspace.json("submit", workspace.write(spec | {"budget": {"trials": 2}}), **remote)[
+        workspace.json("submit", workspace.write(spec | {"budget": {"trials": 500}}), **remote)[
             "state"
         ]
         == "queued"

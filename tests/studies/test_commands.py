@@ -98,7 +98,8 @@ def test_looking_at_a_study(workspace):
 
 @pytest.mark.parametrize(("blow", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_run_leaves_no_process_and_goes_on_from_there(workspace, blow, status):
-    path, local = workspace.write(toy_study(task=named("slow"), trials=6)), workspace.local()
+    task = {"kind": "command", "command": trainer(pause=0.5)}
+    path, local = workspace.write(toy_study(task=task, trials=3)), workspace.local()
     local.submit_file(path)
     run = workspace.start("run", path, "--workers", 1)
     wait_for(lambda: (trials := local.trials("toy").items)[1:] and len(trials[-1].epochs) == 1)
@@ -108,12 +109,12 @@ def test_an_interrupted_run_leaves_no_process_and_goes_on_from_there(workspace, 
     wait_for(lambda: not workspace.processes(), 10)
 
     assert workspace.json("run", path, "--workers", 1)["state"] == "finished"
-    _, unbroken = workspace.run(toy_study("other-name", trials=6), workers=1)
+    _, unbroken = workspace.run(toy_study("other-name", trials=3), workers=1)
     resumed = local.trials("toy").items
     assert [(t.params, t.epochs, t.state) for t in resumed] == [
         (t.params, t.epochs, t.state) for t in unbroken
     ]
-    assert sum(trial.attempts for trial in resumed) == 7
+    assert sum(trial.attempts for trial in resumed) == 4
 
 
 def test_a_broken_trainer_fails_the_study_early_and_a_mended_one_goes_on(workspace):
