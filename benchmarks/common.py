@@ -11,6 +11,11 @@ from typing import Any
 
 from scipy import stats
 
+from hpo.service.context import Context
+from hpo.service.planning import draft_study
+from hpo.service.single import first_assignment
+from trials.contract import Assignment
+
 SHARED = Path(os.environ.get("HPO_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 
 
@@ -47,6 +52,12 @@ def hpo(command: str, spec: dict[str, Any], folder: Path, *flags: object) -> dic
     path = folder / f"{spec['name']}.json"
     path.write_text(json.dumps(spec))
     return hpo_json(folder, command, path, *flags)
+
+
+def planned(settings: dict[str, Any], folder: Path) -> Assignment:
+    """The first trial of a study file, to train in this process; by default on `planted`."""
+    spec = {"name": "benchmark", "task": {"kind": "market", "dataset": "planted"}, **settings}
+    return first_assignment(draft_study(spec, Context(folder), folder), folder)
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:

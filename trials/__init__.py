@@ -11,6 +11,7 @@ from trials.errors import InputError
 
 if TYPE_CHECKING:
     from trials.contract import Assignment, Report
+    from trials.policy.playing import GymPolicy
     from trials.policy.trading import TradingPolicy
 
 __all__ = ["InputError", "load_policy", "run"]
@@ -37,8 +38,15 @@ def run(
     return train(assignment, checkpoint, stopping)
 
 
-def load_policy(folder: str | Path) -> "TradingPolicy":
+def load_policy(folder: str | Path) -> "TradingPolicy | GymPolicy":
     """Loads a folder that `hpo export` wrote."""
+    from trials.policy.folder import read_manifest
+
+    manifest = read_manifest(Path(folder))
+    if manifest.gym:
+        from trials.policy.playing import GymPolicy
+
+        return GymPolicy(Path(folder), manifest)
     from trials.policy.trading import TradingPolicy
 
-    return TradingPolicy(Path(folder))
+    return TradingPolicy(Path(folder), manifest)

@@ -2,13 +2,17 @@
 
 import signal
 from pathlib import Path
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Value: TypeAlias = bool | int | float | str
 Params: TypeAlias = dict[str, Value]
 ScoreRule: TypeAlias = Literal["best", "last"]
+AgentName: TypeAlias = Literal["rainbow", "ppo", "impala"]
+
+EAGER = "HPO_EAGER"
+"""Set in a worker's environment, it turns the capture of steps off."""
 
 
 class Message(BaseModel):
@@ -24,6 +28,11 @@ class Training(Message):
     width: int = 128
     target_update: Literal["soft", "hard"] = "soft"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+    @property
+    def rounds(self) -> int:
+        """Steps of every environment in a whole trial."""
+        return -(-self.steps // self.envs)
 
 
 class FeatureScale(Message):
@@ -52,6 +61,41 @@ class MarketTask(Message):
     validation_start: int
     test_start: int
     min_trades: int = 10
+    risk_charge: float = 0.0
+
+
+class Part(Message):
+    """A piece of an observation: numbers, or with `counts` whole numbers that become one-hot."""
+
+    path: tuple[str | int, ...]
+    size: int
+    counts: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+
+
+class GymTerms(Message):
+    """All that turns an environment's observations into inputs, and outputs into its actions."""
+
+    env: str
+    arguments: dict[str, Any]
+    max_episode_steps: int
+    actions: int
+    first_action: int
+    parts: tuple[Part, ...]
+    centre: tuple[float, ...]
+    scale: tuple[float, ...]
+    largest_reward: float
+    """In random play, before any learning."""
+    value_scale: float | None = None
+    goals: bool = False
+
+
+class GymTask(Message):
+    kind: Literal["gym"] = "gym"
+    terms: GymTerms
+    eval_episodes: int = 20
+    module: Path | None = None
+    """The user's file or package that registers the environment."""
 
 
 class CommandTask(Message):
@@ -63,7 +107,8 @@ class CommandTask(Message):
 class Assignment(Message):
     """One attempt at training one configuration."""
 
-    task: Annotated[MarketTask | CommandTask, Field(discriminator="kind")]
+    task: Annotated[MarketTask | GymTask | CommandTask, Field(discriminator="kind")]
+    agent: AgentName = "rainbow"
     params: Params
     seed: int
     training: Training = Training()
@@ -137,14 +182,17 @@ class TrainerError(Exception):
 
 
 class Examination(Message):
-    """The one look at a market's test segment."""
+    """The one look at a market's test segment, or at episodes that search never saw."""
 
-    task: MarketTask
-    """Its bars include the test segment, unlike those that a trial is given."""
+    task: Annotated[MarketTask | GymTask, Field(discriminator="kind")]
+    """A market's bars include the test segment, unlike those that a trial is given."""
+    agent: AgentName = "rainbow"
     params: Params
     width: int
     checkpoints: tuple[Path, ...]
     """One for each of the winner's seeds."""
     chosen: int
     """The index of the study's policy among them."""
+    search_bars: Path | None = None
+    """The bars that trials were given, whose tables may be at hand."""
     seed: int

@@ -1,12 +1,100 @@
-"""Whether this process may use a GPU, found without loading torch or touching CUDA."""
+"""The GPUs that this process may use, found without loading torch or touching CUDA."""
 
+import csv
+import math
 import os
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from itertools import takewhile
 from pathlib import Path
 
-# The drivers' device files: NVIDIA's, WSL's and AMD's, which obeys CUDA_VISIBLE_DEVICES too.
-_DRIVERS = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
+VISIBLE = "CUDA_VISIBLE_DEVICES"
+_QUERY = ("nvidia-smi", "--query-gpu=index,uuid,name,memory.free", "--format=csv,noheader,nounits")
+_QUERY_SECONDS = 20
 
 
-def has_gpu() -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return not hidden and any(Path(driver).exists() for driver in _DRIVERS)
+@dataclass(frozen=True)
+class Card:
+    index: int
+    """As nvidia-smi counts, by bus. Workers are pinned by `uuid`, which no ordering can change."""
+    uuid: str
+    name: str
+    free_bytes: float
+    """Infinite where the driver does not say."""
+
+
+@dataclass(frozen=True)
+class Inventory:
+    cards: tuple[Card, ...] = ()
+    why_none: str = ""
+
+    def for_torch(self) -> "Inventory":
+        if self.cards and not torch_has_cuda():
+            return Inventory(why_none="the installed torch is built without CUDA")
+        return self
+
+
+def find_gpus(allowed: Sequence[str] | None = None) -> Inventory:
+    """`allowed` is the operator's list, of indices and UUIDs. It only narrows what is visible."""
+    visible = os.environ.get(VISIBLE)
+    if allowed is not None and not allowed:
+        return Inventory(why_none="`gpus` in the operator's file is empty")
+    if visible is not None and not visible.strip():
+        return Inventory(why_none=f"{VISIBLE} is empty")
+    try:
+        done = subprocess.run(_QUERY, capture_output=True, text=True, timeout=_QUERY_SECONDS)
+    except FileNotFoundError:
+        return Inventory(why_none="nvidia-smi is not installed, so there is no NVIDIA driver")
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return Inventory(why_none=f"nvidia-smi did not answer ({error})")
+    if done.returncode or not (cards := parse_cards(done.stdout)):
+        said = (done.stdout + done.stderr).strip().partition("\n")[0][:200]
+        return Inventory(why_none=f"nvidia-smi lists no card ({said})")
+    return narrowed(cards, visible, allowed)
+
+
+def parse_cards(listing: str) -> list[Card]:
+    rows = (row for row in csv.reader(listing.splitlines(), skipinitialspace=True) if len(row) > 3)
+    return [
+        Card(int(index), uuid, ", ".join(name), int(free) * 2**20 if free.isdigit() else math.inf)
+        for index, uuid, *name, free in rows
+        if index.isdigit()
+    ]
+
+
+def narrowed(cards: list[Card], visible: str | None, allowed: Sequence[str] | None) -> Inventory:
+    if visible is not None:
+        # As in CUDA itself, the list ends at its first entry that names no card.
+        named = takewhile(bool, (_named(cards, entry) for entry in visible.split(",")))
+        if not (cards := [card for card in dict.fromkeys(named) if card]):
+            return Inventory(why_none=f"{VISIBLE} is {visible!r}, which names no card here")
+    if allowed is not None:
+        listed = [_named(cards, entry) for entry in allowed]
+        if not (cards := [card for card in cards if card in listed]):
+            why = f"`gpus` in the operator's file is {list(allowed)}, which names no visible card"
+            return Inventory(why_none=why)
+    return Inventory(tuple(cards))
+
+
+def _named(cards: list[Card], entry: str) -> Card | None:
+    entry = entry.strip()
+    if entry.startswith("MIG-"):  # A slice of a card, which the listing leaves out.
+        return next((c for c in cards if c.uuid == entry), Card(0, entry, "a MIG slice", math.inf))
+    found = [
+        card
+        for card in cards
+        if entry == str(card.index) or (entry.startswith("GPU-") and card.uuid.startswith(entry))
+    ]
+    return found[0] if len(found) == 1 else None
+
+
+@cache
+def torch_has_cuda() -> bool:
+    package = find_spec("torch")
+    assert package is not None and package.origin is not None
+    facts = Path(package.origin).with_name("version.py").read_text()
+    return re.search(r"^cuda\b.*= *['\"]", facts, re.MULTILINE) is not None

@@ -1,9 +1,11 @@
 """Sets up the process in which trials train."""
 
 import ctypes
+import gc
 import sys
 
 import torch
+from torch import Generator, Tensor
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 _LARGEST_INT = 2**31 - 1
@@ -17,7 +19,11 @@ def tune_process() -> None:
     # By default glibc hands each freed tensor back, and the next update faults it in again.
     _allocator("mallopt", _M_MMAP_MAX, 0)
     _allocator("mallopt", _M_TRIM_THRESHOLD, _LARGEST_INT)
-    _allocator("malloc_trim", 0)  # What the last trial left goes back now.
+    # What the last trial left goes back now. Frozen, the libraries cost no later collection time.
+    gc.collect()
+    if not gc.get_freeze_count():
+        gc.freeze()
+    _allocator("malloc_trim", 0)
 
 
 def _allocator(function: str, *arguments: int) -> None:
@@ -25,7 +31,29 @@ def _allocator(function: str, *arguments: int) -> None:
         call(*arguments)
 
 
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+def choose_device(name: str, precision: str = "auto") -> torch.device:
+    """A worker sees only its own card, so that is always the first."""
+    if name == "cuda":
+        torch.backends.cuda.matmul.fp32_precision = "ieee" if precision == "fp32" else "tf32"
     return torch.device("cuda:0" if name == "cuda" else name)
+
+
+def generator_on(device: torch.device) -> Generator:
+    """The meta device, on which tests look for stray host work, has none of its own."""
+    return Generator("cpu" if device.type == "meta" else device)
+
+
+def full_precision(beside: Tensor) -> torch.autocast:
+    """Suspends mixed precision."""
+    return torch.autocast("cuda" if beside.is_cuda else "cpu", enabled=False)
+
+
+def to_host(*groups: dict[str, Tensor]) -> list[dict[str, Tensor]]:
+    """Queues every copy, and then waits for the card once."""
+    copies = [
+        {name: tensor.to("cpu", non_blocking=True) for name, tensor in group.items()}
+        for group in groups
+    ]
+    if any(tensor.is_cuda for group in groups for tensor in group.values()):
+        torch.cuda.current_stream().synchronize()
+    return copies

@@ -16,6 +16,10 @@ _DISK_ERROR = re.compile(
     r"No space left on device|Disk quota exceeded|Input/output error|Read-only file system"
     r"|Stale file handle"
 )
+_CARD_ERROR = re.compile(
+    r"uncorrectable (?:ECC|NVLink)|busy or unavailable|no CUDA-capable device|No CUDA GPUs"
+    r"|fallen off the bus|driver version is insufficient|NVIDIA driver on your system is too old"
+)
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 # A shell that wraps the trainer reports its death by a signal as 128 plus the signal's number.
 _KILLED = {status for number in _FROM_OUTSIDE for status in (-number, 128 + number)}
@@ -33,5 +37,7 @@ def fate_of(error: BaseException) -> tuple[Fate, str]:
             return "out_of_memory", f"an allocation failed: {printable(line)[-300:]}"
         if _DISK_ERROR.search(line):
             return "lost", f"the disk failed: {printable(line)[-300:]}"
+        if _CARD_ERROR.search(line):
+            return "lost", f"the GPU failed: {printable(line)[:300]}"
     killed = isinstance(error, TrainerError) and error.status in _KILLED
     return "lost" if killed else "crashed", printable(detail)[:600]

@@ -1,132 +1,131 @@
 """The back end of one machine: warm worker processes, started as they are needed."""
 
 import math
-import os
 import selectors
 import socket
-import subprocess
-import sys
 import time
-from contextlib import suppress
-
-import psutil
+from collections import Counter
+from collections.abc import Sequence
 
 from hpo.backends import machine
 from hpo.backends.fates import fate_of
 from hpo.backends.logs import log_tail
-from hpo.backends.protocol import EVENTS, Ended, Event, Job
-from trials.command.runner import without_secrets
-from trials.contract import TrainerError
+from hpo.backends.placement import Placement
+from hpo.backends.process import WorkerProcess
+from hpo.backends.protocol import EVENTS, Ended, Event, Job, Needs, Reported, Started, WorkerState
+from trials.contract import Assignment, TrainerError
+from trials.gpus import find_gpus
 
+IDLE_GPU_SECONDS = 20.0
+"""A process holds some of a card's memory for as long as it lives."""
 _STOP_SECONDS = 3.0
+_START_UP_SECONDS = 300.0
 _MEASURE_SECONDS = 1.0
+_INVENTORY_SECONDS = 30.0
 _NEARLY_ALL_MEMORY = 0.7
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-
-
-class _Worker:
-    def __init__(self, environment: dict[str, str]) -> None:
-        self.channel, theirs = socket.socketpair()
-        with theirs:
-            # -P: a file called trials.py in the user's folder must not be imported as ours.
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hpo.backends.worker", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the controller, which stops trials cleanly.
-            )
-        self.job: Job | None = None
-        self.kill_at = math.inf
-        self.memory = 0
-        self.unread = b""
-
-    def send(self, line: str) -> None:
-        with suppress(OSError):  # Its death shows when the channel is next read.
-            self.channel.sendall(line.encode() + b"\n")
-
-    def family(self) -> list[psutil.Process]:
-        """The worker and all that it started, including what its death has orphaned."""
-        found = []
-        for pid in psutil.pids():
-            with suppress(OSError, psutil.Error):
-                if os.getsid(pid) == self.process.pid:
-                    found.append(psutil.Process(pid))
-        for process in list(found):
-            with suppress(psutil.Error):
-                found += process.children(recursive=True)
-        return list(set(found))
-
-    def measure(self) -> None:
-        self.memory = 0
-        with suppress(psutil.Error):
-            own = psutil.Process(self.process.pid)
-            for process in (own, *own.children(recursive=True)):
-                self.memory += process.memory_info().rss
-
-    def kill(self) -> None:
-        for process in self.family():
-            with suppress(psutil.Error):
-                process.kill()
-        self.process.wait()
 
 
 class LocalBackend:
     def __init__(
-        self, workers: int, memory_bytes: int | None = None, gpus: tuple[str, ...] | None = None
+        self,
+        workers: int,
+        memory_bytes: int | None = None,
+        gpus: Sequence[str] | None = None,
+        trials_per_gpu: int | None = None,
     ) -> None:
-        self._environment = _ONE_THREAD | without_secrets()
-        if gpus is not None:
-            self._environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-        self._capacity = workers
+        self._most_workers, self._gpus = workers, gpus
+        self._placement = Placement(find_gpus(gpus), workers, trials_per_gpu)
         self._memory_bytes = memory_bytes or machine.memory_bytes()
-        self._workers: list[_Worker] = []
+        self._workers: list[WorkerProcess] = []
+        self._held: dict[int, Job] = {}
+        self._unsent: list[Event] = []
         self._selector = selectors.DefaultSelector()
-        self._measure_at = 0.0
+        self._measure_at, self._inventory_at = 0.0, time.monotonic() + _INVENTORY_SECONDS
 
-    def capacity(self) -> int:
-        return self._capacity
+    def capacity(self, needs: Needs) -> int:
+        return self._placement.capacity(needs)
+
+    def has_room(self, needs: Needs) -> bool:
+        return self._placement.has_room(needs)
+
+    def describe(self, needs: Needs) -> str:
+        return self._placement.describe(needs)
 
     def start(self, job: Job) -> None:
-        idle = (each for each in self._workers if each.job is None and each.process.poll() is None)
-        worker = next(idle, None)
-        if worker is None:
-            worker = _Worker(self._environment)
-            self._workers.append(worker)
-            self._selector.register(worker.channel, selectors.EVENT_READ, worker)
-        worker.job, worker.memory = job, 0
-        worker.send(job.model_dump_json())
+        self._placement.take(job.id, job.needs, Counter(each.gpu for each in self._idle()))
+        self._held[job.id] = job
+        self._begin_held()
 
     def stop(self, job: int) -> None:
+        if self._held.pop(job, None):
+            del self._placement.seats[job]
+            self._unsent.append(Ended(job=job, fate="stopped"))
         for worker in self._workers:
-            if worker.job and worker.job.id == job and worker.kill_at == math.inf:
-                worker.kill_at = time.monotonic() + _STOP_SECONDS
+            if worker.job and worker.job.id == job and not worker.stopping:
+                worker.stopping, worker.kill_at = True, time.monotonic() + _STOP_SECONDS
                 worker.send(str(job))
 
     def poll(self, timeout: float) -> list[Event]:
-        events = [
-            event for key, _ in self._selector.select(timeout) for event in self._read(key.data)
-        ]
+        events, self._unsent = self._unsent, []
+        for key, _ in self._selector.select(0 if events else timeout):
+            events += self._read(key.data)
         now = time.monotonic()
         for worker in [each for each in self._workers if now > each.kill_at]:
             events += self._bury(worker)
         if now > self._measure_at:
-            self._measure_at = now + _MEASURE_SECONDS
-            for worker in self._workers:
-                if worker.job:
-                    worker.measure()
+            self._measure(now)
+        self._begin_held()
         return events
 
-    def processes(self) -> dict[int, int | None]:
-        return {each.process.pid: each.job.id if each.job else None for each in self._workers}
+    def workers(self) -> list[WorkerState]:
+        host = socket.gethostname()
+        listed = [
+            WorkerState(host, w.process.pid, w.job.id if w.job else None) for w in self._workers
+        ]
+        return listed + [WorkerState(host, None, None)] * (self._most_workers - len(listed))
 
     def close(self) -> None:
         for worker in list(self._workers):
             self._bury(worker)
         self._selector.close()
 
-    def _read(self, worker: _Worker) -> list[Event]:
+    def _idle(self) -> list[WorkerProcess]:
+        return [each for each in self._workers if each.job is None and each.process.poll() is None]
+
+    def _begin_held(self) -> None:
+        for job in [each for each in self._held.values() if self._placement.may_begin(each.id)]:
+            del self._held[job.id]
+            card = self._placement.seats[job.id].card
+            own = [each for each in self._idle() if each.gpu == (card.uuid if card else "")]
+            for spare in own[1:] if card and job.needs.alone else ():
+                self._bury(spare)
+            if own:
+                worker = own[0]
+            else:
+                if len(self._workers) >= self._most_workers and (others := self._idle()):
+                    self._bury(others[0])
+                self._workers.append(worker := WorkerProcess(card))
+                self._selector.register(worker.channel, selectors.EVENT_READ, worker)
+            if isinstance(job.work, Assignment):
+                work = job.work.model_copy(update={"device": "cuda" if card else "cpu"})
+                job = job.model_copy(update={"work": work})
+            worker.job, worker.memory = job, 0
+            worker.kill_at = time.monotonic() + _START_UP_SECONDS
+            worker.send(job.model_dump_json())
+
+    def _measure(self, now: float) -> None:
+        self._measure_at = now + _MEASURE_SECONDS
+        for worker in self._workers:
+            if worker.job:
+                worker.measure()
+        # Free memory is read only while none of it is ours, so that nothing is counted twice.
+        unused = self._placement.inventory.cards and not any(each.gpu for each in self._workers)
+        if unused and now > self._inventory_at:
+            self._inventory_at = now + _INVENTORY_SECONDS
+            if (found := find_gpus(self._gpus)).cards:
+                self._placement.inventory = found
+
+    def _read(self, worker: WorkerProcess) -> list[Event]:
         try:
             chunk = worker.channel.recv(1 << 16)
         except OSError:
@@ -134,31 +133,43 @@ class LocalBackend:
         if not chunk:
             return self._bury(worker)
         *lines, worker.unread = (worker.unread + chunk).split(b"\n")
-        events = [EVENTS.validate_json(line) for line in lines]
-        if events and isinstance(events[-1], Ended):
-            events[-1] = self._with_memory(events[-1], worker)
-            worker.job, worker.kill_at = None, math.inf
-        return events
+        return [self._heard(worker, EVENTS.validate_json(line)) for line in lines]
 
-    def _bury(self, worker: _Worker) -> list[Event]:
+    def _heard(self, worker: WorkerProcess, event: Event) -> Event:
+        if isinstance(event, Started) and not worker.stopping:
+            worker.kill_at = math.inf
+        elif isinstance(event, Reported) and (card := self._placement.seats[event.job].card):
+            report = event.report.model_copy(update={"device": f"cuda:{card.index}"})
+            return Reported(job=event.job, report=report)
+        elif isinstance(event, Ended):
+            event = self._ended(worker, event)
+            worker.job, worker.stopping = None, False
+            worker.kill_at = time.monotonic() + IDLE_GPU_SECONDS if worker.gpu else math.inf
+            # After an error, a CUDA context may fail every later call.
+            if worker.gpu and event.fate not in ("finished", "stopped"):
+                self._bury(worker)
+        return event
+
+    def _bury(self, worker: WorkerProcess) -> list[Event]:
         worker.kill()
         self._selector.unregister(worker.channel)
         worker.channel.close()
         self._workers.remove(worker)
         if worker.job is None:
             return []
-        if worker.kill_at < math.inf:
-            return [Ended(job=worker.job.id, fate="stopped")]
+        if worker.stopping:
+            return [self._ended(worker, Ended(job=worker.job.id, fate="stopped"))]
         status = worker.process.returncode
         # After a signal, the log's last line is an ordinary report and explains nothing.
         tail = log_tail(worker.job.log, 5) if status > 0 else ""
         fate, detail = fate_of(TrainerError.of_exit("its worker", status, tail))
-        return [self._with_memory(Ended(job=worker.job.id, fate=fate, detail=detail), worker)]
+        return [self._ended(worker, Ended(job=worker.job.id, fate=fate, detail=detail))]
 
-    def _with_memory(self, ended: Ended, worker: _Worker) -> Ended:
+    def _ended(self, worker: WorkerProcess, ended: Ended) -> Ended:
         """A bare SIGKILL is no evidence, but one that strikes with the memory nearly full is."""
+        crowded = self._placement.seats.pop(ended.job).crowded
         if ended.fate != "lost" or worker.memory < _NEARLY_ALL_MEMORY * self._memory_bytes:
-            return ended
+            return ended.model_copy(update={"crowded": crowded})
         detail = (
             f"it held {worker.memory / 1e9:.2f} GB of the {self._memory_bytes / 1e9:.2f} GB of "
             f"memory when {ended.detail}"

@@ -1,7 +1,7 @@
 """What a controller asks of a back end, and what it hears back."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol, TypeAlias
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from pydantic import Field, TypeAdapter
 
@@ -10,9 +10,23 @@ from trials.contract import Assignment, Examination, Message, Report
 Fate: TypeAlias = Literal["finished", "stopped", "crashed", "out_of_memory", "lost"]
 
 
+class Needs(Message):
+    """Where a job may run. The back end settles `auto`, and writes the device into the work."""
+
+    device: Literal["auto", "cpu", "cuda"] = "cpu"
+    trials_per_gpu: int | None = None
+    """None packs as many as memory and cores allow."""
+    gpu_bytes: float = 0.0
+    torch: bool = False
+    """Whether it trains with our own torch, and so can use a card only if that can."""
+    alone: bool = False
+    """It ran out of memory beside others, and is to have a whole card."""
+
+
 class Job(Message):
     id: int
     work: Assignment | Examination
+    needs: Needs = Needs()
     checkpoint: str | None = None
     log: Path
 
@@ -41,6 +55,14 @@ class Ended(Message):
     detail: str = ""
     outcome: dict[str, Any] | None = None
     """What an examination found."""
+    crowded: bool = False
+    """Whether it shared a card."""
+
+
+class WorkerState(NamedTuple):
+    host: str
+    pid: int | None
+    job: int | None
 
 
 Event: TypeAlias = Started | Reported | Ended
@@ -48,11 +70,16 @@ EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="k
 
 
 class Backend(Protocol):
-    def capacity(self) -> int:
-        """How many jobs can run at once."""
+    def capacity(self, needs: Needs) -> int:
+        """How many such jobs could run at once, with nothing else running."""
+
+    def has_room(self, needs: Needs) -> bool: ...
+
+    def describe(self, needs: Needs) -> str:
+        """A sentence on where such jobs run, and why there."""
 
     def start(self, job: Job) -> None:
-        """Only while fewer than `capacity` jobs have yet to end."""
+        """Only while it `has_room`. The job may still wait its turn before it has `Started`."""
 
     def poll(self, timeout: float) -> list[Event]:
         """Waits up to `timeout` seconds for the first event."""
@@ -60,8 +87,7 @@ class Backend(Protocol):
     def stop(self, job: int) -> None:
         """Returns at once; the job ends within seconds, by force if need be."""
 
-    def processes(self) -> dict[int, int | None]:
-        """The job of each worker's process id; None for one that is idle."""
+    def workers(self) -> list[WorkerState]: ...
 
     def close(self) -> None:
         """Ends every worker."""

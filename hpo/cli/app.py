@@ -35,7 +35,7 @@ def _root(
 
 
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Train": (running.demo, running.run, running.train),
+    "Train": (running.demo, running.run, running.train, operating.doctor),
     "Look": (looking.studies, looking.show, looking.trials, looking.logs, looking.space),
     "Take away": (results.report, results.export, results.predict),
     "Serve": (

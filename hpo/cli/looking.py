@@ -101,11 +101,16 @@ def logs(
         print(output.harmless(log) if sys.stdout.isatty() else log, end="")
 
 
-def space(settings: Settings, agent: Annotated[str, typer.Argument()] = "rainbow") -> None:
+def space(
+    settings: Settings,
+    agent: Annotated[str, typer.Argument(help="rainbow, ppo or impala.")] = "rainbow",
+    task: Annotated[str, typer.Option(help="market or gym: each has its own ranges.")] = "market",
+) -> None:
     """List the dimensions that a study searches."""
     from hpo.domain.dimensions import describe_space
+    from trials.spaces import training_for
 
-    dimensions = describe_space(agent)
+    dimensions = describe_space(agent, task)
     if settings.json:
         output.print_json([each.model_dump(mode="json") for each in dimensions])
     else:
@@ -113,6 +118,10 @@ def space(settings: Settings, agent: Annotated[str, typer.Argument()] = "rainbow
             ("name", "range", "default", "active when", "description"),
             (each.cells() for each in dimensions),
         )
+        training = training_for(agent.lower(), task.lower()).model_dump()
+        output.say("\ntraining: " + ", ".join(f"{key} {value}" for key, value in training.items()))
+        if task.lower() == "market":
+            output.note("Gymnasium tasks have ranges and defaults of their own: add --task gym.")
 
 
 def check_data(

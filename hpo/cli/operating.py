@@ -79,3 +79,14 @@ def upgrade_database(settings: Settings) -> None:
     else:
         was = "already" if before == REVISION else "now"
         output.say(f"The database at {database.label} is {was} at revision {REVISION}.")
+
+
+def doctor(settings: Settings) -> None:
+    """Check this machine: versions, the database, and training on each GPU."""
+    from hpo.cli import views
+    from hpo.service.doctor import check_up
+
+    checkup = check_up(settings.context)
+    (output.print_json if settings.json else views.print_checkup)(checkup)
+    if not checkup.ok:
+        raise typer.Exit(output.FAILED)

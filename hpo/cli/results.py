@@ -69,7 +69,9 @@ def export(
         with zipfile.ZipFile(packed) as archive, _writing(folder):
             files = archive.namelist()
             clashes = [member for member in files if (folder / member).exists()]
-            if clashes and not (study.data and len(clashes) == len(files)):
+            if clashes and not (
+                study.settings["task"]["kind"] != "command" and len(clashes) == len(files)
+            ):
                 raise InputError(
                     f"-o is {str(folder)!r}, which already holds {clashes[0]}. Choose a new folder."
                 )
@@ -117,14 +119,19 @@ def predict(
     from trials.policy.folder import read_manifest
 
     manifest = read_manifest(folder)
+    if manifest.gym:
+        raise InputError(
+            f"{folder} holds a policy for {manifest.gym.env}, which trades no bars. Run it in "
+            "Python, with `hpo.load_policy(folder).act(observation)`."
+        )
     result = manifest.result and validated(Result, manifest.result, f"{folder}: result")
     if path and path.exists() and bars.exists() and path.samefile(bars):
         raise InputError(f"-o is {str(path)!r}, which is the file of bars. Choose another path.")
-    from trials import load_policy
+    from trials.policy.trading import TradingPolicy
     from trials.runtime import tune_process
 
     tune_process()
-    prediction = load_policy(folder).predict(bars, start=start, position=position)
+    prediction = TradingPolicy(folder, manifest).predict(bars, start=start, position=position)
     if path:
         write_text(path, prediction.table.to_csv(index=False))
     for warning in prediction.warnings:
@@ -132,8 +139,8 @@ def predict(
     say = output.note if settings.json else output.say
     say(f"From {prediction.start} on, its Sharpe on these bars is {prediction.sharpe:.4f}.")
     say(_order_sentence(prediction.order), "bold")
-    if result and result.test:
-        test, advice = result.test, "" if result.verdict == "edge" else " Do not trade it."
+    if result and result.sealed:
+        test, advice = result.sealed, "" if result.verdict == "edge" else " Do not trade it."
         say(
             f"Verdict: {headline(result).lower()} (test Sharpe {test.score:.2f}, 90% interval "
             f"{test.low:.2f} to {test.high:.2f}).{advice}"

@@ -40,8 +40,10 @@ def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDo
     controller = None
     if not settings.server:
         from hpo.service.running import start_study_controller
+        from hpo.service.studies import Studies
 
         controller = start_study_controller(settings.context, workers, study.name)
+        output.note(controller.placement(Studies(settings.context).stored(study.name).plan))
     watch = progress.StudyWatch(studies, study)
     progress.follow(watch, controller)
     output.note()
@@ -81,7 +83,7 @@ def train(settings: Settings, file: StudyFile) -> None:
     from hpo.domain.yaml_files import read_file
     from hpo.report.sentences import value_text
     from hpo.service.planning import draft_study
-    from hpo.service.single import train_defaults
+    from hpo.service.single import take_device, train_defaults
 
     def on_epoch(epoch: "EpochDocument") -> None:
         figures = epoch.model_dump(exclude={"epoch"}, exclude_none=True).items()
@@ -92,7 +94,9 @@ def train(settings: Settings, file: StudyFile) -> None:
     context = settings.context
     draft = draft_study(read_file(file, context.limits), context, file.resolve().parent)
     views.print_launch(draft.plan.market.summary if draft.plan.market else None)
-    trained = train_defaults(draft, on_epoch)
+    device, where = take_device(draft.plan, context)
+    output.note(where)
+    trained = train_defaults(draft, device, on_epoch)
     if settings.json:
         output.print_json(trained)
     else:

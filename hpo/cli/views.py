@@ -1,6 +1,6 @@
 """Studies and trials as the terminal shows them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hpo.cli.output import note, print_csv, print_table, say
 from hpo.domain.documents import DataSummary, Result, StudyDocument, TrialDocument
@@ -8,6 +8,9 @@ from hpo.domain.leaderboard import SweepDocument
 from hpo.report import sentences
 from hpo.report.sentences import value_text
 from trials.contract import Params
+
+if TYPE_CHECKING:
+    from hpo.service.doctor import Checkup
 
 _TRIAL_COLUMNS = ("number", "state", "score", "reason", "detail", "attempts", "seconds", "device")
 
@@ -128,7 +131,7 @@ def print_leaderboard(sweep: SweepDocument) -> None:
                 study.corrected_verdict,
                 study.previous_verdict,
                 f"{test.score:.2f} ({test.low:.2f} to {test.high:.2f})" if test else None,
-                f"{test.buy_and_hold:.2f}" if test else None,
+                f"{result.sealed.buy_and_hold:.2f}" if result and result.sealed else None,
                 value_text(result.validation.score) if result else None,
                 value_text(study.best.score) if study.best else None,
             )
@@ -139,7 +142,7 @@ def print_leaderboard(sweep: SweepDocument) -> None:
         "verdict",
         "corrected",
         "run before",
-        "test Sharpe",
+        "test Sharpe" if all(study.data for study in sweep.studies) else "test",
         "buy and hold",
         "fresh seeds",
         "search's best",
@@ -151,3 +154,22 @@ def print_leaderboard(sweep: SweepDocument) -> None:
     for study in sweep.studies:
         if problem := study.error or (study.message if study.state == "paused" else None):
             say(f"{study.name}: {problem.splitlines()[0]}", "red")
+
+
+def print_checkup(checkup: "Checkup") -> None:
+    say(", ".join(f"{name} {found or 'not installed'}" for name, found in checkup.versions.items()))
+    say(f"{checkup.cores} cores, {checkup.memory_bytes / 1e9:.0f} GB of memory")
+    for label, finding in (("Database", checkup.database), ("Back end", checkup.backend)):
+        say(f"{label}: {finding.detail}", None if finding.ok else "red")
+    for device in checkup.devices:
+        free = f" ({device.free_bytes / 1e9:.1f} GB free)" if device.free_bytes else ""
+        say(f"{device.device}{free}: {device.detail}", "bold" if device.ok else "bold red")
+        for check in device.checks:
+            say(
+                f"  {check.name}: captured {'agrees with' if check.agrees else 'DIFFERS from'} "
+                f"eager; {check.captured_updates_a_second:,.0f} updates a second against "
+                f"{check.eager_updates_a_second:,.0f}"
+            )
+            for step, why in check.not_captured.items():
+                say(f"    {step} stays eager: {why}", "yellow")
+    say("All is well." if checkup.ok else "Something above needs attention.", "bold")

@@ -9,23 +9,24 @@ import itertools
 import logging
 import os
 import shutil
-import socket
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeAlias
 
 from sqlalchemy import ColumnElement
 
-from hpo.backends.protocol import Backend, Ended, Event
+from hpo.backends.protocol import Backend, Ended, Event, Needs
 from hpo.controller import identity, tidying
 from hpo.controller.driver import Driver
+from hpo.controller.work import needs_of
 from hpo.domain.documents import WorkerDocument
 from hpo.domain.errors import UnavailableError
 from hpo.domain.home import Home
 from hpo.domain.limits import Limits
+from hpo.domain.plan import Plan
 from hpo.domain.study import Study
 from hpo.store import leases, queries, schema, workers
 from hpo.store.database import Database
@@ -101,6 +102,10 @@ class Controller:
                     driver.release(pause=pause)
             workers.announce(self._database, self._holder, [])
 
+    def placement(self, plan: Plan) -> str:
+        """A sentence on where the plan's trials run."""
+        return self._backend.describe(needs_of(plan))
+
     @property
     def draining(self) -> bool:
         return bool(self._jobs)
@@ -158,7 +163,7 @@ class Controller:
             f"limits.free_disk_bytes asks for {needed / 1e6:,.0f} MB. Make room, then resume."
         )
 
-    def _wanting(self) -> dict[int, Party]:
+    def _wanting(self, fits: Callable[[Needs], object]) -> dict[int, Party]:
         """A dropped driver's jobs must end first: a new attempt would share their folders."""
         draining = {study.id for study in self._jobs.values()}
         offered = {
@@ -169,7 +174,7 @@ class Controller:
         return offered | {
             study_id: _party(study_id, driver.study.sweep_id)
             for study_id, driver in self._drivers.items()
-            if driver.wants_worker
+            if driver.wants_worker and fits(driver.needs)
         }
 
     def _shares(self) -> Counter[Party]:
@@ -177,7 +182,8 @@ class Controller:
 
     def _fill(self) -> None:
         """A free worker goes to the party with the fewest; of equals, to the longest waiting."""
-        while len(self._jobs) < self._backend.capacity() and (wanting := self._wanting()):
+        has_room = self._backend.has_room
+        while has_room(Needs()) and (wanting := self._wanting(has_room)):
             shares = self._shares()
             _, _, study_id = min(
                 (shares[party], self._served.get(party, 0), study_id)
@@ -196,7 +202,7 @@ class Controller:
         own, shares = _party(study.id, study.sweep_id), self._shares()
         return any(
             party != own and (shares[party] + 1 < shares[own] or party not in self._served)
-            for party in self._wanting().values()
+            for party in self._wanting(self._backend.capacity).values()
         )
 
     def _claim(self, offer: Offer) -> None:
@@ -255,13 +261,9 @@ class Controller:
             for driver in self._drivers.values()
             for job, attempt in driver.attempts.items()
         }
-        processes: list[tuple[int | None, int | None]] = list(self._backend.processes().items())
-        processes += [(None, None)] * (self._backend.capacity() - len(processes))
         listed = []
-        for pid, job in processes:
-            worker = WorkerDocument(
-                host=socket.gethostname(), controller_pid=os.getpid(), pid=pid, state="idle"
-            )
+        for host, pid, job in self._backend.workers():
+            worker = WorkerDocument(host=host, controller_pid=os.getpid(), pid=pid, state="idle")
             if job in attempts:
                 study, trial = attempts[job]
                 worker.state, worker.study, worker.device = "busy", study.name, trial.device

@@ -5,18 +5,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from hpo.backends.protocol import Backend, Ended, Event, Job, Reported, Started
+from hpo.backends.protocol import Backend, Ended, Event, Job, Needs, Reported, Started
 from hpo.controller import tidying, work
 from hpo.controller.stages import Stages
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
 from hpo.domain.limits import MAX_EPOCHS
-from hpo.domain.trial import Ending, Trial
-from hpo.search.pacing import overrun, set_pace
+from hpo.domain.trial import Ending, Role, Trial
+from hpo.search.pacing import Pace, overrun, set_pace
 from hpo.store.leases import Lease
 from trials.contract import Assignment, Epoch, Examination, Report
 
-_START_UP_SECONDS = 300
+_SAVING_SECONDS = 300
 _NO_REPORT = (
     "the trainer exited without reporting an epoch; after each it must print a line such as "
     '{"epoch": 1, "score": 0.5}, counting from 1'
@@ -50,9 +50,16 @@ class Driver:
         self._searching = not self._stages.reruns
         self._waiting: list[Trial] = []
         self._clock = time.monotonic()
-        self._pace = set_pace(self._search.history, self._plan, backend.capacity())
+        self._needs = work.needs_of(self._plan)
+        self._alone: set[tuple[Role, int]] = set()
+        """The trials that ran out of memory while they shared a card."""
+        self._pace = self._set_pace()
         with lease.changing():
             self.study.state = "running"
+            if not backend.capacity(self._needs):
+                self.study.message = backend.describe(self._needs)
+            elif (self.study.message or "").startswith("Waiting for"):
+                self.study.message = None
             if self._plan.market and not self._folder.all_bars.is_file():
                 self.study.state = "paused"
                 self.study.message = (
@@ -72,8 +79,19 @@ class Driver:
     def wants_worker(self) -> bool:
         return self.active and (bool(self._waiting) or self._may_ask())
 
+    @property
+    def needs(self) -> Needs:
+        """Of the job that it would start next."""
+        trial = self._waiting[0] if self._waiting else None
+        if trial and trial.role == "test":
+            return Needs()
+        if trial and (trial.role, trial.number) in self._alone:
+            return self._needs.model_copy(update={"alone": True})
+        return self._needs
+
     def start(self, job_id: int) -> None:
         self._count_time()
+        needs = self.needs
         is_new = not self._waiting
         trial = self._search.ask(self._trial_seconds()) if is_new else self._waiting.pop(0)
         checkpoints = self._folder.checkpoints(trial.role, trial.number)
@@ -90,7 +108,9 @@ class Driver:
         else:
             task = work.assignment(self._plan, trial, self._folder.search_bars, checkpoints)
         log = self._folder.log(trial.role, trial.number)
-        self._backend.start(Job(id=job_id, work=task, checkpoint=trial.checkpoint, log=log))
+        self._backend.start(
+            Job(id=job_id, work=task, needs=needs, checkpoint=trial.checkpoint, log=log)
+        )
         self.attempts[job_id] = Attempt(trial)
 
     def sample_ahead(self) -> None:
@@ -141,6 +161,9 @@ class Driver:
             self.study.message = pause or self.study.message
             change.release()
 
+    def _set_pace(self) -> Pace:
+        return set_pace(self._search.history, self._plan, self._backend.capacity(self._needs))
+
     def _count_time(self) -> None:
         before, self._clock = self._clock, time.monotonic()
         if self.attempts:
@@ -170,10 +193,10 @@ class Driver:
         if trial.role == "test":
             return None
         limit = self._plan.spec.budget.epoch_time
-        if silent > limit + (0 if attempt.started else _START_UP_SECONDS):
+        if attempt.started and silent > limit:
             after = f"after epoch {trial.last_epoch}" if trial.epochs else "from its start"
             return Ending("hung", f"no report came within budget.epoch_time, {limit:g} s, {after}")
-        if trial.last_epoch == self._plan.training.epochs and silent < _START_UP_SECONDS:
+        if trial.last_epoch == self._plan.training.epochs and silent < _SAVING_SECONDS:
             return self._out_of_time(trial)  # Its trainer is saving, on its way out.
         seconds = trial.seconds + silent * attempt.started
         return self._out_of_time(trial) or overrun(trial, seconds, self._pace, self._plan)
@@ -191,7 +214,11 @@ class Driver:
         trial.seconds += report.seconds
         ending = self._search.report(trial, epoch)
         # A trainer command is left to exit by itself, since it may still have to save.
-        if ending is None and self._plan.market and epoch.epoch == self._plan.training.epochs:
+        if (
+            ending is None
+            and self._plan.spec.built_in
+            and epoch.epoch == self._plan.training.epochs
+        ):
             ending = Ending()
         if ending:
             self._end(trial, ending, epoch=epoch)
@@ -209,6 +236,9 @@ class Driver:
             if trial.state == "running":
                 self._waiting.append(trial)
         elif event.fate in ("lost", "stopped"):
+            self._retry(trial, event.detail)
+        elif event.fate == "out_of_memory" and event.crowded:
+            self._alone.add((trial.role, trial.number))
             self._retry(trial, event.detail)
         else:
             trial.seconds += attempt.epoch_seconds * attempt.started
@@ -260,4 +290,4 @@ class Driver:
         if former and not self._keeps(former.best.number):
             tidying.drop_checkpoints(self._folder, "search", former.best.number)
         if trial.role == "search":
-            self._pace = set_pace(self._search.history, self._plan, self._backend.capacity())
+            self._pace = self._set_pace()

@@ -4,6 +4,7 @@ from typing import Any
 
 from hpo.backends.logs import log_tail
 from hpo.controller import conclusion, tidying
+from hpo.domain.documents import EpisodesResult
 from hpo.domain.home import StudyFolder
 from hpo.domain.trial import Trial
 from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
@@ -61,12 +62,12 @@ class Stages:
                 )
                 self.reruns = list(added)
                 study.message = f"Training {len(self._finalists)} finalists again on fresh seeds"
-            elif plan.market:
+            elif plan.spec.built_in:
                 source = self.winner().source
                 added = [
                     Trial(self._next_test, source.params, 0, "test", study.round, source.number)
                 ]
-                study.message = "Testing the winner on the sealed segment"
+                study.message = "Testing the winner on what the search never saw"
             else:
                 study.result = conclusion.result_of(study, self.winner())
                 self._finish(self.winner().policy)
@@ -78,14 +79,17 @@ class Stages:
     def conclude(self, change: Change, test: Trial, outcome: dict[str, Any] | None) -> None:
         """The seal counts as broken in the same transaction that lets anyone see the result."""
         study, market = self._study, self._study.plan.market
-        if outcome is None or market is None:
+        if outcome is None:
             self.fail(f"The test could not be run: {test.detail}.", [test])
             return
-        earlier = seals.break_seal(
-            change.connection, Bars.load(self._folder.all_bars)[market.test_start :]
-        )
-        test.outcome = outcome["curves"]
-        study.result = conclusion.tested_result(study, self.winner(), outcome, earlier)
+        if market:
+            sealed = Bars.load(self._folder.all_bars)[market.test_start :]
+            earlier = seals.break_seal(change.connection, sealed)
+            test.outcome = outcome["curves"]
+            study.result = conclusion.tested_result(study, self.winner(), outcome, earlier)
+        else:
+            study.result = conclusion.result_of(study, self.winner())
+            study.result.test = EpisodesResult(**outcome["test"])
         self._finish(self.winner().policy)
 
     def fail(self, why: str, evidence: list[Trial]) -> None:

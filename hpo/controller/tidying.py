@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 
+from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home, StudyFolder
 from hpo.domain.study import Study
 from hpo.domain.trial import Role, Trial
@@ -41,6 +42,9 @@ def sweep(folder: StudyFolder, study: Study, needed: Iterable[Trial] = ()) -> No
     for path in folder.path.glob("*/checkpoints"):
         if path not in paths:
             shutil.rmtree(path, ignore_errors=True)
+    if study.state not in ACTIVE_STATES:  # A worker builds them again if it is ever asked to.
+        for path in folder.path.glob("*.tables"):
+            path.unlink(missing_ok=True)
 
 
 def after_release(database: Database, home: Home, released: Study) -> None:

@@ -42,7 +42,8 @@ def _diverged(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
             "the rewards could add up to",
         )
     losses = [abs(epoch.loss) for epoch in earlier if epoch.loss]
-    if latest.loss is None or not losses:
+    # Where the values are known to be sound, a loss that grows is only catching up with them.
+    if ratio is not None or latest.loss is None or not losses:
         return None
     usual = max(losses[0], statistics.median(losses[:3]))
     if latest.loss > max(_LOSS_GROWTH * usual, *losses):

@@ -6,10 +6,11 @@ from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from hpo.domain.errors import NotFoundError
 from trials.contract import Value
-from trials.errors import shown, suggestion
-from trials.spaces import SPACES, Dimension
+from trials.errors import InputError, shown, suggestion
+from trials.spaces import SPACES, Dimension, space_for
 from trials.spaces.dimension import Interval
 
+TASKS = ("market", "gym")
 _RANGE_KEYS = ("low", "high", "log", "step")
 
 
@@ -45,7 +46,7 @@ class DimensionDocument(BaseModel):
             f"{name} = {', '.join(map(_text, values))}"
             for name, values in (self.active_when or {}).items()
         ]
-        conditions += [f"{task} task" for task in self.tasks or ()]
+        conditions += [f"{' or '.join(self.tasks)} task"] if self.tasks else []
         return self.name, span, _text(self.default), "; ".join(conditions), self.description
 
 
@@ -53,12 +54,14 @@ def _text(value: Value) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 
-def describe_space(agent: str) -> list[DimensionDocument]:
-    space = SPACES.get(agent.lower())
-    if space is None:
+def describe_space(agent: str, task: str = "market") -> list[DimensionDocument]:
+    if agent.lower() not in SPACES:
         raise NotFoundError(
             f"There is no agent named {shown(agent)}. {suggestion(agent[:99], SPACES)}"
         )
+    if task.lower() not in TASKS:
+        raise InputError(f"task is {shown(task)}. {suggestion(task[:99], TASKS)}")
+    space = space_for(agent.lower(), task.lower())
 
     def listed(parent: Dimension, held: tuple[Value, ...] | Interval) -> list[Value]:
         if isinstance(held, tuple):

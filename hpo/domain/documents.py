@@ -176,6 +176,17 @@ class SealedResult(BaseModel):
     late_features: float | None = Field(description="The Sharpe with the features one bar late.")
 
 
+class EpisodesResult(BaseModel):
+    """The chosen policy's mean return on episodes that search never saw, with a 90% interval."""
+
+    score: float
+    low: float
+    high: float
+    seeds: list[float] = Field(description="The same for each of the winner's fresh seeds.")
+    episodes: int
+    success_rate: float | None = Field(description="Where the environment reports `is_success`.")
+
+
 class FinalistResult(BaseModel):
     trial: int
     search_score: float
@@ -190,7 +201,7 @@ class Result(BaseModel):
     trial: int
     params: Params
     validation: ValidationResult
-    test: SealedResult | None = None
+    test: SealedResult | EpisodesResult | None = None
     search_score: float = Field(description="The search's best score, for comparison.")
     finalists: list[FinalistResult]
     deflated_sharpe: float | None = None
@@ -199,6 +210,11 @@ class Result(BaseModel):
     detectable_sharpe: float | None = None
     leverage: float | None = None
     warnings: list[str] = []
+
+    @property
+    def sealed(self) -> SealedResult | None:
+        """The test, if it was on a market."""
+        return self.test if isinstance(self.test, SealedResult) else None
 
 
 class StudyDocument(BaseModel):

@@ -62,7 +62,7 @@ def sweep_document(
     run: Run, studies: list[Study], before: dict[str, Verdict | None]
 ) -> SweepDocument:
     """`before` has the verdict of each cell in the previous run."""
-    tested = {s.name: s.result.test.p_value for s in studies if s.result and s.result.test}
+    tested = {s.name: s.result.sealed.p_value for s in studies if s.result and s.result.sealed}
     # Deleting a study does not undo its try.
     tests = len(run.body.cells) - sum(study.plan.market is None for study in studies)
     corrected = dict(zip(tested, holm(list(tested.values()), tests), strict=True))

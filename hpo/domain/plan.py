@@ -7,8 +7,9 @@ from pydantic import BaseModel, ConfigDict
 
 from hpo.domain.documents import DataSummary, Failure
 from hpo.domain.spec import StudySpec
-from trials.contract import CommandTask, MarketTerms, Params, Training
+from trials.contract import AgentName, CommandTask, GymTask, MarketTerms, Params, Training
 from trials.spaces import Space
+from trials.spaces.cost import OnPolicyCost, RainbowCost, Sizes, cost_of
 
 _SEEDS = 2**32
 # Odd, so trials get distinct seeds; large, so studies with nearby seeds share none.
@@ -47,6 +48,7 @@ class Plan(BaseModel):
     trials: int
     """The most trials that search may run."""
     market: PinnedMarket | None = None
+    gym: GymTask | None = None
     command: CommandTask | None = None
     warm_start: WarmStart | None = None
 
@@ -58,6 +60,23 @@ class Plan(BaseModel):
     @cached_property
     def training(self) -> Training:
         return Training(**self.spec.training.model_dump())
+
+    @property
+    def agent(self) -> AgentName:
+        """A trainer command has none, and ignores it."""
+        return "rainbow" if self.spec.agent == "none" else self.spec.agent
+
+    def cost(self, params: Params) -> RainbowCost | OnPolicyCost:
+        """Of a built-in agent's trial."""
+        sizes = Sizes()
+        if self.gym:
+            inputs = len(self.gym.terms.centre)
+            sizes = Sizes(inputs, self.gym.terms.actions, inputs)
+        return cost_of(self.agent, params, self.training, sizes)
+
+    @cached_property
+    def default_operations(self) -> float:
+        return self.cost(self.space.configure()).operations()
 
     @property
     def finalist_runs(self) -> int:

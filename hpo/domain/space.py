@@ -11,11 +11,12 @@ from hpo.domain.limits import MAX_CHOICES
 from hpo.domain.spec import StudySpec
 from trials.contract import Value
 from trials.errors import InputError, shown, suggestion
-from trials.spaces import SPACES, Dimension, Space
+from trials.spaces import SPACES, Dimension, Space, space_for
 from trials.spaces.dimension import Interval
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LARGEST = 1e15
+_TASKS = {"market": "a market", "goal": "an environment with goals and `compute_reward`"}
 
 
 class _Entry(Section):
@@ -30,13 +31,21 @@ class _Entry(Section):
     description: str | None = None
 
 
-def resolve_space(spec: StudySpec) -> Space:
-    own = {} if spec.agent == "none" else SPACES[spec.agent].by_name
-    built_in = spec.task.kind == "market"
+def resolve_space(spec: StudySpec, *, goals: bool = True) -> Space:
+    """`goals` is false once a Gymnasium environment is known to have none."""
+    own = {} if spec.agent == "none" else space_for(spec.agent, spec.task.kind, goals=goals).by_name
+    built_in = spec.built_in
     dimensions = dict(own)
     conditions = {}
     for name, written in spec.space.items():
         field = f"space.{name[:100]}"
+        if own and name not in own and name in SPACES[spec.agent].by_name:
+            if name == "hindsight_ratio" and written == 0:
+                continue
+            where = " or ".join(
+                _TASKS[each] for each in SPACES[spec.agent].by_name[name].tasks or ()
+            )
+            raise InputError(f"{field} is set, but it has an effect only on {where}. Remove it.")
         if own and name not in own:
             raise InputError(
                 f"{field} is not a dimension of {spec.agent}. {_nearest(name, own)}"
@@ -266,7 +275,7 @@ def _checked(space: Space, built_in: bool) -> Space:
     except CycleError as error:
         circle = " -> ".join(error.args[1])
         raise InputError(f"The active_when keys form a circle: {circle}. Remove one.") from None
-    if built_in:
+    if built_in and "v_max" in space.by_name:
         lowest_top = min(extremes(space.by_name["v_max"]))
         if (highest_bottom := max(extremes(space.by_name["v_min"]))) >= lowest_top:
             raise InputError(

@@ -3,12 +3,13 @@
 import shlex
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from hpo.domain.fields import Duration, Name, Number, OneOrMany, Section, Text, Whole
 from hpo.domain.limits import MAX_DIMENSIONS, MAX_EPOCHS
 from trials.contract import Training
 from trials.errors import InputError
+from trials.spaces import training_for
 
 DEFAULT_TRIALS = 40
 _EXTERNAL_EPOCH_SECONDS = 300
@@ -36,6 +37,7 @@ class MarketSpec(Section):
     tick_size: Number | None = Field(None, ge=0)
     bars_per_year: Number | None = Field(None, gt=0, le=1e12)
     min_trades: Whole = Field(10, ge=0)
+    risk_charge: Number = Field(1.3, ge=0, le=1_000)
 
     @field_validator("split")
     @classmethod
@@ -52,6 +54,18 @@ class MarketSpec(Section):
                 "such as nasdaq)."
             )
         return self
+
+
+class GymSpec(Section):
+    """A Gymnasium environment with discrete actions: an id, or `module:Id-v0` for your own."""
+
+    kind: Literal["gym"] = "gym"
+    env: Text
+    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
+    max_episode_steps: Whole | None = Field(None, ge=1, le=10**9)
+    eval_episodes: Whole = Field(20, ge=1, le=100_000)
+    value_scale: Number | None = Field(None, gt=0, le=1e30)
+    cwd: Text | None = Field(None, description="Where the module is, if not beside the file.")
 
 
 class CommandSpec(Section):
@@ -139,8 +153,8 @@ class StudySpec(Section):
     )
 
     name: Name
-    task: Annotated[MarketSpec | CommandSpec | ExternalSpec, Field(discriminator="kind")]
-    agent: Literal["rainbow", "none"] = "rainbow"
+    task: Annotated[MarketSpec | GymSpec | CommandSpec | ExternalSpec, Field(discriminator="kind")]
+    agent: Literal["rainbow", "ppo", "impala", "none"] = "rainbow"
     space: dict[str, Any] = Field({}, max_length=MAX_DIMENSIONS)
     budget: BudgetSpec = BudgetSpec()
     training: TrainingSpec = TrainingSpec()
@@ -173,12 +187,33 @@ class StudySpec(Section):
             return {**data, "budget": {**budget, "epoch_time": _EXTERNAL_EPOCH_SECONDS}}
         return data
 
+    @model_validator(mode="before")
+    @classmethod
+    def _suitable_training(cls, data: Any) -> Any:
+        """Each agent has defaults of its own for each kind of task."""
+        if not isinstance(data, dict) or not isinstance(task := data.get("task"), dict):
+            return data
+        if not isinstance(given := data.get("training") or {}, dict):
+            return data
+        agent, kind = data.get("agent") or "rainbow", task.get("kind")
+        usual = training_for(*(str(each).strip().lower() for each in (agent, kind))).model_dump()
+        kept = {key: value for key, value in given.items() if value is not None or key not in usual}
+        return {**data, "training": usual | kept}
+
+    @property
+    def built_in(self) -> bool:
+        """Whether one of our own agents trains its trials."""
+        return self.task.kind in ("market", "gym")
+
     @model_validator(mode="after")
     def _trainable(self) -> Self:
-        if self.task.kind != "market":
+        if not self.built_in:
             return self
         if self.agent == "none":
-            raise InputError("agent is 'none', but a market needs one. Set agent to rainbow.")
+            raise InputError(
+                f"agent is 'none', but a {self.task.kind} task needs one. Set agent to rainbow, "
+                "ppo or impala."
+            )
         training = self.training
         least = training.epochs * max(training.envs, training.steps_per_update)
         if training.steps < least:

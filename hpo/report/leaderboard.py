@@ -28,7 +28,7 @@ def _figures(entry: Entry) -> dict[str, Any]:
         "test_score": test.score if test else None,
         "test_low": test.low if test else None,
         "test_high": test.high if test else None,
-        "buy_and_hold": test.buy_and_hold if test else None,
+        "buy_and_hold": result.sealed.buy_and_hold if result and result.sealed else None,
         "corrected_p_value": entry.corrected_p_value,
         "validation_score": result.validation.score if result else None,
         "best_score": entry.best.score if entry.best else None,

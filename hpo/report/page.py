@@ -24,12 +24,12 @@ def figure_data(figures: Mapping[str, go.Figure | None]) -> dict[str, Any]:
 
 def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | None) -> str:
     plan, result = study.plan, study.result
-    unit = "Validation Sharpe" if plan.market else "Score"
+    unit = "Validation Sharpe" if plan.market else "Mean return" if plan.gym else "Score"
     figures = {}
     if result:
         figures["finalists"] = charts.finalists(result, "Sharpe" if plan.market else unit)
-    if result and result.test and curves:
-        figures |= {"equity": charts.equity(curves), "costs": charts.costs(result.test)}
+    if result and result.sealed and curves:
+        figures |= {"equity": charts.equity(curves), "costs": charts.costs(result.sealed)}
     if trials:
         figures["history"] = charts.history(trials, plan.sign, unit)
         figures["curves"] = charts.learning_curves(trials, unit)

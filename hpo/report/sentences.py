@@ -1,6 +1,13 @@
 """A study's facts in plain sentences, for the terminal, the report and the pages alike."""
 
-from hpo.domain.documents import DataSummary, Failure, Result, SealedResult, StudyDocument
+from hpo.domain.documents import (
+    DataSummary,
+    EpisodesResult,
+    Failure,
+    Result,
+    SealedResult,
+    StudyDocument,
+)
 from trials.contract import Value
 
 VERDICTS = {"edge": "Edge found", "no_edge": "No edge found"}
@@ -64,6 +71,8 @@ def failure_sentence(failure: Failure) -> str:
 
 
 def headline(result: Result) -> str:
+    if isinstance(result.test, EpisodesResult):
+        return f"Trial {result.trial} wins, with {result.test.score:.4g} on unseen episodes"
     if result.verdict is None:
         return f"Trial {result.trial} wins, with {result.validation.score:.4g} on fresh seeds"
     return VERDICTS[result.verdict]
@@ -79,6 +88,8 @@ def result_sentences(result: Result, sign: int = 1) -> list[str]:
         return [
             f"Its seeds scored {seeds}. The search's best score, {result.search_score:.4g}, {kind}."
         ]
+    if isinstance(test, EpisodesResult):
+        return _episode_sentences(result, test)
     over = result.search_score - test.score
     sentences = [
         f"On test bars that the search never saw ({moment(test.start)} to {moment(test.end)}), the "
@@ -100,6 +111,19 @@ def result_sentences(result: Result, sign: int = 1) -> list[str]:
     if test.late_features is not None:
         sentences.append(f"With the features one bar late, its Sharpe is {test.late_features:.2f}.")
     return sentences
+
+
+def _episode_sentences(result: Result, test: EpisodesResult) -> list[str]:
+    success = "" if test.success_rate is None else f" It succeeded in {test.success_rate:.0%}."
+    over = result.search_score - test.score
+    return [
+        f"On {test.episodes:,} episodes with seeds that the search never saw, the policy's mean "
+        f"return was {test.score:.4g}, with a 90% interval of {test.low:.4g} to {test.high:.4g}."
+        + success,
+        f"The same configuration's fresh seeds scored {', '.join(f'{s:.4g}' for s in test.seeds)} "
+        f"there. The search's best score, {result.search_score:.4g}, "
+        + (f"overstated the policy's by {over:.3g}." if over > 0 else "did not overstate it."),
+    ]
 
 
 def _chance(probability: float) -> str:

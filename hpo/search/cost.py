@@ -9,16 +9,15 @@ from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search.coordinates import share_of
 from trials.contract import Params
-from trials.spaces.cost import operations
 
 _RIDGE = 0.3
 
 
 def relative_operations(params: Params, plan: Plan) -> float:
     """As a multiple of the study's default configuration; 1 for a trainer we cannot count."""
-    if plan.market is None:
+    if not plan.spec.built_in:
         return 1.0
-    return operations(params, plan.training) / operations(plan.space.configure(), plan.training)
+    return plan.cost(params).operations() / plan.default_operations
 
 
 def full_seconds(trial: Trial, plan: Plan) -> float:

@@ -22,6 +22,7 @@ from hpo.service.context import Context
 from hpo.service.running import start_controller
 from hpo.service.sweeps import aftermath
 from hpo.service.sweeps.timetable import Timetable
+from trials.errors import InputError
 
 _log = logging.getLogger(__name__)
 
@@ -102,11 +103,13 @@ def main() -> None:
     threading.Thread(target=_wait_for_hang_up, args=[stopping], daemon=True).start()
     config = settings["config"] and Path(settings["config"])
     context = Context(Path(settings["home"]), settings["db"], config)
-    controller = None
+    controller, said = None, ""
     while controller is None:
         try:
             controller = start_controller(context, settings["workers"])
-        except UnavailableError:
+        except InputError as error:  # The database or the cluster may only be starting too.
+            if said != (said := str(error)):
+                _log.warning("%s", said)
             if stopping.wait(_CHORE_SECONDS):
                 return
     # A thread each: a large file or a slow webhook must hold up nothing else.

@@ -1,16 +1,19 @@
 """The operator's file: what a service allows, beyond what any request can change."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, HttpUrl
+from pydantic import Field, HttpUrl, model_validator
 
 from hpo.domain import yaml_files
 from hpo.domain.fields import OneOrMany, Section, Text, Whole, validated
 from hpo.domain.limits import Limits
 from hpo.domain.spec import Command
-from trials.errors import InputError
+from trials.errors import InputError, shown
 from trials.files import with_home
+
+_ADDRESS = re.compile(r"(ray://)?([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}")
 
 
 class Trainer(Section):
@@ -19,7 +22,19 @@ class Trainer(Section):
 
 
 class BackendChoice(Section):
-    kind: Literal["local"] = "local"
+    kind: Literal["local", "ray"] = "local"
+    address: Text | None = None
+
+    @model_validator(mode="after")
+    def _addressed(self) -> Self:
+        if self.kind == "local" and self.address is not None:
+            raise InputError("backend.address is set, but backend.kind is 'local'. Make it ray.")
+        if self.kind == "ray" and not _ADDRESS.fullmatch(self.address or ""):
+            raise InputError(
+                f"backend.address is {shown(self.address)}. Give the host and port of a running "
+                'cluster\'s head, such as "head:6379".'
+            )
+        return self
 
 
 class Operator(Section):
@@ -32,6 +47,15 @@ class Operator(Section):
     hosts: Annotated[tuple[Text, ...], OneOrMany] = ()
     webhook: HttpUrl | None = None
     limits: Limits = Limits()
+
+    @model_validator(mode="after")
+    def _own_cards(self) -> Self:
+        if self.gpus is not None and self.backend.kind == "ray":
+            raise InputError(
+                f"gpus is {list(self.gpus)}, but on a Ray cluster each node chooses its cards. "
+                "Remove it, and set CUDA_VISIBLE_DEVICES where you run `ray start`."
+            )
+        return self
 
 
 def read_operator(path: Path | None) -> Operator:

@@ -14,14 +14,16 @@ from hpo.domain.plan import PinnedMarket, Plan
 from hpo.domain.space import extremes, resolve_space
 from hpo.domain.spec import DEFAULT_TRIALS, CommandSpec, MarketSpec, StudySpec
 from hpo.service.context import Context
-from trials.contract import CommandTask, Training
+from hpo.service.environments import pin_environment
+from trials.contract import CommandTask
 from trials.errors import InputError, shown, suggestion
-from trials.gpus import has_gpu
+from trials.gpus import find_gpus
 from trials.spaces import Space
-from trials.spaces.cost import memory_bytes
 
 if TYPE_CHECKING:
     from trials.bars.series import Bars
+
+_WORKER_BYTES = 400e6
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,7 @@ def check_spec(written: dict[str, Any], context: Context) -> tuple[StudySpec, Sp
             "(limits.trials). Ask for fewer."
         )
     space = resolve_space(spec)
-    if spec.task.kind == "market":
-        _check_memory(spec, space, limits.worker_bytes or machine.memory_bytes())
+    _check_memory(Plan(spec=spec, space=space, trials=0), context)
     return spec, space
 
 
@@ -59,23 +60,35 @@ def draft_study(
     `pin` lets a sweep read each of its files once.
     """
     spec, space = check_spec(written, context)
-    market = bars = command = None
+    market = bars = gym = command = None
     if spec.task.kind == "market":
         from hpo.service.markets import pin_market  # Loads pandas.
 
         market, bars = pin(spec.task) if pin else pin_market(spec.task, context, folder)
+    elif spec.task.kind == "gym":
+        gym = pin_environment(spec.task, context, folder)
+        space = resolve_space(spec, goals=gym.terms.goals)
     elif spec.task.kind == "command":
         command = resolve_command(spec.task, context, folder)
-    if spec.resources.device == "cuda" and spec.task.kind != "external" and not has_gpu():
-        raise InputError(
-            "resources.device is 'cuda', but this machine shows no GPU. Check the driver "
-            "and CUDA_VISIBLE_DEVICES, or use auto or cpu."
-        )
+    if spec.resources.device == "cuda" and spec.task.kind != "external":
+        _require_gpu(spec, context)
     most = context.limits.trials
     trials = spec.budget.trials or (most if spec.budget.time else min(most, DEFAULT_TRIALS))
-    return Draft(
-        written, Plan(spec=spec, space=space, trials=trials, market=market, command=command), bars
-    )
+    plan = Plan(spec=spec, space=space, trials=trials, market=market, gym=gym, command=command)
+    if gym:  # Now that the size of its observations is known.
+        _check_memory(plan, context)
+    return Draft(written, plan, bars)
+
+
+def _require_gpu(spec: StudySpec, context: Context) -> None:
+    if context.operator.backend.kind != "local":
+        return  # A node with one may yet join.
+    found = find_gpus(context.operator.gpus)
+    if not (found := found.for_torch() if spec.built_in else found).cards:
+        raise InputError(
+            f"resources.device is 'cuda', but there is no GPU to use: {found.why_none}. Run "
+            "`hpo doctor`, or use auto or cpu."
+        )
 
 
 def resolve_command(task: CommandSpec, context: Context, folder: Path | None) -> CommandTask:
@@ -109,17 +122,22 @@ def resolve_command(task: CommandSpec, context: Context, folder: Path | None) ->
     return CommandTask(command=(program, *command[1:]), cwd=cwd)
 
 
-def _check_memory(spec: StudySpec, space: Space, available: int) -> None:
+def _check_memory(plan: Plan, context: Context) -> None:
     """Tries the largest values that the file itself asks for, with each head that it allows."""
-    largest = {name: max(found) for name in spec.space if (found := extremes(space.by_name[name]))}
-    switches = {"use_ensemble": True in (space.by_name["use_ensemble"].choices or ())}
-    if "ensemble_size" not in spec.space:
-        switches = {}
-    training = Training(**spec.training.model_dump())
-    needed = max(
-        memory_bytes(space.configure({**largest, **switches, "value_head": head}), training)
-        for head in space.by_name["value_head"].choices or ()
+    spec, space, training = plan.spec, plan.space, plan.training
+    if not spec.built_in:
+        return
+    written = [space.by_name[name] for name in spec.space if name in space.by_name]
+    largest = {each.name: max(found) for each in written if (found := extremes(each))}
+    switches = {}
+    if "ensemble_size" in spec.space:
+        switches["use_ensemble"] = True in (space.by_name["use_ensemble"].choices or ())
+    heads = space.by_name["value_head"].choices if spec.agent == "rainbow" else None
+    needed = _WORKER_BYTES + max(
+        plan.cost(space.configure({**largest, **switches, "value_head": head})).tensor_bytes()
+        for head in heads or ("",)
     )
+    available = context.limits.worker_bytes or machine.memory_bytes()
     if needed > available:
         sizes = [f"space.{name} {value:g}" for name, value in largest.items() if value > 1]
         sizes += [f"training.width {training.width}", f"training.envs {training.envs}"]

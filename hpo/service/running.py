@@ -1,25 +1,38 @@
 """Starts a controller with the workers that this machine's settings call for."""
 
+from importlib.util import find_spec
+
 from sqlalchemy import ColumnElement, select
 
 from hpo.backends import machine
 from hpo.backends.local import LocalBackend
+from hpo.backends.protocol import Backend
 from hpo.controller.controller import Controller
 from hpo.service.context import Context
 from hpo.store import schema
-from trials.gpus import has_gpu
+from trials.errors import InputError
+
+
+def open_backend(context: Context, workers: int | None) -> Backend:
+    """Without `workers`, one for each core."""
+    operator, memory = context.operator, context.limits.worker_bytes
+    if operator.backend.address is None or workers == 0:
+        count = machine.cores() if workers is None else workers
+        return LocalBackend(count, memory, operator.gpus, operator.trials_per_gpu)
+    if find_spec("ray") is None:
+        raise InputError(
+            "backend.kind is 'ray', but Ray is not installed. Run `pip install 'rainbow-hpo[ray]'`."
+        )
+    from hpo.backends.cluster.backend import RayBackend
+
+    return RayBackend(operator.backend.address, workers, memory, operator.trials_per_gpu)
 
 
 def start_controller(
     context: Context, workers: int | None, *only: ColumnElement[bool]
 ) -> Controller:
-    """Without `workers`, one for each core."""
-    count = machine.cores() if workers is None else workers
-    operator = context.operator
-    if operator.trials_per_gpu and operator.gpus != () and has_gpu():
-        count = min(count, operator.trials_per_gpu)  # Every worker uses the first card.
-    backend = LocalBackend(count, context.limits.worker_bytes, operator.gpus)
-    return Controller(context.database, context.home, backend, context.limits, *only)
+    database = context.database
+    return Controller(database, context.home, open_backend(context, workers), context.limits, *only)
 
 
 def start_study_controller(context: Context, workers: int | None, name: str) -> Controller:

@@ -1,40 +1,71 @@
 """Trains one configuration in this process, and stores nothing."""
 
+import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing
+from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import trials
 from hpo.backends.fates import fate_of
-from hpo.controller.work import assignment
+from hpo.backends.placement import Placement
+from hpo.controller.work import assignment, needs_of
 from hpo.domain.diagnosis import diagnose
 from hpo.domain.documents import EpochDocument, TrialDocument
+from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Trial
+from hpo.service.context import Context
 from hpo.service.planning import Draft
-from trials.contract import Report, Stopped
+from trials.contract import Assignment, Report, Stopped
 from trials.errors import InputError
+from trials.gpus import VISIBLE, find_gpus
 
 
-def train_defaults(draft: Draft, on_epoch: Callable[[EpochDocument], None]) -> dict[str, Any]:
+def _first_trial(draft: Draft) -> Trial:
+    return Trial(0, draft.plan.space.configure(), draft.plan.trial_seed(0), attempts=1)
+
+
+def first_assignment(draft: Draft, scratch: Path) -> Assignment:
+    """Its bars are written to `scratch`."""
+    bars = scratch / "bars.safetensors"
+    if draft.bars and draft.plan.market:
+        draft.bars[: draft.plan.market.test_start].save(bars)
+    return assignment(draft.plan, _first_trial(draft), bars, None)
+
+
+def take_device(plan: Plan, context: Context) -> tuple[str, str]:
+    """Pins this process to the freest card, if the plan can use one. Also says what it chose."""
+    found = find_gpus(context.operator.gpus)
+    freest = sorted(found.cards, key=lambda card: -card.free_bytes)[:1]
+    placement, needs = Placement(replace(found, cards=tuple(freest)), 1), needs_of(plan)
+    if not placement.has_room(needs):
+        raise InputError(
+            f"resources.device is 'cuda', but `hpo train` runs here. {placement.describe(needs)}"
+        )
+    card = placement.take(0, needs).card
+    os.environ[VISIBLE] = card.uuid if card else ""
+    return "cuda" if card else "cpu", placement.describe(needs).replace(" 1 at a time", "")
+
+
+def train_defaults(
+    draft: Draft, device: str, on_epoch: Callable[[EpochDocument], None]
+) -> dict[str, Any]:
     plan = draft.plan
     if plan.spec.task.kind == "external":
         raise InputError(
             "task.kind is 'external', so there is nothing here to train. Use `submit`."
         )
-    trial = Trial(0, plan.space.configure(), plan.trial_seed(0), attempts=1)
-    last, ending = None, None
-    deadline = time.monotonic() + plan.spec.budget.epoch_time
-    with tempfile.TemporaryDirectory() as scratch:
-        bars = Path(scratch, "bars.safetensors")
-        if draft.bars and plan.market:
-            draft.bars[: plan.market.test_start].save(bars)
-        work = assignment(plan, trial, bars, None)
+    trial, last, ending = _first_trial(draft), None, None
+    # What an environment prints must not end up in the command's JSON.
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+        work = first_assignment(draft, Path(scratch)).model_copy(update={"device": device})
         reports = trials.run(work, stopping=lambda: time.monotonic() > deadline)
+        deadline = time.monotonic() + plan.spec.budget.epoch_time
         try:
-            deadline = time.monotonic() + plan.spec.budget.epoch_time
             with closing(cast(Generator[Report, None, None], reports)):
                 for last in reports:
                     deadline = time.monotonic() + plan.spec.budget.epoch_time

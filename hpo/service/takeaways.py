@@ -35,7 +35,7 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
             "the home that it was trained with."
         )
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
-        if study.plan.market:
+        if study.plan.spec.built_in:
             files = export_files(folder / str(trial.checkpoint), _manifest(study, trial))
             for member, content in files.items():
                 archive.writestr(member, content)
@@ -51,13 +51,15 @@ def _add_folder(archive: zipfile.ZipFile, folder: Path) -> None:
 
 
 def _manifest(study: Study, trial: Trial) -> Manifest:
-    assert study.plan.market is not None
+    plan = study.plan
     return Manifest(
+        agent=plan.agent,
         study=study.name,
         trial=trial.number if trial.source is None else trial.source,
         params=trial.params,
         width=study.plan.training.width,
-        market=study.plan.market.terms,
+        market=plan.market.terms if plan.market else None,
+        gym=plan.gym.terms if plan.gym else None,
         result=study.result.model_dump(mode="json") if study.result else None,
     )
 
@@ -72,6 +74,8 @@ def replay_spec(context: Context, study: Study, trial: Trial) -> dict[str, Any]:
         # The study's own copy: the file that it was read from may have changed since.
         task.pop("dataset", None)
         task["data"] = str(context.home.study(study.uid).all_bars)
+    elif plan.gym and plan.gym.module:
+        task["cwd"] = str(plan.gym.module.parent)
     elif plan.command and "command" in task:
         task["cwd"] = str(plan.command.cwd)
     return {

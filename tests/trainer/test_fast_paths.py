@@ -13,6 +13,7 @@ from trials.agents.rainbow.network import QNetwork
 from trials.agents.rainbow.targets import HardFollow, SoftChoice
 from trials.maths.distributions import categorical_projection, quantile_loss
 from trials.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
+from trials.nets.picked_rows import BaggedRows, CopiedRows
 from trials.nets.value_heads import Target
 from trials.spaces import RAINBOW
 from trials.tasks.base import TaskShape
@@ -64,10 +65,10 @@ def textbook(network, weights, observations):
     return torch.stack(heads)
 
 
-@pytest.mark.parametrize("cached", [500, 1 << 19])
+@pytest.mark.parametrize("picking", [BaggedRows, CopiedRows])
 @pytest.mark.parametrize("params", VARIANTS, ids=str)
-def test_outputs_values_and_gradients_equal_the_textbook_networks(params, cached, monkeypatch):
-    monkeypatch.setattr("trials.nets.streams.CACHED_FLOATS", cached)
+def test_outputs_values_and_gradients_equal_the_textbook_networks(params, picking, monkeypatch):
+    monkeypatch.setattr("trials.nets.streams.BaggedRows", picking)
     network, flat = network_of(params)
     observations, actions = torch.randn(BATCH, 7), torch.randint(5, (network.heads, BATCH))
     leaf = flat.clone().requires_grad_()

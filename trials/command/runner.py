@@ -16,7 +16,7 @@ from trials.command import processes
 from trials.command.lines import ReportLines
 from trials.contract import Assignment, CommandTask, Report, Stopped, TrainerError
 from trials.files import write_atomically
-from trials.gpus import has_gpu
+from trials.gpus import VISIBLE
 
 SECRETS = ("HPO_DB", "HPO_TOKEN", "HPO_READ_TOKEN", "HPO_SERVER", "HPO_CONFIG", "PGPASSWORD")
 _POLL_SECONDS = 0.05
@@ -40,11 +40,7 @@ def run_command(
         spared = processes.descendants()
         trainer = _start(assignment, folder)
         cleanup.callback(_end, trainer, spared)
-        yield from _follow(trainer, _device(assignment), stopping, output or _to_stderr)
-
-
-def _device(assignment: Assignment) -> str:
-    return "cuda" if assignment.device != "cpu" and has_gpu() else "cpu"
+        yield from _follow(trainer, assignment.device, stopping, output or _to_stderr)
 
 
 def _to_stderr(chunk: bytes) -> None:
@@ -58,8 +54,8 @@ def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
     fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
     write_atomically(brief, json.dumps(fields, indent=1).encode())
     environment = without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
-    if _device(assignment) == "cpu":
-        environment["CUDA_VISIBLE_DEVICES"] = ""
+    if assignment.device == "cpu":
+        environment[VISIBLE] = ""
     try:
         return subprocess.Popen(
             assignment.task.command,

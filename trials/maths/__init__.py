@@ -1,1 +1,4 @@
-"""Pure functions. `distributions` needs torch; `performance` needs only NumPy."""
+"""Pure functions, for anyone to import. docs/maths.md lists them.
+
+`returns`, `clipping` and `distributions` need torch; `performance` needs only NumPy.
+"""

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def categorical_projection(*, atoms: Tensor, weights: Tensor, support: Tensor) -> Tensor:
@@ -41,8 +42,9 @@ def quantile_loss(*, quantiles: Tensor, taus: Tensor, targets: Tensor, kappa: fl
     """
     assert quantiles.shape[:-1] == targets.shape[:-1]
     error = targets.detach().unsqueeze(-2) - quantiles.unsqueeze(-1)
-    size = error.abs()
     if kappa > 0:
-        size = torch.where(size <= kappa, size.square() / 2, kappa * (size - kappa / 2))
+        size = functional.huber_loss(error, torch.zeros_like(error), reduction="none", delta=kappa)
+    else:
+        size = error.abs()
     asymmetry = (taus.unsqueeze(-1) - (error < 0).to(error.dtype)).abs()
     return (asymmetry * size).mean(-1).sum(-1)

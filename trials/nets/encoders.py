@@ -14,14 +14,15 @@ _TOKEN_WIDTH = 16
 
 class MlpEncoder:
     def __init__(
-        self, layout: Layout, params: Params, *, inputs: int, sequence: int, width: int
+        self, layout: Layout, params: Params, name: str, *, inputs: int, sequence: int, width: int
     ) -> None:
         norm = NORMALISATIONS[str(params["norm_type"])]
         last = SpectralLinear if params["spectral_norm"] else Linear
-        self.first = Linear(layout, "encoder.first", inputs, width)
-        self.first_norm = norm(layout, "encoder.first_norm", width)
-        self.last = last(layout, "encoder.last", width, width)
-        self.last_norm = norm(layout, "encoder.last_norm", width)
+        self._prefix, self._width = f"{name}.", width
+        self.first = Linear(layout, f"{name}.first", inputs, width)
+        self.first_norm = norm(layout, f"{name}.first_norm", width)
+        self.last = last(layout, f"{name}.last", width, width)
+        self.last_norm = norm(layout, f"{name}.last_norm", width)
 
     def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
         return self._last(weights, self._first(weights, observations))
@@ -30,7 +31,7 @@ class MlpEncoder:
         self, weights: Weights, observations: Tensor
     ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
         """The features, and a function that turns their gradient into those of the weights."""
-        names = [name for name in weights if name.startswith("encoder.")]
+        names = [name for name in weights if name.startswith(self._prefix)]
         with torch.inference_mode(False):
             leaves = {name: weights[name].detach().requires_grad_() for name in names}
             features = self(leaves, observations.clone())
@@ -44,6 +45,14 @@ class MlpEncoder:
             torch._foreach_copy_([gradients[name] for name in names], found)
 
         return features.detach(), backward
+
+    def after_update(self, weights: Weights, rate: Tensor, lasso: float) -> None:
+        """A proximal step of the group lasso on the inputs, and the last layer's own upkeep."""
+        if lasso:
+            rows = weights[self.first.weight]
+            pull = rate / (rows * rows).sum(1, keepdim=True).sqrt_()
+            rows.div_(pull.mul_(lasso * self._width**0.5).add_(1))
+        self.last.after_update(weights)
 
     def _first(self, weights: Weights, x: Tensor) -> Tensor:
         return self.first_norm(weights, self.first(weights, x)).relu_()
@@ -80,14 +89,14 @@ class AttentionEncoder(MlpEncoder):
     """Self-attention over the observation's sequence; its summary joins the observation."""
 
     def __init__(
-        self, layout: Layout, params: Params, *, inputs: int, sequence: int, width: int
+        self, layout: Layout, params: Params, name: str, *, inputs: int, sequence: int, width: int
     ) -> None:
         self._sequence = sequence
-        self._embedding = layout.add("encoder.embedding", _TOKEN_WIDTH, spread=1.0)
-        self._places = layout.add("encoder.places", sequence, _TOKEN_WIDTH, spread=1.0)
-        self._project = Linear(layout, "encoder.attention", _TOKEN_WIDTH, 3 * _TOKEN_WIDTH)
+        self._embedding = layout.add(f"{name}.embedding", _TOKEN_WIDTH, spread=1.0)
+        self._places = layout.add(f"{name}.places", sequence, _TOKEN_WIDTH, spread=1.0)
+        self._project = Linear(layout, f"{name}.attention", _TOKEN_WIDTH, 3 * _TOKEN_WIDTH)
         super().__init__(
-            layout, params, inputs=inputs + _TOKEN_WIDTH, sequence=sequence, width=width
+            layout, params, name, inputs=inputs + _TOKEN_WIDTH, sequence=sequence, width=width
         )
 
     def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
@@ -101,7 +110,15 @@ class AttentionEncoder(MlpEncoder):
         return super().__call__(weights, torch.cat([observations, summary], dim=1))
 
 
-def encoder_class(params: Params) -> type[MlpEncoder]:
+def make_encoder(
+    layout: Layout, params: Params, name: str, *, inputs: int, sequence: int, width: int
+) -> MlpEncoder:
+    return _encoder_class(params)(
+        layout, params, name, inputs=inputs, sequence=sequence, width=width
+    )
+
+
+def _encoder_class(params: Params) -> type[MlpEncoder]:
     if params["encoder"] != "mlp":
         return {"residual": ResidualEncoder, "attention": AttentionEncoder}[str(params["encoder"])]
     return MlpEncoder if params["norm_type"] != "none" or params["spectral_norm"] else PlainEncoder

@@ -25,9 +25,11 @@ def relu_backward(gradient: Tensor, output: Tensor) -> Tensor:
 class Linear:
     """Its weight is [inputs, outputs]."""
 
-    def __init__(self, layout: Layout, name: str, inputs: int, outputs: int) -> None:
-        self.weight = layout.add(f"{name}.weight", inputs, outputs, spread=inputs**-0.5)
-        self.bias = layout.add(f"{name}.bias", outputs, spread=inputs**-0.5)
+    def __init__(
+        self, layout: Layout, name: str, inputs: int, outputs: int, gain: float = 1
+    ) -> None:
+        self.weight = layout.add(f"{name}.weight", inputs, outputs, spread=gain * inputs**-0.5)
+        self.bias = layout.add(f"{name}.bias", outputs, spread=gain * inputs**-0.5)
 
     def __call__(self, weights: Weights, x: Tensor) -> Tensor:
         return torch.addmm(weights[self.bias], x, weights[self.weight])

@@ -15,9 +15,11 @@ class FlatAdam:
     compiler. Tests hold the two equal.
     """
 
-    def __init__(self, weights: Tensor) -> None:
-        self._weights = weights
-        self.gradient = torch.zeros_like(weights)
+    def __init__(
+        self, weights: Tensor, max_norm: float = MAX_GRADIENT_NORM, gradient: Tensor | None = None
+    ) -> None:
+        self._weights, self._max_norm = weights, max_norm
+        self.gradient = torch.zeros_like(weights) if gradient is None else gradient
         self.steps = weights.new_zeros(())
         self._first, self._second = torch.zeros_like(weights), torch.zeros_like(weights)
 
@@ -39,7 +41,7 @@ class FlatAdam:
             eps=EPSILON,
             amsgrad=False,
             maximize=False,
-            grad_scale=(norm / MAX_GRADIENT_NORM).clamp_(min=1),
+            grad_scale=(norm / self._max_norm).clamp_(min=1),
         )
         return norm
 

@@ -4,30 +4,15 @@ Shapes: K heads, B samples, A actions, N outputs for an action, H hidden units.
 `chosen` and `means` equal selections from `every`, without computing all A times N outputs.
 """
 
-from collections.abc import Iterable
-
 import torch
 from torch import Tensor
 
 from trials.nets.layers import Backward, Linear, relu_backward
 from trials.nets.layout import Layout, Weights
+from trials.nets.picked_rows import BaggedRows, CopiedRows
 
 # Actions differ by little, and ordinary random outputs would drown that for most of a trial.
 _OUTPUT_GAIN = 0.1
-CACHED_FLOATS = 1 << 19
-
-
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    """`bmm`, which on a CPU is many times slower than broadcasting when an axis has length 1."""
-    if left.shape[2] == 1:
-        return left * right
-    if left.shape[1] == right.shape[2] == 1:
-        return (left * right.mT).sum(2, keepdim=True)
-    return torch.bmm(left, right)
-
-
-def _joined(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 class Stream:
@@ -64,7 +49,8 @@ class Stream:
         def backward(gradients: Weights, gradient: Tensor) -> Tensor:
             torch.bmm(gradient.mT, hidden.float(), out=gradients[self.weight])
             torch.sum(gradient, 1, keepdim=True, out=gradients[self.bias])
-            return self._through(weights, gradients, features, hidden, _product(gradient, weight))
+            slope = gradient * weight if self.outputs == 1 else torch.bmm(gradient, weight)
+            return self._through(weights, gradients, features, hidden, slope)
 
         return torch.baddbmm(weights[self.bias], hidden, weight.mT), backward
 
@@ -90,7 +76,7 @@ class ActionStream(Stream):
     ) -> None:
         self.actions, self._centred = actions, centred
         super().__init__(layout, "advantage", **sizes)
-        self._part_floats = CACHED_FLOATS if device.type == "cpu" else 1 << 26
+        self._picking = BaggedRows if device.type == "cpu" and self.outputs > 1 else CopiedRows
         self._first_rows = torch.arange(self.heads, device=device).unsqueeze(1) * actions
 
     def chosen(
@@ -99,40 +85,26 @@ class ActionStream(Stream):
         """actions: [K, B]. Returns [K, B, N], and the backward pass."""
         hidden = self._hidden(weights, features)
         rows = (actions + self._first_rows).view(-1)
-        each = hidden.reshape(rows.shape[0], 1, -1)
-        weight, bias = self._table(weights[self.weight]), self._table(weights[self.bias])
-        # Each sample takes a copy of its action's weights, so a large layer goes a part at a time.
-        size = max(1, self._part_floats // weight.shape[1])
-        parts = [slice(first, first + size) for first in range(0, rows.shape[0], size)]
-
-        def picked(part: slice) -> Tensor:
-            return weight.index_select(0, rows[part]).unflatten(1, (self.outputs, -1))
-
-        outputs = _joined([_product(each[part], picked(part).mT) for part in parts])
+        weight, bias = self._tables(weights[self.weight]), self._tables(weights[self.bias])
+        picked = self._picking(weight, rows, hidden.reshape(len(rows), -1))
 
         def backward(gradients: Weights, gradient: Tensor) -> Tensor:
-            gradient = gradient.reshape(rows.shape[0], 1, -1)
-            self._spread(gradients[self.bias], [(rows, gradient)])
-            outer = ((rows[part], gradient[part].mT * each[part]) for part in parts)
-            self._spread(gradients[self.weight], outer)
-            slope = _joined([_product(gradient[part], picked(part)) for part in parts])
+            gradient = gradient.reshape(len(rows), -1)
+            of_weight, of_bias = gradients[self.weight], gradients[self.bias]
+            slope = picked.backward(gradient, out=of_weight.view(weight.shape))
+            of_bias.zero_().view(len(bias), -1).index_add_(0, rows, gradient)
+            for each in (of_weight, of_bias) if self._centred else ():
+                table = each.view(self.heads, self.actions, -1)
+                table.sub_(table.mean(1, keepdim=True))
             return self._through(weights, gradients, features, hidden, slope.view(hidden.shape))
 
-        outputs = outputs.squeeze(1) + bias.index_select(0, rows)
+        outputs = picked.outputs() + bias.squeeze(2).index_select(0, rows)
         return outputs.view(self.heads, -1, self.outputs), backward
 
-    def _table(self, tensor: Tensor) -> Tensor:
-        """A row for each head and action. The layer is linear, so it is centred by its weights."""
-        table = tensor.view(self.heads, self.actions, -1)
+    def _tables(self, tensor: Tensor) -> Tensor:
+        """[K * A, N, inputs]. The layer is linear, so it is centred by its weights."""
+        table = tensor.view(self.heads, self.actions, self.outputs, -1)
         return (table - table.mean(1, keepdim=True) if self._centred else table).flatten(0, 1)
-
-    def _spread(self, gradient: Tensor, parts: Iterable[tuple[Tensor, Tensor]]) -> None:
-        """The transpose of picking rows from `_table`."""
-        table = gradient.zero_().view(self.heads, self.actions, -1)
-        for rows, values in parts:
-            table.flatten(0, 1).index_add_(0, rows, values.flatten(1))
-        if self._centred:
-            table.sub_(table.mean(1, keepdim=True))
 
 
 class SingleStream:

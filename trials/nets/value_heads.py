@@ -14,6 +14,7 @@ from trials.contract import Params
 from trials.maths.distributions import even_projection
 from trials.nets.layout import Weights
 from trials.nets.streams import SingleStream
+from trials.runtime import full_precision
 
 _RAREST_ATOM = 8.0
 """No atom starts more than this far below the likeliest, in logits, so each can be learnt."""
@@ -49,7 +50,7 @@ class ValueHead:
         return streams.advantage.means(weights, features)
 
     def prior(self, deviation: float) -> Tensor | float:
-        """Outputs for a normal return around 0, to start from."""
+        """Outputs for a normal return around 0, to start from. A deviation of 0 is unknown."""
         return 0.0
 
     def fit(self, outputs: Tensor, target: Target) -> Fit:
@@ -84,6 +85,7 @@ class CategoricalHead(ValueHead):
 
     def prior(self, deviation: float) -> Tensor:
         centre = min(max(0, self._low), self._high)
+        deviation = deviation or (self._high - self._low) / 4
         return (-0.5 * ((self.support - centre) / deviation).square()).clamp(min=-_RAREST_ATOM)
 
     def fit(self, outputs: Tensor, target: Target) -> Fit:
@@ -99,7 +101,7 @@ class CategoricalHead(ValueHead):
         return Fit(loss, gradient, self._expected(gradient), edge_mass)
 
     def _expected(self, probabilities: Tensor) -> Tensor:
-        with torch.autocast(probabilities.device.type, enabled=False):
+        with full_precision(probabilities):
             return probabilities @ self.support
 
 
@@ -109,6 +111,7 @@ class QuantileHead(ValueHead):
     def __init__(self, params: Params, value_scale: float, device: torch.device) -> None:
         self.outputs = int(params["num_quantiles"])
         self.taus = (torch.arange(self.outputs, device=device) + 0.5) / self.outputs
+        self._skews = 2 * self.taus - 1
 
     def prior(self, deviation: float) -> Tensor:
         return torch.special.ndtri(self.taus).mul(deviation)
@@ -117,12 +120,13 @@ class QuantileHead(ValueHead):
         returns = torch.addcmul(target.reward, target.discount, target.outputs)
         gap = returns.unsqueeze(4) - outputs[:, None, :, None, :]  # [K, M, B, targets, N]
         bounded = gap.clamp(-1, 1)
-        # |tau - 1(gap < 0)| times the bounded gap, without a mask.
-        pull = bounded.abs().mul_(self.taus - 0.5).add_(bounded, alpha=0.5)
-        share = target.mixture / self.outputs
+        # Twice |tau - 1(gap < 0)| times the bounded gap, without a mask.
+        pull = bounded.abs()
+        torch.addcmul(bounded, pull, self._skews, out=pull)
+        share = target.mixture / (2 * self.outputs)
         gradient = -(pull.sum(3) * share).sum(1)
         losses = gap.sub_(bounded, alpha=0.5).mul_(pull).sum(3)
-        error = outputs.mean(2) - (returns * share).sum((1, 3))
+        error = outputs.mean(2) - (returns * share).sum((1, 3)) * 2
         return Fit((losses * share).sum((1, 3)), gradient, error)
 
 

@@ -3,13 +3,14 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from trials.contract import MarketTerms, Params
+from trials.bars.hints import Hints
+from trials.contract import AgentName, GymTerms, MarketTerms, Params
 from trials.errors import InputError, shown
 
 FORMAT_VERSION = 1
@@ -20,12 +21,14 @@ POLICY_PREFIX = "policy."
 
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
-    agent: Literal["rainbow"] = "rainbow"
+    agent: AgentName = "rainbow"
     study: str
     trial: int
     params: Params
     width: int
-    market: MarketTerms
+    market: MarketTerms | None = None
+    reading: Hints = Hints()
+    gym: GymTerms | None = None
     result: dict[str, Any] | None
     """The study's result; None if the policy was never tested."""
     weights_sha256: str = ""
@@ -53,7 +56,7 @@ def read_manifest(folder: Path) -> Manifest:
         fields = json.loads(path.read_bytes())
         version = fields["format_version"]
     except (ValueError, KeyError, TypeError):
-        raise damaged(path, "it is not the JSON of a market policy") from None
+        raise damaged(path, "it is not the JSON of a policy") from None
     if version != FORMAT_VERSION:
         raise InputError(
             f"{path} has format_version {shown(version)}, and this release reads "
@@ -64,6 +67,8 @@ def read_manifest(folder: Path) -> Manifest:
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise damaged(path, f"{field} is missing or wrong") from None
+    if (manifest.market is None) == (manifest.gym is None):
+        raise damaged(path, "it needs exactly one of market and gym")
     if hashlib.sha256(weights.read_bytes()).hexdigest() != manifest.weights_sha256:
         raise damaged(weights, f"its checksum is not the one in {MANIFEST}")
     return manifest

@@ -7,22 +7,28 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from safetensors import SafetensorError
 
 from trials.bars.reader import read_bars
 from trials.bars.series import Bars, iso_times
 from trials.bars.terms import LOOKBACK
 from trials.errors import InputError, shown
 from trials.maths.performance import sharpe
-from trials.policy.folder import MANIFEST, WEIGHTS, damaged, read_manifest
-from trials.policy.weights import read_policy
+from trials.policy.folder import MANIFEST, Manifest, damaged
+from trials.policy.weights import read_exported
 from trials.tasks.market import orders
-from trials.tasks.market.backtest import Backtest, run_backtest
+from trials.tasks.market.backtest import Backtest, straight_through
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.features import observation_size, trailing_deviation
 from trials.tasks.market.ledger import Market, position_limit
 
 _BAR_LENGTH_TOLERANCE = 1.5
+_SIZING = (
+    "max_position_absolute",
+    "kelly_floor",
+    "kelly_window",
+    "kelly_fraction",
+    "kelly_min_trades",
+)
 
 
 @dataclass(frozen=True)
@@ -55,15 +61,14 @@ class Prediction:
 
 
 class TradingPolicy:
-    def __init__(self, folder: Path) -> None:
-        self._manifest = manifest = read_manifest(folder)
-        self._terms = manifest.market
-        shape = market_shape(observation_size(self._terms))
-        try:
-            self._limit = position_limit(manifest.params)
-            self._policy = read_policy(folder / WEIGHTS, manifest.params, shape, manifest.width)
-        except (SafetensorError, KeyError, ValueError, TypeError, ArithmeticError) as error:
-            raise damaged(folder / MANIFEST, f"it does not fit {WEIGHTS} ({error})") from None
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        assert manifest.market is not None
+        self._manifest, self._terms = manifest, manifest.market
+        size = observation_size(self._terms)
+        self._policy = read_exported(folder, manifest, lambda: market_shape(size))
+        if missing := [name for name in _SIZING if name not in manifest.params]:
+            raise damaged(folder / MANIFEST, f"params.{missing[0]} is missing")
+        self._limit = position_limit(manifest.params)
 
     @property
     def result(self) -> dict[str, object] | None:
@@ -137,10 +142,8 @@ class TradingPolicy:
         return max(first, LOOKBACK)
 
     def _run(self, bars: Bars, first: int) -> tuple[Market, Backtest]:
-        market = Market(bars, self._terms, dtype=torch.float64)
-        length = len(bars) - 1 - first
-        params = self._manifest.params
-        return market, run_backtest(self._policy, market, params, firsts=[first], length=length)
+        market = Market.of(bars, self._terms, np.float64)
+        return market, straight_through(self._policy, market, self._manifest.params, first)
 
     def _table(self, bars: Bars, first: int, run: Backtest, last_action: int) -> pd.DataFrame:
         prices = np.zeros(len(run.action))

@@ -27,12 +27,14 @@ class Horizons:
 
     def __call__(self, windows: Windows) -> Lookahead:
         if self._n_steps == 1:
-            discount = torch.rsub(windows.terminated, self._gamma, alpha=self._gamma)
+            discount = (windows.terminated - 1) * -self._gamma
             return Lookahead(windows.reward, discount, windows.next_state)
-        reached = torch.constant_pad_nd(windows.continues[:-1].cumprod(0), (0, 0, 0, 0, 1, 0), 1)
+        reached = torch.cat(
+            [torch.ones_like(windows.reward[:1]), windows.continues[:-1].cumprod(0)]
+        )
         reward = (windows.reward * reached * self._powers[:-1]).cumsum(0)[self._first :]
         length = reached.cumsum(0)[self._first :].long()
         last = length - 1
-        discount = self._powers.take(length) * (1 - windows.terminated.gather(0, last))
+        discount = self._powers.take(length) * (windows.terminated.gather(0, last) - 1).neg_()
         next_state = windows.next_state.gather(0, last.expand(-1, -1, windows.state.shape[2]))
         return Lookahead(reward, discount, next_state)

@@ -51,9 +51,8 @@ class Ring:
         copied = self.rows.index_select(0, rows.view(-1)).view(*rows.shape, -1)
         return Windows(*copied.split_with_sizes(self._fields, dim=2))
 
-    def largest_reward(self) -> float:
-        stored = Windows(*self.rows.split_with_sizes(self._fields, dim=1))
-        return float(stored.reward.abs().max())
+    def largest_reward(self) -> Tensor:
+        return Windows(*self.rows.split_with_sizes(self._fields, dim=1)).reward.abs().max()
 
     def tensors(self) -> dict[str, Tensor]:
         return {"rows": self.rows, "count": self.count}

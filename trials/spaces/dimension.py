@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from graphlib import TopologicalSorter
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -39,7 +39,7 @@ class Dimension(BaseModel):
     choices: tuple[Value, ...] | None = None
     active_when: dict[str, tuple[Value, ...] | Interval] | None = None
     tasks: tuple[str, ...] | None = None
-    """The built-in tasks on which it has an effect; None means all."""
+    """Where it has an effect: `market`, or `goal` for goal environments. None is everywhere."""
     allowed: Interval = Interval()
     """How far a study may widen the range before the trainer could make no sense of it."""
     description: str = ""
@@ -71,6 +71,17 @@ class Space(BaseModel):
     def _parents_first(self) -> tuple[Dimension, ...]:
         graph = {each.name: list(each.active_when or ()) for each in self.dimensions}
         return tuple(self.by_name[name] for name in TopologicalSorter(graph).static_order())
+
+    def changed(self, **changes: dict[str, Any]) -> "Space":
+        assert changes.keys() <= self.by_name.keys()
+        return Space(
+            dimensions=tuple(d.model_copy(update=changes.get(d.name)) for d in self.dimensions)
+        )
+
+    def on(self, *traits: str) -> "Space":
+        """The dimensions that have an effect on a task with these traits."""
+        kept = (d for d in self.dimensions if d.tasks is None or set(d.tasks) & set(traits))
+        return Space(dimensions=tuple(kept))
 
     def searched(self) -> Iterator[Dimension]:
         return (dimension for dimension in self.dimensions if not dimension.fixed)

@@ -1,10 +1,12 @@
 """The seam between agents and tasks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, TypeAlias
 
 from torch import Generator, Tensor
+
+from trials.contract import Health
 
 Policy: TypeAlias = Callable[[Tensor], Tensor]
 """Observations [B, size] to actions [B]."""
@@ -17,6 +19,14 @@ class TaskShape:
     sequence_length: int
     """The observation starts with this many entries that attention treats as a sequence."""
     value_scale: float
+    input_lasso: float = 0.0
+    """Strength of a group lasso, which fades out the inputs that carry no steady signal."""
+    averaging_share: float = 0.0
+    """The scored weights are averaged over about this share of the trial's updates."""
+    exploring_share: float = 0.5
+    """Of the updates, over which epsilon falls."""
+    return_spread: float = 0.0
+    """A first guess at the deviation of the return."""
 
 
 class Outcome(NamedTuple):
@@ -30,19 +40,54 @@ class Outcome(NamedTuple):
     """0 where the episode ended, by termination or by truncation."""
 
 
+class Transitions(NamedTuple):
+    state: Tensor
+    action: Tensor
+    outcome: Outcome
+
+
 class Environments(Protocol):
     """Many environments as one tensor. A state is what replay stores to rebuild an observation."""
 
     shape: TaskShape
     state: Tensor
+    relabels_in_place: bool
+    """Whether `relabel` keeps the states that it is given."""
+
+    def begin_epoch(self, seed: int) -> None:
+        """Derives all that a checkpoint leaves out."""
 
     def observe(self, states: Tensor) -> Tensor: ...
 
-    def step(self, actions: Tensor) -> Outcome:
-        """Advances `state` in place, resetting the environments that end."""
+    def advance(self, actions: Tensor, *, last: bool) -> None:
+        """The part of a step that needs the host, if any. `last` is true as an epoch ends."""
 
-    def relabel(self, states: Tensor, generator: Generator) -> tuple[Tensor, Outcome]:
-        """Other actions for recorded states, and their true one-step outcomes."""
+    def step(self, actions: Tensor) -> Outcome:
+        """The rest of it: moves `state` on in place, resetting the environments that end."""
+
+    def relabel(self, recorded: Transitions, generator: Generator) -> Transitions:
+        """As many other transitions, which hindsight shows to be true."""
 
     def tensors(self) -> dict[str, Tensor]:
         """What a checkpoint must hold; restored in place."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    score: float
+    active: bool = True
+    health: Health = field(default_factory=Health)
+
+
+class Task(Protocol):
+    envs: Environments
+    probes: Tensor
+    """Unlike observations, for a look at a network's outputs."""
+
+    def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
+        """Runs the policy on the validation data, and leaves its record on the device."""
+
+    def judge(self, played: dict[str, Tensor]) -> Validation:
+        """Scores that record, once it is on the host."""
+
+    def close(self) -> None: ...

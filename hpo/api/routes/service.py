@@ -1,6 +1,6 @@
 """Spaces, workers, probes and metrics."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path, Request, Response
 from pydantic import BaseModel
@@ -24,10 +24,13 @@ class Status(BaseModel):
 
 @router.get("/v1/spaces/{agent}", responses=documented(404))
 def get_space(
-    agent: Annotated[str, Path(examples=["rainbow"])], limit: Limit = 100, cursor: Cursor = None
+    agent: Annotated[str, Path(examples=["rainbow"])],
+    task: Literal["market", "gym"] = "market",
+    limit: Limit = 100,
+    cursor: Cursor = None,
 ) -> Page[DimensionDocument]:
     """The dimensions that a study of this agent searches."""
-    return Page.of(describe_space(agent), limit, position(cursor))
+    return Page.of(describe_space(agent, task), limit, position(cursor))
 
 
 @router.get("/v1/workers")

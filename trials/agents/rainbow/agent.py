@@ -1,37 +1,40 @@
-"""Rainbow's `act` and `update`: fixed shapes, state changed in place, no host reads."""
+"""Rainbow, put together from the parts that its dimensions choose."""
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
+from trials.agents.base import named_parts
 from trials.agents.rainbow.curiosity import Curiosity
 from trials.agents.rainbow.exploration import EpsilonGreedy, NoisyNets
 from trials.agents.rainbow.network import QNetwork
 from trials.agents.rainbow.schedule import Schedule
 from trials.agents.rainbow.targets import GreedyChoice, HardFollow, SoftChoice, SoftFollow
+from trials.capture.steps import Step
 from trials.contract import Params, Training
 from trials.nets.optimiser import FlatAdam
 from trials.nets.value_heads import Fit, Target
 from trials.replay.horizons import Horizons
 from trials.replay.ring import Ring, Windows
 from trials.replay.samplers import PrioritisedSampler, UniformSampler
-from trials.tasks.base import Environments
+from trials.runtime import generator_on
+from trials.tasks.base import Environments, Outcome, Transitions
 
-# Bars hold little signal, so a network soon fits their noise. Two things hold it back: a group
-# lasso on the inputs, and scoring weights averaged over about this share of the trial's updates.
-INPUT_LASSO = 0.25
-AVERAGING_SHARE = 0.1
+_RANDOM_STEPS = 1_000
+# Neighbouring updates differ little, so this many stand for all those that an average covers.
+_AVERAGED_SAMPLES = 32
 
 
 class Rainbow:
-    def __init__(
-        self, params: Params, training: Training, envs: Environments, *, seed: int, updates: int
-    ) -> None:
-        """`updates` is how many the whole trial will make; annealed values are spread over them."""
+    def __init__(self, params: Params, training: Training, envs: Environments, seed: int) -> None:
         device = envs.state.device
-        self._envs = envs
-        self.generator = Generator(device)
+        self._envs, self._training = envs, training
+        random_steps = min(_RANDOM_STEPS, training.steps // training.epochs // 4)
+        self._random_rounds = max(int(params["n_steps"]), random_steps // training.envs)
+        updates = self.updates_after(training.rounds)
+        self.generator = generator_on(device)
+        self.actions = torch.zeros(training.envs, dtype=torch.long, device=device)
         self.network = QNetwork(params, envs.shape, training.width, device)
-        self._schedule = Schedule(params, updates, device)
+        self._schedule = Schedule(params, updates, envs.shape.exploring_share, device)
         self._build_weights(params, seed)
         self._build_replay(params, training, device)
         temperature, curiosity = params["entropy_coefficient"], params["curiosity_weight"]
@@ -41,10 +44,10 @@ class Rainbow:
         self._curiosity = (
             Curiosity(envs.shape, float(curiosity), seed + 1, device) if curiosity else None
         )
-        self._averaging_rate = 1 / max(1.0, AVERAGING_SHARE * updates)
-        self._lasso = INPUT_LASSO * training.width**0.5
+        averaged_over = max(1.0, envs.shape.averaging_share * updates)
+        self._averaging_gap = max(1, int(averaged_over / _AVERAGED_SAMPLES))
+        self._averaging_rate = self._averaging_gap / averaged_over
         self.totals = torch.zeros(3, device=device)
-        """Loss, gradient norm and edge mass, summed over updates until the caller clears them."""
 
     def _build_weights(self, params: Params, seed: int) -> None:
         layout = self.network.layout
@@ -88,28 +91,41 @@ class Rainbow:
         self._relabelled = round(float(params.get("hindsight_ratio", 0)) * batch_size)
 
     def begin_epoch(self, seed: int) -> None:
-        """Derives all that a checkpoint leaves out, so that a resumed trial matches exactly."""
         self.generator.manual_seed(seed)
         self.totals.zero_()
         self._schedule.advance(self._optimiser.steps)
         self._exploration.perturb(self.generator)
 
+    def updates_after(self, rounds: int) -> int:
+        steps = max(0, rounds - self._random_rounds) * self._training.envs
+        return steps // self._training.steps_per_update
+
+    def deciding(self, done: int) -> Step:
+        return self._decide_at_random if done < self._random_rounds else self.decide
+
+    def learning(self, done: int) -> list[Step]:
+        steps: list[Step] = []
+        for update in range(self.updates_after(done), self.updates_after(done + 1)):
+            steps += (
+                [self.update] if (update + 1) % self._averaging_gap else [self.update, self.average]
+            )
+        return steps
+
+    def largest_reward(self) -> Tensor:
+        return self.ring.largest_reward()
+
     @torch.inference_mode()
-    def act(self) -> None:
-        """Steps every environment once, and remembers what happened."""
+    def decide(self) -> None:
         seen = self._envs.observe(self._envs.state)
         best = self.network.best_actions(self._online, seen, self._optimism)
-        self._take(self._exploration.vary(best, self.generator, self._schedule.epsilon))
+        self.actions.copy_(self._exploration.vary(best, self.generator, self._schedule.epsilon))
+
+    def _decide_at_random(self) -> None:
+        self.actions.random_(self._envs.shape.actions, generator=self.generator)
 
     @torch.inference_mode()
-    def act_at_random(self) -> None:
-        state, actions = self._envs.state, self._envs.shape.actions
-        self._take(
-            torch.randint(actions, (len(state),), generator=self.generator, device=state.device)
-        )
-
-    def _take(self, actions: Tensor) -> None:
-        state = self._envs.state.clone()
+    def remember(self) -> None:
+        state, actions = self._envs.state.clone(), self.actions
         next_state, *outcome = self._envs.step(actions)
         if self._bootstrap < 1:
             self._head_mask.bernoulli_(self._bootstrap, generator=self.generator)
@@ -122,6 +138,10 @@ class Rainbow:
         windows = self.ring.windows(rows)
         if self._relabelled:
             self._relabel(windows)
+        # Transitions from elsewhere say nothing about the rows that they have replaced.
+        own = 0 if self._envs.relabels_in_place else self._relabelled
+        if own:
+            importance[:own].fill_(1)
         seen, action = self._envs.observe(windows.state[0]), windows.action[0, :, 0].long()
         if self._curiosity:
             windows.reward[0, :, 0] += self._curiosity.reward(
@@ -137,17 +157,23 @@ class Rainbow:
         shares = (windows.head_mask[0].T * importance).div_(fit.loss.numel())
         backward(self._gradients, fit.gradient * shares.unsqueeze(2))
         norm = self._descend()
-        self._sampler.learnt(rows, fit.error)
+        if own < len(rows):
+            self._sampler.learnt(rows[own:], fit.error[:, own:])
         self._record(fit, shares, norm)
 
+    def average(self) -> None:
+        self.averaged.lerp_(self._exploration.mean, self._averaging_rate)
+
     def _relabel(self, windows: Windows) -> None:
-        """Gives the batch's first samples another action, and makes them one step long."""
-        part = Windows(*(field[0, : self._relabelled] for field in windows))
-        actions, outcome = self._envs.relabel(part.state, self.generator)
-        part.next_state.copy_(outcome.next_state)
-        fields = (part.action, part.reward, part.terminated, part.continues)
-        for field, values in zip(fields, (actions, *outcome[1:]), strict=True):
-            field.copy_(values.unsqueeze(1))
+        """Replaces the batch's first samples by ones from hindsight, each one step long."""
+        state, next_state, *columns, _ = (field[0, : self._relabelled] for field in windows)
+        action, *figures = (column.squeeze(1) for column in columns)
+        recorded = Transitions(state, action, Outcome(next_state, *figures))
+        found = self._envs.relabel(recorded, self.generator)
+        pairs = zip((*recorded[:2], *recorded.outcome), (*found[:2], *found.outcome), strict=True)
+        for field, values in pairs:
+            if values is not field:
+                field.copy_(values)
 
     def _look_ahead(self, windows: Windows) -> Target:
         """Double DQN: the online network picks each next action, and the target values it."""
@@ -165,36 +191,27 @@ class Rainbow:
         optimiser, exploration = self._optimiser, self._exploration
         exploration.complete_gradient(optimiser.gradient)
         norm = optimiser.step(self._schedule.learning_rate)
-        self._shrink_inputs()
-        self.network.encoder.last.after_update(self._mean)
+        lasso = self._envs.shape.input_lasso
+        self.network.encoder.after_update(self._mean, self._schedule.learning_rate, lasso)
         self._follow(self._target_flat, exploration.mean, optimiser.steps)
-        self.averaged.lerp_(exploration.mean, self._averaging_rate)
         self._schedule.advance(optimiser.steps)
         exploration.perturb(self.generator)
         return norm
-
-    def _shrink_inputs(self) -> None:
-        """A proximal step of the group lasso: inputs that carry no steady signal fade out."""
-        rows = self._mean[self.network.encoder.first.weight]
-        pull = self._schedule.learning_rate / rows.norm(dim=1, keepdim=True)
-        rows.div_(pull.mul_(self._lasso).add_(1))
 
     def _record(self, fit: Fit, shares: Tensor, norm: Tensor) -> None:
         edge_mass = torch.zeros_like(norm) if fit.edge_mass is None else fit.edge_mass
         self.totals.add_(torch.stack([(fit.loss * shares).sum(), norm, edge_mass]))
 
     def tensors(self) -> dict[str, Tensor]:
-        """What a checkpoint must hold; restored in place."""
-        parts = {
-            "optimiser": self._optimiser.tensors(),
-            "replay": self.ring.tensors(),
-            "sampler": self._sampler.tensors(),
-            "envs": self._envs.tensors(),
-            "curiosity": self._curiosity.tensors() if self._curiosity else {},
-        }
-        return {
+        weights = {
             "trainable": self._exploration.trainable,
             "target": self._target_flat,
             "averaged": self.averaged,
-            **{f"{part}.{name}": t for part, held in parts.items() for name, t in held.items()},
         }
+        return weights | named_parts(
+            optimiser=self._optimiser.tensors(),
+            replay=self.ring.tensors(),
+            sampler=self._sampler.tensors(),
+            envs=self._envs.tensors(),
+            curiosity=self._curiosity.tensors() if self._curiosity else {},
+        )

@@ -6,6 +6,7 @@ from torch import Tensor
 from trials.nets.layers import Linear, relu_backward
 from trials.nets.layout import Layout
 from trials.nets.optimiser import FlatAdam
+from trials.runtime import full_precision
 from trials.tasks.base import TaskShape
 
 _HIDDEN = 64
@@ -28,7 +29,7 @@ class Curiosity:
     def reward(self, *, seen: Tensor, action: Tensor, next_seen: Tensor, rate: Tensor) -> Tensor:
         """Trains on the batch, and returns each error over the running mean, weighted: [B]."""
         weights, gradients = self._weights, self._gradients
-        with torch.autocast(seen.device.type, enabled=False):
+        with full_precision(seen):
             hidden = self._hidden(weights, seen).add_(weights[self._action].index_select(0, action))
             miss = self._output(weights, hidden.relu_()).sub_(next_seen)
             errors = miss.square().mean(1)

@@ -6,25 +6,25 @@ import torch
 from torch import Tensor
 
 from trials.contract import Params
-from trials.nets.encoders import encoder_class
+from trials.nets.encoders import make_encoder
 from trials.nets.layout import Layout, Weights
 from trials.nets.streams import DuelingStreams, SingleStream
 from trials.nets.value_heads import VALUE_HEADS
+from trials.runtime import full_precision
 from trials.tasks.base import Policy, TaskShape
-
-_FIRST_DEVIATION = 0.3
 
 
 class QNetwork:
     def __init__(self, params: Params, shape: TaskShape, width: int, device: torch.device) -> None:
         self.layout = Layout()
-        self._device, self._first_deviation = device, _FIRST_DEVIATION * shape.value_scale
+        self._device, self._first_deviation = device, shape.return_spread
         self.heads = int(params.get("ensemble_size", 1))
         self._caution = float(params.get("ensemble_caution", 0))
         self.head = VALUE_HEADS[str(params["value_head"])](params, shape.value_scale, device)
-        self.encoder = encoder_class(params)(
+        self.encoder = make_encoder(
             self.layout,
             params,
+            "encoder",
             inputs=shape.observation_size,
             sequence=shape.sequence_length,
             width=width,
@@ -66,7 +66,7 @@ class QNetwork:
         outputs, streams_backward = self.streams.chosen(weights, features, actions)
 
         def backward(gradients: Weights, gradient: Tensor) -> None:
-            with torch.autocast(gradient.device.type, enabled=False):
+            with full_precision(gradient):
                 encoder_backward(gradients, streams_backward(gradients, gradient))
 
         return outputs.float(), backward

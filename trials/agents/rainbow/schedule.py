@@ -6,17 +6,18 @@ from torch import Tensor
 from trials.contract import Params
 
 _FINAL_EPSILON = 0.05
-_EXPLORING_SHARE = 0.5
 
 
 class Schedule:
-    def __init__(self, params: Params, updates: int, device: torch.device) -> None:
+    def __init__(
+        self, params: Params, updates: int, exploring: float, device: torch.device
+    ) -> None:
         rate = float(params["learning_rate"])
         warmup = max(1.0, float(params["warmup_ratio"]) * updates)
         ramps = [  # First value, last value, and the updates between them.
             (rate / warmup, rate, warmup),
             (float(params.get("per_beta_start", 1)), 1.0, updates),
-            (1.0, _FINAL_EPSILON, _EXPLORING_SHARE * updates),
+            (1.0, _FINAL_EPSILON, exploring * updates),
         ]
         self._first, self._last, lengths = torch.tensor(ramps, device=device).unbind(1)
         self._lengths = lengths.clamp(min=1)

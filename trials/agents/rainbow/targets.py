@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 class GreedyChoice:
     def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
         """preferences: [heads, B, actions]. Returns actions, and any bonus, as [heads, B]."""
-        return preferences.max(2).indices, None
+        return preferences.argmax(2), None
 
 
 class SoftChoice(GreedyChoice):

@@ -17,6 +17,8 @@ from trials.tasks.market.sizing import kelly_scales
 
 STRETCH_BARS = 128
 MAX_STRETCHES = 512
+LEGS_FROM_BARS = 50_000
+LEG_BARS = 1_024
 
 
 @dataclass(frozen=True)
@@ -53,32 +55,63 @@ def stretches(start: int, end: int) -> tuple[list[int], int]:
     return firsts[kept].tolist(), length
 
 
+def stretch_bars(start: int, end: int) -> Tensor:
+    """The bars at which `stretches` place their orders: [orders, stretches]."""
+    firsts, length = stretches(start, end)
+    return torch.tensor(firsts) + torch.arange(length)[:, None]
+
+
 @torch.inference_mode()
-def run_backtest(
+def walk(
     policy: Policy,
     market: Market,
-    params: Params,
-    *,
-    firsts: list[int],
-    length: int,
+    bars: Tensor,
     stopping: Callable[[], bool] = bool,
-) -> Backtest:
-    """Runs stretches side by side, each from flat, and joins them in the order given."""
-    device = market.features.device
-    bars = torch.tensor(firsts, device=device) + torch.arange(length, device=device)[:, None]
+    held: Tensor | float = 0.0,
+) -> tuple[Tensor, Tensor]:
+    """Runs the columns of `bars` side by side. The exposures have a row more than the actions."""
     actions = torch.empty_like(bars)
-    exposures = market.next_return.new_zeros((length + 1, len(firsts)))
-    for step in range(length):
+    exposures = market.next_return.new_zeros((len(bars) + 1, bars.shape[1]))
+    exposures[0].add_(held)
+    for step, (bar, exposure) in enumerate(zip(bars, exposures, strict=False)):
         if stopping():
             raise Stopped
-        bar, held = bars[step], exposures[step]
-        actions[step] = action = policy(market.observe(bar, held))
-        size = market.trade(bar=bar, exposure=held, action=action).size
-        torch.add(held, size, out=exposures[step + 1])
-    joined = (each.T.flatten() for each in (bars, actions, exposures[:-1]))
-    return _keep_books(market, params, *joined)
+        actions[step] = action = policy(market.observe(bar, exposure))
+        size = market.trade(bar=bar, exposure=exposure, action=action).size
+        torch.add(exposure, size, out=exposures[step + 1])
+    return actions, exposures
 
 
+def joined_books(
+    market: Market, params: Params, bars: Tensor, actions: Tensor, exposures: Tensor
+) -> Backtest:
+    """Of a `walk`, with its columns one after another."""
+    return _keep_books(market, params, *(t.T.flatten() for t in (bars, actions, exposures[:-1])))
+
+
+@torch.inference_mode()
+def straight_through(
+    policy: Policy, market: Market, params: Params, first: int, stopping: Callable[[], bool] = bool
+) -> Backtest:
+    """From flat at bar `first` to the market's last bar.
+
+    A long run is cut into legs that go side by side. Those that began with another exposure than
+    the leg before ended on go again, until none does; a policy soon forgets where it began.
+    """
+    last = len(market.features) - 1
+    count = last - first
+    length = count if count < LEGS_FROM_BARS else LEG_BARS
+    legs = -(-count // length) if count else 1
+    bars = (first + torch.arange(legs * length).view(legs, length).T).clamp(max=last).contiguous()
+    actions, exposures = walk(policy, market, bars, stopping)
+    while len(stale := (exposures[0, 1:] != exposures[-1, :-1]).nonzero()[:, 0] + 1):
+        again = walk(policy, market, bars[:, stale], stopping, exposures[-1, stale - 1])
+        actions[:, stale], exposures[:, stale] = again
+    record = (each.T.flatten()[:count] for each in (bars, actions, exposures[:-1]))
+    return _keep_books(market, params, *record)
+
+
+@torch.inference_mode()
 def _keep_books(
     market: Market, params: Params, bar: Tensor, action: Tensor, exposure: Tensor
 ) -> Backtest:
@@ -93,8 +126,8 @@ def _keep_books(
     resize = market.place(bar=bar, gap=exposure * scale - held, style=style)
     sized_gross = market.gross_return(bar=bar, exposure=held, trade=resize) + scale * order.gain
     return Backtest(
-        action=action.cpu().numpy(),
-        slot=order.slot.cpu().numpy(),
+        action=action.numpy(),
+        slot=order.slot.numpy(),
         exposure=_numbers(exposure + order.size),
         position=_numbers(scale * (exposure + order.size)),
         ordered=_numbers(scale * order.size),
@@ -107,4 +140,4 @@ def _keep_books(
 
 
 def _numbers(tensor: Tensor) -> Floats:
-    return tensor.cpu().double().numpy()
+    return tensor.double().numpy()

@@ -5,7 +5,7 @@ from torch import Generator, Tensor
 
 from trials.bars.terms import LOOKBACK
 from trials.contract import Params
-from trials.tasks.base import Outcome, TaskShape
+from trials.tasks.base import Outcome, TaskShape, Transitions
 from trials.tasks.market.features import RECENT_RETURNS
 from trials.tasks.market.ledger import DUST, Market, position_limit
 from trials.tasks.market.orders import ACTIONS
@@ -16,7 +16,17 @@ _FLAT_PENALTY = 0.005
 
 
 def market_shape(observation_size: int) -> TaskShape:
-    return TaskShape(observation_size, ACTIONS, RECENT_RETURNS, _VALUE_SCALE)
+    # Bars hold little signal, so a network soon fits their noise. The lasso and the averaging of
+    # its weights hold it back.
+    return TaskShape(
+        observation_size,
+        ACTIONS,
+        RECENT_RETURNS,
+        _VALUE_SCALE,
+        input_lasso=0.25,
+        averaging_share=0.1,
+        return_spread=0.3 * _VALUE_SCALE,
+    )
 
 
 def _route(end: int, seed: int) -> tuple[Tensor, Tensor]:
@@ -35,12 +45,24 @@ def _route(end: int, seed: int) -> tuple[Tensor, Tensor]:
 class MarketEnvironments:
     """A state is (bar, exposure): single precision holds any bar index within the limits."""
 
-    def __init__(self, market: Market, params: Params, *, end: int, envs: int, seed: int) -> None:
+    relabels_in_place = True
+
+    def __init__(
+        self,
+        market: Market,
+        params: Params,
+        *,
+        end: int,
+        envs: int,
+        seed: int,
+        risk_charge: float = 0,
+    ) -> None:
         """`end` is the first bar beyond the training segment."""
-        device = market.features.device
+        device, limit = market.features.device, position_limit(params)
         self._market = market
         self.shape = market_shape(market.features.shape[1])
-        self._reward_scale = position_limit(params) / market.terms.return_deviation
+        self._reward_scale = limit / market.terms.return_deviation
+        self._risk_charge = limit * risk_charge / market.terms.bars_per_year**0.5
         self._cost_multiplier = float(params["transaction_cost_multiplier"])
         self._flat_penalty = float(params["hold_penalty_weight"]) * _FLAT_PENALTY
         bars, continues = _route(end, seed)
@@ -48,6 +70,12 @@ class MarketEnvironments:
         self._cursor = torch.arange(envs, device=device) * len(bars) // envs
         self._never = torch.zeros(envs, device=device)
         self.state = torch.stack([self._route[self._cursor], self._never], dim=1)
+
+    def begin_epoch(self, seed: int) -> None:
+        pass
+
+    def advance(self, actions: Tensor, *, last: bool) -> None:
+        pass
 
     def observe(self, states: Tensor) -> Tensor:
         bar, exposure = states.unbind(1)
@@ -61,11 +89,13 @@ class MarketEnvironments:
         torch.stack([bar, next_state.select(1, 1) * continues], dim=1, out=self.state)
         return Outcome(next_state, reward, self._never, continues)
 
-    def relabel(self, states: Tensor, generator: Generator) -> tuple[Tensor, Outcome]:
+    def relabel(self, recorded: Transitions, generator: Generator) -> Transitions:
+        """The agent moves no price, so the outcome of any other action is known."""
+        states = recorded.state
         actions = torch.randint(ACTIONS, (len(states),), generator=generator, device=states.device)
         next_state, reward = self._follow(states, actions)
-        never = torch.zeros_like(reward)
-        return actions, Outcome(next_state, reward, never, never)
+        never = recorded.outcome.terminated
+        return Transitions(states, actions, Outcome(next_state, reward, never, never))
 
     def tensors(self) -> dict[str, Tensor]:
         return {"state": self.state, "cursor": self._cursor}
@@ -78,4 +108,6 @@ class MarketEnvironments:
         held = exposure + trade.size
         reward = gross.sub_(trade.cost, alpha=self._cost_multiplier).mul_(self._reward_scale)
         reward.add_(held.abs() < DUST, alpha=-self._flat_penalty)
+        if self._risk_charge:
+            reward.addcmul_(held, held, value=-self._risk_charge)
         return torch.stack([place + 1, held], dim=1), reward

@@ -3,15 +3,17 @@
 Everything is in units of the position limit: exposure runs from -1 to 1.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor
 
 from trials.bars.series import Bars
 from trials.contract import MarketTerms, Params
 from trials.tasks.market import orders
-from trials.tasks.market.features import observations
+from trials.tasks.market.tables import Tables, build_tables
 
 DUST = 0.02
 """Less exposure than this is flat, and a smaller change is no trade, though it still pays."""
@@ -35,26 +37,19 @@ class Market:
     """Bars as tensors: an observation for each, and the fill of every order placed at it."""
 
     def __init__(
-        self,
-        bars: Bars,
-        terms: MarketTerms,
-        device: torch.device | str = "cpu",
-        dtype: torch.dtype = torch.float32,
+        self, tables: Tables, terms: MarketTerms, device: torch.device | str = "cpu"
     ) -> None:
         self.terms = terms
-        self.features = torch.from_numpy(observations(bars, terms)).to(device)
-        table = torch.zeros(len(bars), orders.SLOTS, 3, dtype=dtype)
-        for slot, fill in enumerate(orders.fills(bars, terms)):
-            gain = (bars.close[1:] - fill.price) / bars.close[:-1]
-            for index, values in enumerate((fill.share, gain, fill.cost_rate)):
-                table[:-1, slot, index] = torch.tensor(values)
-        self._fills = table.view(-1, 3).to(device)
-        self.next_return = torch.tensor(bars.returns, dtype=dtype).roll(-1).to(device)
-        actions = torch.arange(orders.ACTIONS, device=device)
-        self._styles = actions % orders.STYLES
-        self._targets = torch.tensor(orders.TARGETS, dtype=dtype, device=device)[
-            actions // orders.STYLES
-        ]
+        self.features, fills, self.next_return = (torch.from_numpy(t).to(device) for t in tables)
+        self._fills = fills.view(-1, 3)
+        actions = torch.arange(orders.ACTIONS)
+        self._styles = (actions % orders.STYLES).to(device)
+        targets = torch.tensor(orders.TARGETS, dtype=fills.dtype)
+        self._targets = targets[actions // orders.STYLES].to(device)
+
+    @classmethod
+    def of(cls, bars: Bars, terms: MarketTerms, dtype: DTypeLike = np.float32) -> Self:
+        return cls(build_tables(bars, terms, dtype), terms)
 
     def observe(self, bar: Tensor, exposure: Tensor) -> Tensor:
         """bar, exposure: [B]. Returns [B, observation size]."""

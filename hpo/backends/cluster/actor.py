@@ -1,0 +1,91 @@
+"""What runs on a node: a local back end of one worker, and a scratch folder for its job."""
+
+import os
+import shutil
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+
+from hpo.backends.cluster.parcels import Changes, Watcher, apply_changes, in_folder, with_inputs
+from hpo.backends.local import LocalBackend
+from hpo.backends.protocol import Ended, Event, Job, Reported, WorkerState
+from trials.contract import Assignment
+from trials.files import write_atomically
+
+_UNUSED_SECONDS = 86_400
+_LOG_SECONDS = 2.0
+
+
+class Input(NamedTuple):
+    key: str
+    """Names the content, so that a node fetches it once for all its workers."""
+    content: "ray.ObjectRef[Any]"
+
+
+class News(NamedTuple):
+    events: list[Event]
+    changes: Changes
+    worker: WorkerState
+
+
+class TrialActor:
+    """The trial has a process of its own, so it is stopped and judged as on any one machine."""
+
+    def __init__(self, memory_bytes: int | None) -> None:
+        # Ray has set CUDA_VISIBLE_DEVICES to the card that it gave us a share of.
+        self._backend = LocalBackend(1, memory_bytes, None if ray.get_gpu_ids() else ())
+        self._scratch = Path(ray.get_runtime_context().get_temp_dir(), "rainbow-hpo")
+        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        self._inputs: list[Path] = []
+        self._look_at = 0.0
+        for old in self._scratch.iterdir():
+            with suppress(OSError):
+                if old.stat().st_mtime < time.time() - _UNUSED_SECONDS:
+                    shutil.rmtree(old)
+
+    def start(self, job: Job, inputs: dict[Path, Input], files: Changes) -> News:
+        self._folder = Path(tempfile.mkdtemp(dir=self._scratch))
+        self._inputs, self._watcher = [self._folder], Watcher(self._folder)
+        self._job = with_inputs(in_folder(job, self._folder), lambda p: self._fetch(p, inputs[p]))
+        apply_changes(self._folder, files)
+        if isinstance(self._job.work, Assignment) and self._job.work.folder:
+            self._job.work.folder.mkdir(exist_ok=True)
+        self._watcher.changes()
+        self._backend.start(self._job)
+        return self.poll(0)
+
+    def stop(self, job: int) -> None:
+        self._backend.stop(job)
+
+    def poll(self, timeout: float) -> News:
+        events, changes = self._backend.poll(timeout), {}
+        if events or time.monotonic() > self._look_at:
+            self._look_at = time.monotonic() + _LOG_SECONDS
+            changes = self._watcher.changes()
+            for used in self._inputs:
+                os.utime(used)
+        if self._job.work.task.kind != "command":
+            # The controller deletes a checkpoint of ours, once it has committed the next.
+            changes = {name: content for name, content in changes.items() if content is not None}
+            self._forget_checkpoints(events)
+        if any(isinstance(event, Ended) for event in events):
+            shutil.rmtree(self._folder, ignore_errors=True)
+        return News(events, changes, self._backend.workers()[0])
+
+    def _forget_checkpoints(self, events: list[Event]) -> None:
+        work = self._job.work
+        for event in events:
+            if isinstance(event, Reported) and isinstance(work, Assignment) and work.folder:
+                (work.folder / str(event.report.checkpoint)).unlink(missing_ok=True)
+
+    def _fetch(self, original: Path, given: Input) -> Path:
+        path = self._scratch / given.key / original.name
+        path.parent.mkdir(exist_ok=True)
+        self._inputs.append(path.parent)
+        if not path.exists():
+            write_atomically(path, ray.get(given.content))
+        return path

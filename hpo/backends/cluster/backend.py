@@ -1,0 +1,201 @@
+"""Runs jobs on Ray actors, each of which holds a core and perhaps a share of a GPU."""
+
+import hashlib
+import math
+import time
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError
+
+from hpo.backends.cluster.actor import Input, News, TrialActor
+from hpo.backends.cluster.connection import connect, living_nodes
+from hpo.backends.cluster.parcels import Watcher, apply_changes, with_inputs
+from hpo.backends.local import IDLE_GPU_SECONDS
+from hpo.backends.placement import MOST_TRIALS_PER_GPU
+from hpo.backends.protocol import Ended, Event, Job, Needs, WorkerState
+from hpo.domain.trial import printable
+
+_POLL_SECONDS = 0.2
+_STOP_SECONDS = 8.0
+_COUNT_SECONDS = 1.0
+# Ray counts resources in parts of this size.
+_PARTS = 10_000
+
+
+@dataclass(eq=False)
+class _Actor:
+    handle: Any
+    gpu_parts: int
+    job: Job | None = None
+    call: Any = None
+    """The one call under way for `job`; its answer is the next news."""
+    state: WorkerState | None = None
+    """None until Ray has found it a node."""
+    stopping: bool = False
+    kill_at: float = math.inf
+
+
+@lru_cache(maxsize=16)
+def _shipped(path: Path, modified: int) -> Input:
+    content = path.read_bytes()
+    return Input(hashlib.sha256(content).hexdigest(), ray.put(content))
+
+
+class RayBackend:
+    def __init__(
+        self,
+        address: str,
+        workers: int | None = None,
+        memory_bytes: int | None = None,
+        trials_per_gpu: int | None = None,
+    ) -> None:
+        """Without `workers`, it uses every core that the cluster has at the moment."""
+        connect(address)
+        self._address, self._memory_bytes = address, memory_bytes
+        self._most_workers, self._most_per_gpu = workers, trials_per_gpu
+        self._class: Any = ray.remote(TrialActor)
+        self._actors: list[_Actor] = []
+        self._unsent: list[Event] = []
+        self._nodes, self._count_at = living_nodes(), time.monotonic() + _COUNT_SECONDS
+
+    def capacity(self, needs: Needs) -> int:
+        parts = self._gpu_parts(needs)
+        count = sum(
+            min(node.cores, node.gpus * (_PARTS // parts)) if parts else node.cores
+            for node in self._nodes
+        )
+        return count if self._most_workers is None else min(count, self._most_workers)
+
+    def has_room(self, needs: Needs) -> bool:
+        busy = [actor for actor in self._actors if actor.job]
+        if len(busy) >= self.capacity(Needs()):
+            return False
+        if not (parts := self._gpu_parts(needs)):
+            return True
+        on_gpus = [actor for actor in busy if actor.gpu_parts]
+        # Ray cannot empty a card for one job while others keep taking shares of it.
+        if any(each.job and each.job.needs.alone and not each.state for each in on_gpus):
+            return False
+        free = sum(node.gpus for node in self._nodes) * _PARTS - sum(a.gpu_parts for a in on_gpus)
+        if needs.alone:
+            return self.capacity(needs) > 0
+        return len(on_gpus) < self.capacity(needs) and parts <= free
+
+    def describe(self, needs: Needs) -> str:
+        where, count = f"the Ray cluster at {self._address}", self.capacity(needs)
+        kind = "GPUs" if self._gpu_parts(needs) else "CPUs"
+        if not count:
+            return f"Waiting for a node with {kind} to join {where}."
+        why = ", which has no GPU" if needs.device == "auto" and kind == "CPUs" else ""
+        return f"Training {count} at a time on the {kind} of {where}{why}."
+
+    def start(self, job: Job) -> None:
+        inputs: dict[Path, Input] = {}
+
+        def ship(path: Path) -> Path:
+            inputs[path] = _shipped(path, path.stat().st_mtime_ns)
+            return path
+
+        try:
+            with_inputs(job, ship)
+            files = Watcher(job.log.parent).changes()
+        except OSError as error:
+            detail = f"its files could not be read: {error}"
+            self._unsent.append(Ended(job=job.id, fate="lost", detail=detail))
+            return
+        actor = self._actor_for(self._gpu_parts(job.needs))
+        actor.job, actor.kill_at = job, math.inf
+        actor.call = actor.handle.start.remote(job, inputs, files)
+
+    def stop(self, job: int) -> None:
+        for actor in self._actors:
+            if actor.job and actor.job.id == job and not actor.stopping:
+                actor.handle.stop.remote(job)
+                actor.stopping = True
+                actor.kill_at = time.monotonic() + (_STOP_SECONDS if actor.state else 0)
+
+    def poll(self, timeout: float) -> list[Event]:
+        events, self._unsent = self._unsent, []
+        deadline = time.monotonic() + timeout
+        while True:
+            events += self._collect(0 if events else max(0, deadline - time.monotonic()))
+            now = time.monotonic()
+            for actor in [each for each in self._actors if now > each.kill_at]:
+                events += self._bury(actor, "")
+            if now > self._count_at:
+                self._nodes, self._count_at = living_nodes(), now + _COUNT_SECONDS
+            if events or now >= deadline:
+                return events
+
+    def workers(self) -> list[WorkerState]:
+        placed = [(actor.state, actor.job) for actor in self._actors if actor.state]
+        listed = [state._replace(job=job.id if job else None) for state, job in placed]
+        unused = self.capacity(Needs()) - len(listed)
+        return listed + [WorkerState(self._address, None, None)] * unused
+
+    def close(self) -> None:
+        for actor in list(self._actors):
+            self._bury(actor, "")
+
+    def _gpu_parts(self, needs: Needs) -> int:
+        """0 for the CPU. A card's memory is not known from here, so cores decide the packing."""
+        nodes = [node for node in self._nodes if node.gpus and node.cores]
+        if needs.device == "cpu" or (needs.device == "auto" and not nodes):
+            return 0
+        by_cores = max((-(-node.cores // node.gpus) for node in nodes), default=1)
+        wanted = 1 if needs.alone else needs.trials_per_gpu or min(by_cores, MOST_TRIALS_PER_GPU)
+        return max(1, _PARTS // min(wanted, self._most_per_gpu or wanted))
+
+    def _actor_for(self, gpu_parts: int) -> _Actor:
+        idle = [actor for actor in self._actors if actor.job is None]
+        if warm := [actor for actor in idle if actor.gpu_parts == gpu_parts]:
+            return warm[0]
+        for actor in idle:  # They may hold what the new one needs.
+            self._bury(actor, "")
+        wanted = self._class.options(num_cpus=1, num_gpus=gpu_parts / _PARTS)
+        self._actors.append(_Actor(wanted.remote(self._memory_bytes), gpu_parts))
+        return self._actors[-1]
+
+    def _collect(self, timeout: float) -> list[Event]:
+        calls = {actor.call: actor for actor in self._actors if actor.job}
+        if not calls:
+            time.sleep(timeout)
+            return []
+        ray.wait(list(calls), timeout=timeout)
+        ready, _ = ray.wait(list(calls), num_returns=len(calls), timeout=0)
+        return [event for call in ready for event in self._hear(calls[call])]
+
+    def _hear(self, actor: _Actor) -> list[Event]:
+        job = actor.job
+        assert job is not None
+        try:
+            news: News = ray.get(actor.call)
+            # Before the events, so that no report names a checkpoint that is not yet here.
+            if job.log.parent.is_dir():
+                apply_changes(job.log.parent, news.changes)
+        except RayError as error:
+            said = printable(str(error))
+            return self._bury(actor, f"its node or Ray actor was lost: {said[-300:]}")
+        except OSError as error:
+            return self._bury(actor, f"the disk failed: {error}")
+        actor.state = news.worker
+        if not news.events or not isinstance(ended := news.events[-1], Ended):
+            actor.call = actor.handle.poll.remote(_POLL_SECONDS)
+            return news.events
+        actor.job, actor.call, actor.stopping = None, None, False
+        unplaced = any(each.state is None for each in self._actors)
+        actor.kill_at = time.monotonic() + (0 if unplaced and actor.gpu_parts else IDLE_GPU_SECONDS)
+        crowded = 0 < actor.gpu_parts < _PARTS
+        return [*news.events[:-1], ended.model_copy(update={"crowded": crowded})]
+
+    def _bury(self, actor: _Actor, why: str) -> list[Event]:
+        ray.kill(actor.handle)
+        self._actors.remove(actor)
+        self._count_at = 0
+        if actor.job is None:
+            return []
+        return [Ended(job=actor.job.id, fate="stopped" if actor.stopping else "lost", detail=why)]

@@ -1,0 +1,45 @@
+"""Joins a Ray cluster, and counts what its living nodes offer."""
+
+import logging
+import signal
+import socket
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import ray
+
+from hpo.domain.errors import UnavailableError
+
+_CONNECT_SECONDS = 5
+
+
+class Node(NamedTuple):
+    cores: int
+    gpus: int
+
+
+def connect(address: str) -> None:
+    """It never starts a cluster."""
+    if ray.is_initialized():
+        return
+    advice = "Start it with `ray start --head`, and join this machine to it as a node."
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        # Ray itself would go on trying for minutes.
+        socket.create_connection((str(parts.hostname), parts.port or 0), _CONNECT_SECONDS).close()
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UnavailableError(
+            f"backend.address is {address!r}, and no Ray cluster can be joined there ({cause}). "
+            + advice
+        ) from None
+    finally:
+        if signal.getsignal(signal.SIGTERM) != handler:  # Ours hands the studies back first.
+            signal.signal(signal.SIGTERM, handler)
+
+
+def living_nodes() -> list[Node]:
+    offered = (node["Resources"] for node in ray.nodes() if node["Alive"])  # type: ignore[no-untyped-call]
+    return [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in offered]

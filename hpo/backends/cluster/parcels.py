@@ -1,0 +1,71 @@
+"""A job's files on their way to a node and back, since the two share no disk."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from hpo.backends.protocol import Job
+from trials.contract import Assignment
+from trials.files import write_atomically
+
+Changes: TypeAlias = dict[str, bytes | None]
+"""Files by their path within a trial's folder. None for one that was deleted."""
+
+
+def with_inputs(job: Job, move: Callable[[Path], Path]) -> Job:
+    """Puts `move` of each file that the job only reads in its place."""
+    work, task = job.work, job.work.task
+    if task.kind == "market":
+        task = task.model_copy(update={"bars": move(task.bars)})
+    elif task.kind == "gym" and task.module:
+        # A package does not travel: nodes must have it installed.
+        module = move(task.module) if task.module.suffix == ".py" else None
+        task = task.model_copy(update={"module": module})
+    changes: dict[str, Any] = {"task": task}
+    if not isinstance(work, Assignment):
+        changes["checkpoints"] = tuple(map(move, work.checkpoints))
+        changes["search_bars"] = work.search_bars and move(work.search_bars)
+    return job.model_copy(update={"work": work.model_copy(update=changes)})
+
+
+def in_folder(job: Job, folder: Path) -> Job:
+    """The job with `folder` as its trial's own: the one that holds its log and checkpoints."""
+    work = job.work
+    if isinstance(work, Assignment) and work.folder:
+        work = work.model_copy(update={"folder": folder / work.folder.relative_to(job.log.parent)})
+    return job.model_copy(update={"work": work, "log": folder / job.log.name})
+
+
+def apply_changes(folder: Path, changes: Changes) -> None:
+    for name, content in changes.items():
+        path = folder / name
+        if content is None:
+            path.unlink(missing_ok=True)
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, content)
+
+
+class Watcher:
+    """Tells what has changed in a folder since it last looked."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._known: dict[str, tuple[int, int, int]] = {}
+
+    def changes(self) -> Changes:
+        found: Changes = {}
+        present = {}
+        for path in self._folder.rglob("*"):
+            name = str(path.relative_to(self._folder))
+            with suppress(FileNotFoundError):  # The trainer goes on meanwhile.
+                if path.is_file() and not path.is_symlink() and path.suffix != ".partial":
+                    facts = path.stat()
+                    stamp = (facts.st_ino, facts.st_mtime_ns, facts.st_size)
+                    if self._known.get(name) != stamp:
+                        found[name] = path.read_bytes()
+                    present[name] = stamp
+        found |= dict.fromkeys(self._known.keys() - present.keys())
+        self._known = present
+        return found

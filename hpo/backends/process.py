@@ -1,0 +1,69 @@
+"""A worker process, as the back end that started it sees it."""
+
+import math
+import os
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+
+import psutil
+
+from hpo.backends.protocol import Job
+from trials.command.runner import without_secrets
+from trials.gpus import VISIBLE, Card
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+class WorkerProcess:
+    def __init__(self, card: Card | None) -> None:
+        """It is pinned to `card` before it can touch CUDA."""
+        self.gpu = card.uuid if card else ""
+        environment = _ONE_THREAD | without_secrets() | {VISIBLE: self.gpu}
+        self.channel, theirs = socket.socketpair()
+        with theirs:
+            # -P: a file called trials.py in the user's folder must not be imported as ours.
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "hpo.backends.worker", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is for the controller, which stops trials cleanly.
+            )
+        self.job: Job | None = None
+        self.stopping = False
+        self.kill_at = math.inf
+        """When it has been too long in starting, in stopping, or idle on a card."""
+        self.memory = 0
+        self.unread = b""
+
+    def send(self, line: str) -> None:
+        with suppress(OSError):  # Its death shows when the channel is next read.
+            self.channel.sendall(line.encode() + b"\n")
+
+    def family(self) -> list[psutil.Process]:
+        """The worker and all that it started, including what its death has orphaned."""
+        found = []
+        for pid in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                if os.getsid(pid) == self.process.pid:
+                    found.append(psutil.Process(pid))
+        for process in list(found):
+            with suppress(psutil.Error):
+                found += process.children(recursive=True)
+        return list(set(found))
+
+    def measure(self) -> None:
+        self.memory = 0
+        with suppress(psutil.Error):
+            own = psutil.Process(self.process.pid)
+            for process in (own, *own.children(recursive=True)):
+                self.memory += process.memory_info().rss
+
+    def kill(self) -> None:
+        for process in self.family():
+            with suppress(psutil.Error):
+                process.kill()
+        self.process.wait()

@@ -1,0 +1,133 @@
+"""Finds out whether this machine is fit to train: versions, database, back end and each card."""
+
+import json
+import platform
+import subprocess
+import sys
+from contextlib import closing
+from importlib.metadata import PackageNotFoundError, version
+
+from pydantic import BaseModel
+
+from hpo.backends import machine
+from hpo.backends.protocol import Needs
+from hpo.domain.documents import finite
+from hpo.domain.trial import printable
+from hpo.service.context import Context
+from hpo.service.running import open_backend
+from trials.command.runner import without_secrets
+from trials.contract import EAGER
+from trials.errors import InputError
+from trials.gpus import VISIBLE, Card, find_gpus
+
+_PACKAGES = ("rainbow-hpo", "torch", "optuna", "gymnasium", "ray")
+_CHECK_SECONDS = 60
+
+
+class Comparison(BaseModel):
+    name: str
+    agrees: bool
+    difference: float | None
+    """Between the two runs' weights, as a share of how far training moved them."""
+    eager_updates_a_second: float
+    captured_updates_a_second: float
+    not_captured: dict[str, str]
+
+
+class Finding(BaseModel):
+    ok: bool
+    detail: str
+
+
+class Device(Finding):
+    device: str
+    free_bytes: float | None = None
+    checks: list[Comparison] = []
+
+
+class Checkup(BaseModel):
+    ok: bool
+    versions: dict[str, str | None]
+    cores: int
+    memory_bytes: int
+    database: Finding
+    backend: Finding
+    devices: list[Device]
+
+
+def check_up(context: Context) -> Checkup:
+    """Without a card, it checks the CPU. Each check has a process, so this one touches no CUDA."""
+    found = find_gpus(context.operator.gpus)
+    if usable := found.for_torch().cards:
+        devices = [_check_device(card) for card in usable]
+    else:
+        advice = "The installed torch is built without CUDA. Install a CUDA build of it."
+        idle = [
+            Device(ok=False, device=f"cuda:{c.index}", detail=f"{c.name}. {advice}")
+            for c in found.cards
+        ]
+        devices = [*idle, _check_device(None)]
+    database, backend = _check_database(context), _check_backend(context)
+    return Checkup(
+        ok=all(each.ok for each in (database, backend, *devices)),
+        versions={"python": platform.python_version()}
+        | {name: _version(name) for name in _PACKAGES},
+        cores=machine.cores(),
+        memory_bytes=machine.memory_bytes(),
+        database=database,
+        backend=backend,
+        devices=devices,
+    )
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
+
+
+def _check_database(context: Context) -> Finding:
+    try:
+        return Finding(ok=True, detail=f"{context.database.label} answers, and is up to date.")
+    except InputError as error:
+        return Finding(ok=False, detail=str(error))
+
+
+def _check_backend(context: Context) -> Finding:
+    try:
+        backend = open_backend(context, None)
+    except InputError as error:
+        return Finding(ok=False, detail=str(error))
+    needs = Needs(device="auto", torch=True)
+    with closing(backend):
+        return Finding(ok=backend.capacity(needs) > 0, detail=backend.describe(needs))
+
+
+def _check_device(card: Card | None) -> Device:
+    name = card.name if card else platform.processor() or platform.machine()
+    found = Device(
+        ok=False,
+        device=f"cuda:{card.index}" if card else "cpu",
+        detail=name,
+        free_bytes=finite(card.free_bytes) if card else None,
+    )
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "trials.selfcheck", "cuda" if card else "cpu"],
+            env=without_secrets() | {VISIBLE: card.uuid if card else ""},
+            capture_output=True,
+            text=True,
+            timeout=_CHECK_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        found.detail += f". Its check did not end within {_CHECK_SECONDS} s."
+        return found
+    if done.returncode:
+        found.detail += f". Its check failed: {printable(done.stderr)[-400:]}"
+        return found
+    found.checks = [Comparison(**each) for each in json.loads(done.stdout.splitlines()[-1])]
+    found.ok = all(each.agrees for each in found.checks)
+    if not found.ok:
+        found.detail += f". Captured training differs from eager here: set {EAGER}=1."
+    return found

@@ -1,0 +1,94 @@
+"""Finds a study's Gymnasium environment, and learns its terms before any trial runs."""
+
+import json
+import subprocess
+import sys
+from functools import lru_cache
+from pathlib import Path
+
+from hpo.domain.spec import GymSpec
+from hpo.domain.trial import printable
+from hpo.service.context import Context
+from trials.command.runner import without_secrets
+from trials.contract import GymTask, GymTerms
+from trials.errors import InputError, shown, suggestion
+
+_PROBE_SECONDS = 60
+# They would draw on the server's screen.
+_LOCAL_ARGUMENTS = {"render_mode"}
+
+
+def pin_environment(task: GymSpec, context: Context, folder: Path | None) -> GymTask:
+    """`folder` is that of a local study file; None for a request, which may import nothing."""
+    env, module = task.env, None
+    if folder is None:
+        env = _allowed(task, context)
+    elif ":" in env:
+        module = _beside((folder / (task.cwd or "")).resolve(), env.partition(":")[0])
+    request = {
+        "env_id": env,
+        "kwargs": task.kwargs,
+        "max_episode_steps": task.max_episode_steps,
+        "module": module and str(module),
+    }
+    try:
+        terms = _probe(json.dumps(request), module.stat().st_mtime_ns if module else 0)
+    except InputError as error:
+        raise InputError(f"task.env is {shown(task.env)}, but {error}") from None
+    terms = terms.model_copy(update={"value_scale": task.value_scale})
+    return GymTask(terms=terms, eval_episodes=task.eval_episodes, module=module)
+
+
+def _allowed(task: GymSpec, context: Context) -> str:
+    """The operator's own spelling of the id, which may name a module where a request may not."""
+    if task.cwd is not None:
+        raise InputError("task.cwd cannot be given in a request. Remove it.")
+    if local := sorted(_LOCAL_ARGUMENTS & task.kwargs.keys()):
+        raise InputError(f"task.kwargs.{local[0]} cannot be given in a request. Remove it.")
+    listed = context.operator.environments
+    if listed is None:
+        from gymnasium import registry
+
+        listed = tuple(registry)
+    known = {each.rpartition(":")[2]: each for each in listed}
+    if task.env in listed or task.env in known:
+        return known.get(task.env, task.env)
+    advice = suggestion(task.env[:100], known) if known else "It allows none."
+    raise InputError(
+        f"task.env is {shown(task.env)}, which a request may not use: see `environments` in the "
+        f"operator's file (HPO_CONFIG). {advice}"
+    )
+
+
+def _beside(folder: Path, dotted: str) -> Path | None:
+    """The user's own file or package. None leaves it to the installed packages."""
+    name = dotted.partition(".")[0]
+    candidates = (folder / f"{name}.py", folder / name) if name.isidentifier() else ()
+    return next((path for path in candidates if path.exists()), None)
+
+
+@lru_cache(maxsize=32)
+def _probe(request: str, modified: int) -> GymTerms:
+    """Remembered, since a sweep asks about one environment many times."""
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "trials.tasks.gym.probe"],
+            input=request.encode(),
+            capture_output=True,
+            timeout=_PROBE_SECONDS,
+            env=without_secrets(),
+        )
+        answer = json.loads(done.stdout)
+    except subprocess.TimeoutExpired:
+        raise InputError(
+            f"it took over {_PROBE_SECONDS} s to be made and take a few steps. Check that its "
+            "`reset` and `step` return."
+        ) from None
+    except ValueError:
+        tail = printable(done.stderr[-300:].decode(errors="replace"))
+        raise InputError(
+            f"it ended its process with status {done.returncode} ({tail}). Try it in Python first."
+        ) from None
+    if "error" in answer:
+        raise InputError(printable(answer["error"]))
+    return GymTerms(**answer["terms"])

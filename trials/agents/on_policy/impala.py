@@ -1,0 +1,59 @@
+"""IMPALA (Espeholt et al. 2018): one update a rollout, from an actor whose weights lag."""
+
+import torch
+from torch import Tensor
+
+from trials.agents.on_policy.learner import OnPolicyLearner
+from trials.capture.steps import Step
+from trials.contract import Params, Training
+from trials.maths.returns import gae, vtrace
+from trials.tasks.base import Environments
+
+
+class Impala(OnPolicyLearner):
+    def __init__(self, params: Params, training: Training, envs: Environments, seed: int) -> None:
+        super().__init__(params, training, envs, seed)
+        span = self.network.actor.span
+        # The actor's weights after each of the last updates; the slot to write next is the oldest.
+        self._history = self._flat[span].repeat(int(params["policy_lag"]) + 1, 1)
+        self._slot = self.actions.new_zeros(1)
+        lagging = self._flat.clone()
+        self._acting, self._lagging = self.network.layout.views(lagging), lagging[span]
+
+    def updates_after(self, rounds: int) -> int:
+        return rounds // self._rollout.steps
+
+    def learning(self, done: int) -> list[Step]:
+        return [] if (done + 1) % self._rollout.steps else [self.update]
+
+    @torch.no_grad()
+    def update(self) -> None:
+        params, rollout = self._params, self._rollout
+        seen = self._envs.observe(rollout.states)
+        known = self._look_back(self.network.values(self._weights, seen))
+        if params["off_policy_correction"] == "none":
+            found = gae(**known, lam=1.0)
+        else:
+            found = vtrace(
+                **known,
+                behaviour_log_probs=rollout.log_probs,
+                target_log_probs=self._taken_log_probs(seen),
+                rho_bar=float(params["rho_bar"]),
+                c_bar=float(params["c_bar"]),
+            )
+        if self._normaliser:
+            self._normaliser.observe(found.targets)
+        advantages = self._standardised(found.advantages).flatten()
+        targets = self._scale.normalised(found.targets).flatten()
+
+        def losses(log_probs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+            return -log_probs * advantages, (values.squeeze(1) - targets).square() / 2
+
+        self._descend(seen, rollout.actions.flatten().long(), losses)
+        self._history.index_copy_(0, self._slot, self._flat[None, self.network.actor.span])
+        self._slot.add_(1).remainder_(len(self._history))
+        torch.index_select(self._history, 0, self._slot, out=self._lagging[None])
+
+    def tensors(self) -> dict[str, Tensor]:
+        lag = {"history": self._history, "slot": self._slot, "lagging": self._lagging}
+        return super().tensors() | lag

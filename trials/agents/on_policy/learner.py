@@ -1,0 +1,144 @@
+"""What PPO and IMPALA share: acting, the rollout, and a step of gradient descent."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from trials.agents.base import named_parts
+from trials.agents.on_policy.network import ActorCritic
+from trials.agents.on_policy.normaliser import ReturnNormaliser
+from trials.agents.on_policy.rollout import Rollout
+from trials.capture.steps import Step
+from trials.contract import Params, Training
+from trials.maths.clipping import ReturnScale
+from trials.nets.optimiser import FlatAdam
+from trials.runtime import full_precision, generator_on
+from trials.tasks.base import Environments
+
+Losses = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From the log-probabilities of the actions taken and the critic's outputs, the two losses: [B]."""
+
+
+class OnPolicyLearner:
+    def __init__(self, params: Params, training: Training, envs: Environments, seed: int) -> None:
+        device = envs.state.device
+        self._params, self._envs = params, envs
+        # No longer than an epoch, so that every report has learning to show.
+        steps = min(int(params["rollout_steps"]), training.rounds // training.epochs)
+        self._rollout = Rollout(max(1, steps), envs.state)
+        self.generator = generator_on(device)
+        self.network = network = ActorCritic(params, envs.shape, training.width, device)
+        self._flat = network.layout.initial(seed).to(device)
+        self.averaged, self._gradient = self._flat.clone(), torch.zeros_like(self._flat)
+        self._weights = self._acting = network.layout.views(self._flat)
+        self._gradients = network.layout.views(self._gradient)
+        self._scale = ReturnScale(*network.scale(self._weights))
+        self._towers = (network.actor, network.critic)
+        self._optimisers = [
+            FlatAdam(self._flat[t.span], float(params["max_grad_norm"]), self._gradient[t.span])
+            for t in self._towers
+        ]
+        self._normaliser = (
+            ReturnNormaliser(network, self._weights) if params["normalize_returns"] else None
+        )
+        self._updates = max(1, self.updates_after(training.rounds))
+        rate = float(params["learning_rate"])
+        self._rates = torch.tensor([rate, rate * float(params["critic_rate_ratio"])], device=device)
+        self.actions = torch.zeros(training.envs, dtype=torch.long, device=device)
+        self._log_probs = torch.zeros(training.envs, device=device)
+        self._largest_reward, self.totals = self._flat.new_zeros(()), self._flat.new_zeros(3)
+
+    def updates_after(self, rounds: int) -> int:
+        raise NotImplementedError
+
+    def begin_epoch(self, seed: int) -> None:
+        self.generator.manual_seed(seed)
+        self.totals.zero_()
+
+    def deciding(self, done: int) -> Step:
+        return self.decide
+
+    def largest_reward(self) -> Tensor:
+        return self._largest_reward
+
+    @torch.no_grad()
+    def decide(self) -> None:
+        seen = self._envs.observe(self._envs.state)
+        logs = self.network.actor(self._acting, seen).log_softmax(1)
+        draw = torch.rand((len(logs), 1), generator=self.generator, device=logs.device)
+        chosen = torch.searchsorted(logs.exp().cumsum(1), draw, right=True)
+        torch.clamp(chosen, max=logs.shape[1] - 1, out=self.actions[:, None])
+        torch.gather(logs, 1, self.actions[:, None], out=self._log_probs[:, None])
+
+    @torch.no_grad()
+    def remember(self) -> None:
+        state = self._envs.state.clone()
+        self._rollout.add(state, self.actions, self._log_probs, self._envs.step(self.actions))
+
+    def _taken_log_probs(self, seen: Tensor) -> Tensor:
+        """Under the learner's policy: [steps, envs]."""
+        actions = self._rollout.actions
+        logs = self.network.actor(self._weights, seen).log_softmax(1)
+        return logs.gather(1, actions.reshape(-1, 1).long()).view(actions.shape)
+
+    def _look_back(self, values: Tensor) -> dict[str, Any]:
+        """What GAE and V-trace both take, given the raw values of the rollout's states."""
+        rollout = self._rollout
+        self._largest_reward.clamp_(min=rollout.rewards.abs().max())
+        reached = self.network.values(self._weights, self._envs.observe(rollout.next_states))
+        next_values = reached.view(rollout.rewards.shape)
+        return {
+            "rewards": rollout.rewards,
+            "values": values.view(rollout.rewards.shape),
+            "bootstrap": next_values[-1],
+            "terminated": rollout.terminated,
+            "truncation": rollout.truncation(next_values),
+            "gamma": float(self._params["gamma"]),
+        }
+
+    def _standardised(self, advantages: Tensor) -> Tensor:
+        if not self._params["normalize_advantages"]:
+            return advantages / self._scale.deviation
+        centred = advantages - advantages.mean()
+        return centred / centred.square().mean().sqrt().add(1e-8)
+
+    def _descend(self, seen: Tensor, actions: Tensor, losses: Losses) -> None:
+        """Autograd takes the loss as far as the outputs, and each tower takes it from there."""
+        outputs, backwards = zip(
+            *(t.traced(self._weights, seen) for t in self._towers), strict=True
+        )
+        with torch.enable_grad(), full_precision(seen):
+            logits, critic = (each.requires_grad_() for each in outputs)
+            logs = logits.log_softmax(1)
+            policy_loss, value_loss = losses(logs.gather(1, actions[:, None]).squeeze(1), critic)
+            loss = policy_loss + value_loss
+            if bonus := float(self._params["entropy_coefficient"]):
+                loss = loss.add((logs.exp() * logs).sum(1), alpha=bonus)
+            slopes = torch.autograd.grad(loss.mean(), (logits, critic))
+        for backward, slope in zip(backwards, slopes, strict=True):
+            backward(self._gradients, slope)
+        # The policy's loss can have either sign, and its size says nothing about health.
+        self.totals[0].add_(value_loss.detach().mean())
+        self._apply_gradients()
+
+    def _apply_gradients(self) -> None:
+        shape, decay = self._envs.shape, 1 - float(self._params["final_rate_share"])
+        rates = self._rates * (self._optimisers[0].steps * (-decay / self._updates)).add_(1)
+        norms = []
+        for tower, optimiser, rate in zip(self._towers, self._optimisers, rates, strict=True):
+            norms.append(optimiser.step(rate))
+            tower.encoder.after_update(self._weights, rate, shape.input_lasso)
+        self.totals[1].add_(torch.hypot(*norms))
+        self.averaged.lerp_(self._flat, 1 / max(1.0, shape.averaging_share * self._updates))
+
+    def tensors(self) -> dict[str, Tensor]:
+        own = {"weights": self._flat, "averaged": self.averaged, "reward": self._largest_reward}
+        return own | named_parts(
+            actor=self._optimisers[0].tensors(),
+            critic=self._optimisers[1].tensors(),
+            rollout=self._rollout.tensors(),
+            normaliser=self._normaliser.tensors() if self._normaliser else {},
+            envs=self._envs.tensors(),
+        )

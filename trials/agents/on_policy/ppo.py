@@ -1,0 +1,119 @@
+"""PPO (Schulman et al. 2017), with a critic that predicts quantiles of the return."""
+
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from trials.agents.on_policy.learner import OnPolicyLearner
+from trials.capture.steps import Step
+from trials.contract import Params, Training
+from trials.maths.clipping import (
+    ClipMode,
+    clip_quantiles,
+    clipped_policy_loss,
+    clipped_quantile_loss,
+)
+from trials.maths.returns import gae, vtrace
+from trials.tasks.base import Environments
+
+
+class Ppo(OnPolicyLearner):
+    def __init__(self, params: Params, training: Training, envs: Environments, seed: int) -> None:
+        super().__init__(params, training, envs, seed)
+        size, quantiles = self._rollout.size, self.network.quantiles
+        self._fields = [envs.shape.observation_size, quantiles, 1, 1, 1, 1]
+        # For each sample: its observation, raw quantiles, action, log-probability, advantage and
+        # raw target. Every rollout fills it anew, so no checkpoint needs it.
+        self._samples = self._flat.new_zeros((size, sum(self._fields)))
+        batches = self._batches()
+        self._order = self.actions.new_zeros((batches, -(-size // batches)))
+        self._batch = self.actions.new_zeros(1)
+        self._taus = (torch.arange(quantiles, device=self._flat.device) + 0.5) / quantiles
+
+    def _batches(self) -> int:
+        """Batches are of one size, as near to `batch_size` as the rollout allows."""
+        return max(1, round(self._rollout.size / int(self._params["batch_size"])))
+
+    def updates_after(self, rounds: int) -> int:
+        return rounds // self._rollout.steps * self._batches() * int(self._params["update_epochs"])
+
+    def learning(self, done: int) -> list[Step]:
+        if (done + 1) % self._rollout.steps:
+            return []
+        one_pass = [self.shuffle, *[self.update] * len(self._order)]
+        # After a pass the rollout is off-policy, which V-trace allows for and GAE cannot.
+        again = [self.estimate] * (self._params["advantage"] == "vtrace") + one_pass
+        return [
+            self.store,
+            self.estimate,
+            *one_pass,
+            *again * (int(self._params["update_epochs"]) - 1),
+        ]
+
+    @torch.no_grad()
+    def store(self) -> None:
+        """The critic has stood still during the rollout, so one batch gives what it said then."""
+        seen, quantiles, actions, log_probs, *_ = self._samples.split(self._fields, dim=1)
+        seen.copy_(self._envs.observe(self._rollout.states))
+        quantiles.copy_(self.network.raw_quantiles(self._weights, seen))
+        actions.copy_(self._rollout.actions.reshape(-1, 1))
+        log_probs.copy_(self._rollout.log_probs.reshape(-1, 1))
+
+    @torch.no_grad()
+    def estimate(self) -> None:
+        params = self._params
+        seen, quantiles, *_, advantages, targets = self._samples.split(self._fields, dim=1)
+        if params["advantage"] == "gae":
+            found = gae(**self._look_back(quantiles.mean(1)), lam=float(params["gae_lambda"]))
+        else:
+            found = vtrace(
+                **self._look_back(self.network.values(self._weights, seen)),
+                behaviour_log_probs=self._rollout.log_probs,
+                target_log_probs=self._taken_log_probs(seen),
+                rho_bar=float(params["rho_bar"]),
+                c_bar=float(params["c_bar"]),
+            )
+        if self._normaliser:
+            self._normaliser.observe(found.targets)
+        advantages.copy_(self._standardised(found.advantages).reshape(-1, 1))
+        targets.copy_(found.targets.reshape(-1, 1))
+
+    @torch.no_grad()
+    def shuffle(self) -> None:
+        keys = torch.rand(self._order.numel(), generator=self.generator, device=self._order.device)
+        torch.remainder(keys.argsort(), len(self._samples), out=self._order.view(-1))
+        self._batch.zero_()
+
+    @torch.no_grad()
+    def update(self) -> None:
+        params, scale = self._params, self._scale
+        rows = self._samples.index_select(0, self._order.index_select(0, self._batch).view(-1))
+        self._batch.add_(1)
+        seen, old_quantiles, *columns, targets = rows.split(self._fields, dim=1)
+        actions, old_log_probs, advantages = (column.squeeze(1) for column in columns)
+
+        def losses(log_probs: Tensor, quantiles: Tensor) -> tuple[Tensor, Tensor]:
+            policy_loss = clipped_policy_loss(
+                log_probs=log_probs,
+                old_log_probs=old_log_probs,
+                advantages=advantages,
+                clip_range=float(params["clip_range"]),
+            )
+            clipped = clip_quantiles(
+                quantiles=quantiles,
+                old_quantiles=old_quantiles,
+                clip_range=float(params.get("clip_range_vf", 0)),
+                mode=cast(ClipMode, params["distributional_vf_clip_mode"]),
+                spread_factor=float(params.get("vf_spread_factor", 1)),
+                scale=scale,
+            )
+            value_loss = clipped_quantile_loss(
+                quantiles=quantiles,
+                clipped=clipped,
+                taus=self._taus,
+                targets=scale.normalised(targets),
+            )
+            return policy_loss, value_loss / len(self._taus)
+
+        self._descend(seen, actions.long(), losses)

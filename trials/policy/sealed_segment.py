@@ -1,0 +1,116 @@
+"""The one look at the sealed test segment."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from trials.bars.series import Bars, Floats, iso_times
+from trials.bars.terms import LOOKBACK
+from trials.contract import Examination, MarketTask
+from trials.maths.performance import drawdowns, sharpe, wealth
+from trials.maths.verdict import judge
+from trials.policy.weights import read_finalists
+from trials.tasks.base import Policy
+from trials.tasks.market.backtest import (
+    Backtest,
+    joined_books,
+    straight_through,
+    stretch_bars,
+    walk,
+)
+from trials.tasks.market.environments import market_shape
+from trials.tasks.market.features import observation_size
+from trials.tasks.market.ledger import Market
+from trials.tasks.market.tables import load_tables
+
+_COST_MULTIPLES = (0, 1, 2, 5)
+_CURVE_POINTS = 700
+
+
+def examine_market(
+    examination: Examination, task: MarketTask, stopping: Callable[[], bool]
+) -> dict[str, Any]:
+    """Returns `edge`, the figures under `test`, and `curves` for the report."""
+    params = examination.params
+    bars, start, per_year = Bars.load(task.bars), task.test_start, task.terms.bars_per_year
+    policies = read_finalists(examination, market_shape(observation_size(task.terms)))
+    # With enough before the test for every window to be full, as it is for `hpo predict`.
+    lead = min(start, 2 * LOOKBACK)
+    sealed = bars[start - lead :]
+    market = Market.of(sealed, task.terms, np.float64)
+
+    def straight(policy: Policy, market: Market) -> Backtest:
+        return straight_through(policy, market, params, lead, stopping)
+
+    def from_flat(values: Floats) -> Floats:
+        """The test's first bar passes before any order is placed, and is one of its bars."""
+        return np.r_[0.0, values]
+
+    runs = [straight(policy, market) for policy in policies]
+    policy, run = policies[examination.chosen], runs[examination.chosen]
+    net, instrument = from_flat(run.net), from_flat(bars.returns[start + 1 :])
+    judgement = judge(
+        net=net,
+        position=from_flat(run.position),
+        instrument=instrument,
+        bars_per_year=per_year,
+        seed=examination.seed,
+    )
+    late = None
+    if task.terms.features:
+        delayed = Market.of(sealed.with_late_features(), task.terms, np.float64)
+        late = sharpe(from_flat(straight(policy, delayed).net), per_year)
+    profit = float(run.gross.sum())
+    test = {
+        "score": judgement.net.score,
+        "low": judgement.net.low,
+        "high": judgement.net.high,
+        "seeds": [sharpe(from_flat(each.net), per_year) for each in runs],
+        "buy_and_hold": sharpe(instrument, per_year),
+        "start": bars.timestamp(start),
+        "end": bars.timestamp(-1),
+        "bars": len(net),
+        "timing": judgement.timing.score,
+        "timing_low": judgement.timing.low,
+        "timing_high": judgement.timing.high,
+        "p_value": max(judgement.net.p_value, judgement.timing.p_value),
+        "average_position": float(run.position.mean()),
+        "annual_return": float(net.mean() * per_year),
+        "max_drawdown": float(drawdowns(net).min()),
+        "turnover": float((np.abs(run.ordered) + np.abs(run.resized)).sum() * per_year / len(net)),
+        "trades": run.trades,
+        "cost_share": float(run.cost.sum()) / profit if profit > 0 else None,
+        "at_costs": {
+            f"{times}x": sharpe(from_flat(run.gross - times * run.cost), per_year)
+            for times in _COST_MULTIPLES
+        },
+        "late_features": late,
+    }
+    curves = {}
+    spans = {
+        "train": (LOOKBACK, task.validation_start),
+        "validation": (task.validation_start, start),
+    }
+    searched = Market(load_tables(examination.search_bars or task.bars, task.terms), task.terms)
+    for name, span in spans.items():
+        placed = stretch_bars(*span)
+        earlier = joined_books(searched, params, placed, *walk(policy, searched, placed, stopping))
+        curves[name] = _curve(bars, placed.T.flatten().numpy() + 1, earlier.net)
+    curves["test"] = _curve(bars, np.arange(start + 1, len(bars)), run.net)
+    return {"edge": judgement.edge, "test": test, "curves": curves}
+
+
+def _curve(bars: Bars, rows: np.ndarray, net: Floats) -> dict[str, list[Any]]:
+    """Thinned for a chart; each point keeps the deepest drawdown since the one before."""
+    rows = np.r_[rows[0] - 1, rows]
+    ends = np.unique(np.linspace(0, len(rows) - 1, _CURVE_POINTS).astype(int))
+    curve: dict[str, list[Any]] = {"time": iso_times(bars.time[rows[ends]]).tolist()}
+    for name, returns in (("policy", net), ("buy_and_hold", bars.returns[rows[1:]])):
+        returns = np.r_[0.0, returns]
+        with np.errstate(over="ignore", invalid="ignore"):
+            equity = wealth(returns)[ends]
+            deepest = np.minimum.reduceat(drawdowns(returns), np.r_[0, ends[:-1] + 1])
+        curve[name] = [float(f"{value:.5g}") for value in np.nan_to_num(equity).clip(max=1e300)]
+        curve[f"{name}_drawdown"] = np.nan_to_num(deepest).round(4).tolist()
+    return curve

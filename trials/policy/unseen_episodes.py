@@ -1,0 +1,36 @@
+"""The one look at episodes whose seeds neither training nor search has used."""
+
+from collections.abc import Callable
+from contextlib import closing
+from statistics import NormalDist, fmean
+from typing import Any
+
+import torch
+
+from trials.contract import Examination, GymTask
+from trials.policy.weights import read_finalists
+from trials.tasks.gym.environments import gym_shape
+from trials.tasks.gym.task import FIRST_TEST_SEED, Episodes
+
+_EPISODES_A_VALIDATION = 5
+
+
+def examine_gym(
+    examination: Examination, task: GymTask, stopping: Callable[[], bool]
+) -> dict[str, Any]:
+    seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + _EPISODES_A_VALIDATION * task.eval_episodes)
+    runs = []
+    with closing(Episodes(task, len(seeds), torch.device("cpu"))) as episodes:
+        for policy in read_finalists(examination, gym_shape(task.terms, examination.params)):
+            runs.append((episodes.returns(policy, seeds, stopping), episodes.successes))
+    returns, successes = runs[examination.chosen]
+    margin = NormalDist().inv_cdf(0.95) * float(returns.std(ddof=1)) / len(seeds) ** 0.5
+    test = {
+        "score": (score := float(returns.mean())),
+        "low": score - margin,
+        "high": score + margin,
+        "seeds": [float(each.mean()) for each, _ in runs],
+        "episodes": len(seeds),
+        "success_rate": fmean(successes) if successes else None,
+    }
+    return {"test": test}

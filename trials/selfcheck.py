@@ -1,0 +1,84 @@
+"""Checks that captured training agrees with eager: `python -m trials.selfcheck DEVICE`.
+
+It prints a JSON list with an entry for each configuration.
+"""
+
+import json
+import math
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trials.bars.builtin import planted
+from trials.bars.reader import read_bars
+from trials.bars.terms import fit_terms
+from trials.capture.steps import RecordedSteps
+from trials.contract import AgentName, Assignment, MarketTask, Params, Training
+from trials.runtime import tune_process
+from trials.spaces import SPACES
+from trials.training import Trainer
+
+# A card adds in no fixed order, so two runs drift apart by a little of the way that they go.
+TOLERANCE = 0.05
+_CHECKED: dict[str, tuple[AgentName, Params]] = {
+    "rainbow": ("rainbow", {}),
+    "rainbow, c51": ("rainbow", {"value_head": "c51", "norm_type": "layer"}),
+    "ppo": ("ppo", {"rollout_steps": 4, "batch_size": 32}),
+}
+_EPOCHS = 4
+
+
+def compare(work: Assignment) -> dict[str, Any]:
+    """Compares the weights after the first epoch, and times the others."""
+    moved, rates = [], []
+    for capture in (False, True):
+        trainer = Trainer(work, capture=capture)
+        weights = trainer.agent.averaged
+        first = weights.clone()
+        trainer.train_epoch(1)
+        moved.append((weights - first).cpu())
+        started = time.perf_counter()
+        for epoch in range(2, work.training.epochs + 1):
+            trainer.train_epoch(epoch)
+        weights.cpu()  # Waits for the card.
+        updates = trainer.updates_after(work.training.epochs) - trainer.updates_after(1)
+        rates.append(updates / (time.perf_counter() - started))
+    assert isinstance(trainer.steps, RecordedSteps)
+    difference = float((moved[1] - moved[0]).norm() / moved[0].norm())
+    return {
+        "agrees": difference <= TOLERANCE,
+        "difference": difference if math.isfinite(difference) else None,
+        "eager_updates_a_second": rates[0],
+        "captured_updates_a_second": rates[1],
+        "not_captured": {step.__name__: why for step, why in trainer.steps.refusals.items()},
+    }
+
+
+def main(device: str) -> None:
+    tune_process()
+    bars = read_bars(planted(2_000)).bars
+    terms = fit_terms(bars, validation_start=1_500)
+    training = Training(steps=320 * _EPOCHS, epochs=_EPOCHS, precision="fp32")
+    with tempfile.TemporaryDirectory() as scratch:
+        bars.save(path := Path(scratch, "bars.safetensors"))
+        task = MarketTask(bars=path, terms=terms, validation_start=1_500, test_start=len(bars))
+        found = []
+        for name, (agent, params) in _CHECKED.items():
+            work = Assignment(
+                task=task,
+                agent=agent,
+                params=SPACES[agent].configure(params),
+                seed=0,
+                training=training,
+                device=device,
+            )
+            found.append({"name": name, **compare(work)})
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

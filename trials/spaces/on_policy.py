@@ -1,0 +1,95 @@
+"""The dimensions of PPO and of IMPALA."""
+
+from typing import Any
+
+from trials.spaces.declaring import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, choice, ranged, switch
+from trials.spaces.dimension import Dimension, Interval, Space
+from trials.spaces.rainbow import RAINBOW
+
+_CLIPPED = {"distributional_vf_clip_mode": ("per_quantile", "mean_and_variance")}
+_SHARED = (
+    *(RAINBOW.by_name[name] for name in ("encoder", "norm_type", "spectral_norm")),
+    *(each for each in RAINBOW.dimensions if each.tasks == ("market",)),
+)
+
+
+# fmt: off
+def _truncations(chosen_by: str) -> tuple[Dimension, ...]:
+    vtrace = {chosen_by: ("vtrace",)}
+    return (
+        ranged("rho_bar", (0.5, 2.0), 1.0, POSITIVE,
+               "Largest importance ratio in V-trace's errors", log=True, active_when=vtrace),
+        ranged("c_bar", (0.3, 1.0), 0.5, POSITIVE,
+               "Largest importance ratio in V-trace's traces", active_when=vtrace),
+    )
+
+
+_LEARNER = (
+    ranged("learning_rate", (5e-5, 3e-3), 5e-4, POSITIVE, "Adam's first step size for the actor",
+           log=True),
+    ranged("critic_rate_ratio", (0.3, 5.0), 1.0, POSITIVE,
+           "The critic's step size, as a multiple of the actor's", log=True),
+    ranged("final_rate_share", (0.0, 1.0), 0.5, SHARE,
+           "Share of the step size that is left at the end"),
+    ranged("gamma", (0.5, 0.99), 0.8, SHARE, "Discount for each step"),
+    ranged("rollout_steps", (8, 128), 64, Interval(low=1, high=100_000),
+           "Steps of each environment in one rollout; at most an epoch's", log=True),
+    ranged("entropy_coefficient", (0.0, 0.05), 0.01, NOT_NEGATIVE,
+           "Reward for the policy's entropy"),
+    ranged("max_grad_norm", (0.1, 5.0), 0.5, POSITIVE,
+           "Limit on each network's gradient", log=True),
+    switch("normalize_returns", True, "Keeps the critic's targets near unit size"),
+    switch("normalize_advantages", True, "Standardises each rollout's advantages"),
+)
+
+PPO = Space(dimensions=(
+    *_LEARNER,
+    ranged("batch_size", (64, 512), 256, COUNT,
+           "Samples in one update, as nearly as the rollout divides", log=True),
+    ranged("update_epochs", (1, 8), 2, Interval(low=1, high=1_000), "Passes over each rollout"),
+    ranged("clip_range", (0.1, 0.4), 0.2, POSITIVE, "How far a probability ratio may move from 1"),
+    choice("advantage", ("gae", "vtrace"), "gae",
+           "GAE once a rollout, or V-trace afresh before each pass"),
+    ranged("gae_lambda", (0.0, 0.95), 0.3, SHARE, "How far ahead GAE looks",
+           active_when={"advantage": ("gae",)}),
+    *_truncations("advantage"),
+    ranged("num_quantiles", (8, 64), 16, COUNT, "Quantiles that the critic predicts", step=8),
+    choice("distributional_vf_clip_mode", ("none", "per_quantile", "mean_and_variance"),
+           "per_quantile", "How one rollout's change to the critic is limited"),
+    ranged("clip_range_vf", (0.1, 10.0), 1.0, POSITIVE,
+           "How far a quantile, or their mean, may move, in raw returns",
+           log=True, active_when=_CLIPPED),
+    ranged("vf_spread_factor", (1.1, 3.0), 2.0, Interval(low=1),
+           "How many times the quantiles' deviation may grow",
+           active_when={"distributional_vf_clip_mode": ("mean_and_variance",)}),
+    *_SHARED,
+))
+
+IMPALA = Space(dimensions=(
+    *_LEARNER,
+    ranged("policy_lag", (1, 16), 2, Interval(low=0, high=10_000),
+           "Updates by which the acting weights lag the learner's", log=True),
+    choice("off_policy_correction", ("vtrace", "none"), "vtrace",
+           "V-trace, or plain returns as if the actor did not lag"),
+    *_truncations("off_policy_correction"),
+    *_SHARED,
+)).changed(
+    learning_rate={"low": 1e-4, "high": 5e-3, "default": 1e-3},
+    rollout_steps={"low": 2, "high": 32, "default": 8},
+)
+# fmt: on
+
+_ON_GYM: dict[str, dict[str, Any]] = {
+    "gamma": {"low": 0.95, "high": 0.999, "default": 0.99},
+    "c_bar": {"low": 0.8, "default": 1.0},
+    "final_rate_share": {"default": 0.1},
+}
+PPO_ON_GYM = PPO.changed(
+    **_ON_GYM,
+    rollout_steps={"low": 16, "high": 256, "default": 64},
+    batch_size={"default": 128},
+    update_epochs={"low": 2, "high": 20, "default": 8},
+    gae_lambda={"low": 0.8, "high": 1.0, "default": 0.95},
+    clip_range_vf={"low": 1.0, "high": 100.0, "default": 10.0},
+)
+IMPALA_ON_GYM = IMPALA.changed(**_ON_GYM, rollout_steps={"low": 4, "high": 64, "default": 16})

@@ -1,0 +1,1 @@
+"""Gymnasium environments. `making`, `observations` and `probe` load no torch."""

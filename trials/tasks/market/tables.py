@@ -1,0 +1,89 @@
+"""All that can be worked out from bars before training, and one copy of it for all workers."""
+
+import fcntl
+import hashlib
+import math
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from trials.bars.series import Bars
+from trials.bars.terms import LOOKBACK
+from trials.contract import MarketTerms
+from trials.files import replacing
+from trials.tasks.market import orders
+from trials.tasks.market.features import observation_size, observations
+
+SUFFIX = ".tables"
+# Smaller bars take less time to work through than to share.
+SHARED_FROM_BYTES = 10_000_000
+_PIECE = 1 << 16
+
+
+class Tables(NamedTuple):
+    features: NDArray[np.float32]  # [bars, observation size]
+    fills: NDArray[Any]  # [bars, slots, 3]: share, gain and cost rate
+    next_return: NDArray[Any]  # [bars]
+
+
+def _shapes(count: int, terms: MarketTerms) -> list[tuple[int, ...]]:
+    return [(count, observation_size(terms)), (count, orders.SLOTS, 3), (count,)]
+
+
+def build_tables(bars: Bars, terms: MarketTerms, dtype: DTypeLike = np.float32) -> Tables:
+    types = (np.float32, dtype, dtype)
+    tables = Tables(*map(np.zeros, _shapes(len(bars), terms), types))
+    _fill(tables, bars, terms)
+    return tables
+
+
+def _fill(tables: Tables, bars: Bars, terms: MarketTerms) -> None:
+    """A piece at a time, which stays in the cache and needs little memory beside the tables."""
+    tables.next_return[:-1] = bars.returns[1:]
+    for first in range(0, len(bars), _PIECE):
+        # Twice the longest window, since some average what others have averaged.
+        start = max(0, first - 2 * LOOKBACK)
+        piece, skipped = bars[start : first + _PIECE + 1], first - start
+        rows = tables.features[first : first + _PIECE]
+        rows[:] = observations(piece, terms)[skipped : skipped + len(rows)]
+        columns = [
+            (fill.share, (piece.close[1:] - fill.price) / piece.close[:-1], fill.cost_rate)
+            for fill in orders.fills(piece, terms)
+        ]
+        tables.fills[first : start + len(piece) - 1] = np.moveaxis(np.array(columns), 2, 0)[
+            skipped:
+        ]
+
+
+def load_tables(path: Path, terms: MarketTerms) -> Tables:
+    """Of the bars in `path`. Large ones are mapped from a file that the first worker writes."""
+    if path.stat().st_size < SHARED_FROM_BYTES:
+        return build_tables(Bars.load(path), terms)
+    key = hashlib.sha256(f"{terms.model_dump_json()} {version('rainbow-hpo')}".encode())
+    shared = path.with_name(f"{path.stem}-{key.hexdigest()[:16]}{SUFFIX}")
+    with path.open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not shared.exists():
+            bars = Bars.load(path)
+            with replacing(shared) as temporary:
+                with temporary.open("wb") as file:
+                    # A full disk must fail here, and not with SIGBUS in the middle of a write.
+                    zeros = bytes(_PIECE * _row_bytes(terms))
+                    for first in range(0, len(bars), _PIECE):
+                        file.write(zeros[: (len(bars) - first) * _row_bytes(terms)])
+                _fill(_mapped(temporary, terms, "r+"), bars, terms)
+    return _mapped(shared, terms, "c")
+
+
+def _row_bytes(terms: MarketTerms) -> int:
+    return 4 * sum(math.prod(shape) for shape in _shapes(1, terms))
+
+
+def _mapped(path: Path, terms: MarketTerms, mode: Literal["r+", "c"]) -> Tables:
+    shapes = _shapes(path.stat().st_size // _row_bytes(terms), terms)
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = np.split(np.memmap(path, np.float32, mode), ends[:-1])
+    return Tables(*(part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)))

@@ -1,0 +1,64 @@
+"""The market as a task: environments to train in, and the validation segment to be scored on."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from trials.bars.terms import LOOKBACK
+from trials.contract import Assignment, Health, MarketTask, MarketTerms
+from trials.maths.performance import sharpe, skew_and_kurtosis
+from trials.tasks.base import Environments, Policy, Validation
+from trials.tasks.market.backtest import joined_books, stretch_bars, walk
+from trials.tasks.market.environments import MarketEnvironments
+from trials.tasks.market.ledger import Market
+from trials.tasks.market.tables import load_tables
+
+_PROBES = 64
+
+
+@lru_cache(maxsize=1)
+def _markets(
+    path: Path, modified: int, terms: MarketTerms, device: torch.device
+) -> tuple[Market, Market]:
+    """On the host and on the device. A warm worker usually trains on the same bars again."""
+    tables = load_tables(path, terms)
+    return Market(tables, terms), Market(tables, terms, device)
+
+
+class Trading:
+    def __init__(self, task: MarketTask, assignment: Assignment, device: torch.device) -> None:
+        self._task, self._params = task, assignment.params
+        modified = task.bars.stat().st_mtime_ns
+        self._books, self._market = _markets(task.bars, modified, task.terms, device)
+        self.envs: Environments = MarketEnvironments(
+            self._market,
+            assignment.params,
+            end=task.validation_start,
+            envs=assignment.training.envs,
+            seed=assignment.seed,
+            risk_charge=task.risk_charge,
+        )
+        self._bars = stretch_bars(task.validation_start, task.test_start)
+        self._device_bars = self._bars.to(device)
+        probed = torch.linspace(LOOKBACK, task.validation_start - 1, _PROBES).long()
+        self.probes = self._books.observe(probed, torch.linspace(-1, 1, _PROBES)).to(device)
+
+    def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
+        actions, exposures = walk(policy, self._market, self._device_bars, stopping)
+        return {"actions": actions, "exposures": exposures}
+
+    def judge(self, played: dict[str, Tensor]) -> Validation:
+        books = joined_books(self._books, self._params, self._bars, **played)
+        net = books.net
+        skew, kurtosis = skew_and_kurtosis(net)
+        return Validation(
+            score=sharpe(net, self._task.terms.bars_per_year),
+            active=books.trades >= self._task.min_trades,
+            health=Health(trades=books.trades, bars=len(net), skew=skew, kurtosis=kurtosis),
+        )
+
+    def close(self) -> None:
+        pass
