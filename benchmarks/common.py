@@ -16,6 +16,7 @@ from hpo.service.planning import draft_study
 from hpo.service.single import first_assignment
 from trials.contract import Assignment
 
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 SHARED = Path(os.environ.get("HPO_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 
 

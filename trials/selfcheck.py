@@ -11,8 +11,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from trials.bars.builtin import planted
 from trials.bars.reader import read_bars
 from trials.bars.terms import fit_terms

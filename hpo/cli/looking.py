@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from hpo.cli import output
-from hpo.cli.options import Name, Settings
+from hpo.cli.options import Columns, DateFormat, Decimal, Name, Settings, Symbol, Timezone
 from trials.errors import InputError
 from trials.files import replacing
 
@@ -127,20 +127,42 @@ def space(
 def check_data(
     settings: Settings,
     file: Annotated[Path, typer.Argument(help="A file of bars, or a built-in dataset's name.")],
+    columns: Columns = None,
+    date_format: DateFormat = None,
+    timezone: Timezone = None,
+    symbol: Symbol = None,
+    decimal: Decimal = None,
+    features: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--feature", "--features", help="A column for the agent to see; may be repeated."
+        ),
+    ] = None,
+    adjusted: Annotated[bool, typer.Option("--adjusted", help="Rescale by Adj Close.")] = False,
+    split: Annotated[str | None, typer.Option(help="The three shares, as in 0.6,0.2,0.2.")] = None,
 ) -> None:
-    """Say how a file of bars is read."""
+    """Say how a file of bars is read, and what in it could mislead a study."""
+    from hpo.cli import views
+    from hpo.domain.fields import validated
+    from hpo.domain.hint_flags import hints_from
+    from hpo.domain.spec import MarketSpec
     from hpo.service import datasets
     from trials.bars.builtin import BUILTIN
 
+    hints = hints_from(
+        columns, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
+    )
+    task = validated(MarketSpec, {"data": "file", "split": split and split.split(",")}, "task")
     built_in = str(file) in BUILTIN and not file.exists()
-    source = BUILTIN[str(file)]() if built_in else file
-    found = datasets.describe(datasets.read(settings.context, source, str(file)))
-    if settings.json:
-        output.print_json(found)
-        return
-    output.say(f"{found.bars:,} bars, {found.bars_per_year:,.1f} a year")
-    output.say(f"First: {found.first}, close {found.first_close:.10g}")
-    output.say(f"Last:  {found.last}, close {found.last_close:.10g}")
-    output.say("Columns: " + ", ".join(f"{role} = {name}" for role, name in found.columns.items()))
-    for warning in found.warnings:
-        output.say(f"Warning: {warning}", "yellow")
+    reading = datasets.read(
+        settings.context,
+        BUILTIN[str(file)]() if built_in else file,
+        str(file),
+        features=[name.strip() for flag in features or () for name in flag.split(",")],
+        adjusted=adjusted,
+        hints=hints,
+        screen=True,
+    )
+    (output.print_json if settings.json else views.print_data)(
+        datasets.describe(reading, task.split)
+    )

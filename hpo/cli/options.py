@@ -29,6 +29,22 @@ Workers = Annotated[
 ]
 
 
+def _reading(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=text, show_default=False, rich_help_panel="Reading the file")
+
+
+Columns = Annotated[
+    list[str] | None,
+    _reading(
+        "ROLE=NAME or ROLE=NUMBER, as in close=Last; may be repeated.", "--column", "--columns"
+    ),
+]
+DateFormat = Annotated[str | None, _reading("Such as %d/%m/%Y; or s, ms, us, ns or excel.")]
+Timezone = Annotated[str | None, _reading("Of times without an offset; by default UTC.")]
+Symbol = Annotated[str | None, _reading("The instrument, in a file that holds several.")]
+Decimal = Annotated[str | None, _reading("The decimal mark, '.' or ','.")]
+
+
 @dataclass
 class Settings:
     home: Annotated[

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpo.cli import output
-from hpo.cli.options import Name, Settings
+from hpo.cli.options import Columns, DateFormat, Decimal, Name, Settings, Symbol, Timezone
 from trials.errors import InputError
 from trials.files import replacing
 
@@ -111,14 +111,24 @@ def predict(
     position: Annotated[
         float | None, typer.Option(help="What you hold now, as a signed multiple of equity.")
     ] = None,
+    columns: Columns = None,
+    date_format: DateFormat = None,
+    timezone: Timezone = None,
+    symbol: Symbol = None,
+    decimal: Decimal = None,
 ) -> None:
     """Run an exported policy over a file of bars, and say what order it would place now."""
     from hpo.domain.documents import Result
     from hpo.domain.fields import validated
+    from hpo.domain.hint_flags import hints_from
     from hpo.report.sentences import headline
     from trials.policy.folder import read_manifest
 
     manifest = read_manifest(folder)
+    given = hints_from(
+        columns, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
+    )
+    manifest.reading = manifest.reading.model_copy(update=given.model_dump(exclude_defaults=True))
     if manifest.gym:
         raise InputError(
             f"{folder} holds a policy for {manifest.gym.env}, which trades no bars. Run it in "

@@ -3,7 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 from hpo.cli.output import note, print_csv, print_table, say
-from hpo.domain.documents import DataSummary, Result, StudyDocument, TrialDocument
+from hpo.domain.documents import (
+    Bar,
+    DataDocument,
+    DataSummary,
+    Result,
+    StudyDocument,
+    TrialDocument,
+)
 from hpo.domain.leaderboard import SweepDocument
 from hpo.report import sentences
 from hpo.report.sentences import value_text
@@ -173,3 +180,20 @@ def print_checkup(checkup: "Checkup") -> None:
             for step, why in check.not_captured.items():
                 say(f"    {step} stays eager: {why}", "yellow")
     say("All is well." if checkup.ok else "Something above needs attention.", "bold")
+
+
+def print_data(data: DataDocument) -> None:
+    say(f"{data.bars:,} bars, {data.bars_per_year:,.1f} a year\n", "bold")
+    rows = ((role, name, data.spellings.get(role)) for role, name in data.columns.items())
+    print_table(("role", "column", "read as"), rows)
+    say()
+    first, last = (
+        [[bar.time, *(f"{value:.10g}" for _, value in list(bar)[1:])] for bar in bars]
+        for bars in (data.first_bars, data.last_bars)
+    )
+    print_table(list(Bar.model_fields), [*first, ["…"], *(row for row in last if row not in first)])
+    say()
+    spans = ((name, f"{each.bars:,}", each.start, each.end) for name, each in data.segments.items())
+    print_table(("segment", "bars", "from", "to"), spans)
+    for warning in data.warnings:
+        say(f"Warning: {warning}", "yellow")

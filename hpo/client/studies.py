@@ -40,11 +40,11 @@ class StudyClient(Transport):
     def submit_file(self, path: str | Path) -> StudyDocument:
         """Uploads `task.data` if it is a file here; otherwise the service looks in its data_dir."""
         written = yaml_files.read_file(Path(path), Limits())
-        data = getattr(validated(StudySpec, written).task, "data", None)
-        local = Path(path).parent / with_home(data or "")
-        if not local.is_file():
+        given = validated(StudySpec, written).task
+        local = Path(path).parent / with_home(getattr(given, "data", None) or "")
+        if given.kind != "market" or not local.is_file():
             return self.submit(written, extend=True)
-        with self._uploaded([local]) as (dataset,):
+        with self._uploaded([local], given.hints) as (dataset,):
             task = {key: value for key, value in written["task"].items() if key != "data"}
             return self.submit({**written, "task": {**task, "dataset": dataset}}, extend=True)
 

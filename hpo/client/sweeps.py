@@ -13,6 +13,7 @@ from hpo.domain.fields import validated
 from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
 from hpo.domain.limits import Limits
 from hpo.domain.sweep import SweepSpec
+from trials.bars.hints import Hints
 
 
 class SweepClient(Transport):
@@ -37,7 +38,9 @@ class SweepClient(Transport):
         files = [folder / str(each) for each in given]
         if not isinstance(task, dict) or not all(file.is_file() for file in files):
             return self.submit_sweep(written)
-        with self._uploaded(files) as datasets:
+        first = task | {key.removeprefix("task."): values[0] for key, values in axes.items()}
+        settings = {key: value for key, value in first.items() if key in Hints.model_fields}
+        with self._uploaded(files, validated(Hints, settings, "task")) as datasets:
             study = {**spec.study, "task": {k: v for k, v in task.items() if k != "data"}}
             return self.submit_sweep(
                 {**written, "study": study, "matrix": {matrix.DATASET: datasets, **axes}}

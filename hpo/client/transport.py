@@ -11,7 +11,10 @@ from pydantic import BaseModel, ValidationError
 
 from hpo.domain import errors
 from hpo.domain.documents import DatasetDocument, Page
+from hpo.domain.fields import validated
+from hpo.domain.hint_flags import as_query
 from hpo.domain.uploads import dataset_name
+from trials.bars.hints import Hints
 from trials.errors import InputError
 
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -54,9 +57,13 @@ class Transport:
     def close(self) -> None:
         self._http.close()
 
-    def upload(self, name: str, path: str | Path) -> DatasetDocument:
+    def upload(self, name: str, path: str | Path, **settings: Any) -> DatasetDocument:
+        """`settings` settle an ambiguous file: `columns`, `date_format`, `symbol` and so on."""
+        query = as_query(validated(Hints, settings))
         with Path(path).open("rb") as file:
-            return self._call(DatasetDocument, "PUT", route("datasets", name), content=file)
+            return self._call(
+                DatasetDocument, "PUT", route("datasets", name), content=file, params=query
+            )
 
     def datasets(self, limit: int = 100, cursor: str | None = None) -> Page[DatasetDocument]:
         return self._page(Page[DatasetDocument], route("datasets"), limit, cursor)
@@ -68,7 +75,7 @@ class Transport:
         self._send("DELETE", route("datasets", name))
 
     @contextmanager
-    def _uploaded(self, paths: list[Path]) -> Iterator[list[str]]:
+    def _uploaded(self, paths: list[Path], hints: Hints) -> Iterator[list[str]]:
         """Yields the files' names as datasets; if the block is refused, the new ones go again."""
         names, new = [dataset_name(path.stem, path) for path in paths], []
         try:
@@ -76,7 +83,7 @@ class Transport:
                 try:
                     self.dataset(name)
                 except errors.NotFoundError:
-                    new.append(self.upload(name, path).name)
+                    new.append(self.upload(name, path, **hints.model_dump()).name)
             yield names
         except InputError:
             for name in new:

@@ -10,6 +10,7 @@ from trials.contract import Epoch, Params, Value
 
 StudyState: TypeAlias = Literal["queued", "running", "paused", "finished", "cancelled", "failed"]
 Verdict: TypeAlias = Literal["edge", "no_edge"]
+SegmentName: TypeAlias = Literal["train", "validation", "test"]
 ACTIVE_STATES = ("queued", "running")
 
 _Item = TypeVar("_Item")
@@ -136,7 +137,7 @@ class Segment(BaseModel):
 class DataSummary(BaseModel):
     """What a study knows of its bars before it trains."""
 
-    segments: dict[Literal["train", "validation", "test"], Segment]
+    segments: dict[SegmentName, Segment]
     bars_per_year: float
     price: float = Field(description="The last close before the test, at which costs are quoted.")
     fee: float
@@ -240,6 +241,15 @@ class EventDocument(BaseModel):
     data: dict[str, Any]
 
 
+class Bar(BaseModel):
+    time: str
+    open: float
+    high: float
+    low: float
+    close: float
+    volume: float
+
+
 class DataDocument(BaseModel):
     """How a file of bars was read."""
 
@@ -250,6 +260,10 @@ class DataDocument(BaseModel):
     last_close: float
     bars_per_year: float
     columns: dict[str, str] = Field(description="The file's column for each role.")
+    spellings: dict[str, str] = Field({}, description="How each of those was read.")
+    first_bars: list[Bar] = []
+    last_bars: list[Bar] = []
+    segments: dict[SegmentName, Segment] = {}
     warnings: list[str]
 
 

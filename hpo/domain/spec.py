@@ -7,11 +7,13 @@ from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, field_valida
 
 from hpo.domain.fields import Duration, Name, Number, OneOrMany, Section, Text, Whole
 from hpo.domain.limits import MAX_DIMENSIONS, MAX_EPOCHS
+from trials.bars.hints import Hints
 from trials.contract import Training
 from trials.errors import InputError
 from trials.spaces import training_for
 
 DEFAULT_TRIALS = 40
+DEFAULT_SPLIT = (0.6, 0.2, 0.2)
 _EXTERNAL_EPOCH_SECONDS = 300
 _TRAINING = Training()
 
@@ -23,7 +25,7 @@ Command = Annotated[
 ]
 
 
-class MarketSpec(Section):
+class MarketSpec(Section, Hints):
     """Trade one instrument, given as a file of bars or as a dataset's name."""
 
     kind: Literal["market"] = "market"
@@ -32,12 +34,16 @@ class MarketSpec(Section):
     features: Annotated[tuple[Text, ...], Field(max_length=500), OneOrMany] = ()
     fee_bps: Number = Field(0.5, ge=0, le=1_000)
     spread_bps: Number = Field(1.0, ge=0, le=1_000)
-    split: tuple[Number, ...] = (0.6, 0.2, 0.2)
+    split: tuple[Number, ...] = DEFAULT_SPLIT
     adjusted: bool = False
     tick_size: Number | None = Field(None, ge=0)
     bars_per_year: Number | None = Field(None, gt=0, le=1e12)
     min_trades: Whole = Field(10, ge=0)
     risk_charge: Number = Field(1.3, ge=0, le=1_000)
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(**self.model_dump(include=set(Hints.model_fields)))
 
     @field_validator("split")
     @classmethod

@@ -5,43 +5,62 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from sqlalchemy import delete, exc, insert, select
 
-from hpo.domain.documents import DataDocument, DatasetDocument, Page
+from hpo.domain.documents import Bar, DataDocument, DatasetDocument, Page, Segment, SegmentName
 from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.domain.fields import check_name
+from hpo.domain.spec import DEFAULT_SPLIT
 from hpo.domain.uploads import file_hash
 from hpo.service.context import Context
 from hpo.store.queries import storable
 from hpo.store.schema import datasets
 from trials.bars.builtin import BUILTIN
+from trials.bars.hints import Hints
 from trials.bars.reader import Reading, read_bars
+from trials.bars.reading.table import Bounds
+from trials.bars.series import Bars
 from trials.errors import shown
 from trials.files import replacing
 
-
-def read(
-    context: Context,
-    source: Path | pd.DataFrame,
-    label: str,
-    *,
-    features: Sequence[str] = (),
-    adjusted: bool = False,
-) -> Reading:
-    return read_bars(
-        source,
-        label=label,
-        features=features,
-        adjusted=adjusted,
-        max_bytes=context.limits.dataset_bytes,
-        max_bars=context.limits.dataset_bars,
-    )
+_SHOWN_BARS = 3
 
 
-def describe(reading: Reading) -> DataDocument:
-    bars = reading.bars
+def read(context: Context, source: Path | pd.DataFrame, label: str, **options: Any) -> Reading:
+    """`options` are those of `read_bars`."""
+    bounds = Bounds(context.limits.dataset_bytes, context.limits.dataset_bars)
+    return read_bars(source, label=label, bounds=bounds, **options)
+
+
+def segments(bars: Bars, split: Sequence[float]) -> dict[SegmentName, range]:
+    first, second = (int(share * len(bars) + 1e-6) for share in (split[0], split[0] + split[1]))
+    return {
+        "train": range(first),
+        "validation": range(first, second),
+        "test": range(second, len(bars)),
+    }
+
+
+def dated(bars: Bars, spans: dict[SegmentName, range]) -> dict[SegmentName, Segment]:
+    return {
+        name: Segment(bars=len(rows), start=bars.timestamp(rows[0]), end=bars.timestamp(rows[-1]))
+        for name, rows in spans.items()
+        if rows
+    }
+
+
+def describe(reading: Reading, split: Sequence[float] = DEFAULT_SPLIT) -> DataDocument:
+    bars, count = reading.bars, min(_SHOWN_BARS, len(reading.bars))
+
+    def shown_bar(row: int) -> Bar:
+        prices = {
+            name: float(getattr(bars, name)[row]) for name in Bar.model_fields if name != "time"
+        }
+        return Bar(time=bars.timestamp(row), **prices)
+
     return DataDocument(
         bars=len(bars),
         first=bars.timestamp(0),
@@ -50,6 +69,10 @@ def describe(reading: Reading) -> DataDocument:
         last_close=float(bars.close[-1]),
         bars_per_year=bars.bars_per_year,
         columns=reading.columns,
+        spellings=reading.spellings,
+        first_bars=[shown_bar(row) for row in range(count)],
+        last_bars=[shown_bar(row) for row in range(-count, 0)],
+        segments=dated(bars, segments(bars, split)),
         warnings=reading.warnings,
     )
 
@@ -109,10 +132,12 @@ def receiving(context: Context) -> Iterator[Path]:
         path.unlink(missing_ok=True)
 
 
-def put(context: Context, name: str, upload: Path) -> tuple[DatasetDocument, bool]:
+def put(
+    context: Context, name: str, upload: Path, hints: Hints | None = None
+) -> tuple[DatasetDocument, bool]:
     """Also says whether the name is new. Studies keep their own copies of a replaced dataset."""
     check_upload_name(context, name)
-    described = describe(read(context, upload, f"The dataset {name!r}"))
+    described = describe(read(context, upload, f"The dataset {name!r}", hints=hints))
     document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(upload))
     try:
         if (stored := _stored(context, name))[1] == document and stored[0].is_file():
@@ -130,7 +155,7 @@ def put(context: Context, name: str, upload: Path) -> tuple[DatasetDocument, boo
             connection.execute(insert(datasets), row)
     except exc.IntegrityError:  # Another upload of this name came at the same moment.
         path.rename(upload)
-        return put(context, name, upload)
+        return put(context, name, upload, hints)
     if replaced:
         (context.home.datasets / replaced).unlink(missing_ok=True)
     return document, replaced is None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hpo.domain.documents import DataSummary, Segment
+from hpo.domain.documents import DataSummary, SegmentName
 from hpo.domain.plan import PinnedMarket
 from hpo.domain.spec import MarketSpec
 from hpo.service import datasets
@@ -46,15 +46,12 @@ def pin_market(
     path = None if task.data is None else data_path(task.data, context, folder)
     label = f"task.data {shown(task.data, 200)}" if path else f"task.dataset {task.dataset!r}"
     source = path or datasets.source(context, str(task.dataset))
-    reading = datasets.read(context, source, label, features=task.features, adjusted=task.adjusted)
+    reading = datasets.read(
+        context, source, label, features=task.features, adjusted=task.adjusted, hints=task.hints
+    )
     bars = reading.bars
-    validation_start = int(task.split[0] * len(bars) + 1e-6)
-    test_start = int((task.split[0] + task.split[1]) * len(bars) + 1e-6)
-    spans = {
-        "train": (0, validation_start),
-        "validation": (validation_start, test_start),
-        "test": (test_start, len(bars)),
-    }
+    spans = datasets.segments(bars, task.split)
+    validation_start, test_start = spans["validation"].start, spans["test"].start
     _check_lengths(label, task, spans)
     terms = fit_terms(
         bars,
@@ -69,7 +66,8 @@ def pin_market(
             f"{terms.return_deviation:g}. Give it a column of prices that move."
         )
     detectable = detectable_sharpe(bars=len(bars) - test_start, bars_per_year=terms.bars_per_year)
-    warnings = list(reading.warnings)
+    # A synthetic market opens where it closed, by design.
+    warnings = [] if task.dataset == "planted" else list(reading.warnings)
     if detectable > _PLAUSIBLE_SHARPE:
         days = (len(bars) - test_start) / terms.bars_per_year * 365.25
         warnings.append(
@@ -80,12 +78,7 @@ def pin_market(
     price = float(bars.close[test_start - 1])
     summary = DataSummary.model_validate(
         {
-            "segments": {
-                name: Segment(
-                    bars=end - start, start=bars.timestamp(start), end=bars.timestamp(end - 1)
-                )
-                for name, (start, end) in spans.items()
-            },
+            "segments": datasets.dated(bars, spans),
             "bars_per_year": terms.bars_per_year,
             "price": price,
             "fee": price * terms.fee_bps / 1e4,
@@ -106,13 +99,13 @@ def pin_market(
     return pinned, bars
 
 
-def _check_lengths(label: str, task: MarketSpec, spans: dict[str, tuple[int, int]]) -> None:
-    for name, (start, end) in spans.items():
-        if end - start < _LEAST_BARS[name]:
+def _check_lengths(label: str, task: MarketSpec, spans: dict[SegmentName, range]) -> None:
+    for name, rows in spans.items():
+        if len(rows) < _LEAST_BARS[name]:
             shares = zip(_LEAST_BARS.values(), task.split, strict=True)
             needed = max(least / share for least, share in shares)
             raise InputError(
-                f"{label} is too short: its {spans['test'][1]:,} bars leave {end - start} for the "
+                f"{label} is too short: its {spans['test'].stop:,} bars leave {len(rows)} for the "
                 f"{name} segment, which needs {_LEAST_BARS[name]}. With task.split "
                 f"{list(task.split)}, give it at least {needed:,.0f} bars."
             )

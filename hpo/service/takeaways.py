@@ -9,6 +9,7 @@ from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.service.context import Context
 from hpo.store import queries
+from trials.bars.hints import Hints
 from trials.policy.folder import Manifest, export_files
 
 
@@ -59,6 +60,7 @@ def _manifest(study: Study, trial: Trial) -> Manifest:
         params=trial.params,
         width=study.plan.training.width,
         market=plan.market.terms if plan.market else None,
+        reading=plan.spec.task.hints if plan.spec.task.kind == "market" else Hints(),
         gym=plan.gym.terms if plan.gym else None,
         result=study.result.model_dump(mode="json") if study.result else None,
     )

@@ -7,9 +7,15 @@ from trials.bars.builtin import planted
 from trials.bars.reader import read_bars
 from trials.bars.terms import fit_terms
 from trials.contract import Assignment, MarketTask, Training
-from trials.spaces import RAINBOW
+from trials.spaces import space_for
 
-SMALL = {"dueling_hidden_dim": 16, "batch_size": 16, "num_atoms": 11, "num_quantiles": 8}
+SMALL = {
+    "dueling_hidden_dim": 16,
+    "batch_size": 16,
+    "num_atoms": 11,
+    "num_quantiles": 8,
+    "rollout_steps": 8,
+}
 BRIEF = {"steps": 640, "epochs": 2, "envs": 8, "steps_per_update": 16, "width": 16}
 
 
@@ -37,10 +43,12 @@ def market_task(folder, table=None):
     )
 
 
-def assignment(task, params=None, training=None, **fields):
+def assignment(task, params=None, training=None, agent="rainbow", **fields):
+    goals = task.kind == "gym" and task.terms.goals
     return Assignment(
         task=task,
-        params=RAINBOW.configure(SMALL | (params or {})),
+        agent=agent,
+        params=space_for(agent, task.kind, goals=goals).configure(SMALL | (params or {})),
         training=Training(**BRIEF | (training or {})),
         **{"seed": 1, **fields},
     )

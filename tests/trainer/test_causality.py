@@ -6,21 +6,21 @@ from tests.support.markets import SMALL, bars_of, frame
 from trials.agents.rainbow.network import QNetwork
 from trials.bars.terms import fit_terms
 from trials.spaces import RAINBOW
-from trials.tasks.market.backtest import run_backtest
+from trials.tasks.market.backtest import straight_through
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.ledger import Market
 
 
 def seen_and_done(table):
     bars = bars_of(table, features=["signal"])
-    market = Market(bars, fit_terms(bars, validation_start=300))
+    market = Market.of(bars, fit_terms(bars, validation_start=300))
     params = RAINBOW.configure(
         SMALL | {"kelly_floor": 0.25, "kelly_window": 50, "kelly_fraction": 0.1}
     )
     network = QNetwork(params, market_shape(market.features.shape[1]), 16, torch.device("cpu"))
     weights = torch.randn(network.layout.size, generator=torch.Generator().manual_seed(0))
     policy = network.policy(network.layout.views(weights))
-    return market.features, run_backtest(policy, market, params, firsts=[0], length=len(bars) - 1)
+    return market.features, straight_through(policy, market, params, 0)
 
 
 @pytest.mark.parametrize("cut", [300, 301, 555])

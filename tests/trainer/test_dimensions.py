@@ -7,7 +7,7 @@ import torch
 import trials
 from hpo.search.coordinates import value_at
 from tests.support.markets import assignment
-from trials.spaces import RAINBOW
+from trials.spaces import SPACES
 from trials.training import Trainer
 
 C51, ENSEMBLE = {"value_head": "c51"}, {"use_ensemble": True}
@@ -27,7 +27,7 @@ CHANGES = {
     "per_beta_start": ({}, [0.6]),
     "v_min": (C51, [-3.0]),
     "v_max": (C51, [3.0]),
-    "noisy_sigma_init": ({}, [0.1]),
+    "noisy_sigma_init": ({}, [0.5]),
     "dueling_hidden_dim": ({}, [32]),
     "n_steps": ({}, [1, 5]),
     "num_atoms": (C51, [21]),
@@ -39,7 +39,7 @@ CHANGES = {
     "ensemble_size": (ENSEMBLE, [4]),
     "ensemble_bootstrap": (ENSEMBLE, [0.5]),
     "ensemble_optimism": (ENSEMBLE, [1.0]),
-    "ensemble_caution": (ENSEMBLE, [1.0]),
+    "ensemble_caution": (ENSEMBLE | {"learning_rate": 3e-4}, [1.0]),
     "warmup_ratio": ({}, [0.2]),
     "curiosity_weight": ({"curiosity_weight": 0.1}, [0.0, 0.5]),
     "tau": ({}, [0.05]),
@@ -56,32 +56,88 @@ CHANGES = {
 }
 
 
-def trained(task, params=None, training=None):
-    trainer = Trainer(assignment(task, {"learning_rate": 0.01} | (params or {}), training))
+CLIPPED = {"clip_range_vf": 0.001}
+SHARED = (
+    "hold_penalty_weight",
+    "max_position_absolute",
+    "transaction_cost_multiplier",
+    "encoder",
+    "norm_type",
+    "spectral_norm",
+)
+LEARNER = {
+    "learning_rate": ({}, [3e-4]),
+    "critic_rate_ratio": ({}, [3.0]),
+    "final_rate_share": ({}, [1.0]),
+    "gamma": ({}, [0.99]),
+    "rollout_steps": ({}, [4]),
+    "entropy_coefficient": ({}, [0.0, 0.05]),
+    "max_grad_norm": ({"max_grad_norm": 0.1}, [5.0]),
+    "normalize_returns": ({}, [False]),
+    "normalize_advantages": ({}, [False]),
+    **{name: change for name, change in CHANGES.items() if name in SHARED or "kelly" in name},
+}
+VTRACE = {"advantage": "vtrace", "c_bar": 0.9}
+AGENTS = {
+    "rainbow": CHANGES,
+    "ppo": LEARNER
+    | {
+        "batch_size": ({}, [32]),
+        "update_epochs": ({}, [3]),
+        "clip_range": ({"clip_range": 0.1}, [0.4]),
+        "advantage": ({}, ["vtrace"]),
+        "gae_lambda": ({}, [0.9]),
+        "rho_bar": (VTRACE, [2.0]),
+        "c_bar": (VTRACE, [0.3]),
+        "num_quantiles": ({}, [16]),
+        "distributional_vf_clip_mode": (CLIPPED, ["none", "mean_and_variance"]),
+        "clip_range_vf": (CLIPPED, [10.0]),
+        "vf_spread_factor": (
+            {"distributional_vf_clip_mode": "mean_and_variance", "vf_spread_factor": 1.1},
+            [3.0],
+        ),
+    },
+    "impala": LEARNER
+    | {
+        "policy_lag": ({}, [0, 8]),
+        "off_policy_correction": ({}, ["none"]),
+        "rho_bar": ({}, [2.0]),
+        "c_bar": ({}, [1.0]),
+    },
+}
+
+
+def trained(task, params=None, training=None, agent="rainbow"):
+    trainer = Trainer(
+        assignment(task, {"learning_rate": 0.01} | (params or {}), training, agent), capture=False
+    )
     for epoch in (1, 2):
         trainer.train_epoch(epoch)
-    return trainer.agent.averaged, trainer.assess(2).score
+    return trainer.agent.averaged, trainer.assess(2, *trainer.measure()).score
 
 
 def same(one, other):
     return torch.equal(one[0], other[0]) and one[1] == other[1]
 
 
-def test_the_space_has_39_dimensions_and_each_is_tested_here():
-    assert list(CHANGES) == list(RAINBOW.by_name)
+def test_every_dimension_of_every_space_is_tested_here():
+    assert {agent: set(changes) for agent, changes in AGENTS.items()} == {
+        agent: set(space.by_name) for agent, space in SPACES.items()
+    }
     assert len(CHANGES) == 39
 
 
-def test_the_same_configuration_gives_the_same_trial(task):
-    assert same(trained(task), trained(task))
+@pytest.mark.parametrize("agent", AGENTS)
+def test_the_same_configuration_gives_the_same_trial(task, agent):
+    assert same(trained(task, agent=agent), trained(task, agent=agent))
 
 
-@pytest.mark.parametrize("name", CHANGES)
-def test_changing_a_dimension_changes_the_trial(task, name):
-    setting, values = CHANGES[name]
-    before = trained(task, setting)
+@pytest.mark.parametrize(("agent", "name"), [(a, name) for a in AGENTS for name in AGENTS[a]])
+def test_changing_a_dimension_changes_the_trial(task, agent, name):
+    setting, values = AGENTS[agent][name]
+    before = trained(task, setting, agent=agent)
     for value in values:
-        assert not same(before, trained(task, setting | {name: value}))
+        assert not same(before, trained(task, setting | {name: value}, agent=agent))
 
 
 @pytest.mark.parametrize("training", [{"target_update": "hard"}, {"precision": "bf16"}])
@@ -99,13 +155,18 @@ def test_run_settings_change_the_trial(task, params, training):
     assert not same(trained(task, params), changed)
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_configuration_from_the_whole_space_takes_a_few_updates(task, seed):
+@pytest.mark.parametrize(
+    ("agent", "seed"),
+    [(agent, n) for agent in AGENTS for n in range(20 if agent == "rainbow" else 6)],
+)
+def test_a_configuration_from_the_whole_space_takes_a_few_updates(task, agent, seed):
     rng = random.Random(seed)
-    params = {each.name: value_at(each, rng.random()) for each in RAINBOW.dimensions}
-    work = assignment(task, params, {"steps": 64, "epochs": 1, "steps_per_update": 8, "width": 32})
+    params = {each.name: value_at(each, rng.random()) for each in SPACES[agent].dimensions}
+    work = assignment(
+        task, params, {"steps": 64, "epochs": 1, "steps_per_update": 8, "width": 32}, agent
+    )
     short = task.model_copy(update={"test_start": task.validation_start + 10})
     (report,) = trials.run(work.model_copy(update={"task": short}))
-    assert report.updates >= 3
+    assert report.updates >= (3 if agent == "rainbow" else 1)
     assert all(map(math.isfinite, (report.epoch.score, report.epoch.loss, report.epoch.grad_norm)))
     assert report.epoch.grad_norm > 0

@@ -8,9 +8,10 @@ from tests.support.markets import bars_of, frame, ohlc
 from trials.bars.terms import fit_terms, infer_tick_size
 from trials.contract import MarketTerms
 from trials.spaces import RAINBOW
-from trials.tasks.market.backtest import run_backtest, stretches
+from trials.tasks.market.backtest import joined_books, straight_through, stretches, walk
 from trials.tasks.market.environments import MarketEnvironments
 from trials.tasks.market.ledger import Market
+from trials.tasks.market.tables import build_tables, load_tables
 
 SHORT, HALF_SHORT, FLAT, HALF_LONG, LONG = range(5)
 MARKET, LIMIT, IOC = range(3)
@@ -32,15 +33,16 @@ def action(target, order_type, urgency):
     return 9 * target + 3 * order_type + urgency
 
 
-def books(rows, actions, terms=TERMS, **params):
-    market, script = Market(ohlc(STILL + rows), terms, dtype=torch.float64), iter(actions)
-    return run_backtest(
-        lambda _: torch.tensor([next(script)]),
-        market,
-        RAINBOW.configure(params),
-        firsts=[2],
-        length=len(actions),
+def scripted(market, params, first, actions):
+    script, bars = iter(actions), first + torch.arange(len(actions))[:, None]
+    return joined_books(
+        market, params, bars, *walk(lambda _: torch.tensor([next(script)]), market, bars)
     )
+
+
+def books(rows, actions, terms=TERMS, **params):
+    market = Market.of(ohlc(STILL + rows), terms, np.float64)
+    return scripted(market, RAINBOW.configure(params), 2, actions)
 
 
 @pytest.mark.parametrize(
@@ -98,23 +100,24 @@ def test_the_training_reward_is_the_scored_return_with_its_adjustments():
     bars = bars_of(frame())
     terms = fit_terms(bars, validation_start=500)
     params = RAINBOW.configure({"transaction_cost_multiplier": 2.0, "hold_penalty_weight": 1.5})
-    market = Market(bars, terms)
-    envs = MarketEnvironments(market, params, end=190, envs=1, seed=0)
+    market = Market.of(bars, terms)
+    envs = MarketEnvironments(market, params, end=190, envs=1, seed=0, risk_charge=1.3)
     actions = torch.tensor(
         [action(FLAT, MARKET, NORMAL), *np.random.default_rng(0).integers(0, 45, 99)]
     )
-    first, script = int(envs.state[0, 0]), iter(actions)
+    first = int(envs.state[0, 0])
     rewards = [float(envs.step(each[None]).reward) for each in actions]
-    run = run_backtest(lambda _: next(script)[None], market, params, firsts=[first], length=100)
+    run = scripted(market, params, first, actions)
     expected = (run.gross - 2 * run.cost) / terms.return_deviation - 0.0075 * (
         abs(run.exposure) < 0.02
     )
+    expected -= 1.3 / terms.bars_per_year**0.5 * run.exposure**2
     np.testing.assert_allclose(rewards, expected, atol=1e-5)
 
 
 def test_training_visits_each_bar_once_and_never_crosses_into_validation():
     bars = bars_of(frame())
-    market = Market(bars, fit_terms(bars, validation_start=500))
+    market = Market.of(bars, fit_terms(bars, validation_start=500))
     envs = MarketEnvironments(market, RAINBOW.configure(), end=500, envs=1, seed=3)
     reached = []
     for _ in range(435):
@@ -142,3 +145,36 @@ def test_the_tick_is_inferred(tick, offset):
     if tick:
         prices = ((prices / tick).round() * tick + offset).astype("float32")
     assert infer_tick_size(bars_of(table.assign(**prices))) == pytest.approx(tick)
+
+
+@pytest.mark.parametrize("stubborn", [False, True])
+def test_a_long_run_in_legs_equals_one_that_goes_bar_by_bar(monkeypatch, stubborn):
+    bars = bars_of(frame())
+    market = Market.of(bars, fit_terms(bars, validation_start=500), np.float64)
+
+    def policy(seen):
+        """A stubborn one holds whichever side it first took, and so never forgets its start."""
+        signal = seen[:, 0] + (100 if stubborn else 0.5) * seen[:, -1]
+        return torch.where(
+            signal > 0, action(LONG, MARKET, NORMAL), action(SHORT, MARKET, AGGRESSIVE)
+        )
+
+    plain = straight_through(policy, market, RAINBOW.configure(), 64)
+    monkeypatch.setattr("trials.tasks.market.backtest.LEGS_FROM_BARS", 0)
+    monkeypatch.setattr("trials.tasks.market.backtest.LEG_BARS", 50)
+    np.testing.assert_array_equal(
+        straight_through(policy, market, RAINBOW.configure(), 64).net, plain.net
+    )
+
+
+def test_tables_built_in_pieces_and_shared_equal_those_built_whole(tmp_path, monkeypatch):
+    bars = bars_of(frame(signal=np.sin(np.arange(900))), features=["signal"])
+    bars.save(path := tmp_path / "bars.safetensors")
+    whole = build_tables(bars, terms := fit_terms(bars, validation_start=500))
+    monkeypatch.setattr("trials.tasks.market.tables.SHARED_FROM_BYTES", 0)
+    monkeypatch.setattr("trials.tasks.market.tables._PIECE", 200)
+    for _ in range(2):
+        for mapped, plain in zip(load_tables(path, terms), whole, strict=True):
+            assert isinstance(mapped, np.memmap)
+            np.testing.assert_allclose(mapped, plain, atol=1e-6)
+    assert len(list(tmp_path.glob("*.tables"))) == 1

@@ -5,6 +5,7 @@ from safetensors.torch import load_file
 import trials
 from hpo.domain.diagnosis import diagnose
 from tests.support.markets import assignment, frame, market_task
+from trials.bars.builtin import planted
 from trials.contract import Stopped
 
 EVERYTHING = {
@@ -19,11 +20,23 @@ EVERYTHING = {
 }
 
 
-@pytest.mark.parametrize("params", [{}, EVERYTHING, {"use_per": False, "use_noisy_nets": False}])
+@pytest.mark.parametrize(
+    ("agent", "params"),
+    [
+        ("rainbow", {}),
+        ("rainbow", EVERYTHING),
+        ("rainbow", {"use_per": False, "use_noisy_nets": False}),
+        ("ppo", {}),
+        ("ppo", {"advantage": "vtrace"}),
+        ("impala", {"policy_lag": 3}),
+    ],
+)
 def test_a_resumed_trial_repeats_the_epochs_and_the_policy_of_an_unbroken_one(
-    task, tmp_path, params
+    task, tmp_path, agent, params
 ):
-    work = assignment(task, {"learning_rate": 0.01, **params}, {"epochs": 4}, folder=tmp_path)
+    work = assignment(
+        task, {"learning_rate": 0.01, **params}, {"epochs": 4}, agent, folder=tmp_path
+    )
     whole = list(trials.run(work))
     resumed = list(trials.run(work.model_copy(update={"attempt": 2}), whole[1].checkpoint))
 
@@ -38,18 +51,24 @@ def test_a_trial_can_be_stopped_inside_an_epoch(task):
         next(trials.run(assignment(task), stopping=lambda: True))
 
 
-def test_a_short_trial_learns_a_strong_edge(tmp_path):
-    from trials.bars.builtin import planted
-
+@pytest.mark.parametrize(
+    ("agent", "precision"),
+    [("rainbow", "fp32"), ("rainbow", "bf16"), ("ppo", "fp32"), ("impala", "bf16")],
+)
+def test_a_short_trial_learns_a_strong_edge(tmp_path, agent, precision):
     task = market_task(tmp_path, planted(4_000, memory=0.5, seed=5))
     params = {
-        "learning_rate": 1e-3,
+        "learning_rate": 1e-3 if agent == "rainbow" else 5e-3,
         "batch_size": 64,
         "dueling_hidden_dim": 32,
-        "hindsight_ratio": 0.5,
     }
+    training = (
+        {"steps": 8_000, "steps_per_update": 8}
+        if agent == "rainbow"
+        else {"steps": 32_000, "envs": 32}
+    )
     reports = trials.run(
-        assignment(task, params, {"steps": 8_000, "steps_per_update": 8, "width": 32})
+        assignment(task, params, training | {"width": 32, "precision": precision}, agent)
     )
     assert max(report.epoch.score for report in reports) > 4  # The best rule scores about 7.
 

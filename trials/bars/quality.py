@@ -1,36 +1,116 @@
 """Warnings about bars that read cleanly but could mislead a study."""
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-from trials.bars.series import Bars, Floats
+from trials.bars.series import NANOSECONDS, Bars, Floats
 
 _SPLIT_SIZED = np.log(1.4)
 _GAP_DEVIATIONS = 12
 _LEAST_GAP = 0.02
+_STALE_BARS = 5
+_COPIED_SHARE = 0.3
+_DAY = 86_400 * NANOSECONDS
+_SAMPLE = 200_000
+# Real predictors of the next return stay far below this.
+_FORESIGHT = 0.3
+
+Mask = NDArray[np.bool_]
 
 
-def data_warnings(bars: Bars, unused_adjustment: Floats | None) -> list[str]:
+def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: bool) -> list[str]:
     """`unused_adjustment` is Adj Close over Close, where the study trades the plain closes."""
+    if len(bars) < 2:
+        return []
     found = []
 
-    def warn(flagged: np.ndarray, what: str, advice: str) -> None:
-        if flagged.any():
-            first = bars.timestamp(int(flagged.argmax()))
-            found.append(f"{what} at {flagged.sum():,} bars, first at {first}. {advice}")
+    def warn(flagged: Mask, what: str, advice: str) -> None:
+        """`flagged` leaves out the first bar, or has it."""
+        if count := int(flagged.sum()):
+            first = bars.timestamp(int(flagged.argmax()) + len(bars) - len(flagged))
+            found.append(
+                f"{what} at {count:,} {'bar' if count == 1 else 'bars'}, first at {first}. {advice}"
+            )
 
+    moves, waits = np.abs(np.diff(np.log(bars.close))), np.diff(bars.time)
+    outsized = _GAP_DEVIATIONS * 1.4826 * np.median(_sample(moves))
     if unused_adjustment is not None:
-        steps = np.abs(np.diff(np.log(unused_adjustment), prepend=np.log(unused_adjustment[0])))
-        warn(
-            steps > _SPLIT_SIZED,
-            "Close and Adj Close part by a split-sized jump",
-            "Set task.adjusted to true.",
-        )
-    gaps = np.abs(np.log(bars.open / np.r_[bars.open[0], bars.close[:-1]]))
-    usual = 1.4826 * np.median(np.abs(bars.returns))
+        steps = np.abs(np.diff(np.log(unused_adjustment)))
+        advice = "Set task.adjusted to true."
+        warn(steps > _SPLIT_SIZED, "Close and Adj Close part by a split-sized jump", advice)
+    jumps = moves > max(_SPLIT_SIZED, outsized / 2)
+    warn(jumps, "The close makes a split-sized jump", "Check for splits and mistyped prices.")
+    gaps = np.abs(np.log(bars.open[1:] / bars.close[:-1]))
     warn(
-        gaps > max(_GAP_DEVIATIONS * usual, _LEAST_GAP),
+        (gaps > max(outsized, _LEAST_GAP)) & ~jumps,
         "The open is far from the last close",
         "Check for splits or contract rolls: futures must be back-adjusted.",
     )
-    warn(bars.high < bars.low, "The high is below the low", "Check the order of the columns.")
+    warn(bars.high < bars.low, "The high is below the low", "Check task.columns.")
+    warn(_long(waits), "A long gap in time ends", "Its whole move counts as one bar's return.")
+    warn(_stale(moves == 0), "The close is stale", "Check for a halt, or for filled-in prices.")
+    if has_open:
+        warn(
+            _copied(gaps == 0, moves == 0, waits),
+            "The open merely copies the last close",
+            "Unless the market never shuts, orders at the open get a price that nobody could.",
+        )
     return found
+
+
+def _sample(values: np.ndarray) -> np.ndarray:
+    return values[:: len(values) // _SAMPLE + 1]
+
+
+def _long(waits: NDArray[np.int64]) -> Mask:
+    """Nights and weekends recur, so the yardstick is the wait that comes about every other week."""
+    place = min(max(3, int(waits.sum(dtype=float) / (14 * _DAY))), len(waits) // 2 + 1)
+    recurring = np.partition(waits, -place)[-place]
+    return waits > max(2.5 * recurring, 5 * np.median(_sample(waits)))
+
+
+def _stale(unchanged: Mask) -> Mask:
+    """On a coarse tick a close often repeats, so a run must be longer than chance would make it."""
+    if not unchanged.any():
+        return unchanged
+    edges = np.flatnonzero(np.diff(np.r_[False, unchanged, False]))
+    lengths = edges[1::2] - edges[::2]
+    chance = min(len(lengths) / max(1, (~unchanged).sum()), 0.9)
+    stale = (lengths >= _STALE_BARS) & (len(unchanged) * chance**lengths < 0.01)
+    flagged = unchanged.copy()
+    flagged[unchanged] = np.repeat(stale | (unchanged.mean() > 0.5), lengths)
+    return flagged
+
+
+def _copied(same: Mask, unchanged: Mask, waits: NDArray[np.int64]) -> Mask:
+    """Within a session the two are rightly equal, so only bars that follow a break count."""
+    after_break = (waits > min(0.9 * _DAY, 10 * np.median(_sample(waits)))) & ~unchanged
+    copied = same & after_break
+    return copied & (copied.sum() > max(10, _COPIED_SHARE * after_break.sum()))
+
+
+def foresight_warnings(bars: Bars, features: dict[str, Floats]) -> list[str]:
+    """A feature, or its last change, that follows the next return too closely to be true."""
+    if not features or len(bars) < 30:
+        return []
+    returns = bars.returns
+    following = returns[2:]
+    usual = max(
+        _FORESIGHT, 5 / len(following) ** 0.5, 1.5 * _rank_correlation(returns[1:-1], following)
+    )
+    found = []
+    for name, values in features.items():
+        views = (values[1:-1], np.diff(values)[:-1])
+        if (strength := max(_rank_correlation(each, following) for each in views)) > usual:
+            found.append(
+                f"{name} seems to know the future: its correlation with the next bar's return is "
+                f"{strength:.2f}. A feature must be known at its bar's close."
+            )
+    return found
+
+
+def _rank_correlation(one: Floats, other: Floats) -> float:
+    """Its size; 0 where it has none."""
+    size = abs(pd.DataFrame({0: _sample(one), 1: _sample(other)}).corr("spearman", 25).iloc[0, 1])
+    return float(np.nan_to_num(size))

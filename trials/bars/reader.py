@@ -1,40 +1,37 @@
-"""Reads a CSV file, or a DataFrame, with one row for each bar and a header that names columns."""
+"""The one reader of bars. It works from evidence in the file, and guesses nothing in silence."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 from safetensors import SafetensorError
 
-from trials.bars.quality import data_warnings
+from trials.bars.hints import Hints
+from trials.bars.quality import data_warnings, foresight_warnings
+from trials.bars.reading import rows
+from trials.bars.reading.containers import open_table
+from trials.bars.reading.numbers import Numbers, blank, is_numeric
+from trials.bars.reading.roles import Roles, find_column, time_columns
+from trials.bars.reading.structured import from_frame
+from trials.bars.reading.table import Bounds, Mask, Table
+from trials.bars.reading.times import UNREAD, read_times
 from trials.bars.series import Bars, Floats
 from trials.errors import InputError, shown, suggestion
 
-MAX_BYTES = 1_000_000_000
-MAX_BARS = 10_000_000
-_LONGEST_LINE = 1 << 16
-_ROLES = {
-    "time": ("datetime", "timestamp", "date", "time"),
-    "open": ("open",),
-    "high": ("high",),
-    "low": ("low",),
-    "close": ("close",),
-    "adj_close": ("adj close", "adj_close"),
-    "volume": ("volume",),
-}
 _PRICES = ("open", "high", "low", "close", "adj_close")
+_MOST_SCREENED = 50
 
 
 @dataclass(frozen=True)
 class Reading:
     bars: Bars
-    columns: dict[str, str]
+    columns: dict[str, str] = field(default_factory=dict)
     """The file's column for each role that it has."""
-    warnings: list[str]
+    spellings: dict[str, str] = field(default_factory=dict)
+    """How each of those was read."""
+    warnings: list[str] = field(default_factory=list)
 
 
 def read_bars(
@@ -42,20 +39,23 @@ def read_bars(
     *,
     features: Sequence[str] = (),
     adjusted: bool = False,
+    hints: Hints | None = None,
+    screen: bool = False,
     label: str | None = None,
-    max_bytes: int = MAX_BYTES,
-    max_bars: int = MAX_BARS,
+    bounds: Bounds | None = None,
 ) -> Reading:
-    """`label` is how messages name the source."""
+    """`label` is how messages name the source. `screen` checks unused columns for foresight too."""
+    hints, bounds = hints or Hints(), bounds or Bounds()
     label = label or ("the DataFrame" if isinstance(source, pd.DataFrame) else str(source))
     try:
         if isinstance(source, pd.DataFrame):
-            table = _with_time_column(source)
+            table = from_frame(source, bounds)
         elif source.suffix == ".safetensors" and source.is_file():
             return _read_pinned(source, features)
         else:
-            table = _read_csv(source, max_bytes, max_bars)
-        return _interpret(table, features, adjusted)
+            table = open_table(source, bounds, hints.symbol)
+        with np.errstate(all="ignore"):
+            return _Interpreter(table, hints, features).read(adjusted, screen)
     except InputError as error:
         raise InputError(f"{label}: {error}") from None
 
@@ -66,202 +66,140 @@ def _read_pinned(path: Path, features: Sequence[str]) -> Reading:
         bars = Bars.load(path)
     except (SafetensorError, TypeError):
         raise InputError("it is not a study's copy of its bars. Give it a CSV file.") from None
-    known = list(bars.features)
-    kept = {name: bars.features[_feature_column(name, known)] for name in features}
-    return Reading(replace(bars, features=kept), {}, [])
+    for name in set(features) - set(bars.features):
+        raise InputError(f"it lacks the feature {shown(name)}. {suggestion(name, bars.features)}")
+    return Reading(replace(bars, features={name: bars.features[name] for name in features}))
 
 
-def _with_time_column(frame: pd.DataFrame) -> pd.DataFrame:
-    if isinstance(frame.index, pd.DatetimeIndex):
-        frame = frame.assign(datetime=frame.index)
-    elif str(frame.index.name).lower() in _ROLES["time"]:
-        frame = frame.reset_index()
-    return frame.reset_index(drop=True)
+class _Interpreter:
+    def __init__(self, table: Table, hints: Hints, features: Sequence[str]) -> None:
+        self._hints, self._notes = hints, list[str]()
+        self._time = time_columns(table, hints)
+        self._features = {name: find_column(table, name, "task.features") for name in features}
+        self._table = table.only(rows.of_one_instrument(table, hints, self._time))
+        times = read_times(self._table, self._time, hints)
+        self._times, self._time_spelling = times.values, times.how
 
+    def _drop(self, unwanted: Mask, why: str | None) -> None:
+        if unwanted.any():
+            self._notes += rows.dropped(self._table, unwanted, why) if why else []
+            self._table, self._times = self._table.only(~unwanted), self._times[~unwanted]
+        _require_bars(len(self._table))
 
-def _read_csv(path: Path, max_bytes: int, max_bars: int) -> pd.DataFrame:
-    try:
-        if not path.is_file():
-            raise InputError("there is no such file. Check the path.")
-        if (size := path.stat().st_size) > max_bytes:
-            raise InputError(f"its {size:,} bytes pass the limit of {max_bytes:,}. Use fewer bars.")
-        table = pd.read_csv(
-            path, nrows=max_bars + 1, skip_blank_lines=False, low_memory=False, compression=None
-        )
-    except OSError as error:
-        raise InputError(f"it cannot be read ({error.strerror}). Check the path.") from None
-    except (pd.errors.ParserError, pd.errors.EmptyDataError, UnicodeError) as error:
-        raise InputError(
-            f"it is not readable as CSV ({str(error).strip()}). Save it as comma-separated UTF-8 "
-            "with a header such as Date,Open,High,Low,Close,Volume."
-        ) from None
-    if cut_short := _unfinished_line(path, len(table.columns)):
-        raise InputError(
-            f"it stops in the middle of its last line, {shown(cut_short)}, so it may be half "
-            "written. Save it again, or remove that line."
-        )
-    if len(table) > max_bars:
-        raise InputError(f"it has more than the limit of {max_bars:,} bars. Use fewer bars.")
-    if not isinstance(table.index, pd.RangeIndex):
-        raise InputError("its rows have more fields than its first line. Start with the header.")
-    return table
-
-
-def _unfinished_line(path: Path, fields: int) -> str | None:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _LONGEST_LINE))
-        last = file.read().replace(b"\r", b"\n").rpartition(b"\n")[2].strip()
-    return last.decode(errors="replace") if last and last.count(b",") < fields - 1 else None
-
-
-def _interpret(table: pd.DataFrame, features: Sequence[str], adjusted: bool) -> Reading:
-    table = table.rename(columns=lambda name: str(name).strip()).dropna(how="all")
-    table = table.loc[:, ~table.columns.duplicated()]
-    columns = _find_columns(list(table.columns), adjusted)
-    rows = pd.DataFrame(
-        {role: _numbers(table[name]) for role, name in columns.items() if role != "time"}
-    )
-    for name in features:
-        rows[f"feature:{name}"] = _numbers(table[_feature_column(name, list(table.columns))])
-    notes: list[str] = []
-    rows = _without(rows, rows["close"].isna(), "without a close", notes)
-    if len(rows) < 2:
-        raise InputError(f"it has {len(rows)} bars with a close. Give it a longer history.")
-    rows["time"] = _times(_time_text(table, columns["time"]).loc[rows.index])
-    rows = _without(rows, rows.duplicated(), "that repeat another", notes)
-    rows = rows.sort_values("time", kind="stable")
-    _check_rows(rows, columns)
-    for name in features:
-        column = f"feature:{name}"
-        rows[column] = rows[column].ffill()
-        rows = _without(rows, rows[column].isna(), f"before {name} has a value", notes)
-    if len(rows) < 2:
-        raise InputError(f"only {len(rows)} usable bars remain. Give it a longer history.")
-    factor = (rows["adj_close"] / rows["close"]).ffill().fillna(1) if "adj_close" in rows else None
-    adjustment = None if factor is None else factor.to_numpy()
-    bars = _assemble(rows, features, adjustment if adjusted else None)
-    return Reading(bars, columns, notes + data_warnings(bars, None if adjusted else adjustment))
-
-
-def _find_columns(names: list[str], adjusted: bool) -> dict[str, str]:
-    lowered = {name.lower(): name for name in reversed(names)}
-    columns = {}
-    for role, spellings in _ROLES.items():
-        if found := [lowered[spelling] for spelling in spellings if spelling in lowered]:
-            columns[role] = found[0]
-    for role, example in (("time", "Date"), ("close", "Close")):
-        if role not in columns:
+    def _find_bars(self) -> dict[str, int]:
+        """Leaves only the rows that have a time and a close, and returns each role's column."""
+        table, untimed = self._table, self._times == UNREAD
+        if table.unfinished and not untimed[-1]:
             raise InputError(
-                f"no column holds the {role}; the header is {shown(names, 200)}. Save it as "
-                f"comma-separated text with a column named {example}."
+                f"it stops in the middle of its last line, {table.lines[-1]}, so it may be half "
+                "written. Save it again, or remove that line."
             )
-    if adjusted and "adj_close" not in columns:
-        raise InputError("task.adjusted is true, but it has no Adj Close column. Set it to false.")
-    return columns
+        roles = Roles(table.only(~untimed), self._hints, self._time)
+        if "close" not in roles.found and not untimed.all():
+            roles = Roles(
+                table.only(~untimed), self._hints, [*self._time, *self._features.values()]
+            )
+            roles.by_values(self._times[~untimed])
+        if untimed.any():
+            notes = rows.notes_among(table, untimed, self._time[0], roles.found.get("close"))
+            self._notes += rows.dropped(table, notes, "of text that is no bar")
+            self._drop(untimed, None)
+        self._drop(blank(self._table.columns[roles.found["close"]]), "without a close")
+        last_price = max(at for role, at in roles.found.items() if role in _PRICES)
+        self._notes += roles.notes + rows.check_misfits(self._table, last_price)
+        return roles.found
 
-
-def _feature_column(name: str, names: list[str]) -> str:
-    matches = [column for column in names if column.lower() == name.lower()]
-    if not matches:
-        raise InputError(f"it lacks the feature column {shown(name)}. {suggestion(name, names)}")
-    return name if name in matches else matches[0]
-
-
-def _line(rows: "pd.Series[bool]") -> int:
-    """The file's line for the first row that is set: rows count from 0, after the header."""
-    return int(rows.idxmax()) + 2
-
-
-def _numbers(column: pd.Series) -> pd.Series:
-    numbers = pd.to_numeric(column, errors="coerce").astype("float64")
-    bad = (numbers.isna() & column.notna()) | np.isinf(numbers)
-    if bad.any():
-        raise InputError(
-            f"line {_line(bad)} has {shown(str(column[bad].iloc[0]))} under {column.name}. "
-            "Write a plain number such as 1234.5, or leave it empty."
-        )
-    return numbers
-
-
-def _time_text(table: pd.DataFrame, name: str) -> pd.Series:
-    clock = next((column for column in table.columns if column.lower() == "time"), None)
-    if name.lower() == "date" and clock:
-        return (table[name].astype(str) + " " + table[clock].astype(str)).rename(name)
-    return table[name]
-
-
-def _times(column: pd.Series) -> pd.Series:
-    if pd.api.types.is_datetime64_any_dtype(column):
-        parsed = pd.to_datetime(column, utc=True)
-    else:
-        text = column.astype(str).str.strip()
-        parsed = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
-        if pd.isna(parsed.iloc[0]):
-            parsed = _local_times(text, parsed)
-    bad = ~parsed.dt.year.between(1700, 2200)
-    if bad.any():
-        raise InputError(
-            f"line {_line(bad)} has {shown(str(column[bad].iloc[0]))} under {column.name}. "
-            "Write times as 2024-01-31 or 2024-01-31T09:30:00Z."
-        )
-    return parsed.dt.as_unit("ns").astype("int64")
-
-
-def _local_times(text: pd.Series, unread: pd.Series) -> pd.Series:
-    """Reads spellings such as 1/31/2024, where the rows settle which number is the day."""
-    with warnings.catch_warnings(action="ignore"):
-        formats = {guess_datetime_format(str(text.iloc[0]), dayfirst=day) for day in (False, True)}
-    tried = [pd.to_datetime(text, format=f, utc=True, errors="coerce") for f in formats if f]
-    whole = [parsed for parsed in tried if parsed.notna().all()]
-    if len(whole) > 1 and not whole[0].equals(whole[1]):
-        raise InputError(
-            f"no row shows whether {shown(text.iloc[0])} has the day or the month first. "
-            "Write times as 2024-01-31."
-        )
-    return max(tried, key=lambda parsed: parsed.count(), default=unread)
-
-
-def _without(
-    rows: pd.DataFrame, unwanted: "pd.Series[bool]", why: str, notes: list[str]
-) -> pd.DataFrame:
-    if not unwanted.any():
-        return rows
-    notes.append(f"Dropped {unwanted.sum():,} rows {why}, the first at line {_line(unwanted)}.")
-    return rows[~unwanted].copy()
-
-
-def _check_rows(rows: pd.DataFrame, columns: dict[str, str]) -> None:
-    if (repeated := rows["time"].duplicated()).any():
-        raise InputError(
-            f"line {_line(repeated)} is a second, different bar at the same time. "
-            "Keep one instrument in the file, and one row for each time."
-        )
-    for role in _PRICES:
-        if role in rows and (bad := rows[role] <= 0).any():
+    def read(self, adjusted: bool, screen: bool) -> Reading:
+        found = self._find_bars()
+        roles = {role: found[role] for role in (*_PRICES, "volume") if role in found}
+        if adjusted and "adj_close" not in roles:
             raise InputError(
-                f"line {_line(bad)} has {rows[role][bad].iloc[0]:g} under {columns[role]}, but "
-                "returns need prices above zero. Correct or remove the row."
+                "task.adjusted is true, but it has no Adj Close column. Set it to false."
             )
+        table = self._table
+        numbers = Numbers(table, roles.values(), self._hints.decimal)
+        values = {
+            at: numbers.read(at)
+            for at in dict.fromkeys([*roles.values(), *self._features.values()])
+        }
+        for at in (roles[role] for role in _PRICES if role in roles):
+            if (bad := values[at] <= 0).any():
+                raise table.refusal(
+                    int(bad.argmax()),
+                    at,
+                    ", but returns need prices above zero. Correct the row, or choose another "
+                    "column, or none, in task.columns (--column).",
+                )
+        kept, notes = rows.in_time_order(table, self._times, list(values.values()))
+        self._notes += notes
+        given = {role: values[at][kept] for role, at in roles.items()}
+        features = {name: _filled_forward(values[at][kept]) for name, at in self._features.items()}
+        factor = None
+        if "adj_close" in given:
+            factor = np.nan_to_num(_filled_forward(given["adj_close"] / given["close"]), nan=1)
+        bars = _assemble(self._times[kept], given, features, factor if adjusted else None)
+        unused = [
+            at for at in range(len(table.names)) if screen and at not in (*values, *self._time)
+        ]
+        others = {
+            table.label(at): Numbers(table, (), numbers.marks.get(roles["close"], ".")).attempt(at)[
+                0
+            ][kept]
+            for at in unused[:_MOST_SCREENED]
+            if is_numeric(table, at)
+        }
+        warnings = data_warnings(bars, None if adjusted else factor, has_open="open" in roles)
+        warnings += foresight_warnings(bars, features | others)
+        bars = self._from_first_features(bars)
+        named = roles | {f"feature {name}": at for name, at in self._features.items()}
+        marks = {",": "decimal comma", ".": "decimal point", None: "numbers"}
+        return Reading(
+            bars,
+            {"time": " + ".join(map(table.label, self._time))}
+            | {r: table.label(at) for r, at in named.items()},
+            {"time": self._time_spelling}
+            | {r: marks[numbers.marks.get(at)] for r, at in named.items()},
+            self._notes + warnings,
+        )
+
+    def _from_first_features(self, bars: Bars) -> Bars:
+        _require_bars(len(bars))
+        for name in bars.features:
+            if count := int(np.isnan(bars.features[name]).sum()):
+                _require_bars(len(bars) - count, f" once {name} has a value")
+                self._notes.append(f"Dropped the first {count:,} bars, before {name} has a value.")
+                bars = bars[count:]
+        return bars
 
 
-def _assemble(rows: pd.DataFrame, features: Sequence[str], adjustment: Floats | None) -> Bars:
-    factor = np.ones(len(rows)) if adjustment is None else adjustment
+def _require_bars(count: int, when: str = "") -> None:
+    if count < 2:
+        raise InputError(f"it has {count} bars with a close{when}. Give it a longer history.")
+
+
+def _filled_forward(values: Floats) -> Floats:
+    return pd.Series(values).ffill().to_numpy()
+
+
+def _assemble(
+    times: np.ndarray, given: dict[str, Floats], features: dict[str, Floats], factor: Floats | None
+) -> Bars:
+    adjustment = np.ones(len(times)) if factor is None else factor
 
     def prices(role: str, otherwise: Floats) -> Floats:
-        if role not in rows:
+        if role not in given:
             return otherwise
-        given = rows[role].to_numpy() * factor
-        return np.where(np.isnan(given), otherwise, given)
+        return np.where(np.isnan(given[role]), otherwise, given[role] * adjustment)
 
-    close = rows["close"].to_numpy() * factor
+    close = given["close"] * adjustment
     opening = prices("open", np.r_[close[0], close[:-1]])
     return Bars(
-        time=rows["time"].to_numpy(),
+        time=np.ascontiguousarray(times),
         open=opening,
         high=prices("high", np.maximum(opening, close)),
         low=prices("low", np.minimum(opening, close)),
         close=close,
-        volume=rows["volume"].fillna(0).to_numpy() if "volume" in rows else np.zeros(len(rows)),
-        adjustment=factor,
-        features={name: rows[f"feature:{name}"].to_numpy() for name in features},
+        volume=np.nan_to_num(given["volume"]) if "volume" in given else np.zeros(len(times)),
+        adjustment=adjustment,
+        features=features,
     )

@@ -42,7 +42,7 @@ def stand_in(op: OpOverload, args: list[Any], kwargs: dict[str, Any]) -> Call | 
     name = name.removesuffix("_")
     listed = [each for arg in args for each in (arg if isinstance(arg, list) else [arg])]
     tensors = [each for each in (*listed, out) if isinstance(each, Tensor)]
-    if out is None or options or any(each.dtype not in _TYPES for each in tensors):
+    if not isinstance(out, Tensor) or options or any(each.dtype not in _TYPES for each in tensors):
         return None
     if name == "index_copy" and args[1] == 0 and out is args[0]:
         return partial(out.numpy().__setitem__, args[2].numpy(), args[3].numpy())

@@ -107,6 +107,7 @@ class TradingPolicy:
             source if isinstance(source, pd.DataFrame) else Path(source),
             features=[feature.name for feature in terms.features],
             adjusted=terms.adjusted,
+            hints=self._manifest.reading,
         )
         bars, warnings = reading.bars, list(reading.warnings)
         if len(bars) <= LOOKBACK:

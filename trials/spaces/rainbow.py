@@ -99,10 +99,11 @@ RAINBOW_ON_GYM = RAINBOW.changed(
     gamma={"low": 0.95, "high": 0.997, "default": 0.99},
     buffer_size={"low": 10_000, "default": 50_000},
     huber_delta={"low": 0.5, "default": 5.0},
-    v_min={"low": -2.0, "high": -1.1, "default": -1.2},
-    v_max={"low": 1.1, "high": 2.0, "default": 1.2},
     noisy_sigma_init={"default": 0.5},
     dueling_hidden_dim={"low": 64, "high": 256, "step": 64, "default": 64},
     n_steps={"high": 8},
+    # Where every step costs the same until the goal, nothing else tells one state from another.
+    curiosity_weight={"default": 0.3},
+    use_noisy_nets={"default": False},
     tau={"low": 0.003, "high": 0.1, "default": 0.02},
 )

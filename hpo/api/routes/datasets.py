@@ -1,11 +1,14 @@
 """Uploaded and built-in files of bars."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from hpo.api.inputs import Cursor, Limit, Name, Service
 from hpo.api.problems import documented
 from hpo.domain.documents import DatasetDocument, Page
+from hpo.domain.hint_flags import hints_from
 from hpo.service import datasets
 
 router = APIRouter(prefix="/v1/datasets", tags=["Datasets"], responses=documented(404, 409))
@@ -13,7 +16,10 @@ router = APIRouter(prefix="/v1/datasets", tags=["Datasets"], responses=documente
 _EXAMPLE = "Date,Close\n2024-01-02,472.65\n2024-01-03,468.79\n"
 _BODY = {
     "required": True,
-    "content": {"text/csv": {"schema": {"type": "string"}, "example": _EXAMPLE}},
+    "content": {
+        "text/csv": {"schema": {"type": "string"}, "example": _EXAMPLE},
+        "application/octet-stream": {"schema": {"type": "string", "format": "binary"}},
+    },
 }
 
 
@@ -24,15 +30,31 @@ _BODY = {
     responses={200: {"model": DatasetDocument, "description": "It replaced one of that name."}},
 )
 async def put_dataset(
-    name: Name, request: Request, service: Service, response: Response
+    name: Name,
+    request: Request,
+    service: Service,
+    response: Response,
+    column: Annotated[list[str] | None, Query(description="ROLE=NAME, as in close=Last.")] = None,
+    date_format: str | None = None,
+    timezone: str | None = None,
+    symbol: str | None = None,
+    decimal: str | None = None,
 ) -> DatasetDocument:
-    """The body is the file itself. Studies that used an earlier one keep their own copy."""
+    """The body is the file itself. Studies that used an earlier one keep their own copy.
+
+    The parameters settle an ambiguous file for this check. A study gives them again in `task`.
+    """
+    hints = hints_from(
+        column, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
+    )
     datasets.check_upload_name(service.context, name)
     with datasets.receiving(service.context) as upload:
         with upload.open("wb") as file:
             async for chunk in request.stream():
                 await run_in_threadpool(file.write, chunk)
-        document, created = await run_in_threadpool(datasets.put, service.context, name, upload)
+        document, created = await run_in_threadpool(
+            datasets.put, service.context, name, upload, hints
+        )
     response.status_code = 201 if created else 200
     return document
 

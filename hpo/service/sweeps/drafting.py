@@ -12,7 +12,8 @@ from sqlalchemy import Connection
 from hpo.domain import matrix
 from hpo.domain.errors import UnavailableError
 from hpo.domain.fields import check_name, validated
-from hpo.domain.plan import Plan
+from hpo.domain.plan import PinnedMarket, Plan
+from hpo.domain.spec import MarketSpec
 from hpo.domain.study import Study
 from hpo.domain.sweep import Cell, Run, RunBody, SweepSpec
 from hpo.service import lifecycle
@@ -21,6 +22,7 @@ from hpo.service.markets import data_path, pin_market
 from hpo.service.planning import Draft, check_spec, draft_study
 from hpo.service.warm_start import warmed
 from hpo.store import studies, sweeps
+from trials.bars.series import Bars
 from trials.errors import InputError, shown
 from trials.files import with_home
 
@@ -95,7 +97,11 @@ def draft_sweep(
             check_spec(file, context)
         except InputError as error:
             raise _in_cell(key, values, error) from None
-    pin = cache(lambda task: pin_market(task, context, folder))
+    pinned = cache(lambda task: pin_market(MarketSpec.model_validate_json(task), context, folder))
+
+    def pin(task: MarketSpec) -> tuple[PinnedMarket, Bars]:
+        return pinned(task.model_dump_json())
+
     cells = []
     for (key, values), file in zip(combinations, files, strict=True):
         try:

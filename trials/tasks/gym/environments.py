@@ -26,7 +26,7 @@ def gym_shape(terms: GymTerms, params: Params) -> TaskShape:
         terms.actions,
         min(len(terms.centre), _LONGEST_SEQUENCE),
         terms.value_scale or (terms.largest_reward or 1) * horizon,
-        averaging_share=0.01,
+        averaging_share=0.04,
         exploring_share=0.2,
     )
 

@@ -1,0 +1,201 @@
+"""Reads text with any usual encoding, line end and separator into a table of text cells."""
+
+import codecs
+import csv
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from trials.bars.reading import headers
+from trials.bars.reading.headers import HEAD_ROWS, Heading, Row
+from trials.bars.reading.table import Bounds, Cells, Table, as_mask, check_width
+from trials.errors import InputError, shown
+
+_SEPARATORS = ",;\t|"
+_LEGACY = ("cp1252", "cp1251", "gb18030", "cp932", "big5", "cp949", "cp1250", "cp1254", "mac_roman")
+_HEAD_BYTES = 1 << 20
+_CHUNK = 1 << 22
+_LONGEST_LINE = 100_000
+_MOST_MISFITS = 500_000
+_LINE_END = re.compile(r"\r\n|\r|\n")
+NO_BARS = (
+    "no row of it has a time and a price. Give it CSV, Parquet, Feather, xlsx or JSON with a row "
+    "for each bar, such as 2024-01-31,472.65."
+)
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK):
+            yield chunk
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def as_utf8(path: Path, scratch: Path) -> Path:
+    head = _head(path)
+    encoding: str = json.detect_encoding(head[:4])
+    if encoding.startswith("utf-8"):
+        with suppress(UnicodeDecodeError):
+            for _ in codecs.iterdecode(_chunks(path), "utf-8"):
+                pass
+            return path
+        # The right code page is the one in which the header makes sense.
+        words = (re.split(r"[,;\t|\r\n]", head[:4_000].decode(each, "replace")) for each in _LEGACY)
+        scores = list(map(headers.named_roles, words))
+        encoding = _LEGACY[scores.index(max(scores))]
+    with (converted := scratch / "utf-8").open("w", encoding="utf-8", newline="") as file:
+        file.writelines(codecs.iterdecode(_chunks(path), encoding, "replace"))
+    return converted
+
+
+def read_delimited(path: Path, scratch: Path, bounds: Bounds) -> Table:
+    """`path` is in UTF-8."""
+    head = _head(path)
+    lines = _LINE_END.split(head.decode("utf-8-sig", "replace").replace("\0", "\ufffd"))
+    lines = [
+        line[:_LONGEST_LINE]
+        for line in lines[: -1 if len(head) == _HEAD_BYTES else None][:HEAD_ROWS]
+    ]
+    separator = _separator(lines)
+    if separator == " ":
+        return read_delimited(_tabbed(path, scratch), scratch, bounds)
+    heading = headers.find_heading([_split(line, separator) for line in lines])
+    if heading is None:
+        raise InputError(NO_BARS)
+    check_width(heading.width)
+    # Counted first, since parsing takes several times the file's size in memory.
+    ends, last = [0, 0], b""
+    for last in _chunks(path):
+        ends = [ends[0] + last.count(b"\n"), ends[1] + last.count(b"\r")]
+    count = max(ends) + (last[-1:] not in b"\r\n") - heading.start
+    bounds.check_bars(count)
+    skipped = len(re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n)){%d}" % heading.start, head)[0])  # type: ignore[index]
+    columns, numbers, misfits = _parse(path, skipped, separator, heading)
+    names = _aligned(heading, columns, separator)
+    table = Table(
+        names,
+        columns,
+        numbers,
+        "line",
+        separator,
+        heading.qualifiers if names[: len(heading.names)] == heading.names else [],
+        misfits,
+        unfinished=last[-1:] not in b"\r\n"
+        and misfits.get(int(numbers[-1]), heading.width) < heading.width,
+    )
+    if len(table) < count:
+        _check_quotes(table)
+    return table
+
+
+def _split(line: str, separator: str) -> Row:
+    if separator == " ":
+        return line.split()
+    return next(csv.reader([line[:_LONGEST_LINE]], delimiter=separator, skipinitialspace=True), [])
+
+
+def _separator(lines: list[str]) -> str:
+    def fitness(separator: str) -> tuple[int, int, int]:
+        rows = [_split(line, separator) for line in lines]
+        roles = max(map(headers.named_roles, rows), default=0)
+        return len(headers.bar_rows(rows)), roles * (roles > 1), len(headers.numeric_rows(rows))
+
+    scores = {each: fitness(each) for each in _SEPARATORS}
+    best = max(scores, key=scores.__getitem__)
+    spaced = not scores[best][0] and not any("\t" in line for line in lines) and fitness(" ")[0]
+    return " " if spaced and not scores[best][1] else best
+
+
+def _tabbed(path: Path, scratch: Path) -> Path:
+    with (
+        path.open(encoding="utf-8") as source,
+        (tabbed := scratch / "tabs").open("w", encoding="utf-8") as target,
+    ):
+        while line := source.readline(_LONGEST_LINE):
+            target.write("\t".join(line.replace("Adj Close", "Adj_Close").split()) + "\n")
+    return tabbed
+
+
+def _parse(
+    path: Path, skipped: int, separator: str, heading: Heading
+) -> tuple[list[Cells], Any, dict[int, int]]:
+    """The columns, each row's line, and the lines whose number of fields is not the usual."""
+    odd: dict[int, Row] = {}
+
+    def set_aside(row: Any) -> str:
+        odd[heading.start + row.number] = _split(_LINE_END.sub(" \u2028", row.text), separator)
+        return "skip" if len(odd) < _MOST_MISFITS else "error"
+
+    keys = [str(at) for at in range(heading.width)]
+    try:
+        with pa.OSFile(str(path)) as file:
+            file.seek(skipped)
+            parsed = arrow_csv.read_csv(
+                file,
+                arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=_CHUNK),
+                arrow_csv.ParseOptions(
+                    delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside
+                ),
+                arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+            )
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"it is not readable as CSV ({shown(str(error), 200)}). Give every line the same "
+            "number of fields, and close every quote."
+        ) from None
+    columns, count = parsed.columns, parsed.num_rows + len(odd)
+    numbers = np.arange(count) + heading.start + 1
+    if odd:
+        aside = np.isin(numbers, list(odd))
+        order = np.where(aside, parsed.num_rows + aside.cumsum(), (~aside).cumsum()) - 1
+        for at, column in enumerate(columns):
+            cells = pa.array(["".join(row[at : at + 1]) for row in odd.values()], pa.string())
+            columns[at] = pa.chunked_array([*column.chunks, cells]).take(order)
+    for line, row in odd.items():
+        if any("\u2028" in cell and cell.count(separator) >= heading.width for cell in row):
+            raise _unclosed(f"line {line}")
+    surplus = {line: row for line, row in odd.items() if not "".join(row[heading.width :]).strip()}
+    misfits = {
+        n: len(row) for n, row in odd.items() if n not in surplus or len(row) < heading.width
+    }
+    return columns, numbers, misfits
+
+
+def _unclosed(where: str) -> InputError:
+    return InputError(
+        f"{where} opens a quote that swallows the lines after it. Close or remove it."
+    )
+
+
+def _check_quotes(table: Table) -> None:
+    """A cell may run over several lines, but not over other bars."""
+    swallowed = rf"[\r\n][^\r\n]*[0-9][^\r\n]*[{table.separator}]"
+    for column in table.columns:
+        if (found := as_mask(pc.match_substring_regex(column, swallowed))).any():
+            raise _unclosed(table.where(int(found.argmax())))
+
+
+def _aligned(heading: Heading, columns: list[Cells], separator: str) -> list[str]:
+    """A name for each column."""
+    names = heading.names
+    unnamed = columns[len(names) :] if names else []
+    if any(pc.any(pc.not_equal(pc.utf8_trim_whitespace(each), "")).as_py() for each in unnamed):
+        if len(unnamed) > 1 or separator == ",":
+            raise InputError(
+                f"its header has {len(names)} fields, and its bars from line {heading.start + 1} "
+                f"have {heading.width}. Name every column, and quote numbers that hold a comma."
+            )
+        return ["", *names]  # As R writes a table, with no name over its row labels.
+    return (names + [""] * heading.width)[: heading.width]

@@ -1,0 +1,155 @@
+"""Keeps the rows that are one instrument's bars, and says what it left out."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trials.bars.hints import Hints
+from trials.bars.reading.calendar import MOMENT
+from trials.bars.reading.numbers import blank, is_numeric, looks_numeric, trimmed
+from trials.bars.reading.roles import find_column
+from trials.bars.reading.table import Cells, Mask, Table, as_mask, is_text
+from trials.bars.reading.vocabulary import meaning
+from trials.errors import InputError, shown
+
+EVERY_SYMBOL = "*"
+_MOST_NOTES = 10_000
+
+
+def dropped(table: Table, unwanted: Mask, why: str) -> list[str]:
+    if not unwanted.any():
+        return []
+    count, first = int(unwanted.sum()), table.where(int(unwanted.argmax()))
+    return [f"Dropped {count:,} {'row' if count == 1 else 'rows'} {why}, the first at {first}."]
+
+
+def _words(cells: Cells) -> Cells:
+    return pc.utf8_upper(trimmed(cells.cast(pa.string())))
+
+
+def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
+    """Rows that name no instrument stay, to be judged as notes or as bars."""
+    everything = np.ones(len(table), bool)
+    given = hints.columns.get("symbol")
+    if hints.symbol == EVERY_SYMBOL or given == "none":
+        return everything
+    if isinstance(given, str | int):
+        columns = [find_column(table, given, "task.columns.symbol")]
+    else:
+        meanings = {at: meaning(name) for at, name in enumerate(table.names) if at not in time}
+        ranks = {
+            at: found.rank for at, found in meanings.items() if found and found.role == "symbol"
+        }
+        columns = sorted(ranks, key=ranks.__getitem__)
+    others = [
+        at
+        for at in range(min(len(table.names), 40))
+        if hints.symbol
+        and at not in time
+        and is_text(table.columns[at])
+        and not is_numeric(table, at)
+    ]
+    for at in [*columns, *others] if hints.symbol else ():
+        words = _words(table.columns[at])
+        if (chosen := as_mask(pc.equal(words, str(hints.symbol).strip().upper()))).any():
+            return chosen | as_mask(pc.equal(words, ""))
+    for at in columns[:1]:
+        words = _words(table.columns[at])
+        dated = as_mask(pc.match_substring_regex(_words(table.columns[time[0]]), r"\d\d.*\d\d"))
+        named = dated & ~blank(words) & ~np.isin(table.lines, list(table.misfits))
+        symbols = pc.unique(words.filter(pa.array(named))).slice(0, 20).to_pylist()
+        if hints.symbol and symbols:
+            raise InputError(
+                f"task.symbol is {shown(hints.symbol)}, which {table.label(at)} does not hold. "
+                f"Use one of {shown(symbols, 200)}."
+            )
+        if len(symbols) > 1:
+            raise table.refusal(
+                int((as_mask(pc.equal(words, symbols[1])) & named).argmax()),
+                at,
+                f", so it holds several instruments: {shown(symbols, 200)}. Set task.symbol "
+                f"(--symbol) to one, or to '{EVERY_SYMBOL}' if they are one series.",
+            )
+    return everything
+
+
+def notes_among(table: Table, untimed: Mask, time: int, close: int | None) -> Mask:
+    """Of the rows without a time, those that are not empty. One that may be a bar is refused."""
+    advice = (
+        ". Write times as 2024-01-31 or 2024-01-31T09:30:00Z, or give their spelling in "
+        "task.date_format (--date-format)."
+    )
+    rest = table.only(untimed)
+    filled = ~np.all([blank(each) for each in rest.columns[:60]], axis=0)
+    rows = np.flatnonzero(untimed)[filled]
+    if untimed.all() or len(rows) > _MOST_NOTES:
+        raise table.refusal(int(rows[0]) if len(rows) else 0, time, advice)
+    priced = ~untimed if close is None else ~untimed & ~blank(table.columns[close])
+    last_bar = int(np.flatnonzero(priced).max(initial=0))
+    texts = [
+        table.columns[at].take(rows).cast(pa.string()).fill_null("").to_pylist()
+        for at in (0, time, time if close is None else close)
+    ]
+    for row, first, when, price in zip(rows, *texts, strict=True):
+        if first.lstrip().startswith(("#", "//")) and not first.startswith(
+            ("##", "#N/A", "#VALUE", "#REF")
+        ):
+            continue
+        dated = re.match(MOMENT, when.strip()[:100]) is not None
+        if row > last_bar:  # Such as a row of totals.
+            suspect = looks_numeric(price) and (dated or re.match(r"\W*\d", when) is not None)
+        else:
+            suspect = looks_numeric(price) or dated
+        if suspect:
+            raise table.refusal(int(row), time, advice)
+    notes = np.zeros(len(table), bool)
+    notes[rows] = True
+    return notes
+
+
+def check_misfits(table: Table, last_needed: int) -> list[str]:
+    """`table` has only bars. A row that lacks a field may have all the later ones out of place."""
+    lines = table.lines[np.isin(table.lines, list(table.misfits))].tolist()
+    width = len(table.columns)
+    for line in lines:
+        if not last_needed < (count := table.misfits[line]) < width:
+            raise InputError(
+                f"line {line} has {count} fields, where the other bars have {width}. Correct it, "
+                "and quote any value that holds the separator."
+            )
+    return [f"{len(lines):,} rows end early, the first at line {lines[0]}."] if lines else []
+
+
+def in_time_order(
+    table: Table, times: NDArray[np.int64], values: list[NDArray[np.float64]]
+) -> tuple[NDArray[np.intp] | slice, list[str]]:
+    """The rows to keep, oldest first."""
+    steps = np.diff(times)
+    if (steps > 0).all() or (steps < 0).all():
+        return slice(None, None, 1 if steps[0] > 0 else -1), []
+    order = np.argsort(times, kind="stable")
+    again = np.flatnonzero(np.diff(times[order]) == 0)
+    earlier, later = order[again], order[again + 1]
+    differs = np.zeros(len(again), bool)
+    for column in values:
+        one, other = column[earlier], column[later]
+        differs |= (one != other) & ~(np.isnan(one) & np.isnan(other))
+    if differs.any():
+        at = int(np.where(differs, later, len(times)).argmin())
+        raise InputError(
+            f"{table.where(later[at])} is a second, different bar at the time of "
+            f"{table.where(earlier[at])}. Set task.symbol (--symbol) if the file holds several "
+            "instruments, task.timezone (--timezone) if the clocks went back, or task.columns "
+            "(--column time=DATE,CLOCK) if the time of day has a column of its own."
+        )
+    repeated = np.zeros(len(times), bool)
+    repeated[later] = True
+    notes = dropped(table, repeated, "seen before")
+    steps = np.diff(times[~repeated])
+    if (steps > 0).any() and (steps < 0).any():
+        turn = np.flatnonzero(~repeated)[int((np.sign(steps) != np.sign(steps[0])).argmax()) + 1]
+        notes.append(f"The rows are out of order, first at {table.where(turn)}, and were sorted.")
+    return order[~repeated[order]], notes
