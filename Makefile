@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := speed learning verdicts robustness failures search warm_start chaos api_scale
+BENCHMARKS := speed time_to_quality overheads large_data learning kinds_of_edge gym_tasks \
+	ablations verdicts robustness failures search warm_start chaos api_scale
 
-.PHONY: setup demo test lint bench
+.PHONY: setup demo test test-gpu lint bench
 
 setup: .venv/.ready
 
@@ -17,6 +18,11 @@ demo: setup
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-gpu: setup
+	$(BIN)/python -m pip install --quiet --editable '.[bench]'
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m benchmarks.gpu
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Do the defaults learn a planted edge with each value head?"""
+"""Do the defaults learn a planted edge with each value head, and with each agent?"""
 
 import statistics
 import tempfile
@@ -7,6 +7,10 @@ from pathlib import Path
 from benchmarks.common import Targets, hpo, make_market
 
 SEEDS = (1, 2, 3)
+LEARNERS = {
+    **{head: {"space": {"value_head": head}} for head in ("scalar", "c51", "qr")},
+    **{agent: {"agent": agent} for agent in ("ppo", "impala")},
+}
 
 
 def main() -> None:
@@ -17,13 +21,11 @@ def main() -> None:
             seed: make_market(folder / f"{seed}.csv", "--phi", 0.2, "--seed", seed)
             for seed in SEEDS
         }
-        for head in ("scalar", "c51", "qr"):
+        for head, keys in LEARNERS.items():
             shares, seconds = [], []
             for seed, reference in references.items():
                 task = {"kind": "market", "data": f"{seed}.csv"}
-                trained = hpo(
-                    "train", {"name": head, "task": task, "space": {"value_head": head}}, folder
-                )
+                trained = hpo("train", {"name": head, "task": task, **keys}, folder)
                 shares.append(trained["score"] / reference["validation"])
                 seconds.append(trained["seconds"])
             mean, each = statistics.fmean(shares), ", ".join(f"{share:.0%}" for share in shares)

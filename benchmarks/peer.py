@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from trials.contract import Assignment
-from trials.tasks.base import Environments
+from trials.tasks.base import Environments, Policy
 from trials.tasks.market.task import Trading
 
 
@@ -76,3 +76,7 @@ def peer_for(work: Assignment, device: str = "cpu", **changes: Any) -> BaseAlgor
         "policy_kwargs": layers,
     }
     return (QRDQN if quantiles else DQN)("MlpPolicy", envs, **shared | settings | changes)
+
+
+def greedy(peer: DQN) -> Policy:
+    return lambda observations: peer.q_net(observations).argmax(1)

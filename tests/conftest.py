@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.cards import install_nvidia_smi
 from tests.support.markets import frame, market_task
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.product import ROOT, Workspace
@@ -76,6 +77,24 @@ def on_both(tmp_path, db):
 @pytest.fixture
 def on_postgres(tmp_path, postgres):
     yield from _workspace(tmp_path, postgres.new_database())
+
+
+@pytest.fixture
+def cards(tmp_path, monkeypatch):
+    """Call it to give this machine the cards of a listing."""
+
+    def install(*listing, **options):
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setenv("PATH", install_nvidia_smi(tmp_path, *listing, **options), prepend=":")
+
+    return install
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _on_the_cpu(request):
+    """On a machine with cards, only `make test-gpu` sees them."""
+    if request.config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @pytest.fixture(scope="session")

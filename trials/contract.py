@@ -21,7 +21,7 @@ class Message(BaseModel):
 
 
 class Training(Message):
-    steps: int = 40_000
+    steps: int = 24_000
     epochs: int = 8
     envs: int = 16
     steps_per_update: int = 8

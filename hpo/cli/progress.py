@@ -1,9 +1,10 @@
 """Follows running studies in the terminal until they stop, or the user does."""
 
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING
 
 import typer
@@ -114,7 +115,8 @@ def follow(watch: Callable[[], str | None], controller: "Controller | None") -> 
     console = output.console(stderr=True)
     refresh_at, print_at = 0.0, time.monotonic() + 2
     live = Live(console=console, auto_refresh=False, transient=True)
-    with caught_signals() as caught, live:
+    # Ray announces a lost node on standard output, which is kept for the result.
+    with caught_signals() as caught, redirect_stdout(sys.stderr), live:
         try:
             status: str | None = ""
             while status is not None and not caught:

@@ -39,7 +39,7 @@ class MarketSpec(Section, Hints):
     tick_size: Number | None = Field(None, ge=0)
     bars_per_year: Number | None = Field(None, gt=0, le=1e12)
     min_trades: Whole = Field(10, ge=0)
-    risk_charge: Number = Field(1.3, ge=0, le=1_000)
+    risk_charge: Number = Field(1.8, ge=0, le=1_000)
 
     @property
     def hints(self) -> Hints:

@@ -41,6 +41,13 @@ elif mode == "hoard":
     hoard = bytearray(b"x") * 300_000_000
     time.sleep(2.5)
     os.kill(os.getpid(), signal.SIGKILL)
+elif mode == "gpu" or (mode == "gpu-memory" and trial["attempt"] > 1):
+    print("card", os.environ["CUDA_VISIBLE_DEVICES"], "worker", os.getppid())
+elif mode == "gpu-memory":
+    time.sleep(1)
+    sys.exit("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
+elif mode == "resume" and trial["last_epoch"]:
+    print("found", (folder / "model.txt").read_text())
 elif mode == "disk" and trial["attempt"] == 1:
     Path("/dev/full").write_text("checkpoint")
 

@@ -156,8 +156,8 @@ def test_a_step_that_reads_a_value_is_not_taped():
 
 def test_a_trial_goes_on_eagerly_when_capture_fails_and_logs_why(task, caplog, monkeypatch):
     """Without a card, torch itself refuses to make a graph."""
-    if torch.cuda.is_available():
-        pytest.skip("tests/gpu spoils a real capture")
+    if torch.version.cuda:
+        pytest.skip("this torch can make graphs; tests/gpu spoils a real capture")
     monkeypatch.setattr(GraphedSteps, "_aside", lambda self: nullcontext())
     eager, failing = (Trainer(assignment(task), capture=False) for _ in range(2))
     failing.steps = GraphedSteps(failing.agent.generator, mixed=False)

@@ -18,7 +18,15 @@ from trials.contract import Assignment, CommandTask, Report, Stopped, TrainerErr
 from trials.files import write_atomically
 from trials.gpus import VISIBLE
 
-SECRETS = ("HPO_DB", "HPO_TOKEN", "HPO_READ_TOKEN", "HPO_SERVER", "HPO_CONFIG", "PGPASSWORD")
+SECRETS = (
+    "HPO_DB",
+    "HPO_TOKEN",
+    "HPO_READ_TOKEN",
+    "HPO_SERVER",
+    "HPO_CONFIG",
+    "PGPASSWORD",
+    "RAY_AUTH_TOKEN",
+)
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 1.0
 _TAIL_BYTES = 4_000

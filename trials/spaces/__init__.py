@@ -9,9 +9,9 @@ SPACES: dict[str, Space] = {"rainbow": RAINBOW, "ppo": PPO, "impala": IMPALA}
 _ON_GYM = {"rainbow": RAINBOW_ON_GYM, "ppo": PPO_ON_GYM, "impala": IMPALA_ON_GYM}
 
 _TRAINING = {
-    ("rainbow", "market"): Training(steps=40_000, epochs=8),
-    ("ppo", "market"): Training(steps=400_000, epochs=8, envs=64, width=64),
-    ("impala", "market"): Training(steps=800_000, epochs=8, envs=64, width=64),
+    ("rainbow", "market"): Training(),
+    ("ppo", "market"): Training(steps=320_000, epochs=8, envs=64, width=64),
+    ("impala", "market"): Training(steps=480_000, epochs=8, envs=64, width=64),
     ("rainbow", "gym"): Training(steps=50_000, epochs=10, envs=4, steps_per_update=4, width=64),
     ("ppo", "gym"): Training(steps=100_000, epochs=10, envs=8, width=64),
     ("impala", "gym"): Training(steps=300_000, epochs=10, envs=16, width=64),

@@ -19,19 +19,19 @@ def _truncations(chosen_by: str) -> tuple[Dimension, ...]:
     return (
         ranged("rho_bar", (0.5, 2.0), 1.0, POSITIVE,
                "Largest importance ratio in V-trace's errors", log=True, active_when=vtrace),
-        ranged("c_bar", (0.3, 1.0), 0.5, POSITIVE,
+        ranged("c_bar", (0.3, 1.0), 0.4, POSITIVE,
                "Largest importance ratio in V-trace's traces", active_when=vtrace),
     )
 
 
 _LEARNER = (
-    ranged("learning_rate", (5e-5, 3e-3), 5e-4, POSITIVE, "Adam's first step size for the actor",
+    ranged("learning_rate", (5e-5, 3e-3), 1e-3, POSITIVE, "Adam's first step size for the actor",
            log=True),
     ranged("critic_rate_ratio", (0.3, 5.0), 1.0, POSITIVE,
            "The critic's step size, as a multiple of the actor's", log=True),
     ranged("final_rate_share", (0.0, 1.0), 0.5, SHARE,
            "Share of the step size that is left at the end"),
-    ranged("gamma", (0.5, 0.99), 0.8, SHARE, "Discount for each step"),
+    ranged("gamma", (0.5, 0.99), 0.6, SHARE, "Discount for each step"),
     ranged("rollout_steps", (8, 128), 64, Interval(low=1, high=100_000),
            "Steps of each environment in one rollout; at most an epoch's", log=True),
     ranged("entropy_coefficient", (0.0, 0.05), 0.01, NOT_NEGATIVE,
@@ -74,7 +74,7 @@ IMPALA = Space(dimensions=(
     *_truncations("off_policy_correction"),
     *_SHARED,
 )).changed(
-    learning_rate={"low": 1e-4, "high": 5e-3, "default": 1e-3},
+    learning_rate={"low": 1e-4, "high": 5e-3, "default": 2e-3},
     rollout_steps={"low": 2, "high": 32, "default": 8},
 )
 # fmt: on
@@ -86,10 +86,13 @@ _ON_GYM: dict[str, dict[str, Any]] = {
 }
 PPO_ON_GYM = PPO.changed(
     **_ON_GYM,
+    learning_rate={"default": 5e-4},
     rollout_steps={"low": 16, "high": 256, "default": 64},
     batch_size={"default": 128},
     update_epochs={"low": 2, "high": 20, "default": 8},
     gae_lambda={"low": 0.8, "high": 1.0, "default": 0.95},
     clip_range_vf={"low": 1.0, "high": 100.0, "default": 10.0},
 )
-IMPALA_ON_GYM = IMPALA.changed(**_ON_GYM, rollout_steps={"low": 4, "high": 64, "default": 16})
+IMPALA_ON_GYM = IMPALA.changed(
+    **_ON_GYM, learning_rate={"default": 1e-3}, rollout_steps={"low": 4, "high": 64, "default": 16}
+)

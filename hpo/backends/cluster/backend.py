@@ -24,6 +24,8 @@ _STOP_SECONDS = 8.0
 _COUNT_SECONDS = 1.0
 # Ray counts resources in parts of this size.
 _PARTS = 10_000
+# A worker ends its trainer's descendants when its actor goes. Killed with it, it could not.
+_SPARE_CHILDREN = {"RAY_kill_child_processes_on_worker_exit": "false"}
 
 
 @dataclass(eq=False)
@@ -57,7 +59,7 @@ class RayBackend:
         connect(address)
         self._address, self._memory_bytes = address, memory_bytes
         self._most_workers, self._most_per_gpu = workers, trials_per_gpu
-        self._class: Any = ray.remote(TrialActor)
+        self._class: Any = ray.remote(runtime_env={"env_vars": _SPARE_CHILDREN})(TrialActor)
         self._actors: list[_Actor] = []
         self._unsent: list[Event] = []
         self._nodes, self._count_at = living_nodes(), time.monotonic() + _COUNT_SECONDS
@@ -140,6 +142,8 @@ class RayBackend:
     def close(self) -> None:
         for actor in list(self._actors):
             self._bury(actor, "")
+        _shipped.cache_clear()
+        ray.shutdown()
 
     def _gpu_parts(self, needs: Needs) -> int:
         """0 for the CPU. A card's memory is not known from here, so cores decide the packing."""
@@ -178,6 +182,9 @@ class RayBackend:
             if job.log.parent.is_dir():
                 apply_changes(job.log.parent, news.changes)
         except RayError as error:
+            # Idle actors may have gone with it, and each would cost the trial another attempt.
+            for idle in [each for each in self._actors if each.job is None]:
+                self._bury(idle, "")
             said = printable(str(error))
             return self._bury(actor, f"its node or Ray actor was lost: {said[-300:]}")
         except OSError as error:

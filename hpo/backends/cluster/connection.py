@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import ray
+from ray.exceptions import RayError
 
 from hpo.domain.errors import UnavailableError
 
@@ -22,14 +23,14 @@ def connect(address: str) -> None:
     """It never starts a cluster."""
     if ray.is_initialized():
         return
-    advice = "Start it with `ray start --head`, and join this machine to it as a node."
+    advice = "Check that it runs, and that this machine is one of its nodes and has its token."
     parts = urlsplit(address if "://" in address else f"//{address}")
     handler = signal.getsignal(signal.SIGTERM)
     try:
         # Ray itself would go on trying for minutes.
         socket.create_connection((str(parts.hostname), parts.port or 0), _CONNECT_SECONDS).close()
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, RayError) as error:
         cause = " ".join(str(error).split())[:300]
         raise UnavailableError(
             f"backend.address is {address!r}, and no Ray cluster can be joined there ({cause}). "

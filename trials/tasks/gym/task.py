@@ -59,18 +59,18 @@ class Playing:
         self._copies = GymEnvironments(task, assignment.params, assignment.training, device)
         self.envs: Environments = self._copies
         self._seeds = range(task.eval_episodes)
-        self._episodes = Episodes(task, task.eval_episodes, device)
+        self.episodes = Episodes(task, task.eval_episodes, device)
         size = (_PROBES, self.envs.shape.observation_size)
         # Inputs are scaled to about this range.
         probes = torch.rand(size, generator=torch.Generator().manual_seed(0)) * 2 - 1
         self.probes = (probes * min(1, 4 / size[1] ** 0.5)).to(device)
 
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
-        return {"returns": torch.from_numpy(self._episodes.returns(policy, self._seeds, stopping))}
+        return {"returns": torch.from_numpy(self.episodes.returns(policy, self._seeds, stopping))}
 
     def judge(self, played: dict[str, Tensor]) -> Validation:
         return Validation(float(played["returns"].mean()))
 
     def close(self) -> None:
         self._copies.close()
-        self._episodes.close()
+        self.episodes.close()

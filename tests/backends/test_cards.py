@@ -1,0 +1,109 @@
+"""Real workers and trainer commands, on a machine whose cards are only described."""
+
+import re
+import subprocess
+import sys
+from contextlib import closing
+
+from hpo.backends.local import LocalBackend
+from hpo.backends.protocol import Ended, Needs, Started
+from tests.support.cards import LISTING
+from tests.support.jobs import command, events_until, job_in, of_kind, to_the_end
+from tests.support.product import market_study, toy_study, trainer
+
+ONE_CARD = LISTING.splitlines()[0]
+ON_GPU = Needs(device="cuda")
+
+
+def on(mode, trials, **resources):
+    task = {"kind": "command", "command": trainer(mode, 0.1)}
+    return toy_study(task=task, trials=trials, resources=resources, search={"pruner": "none"})
+
+
+def test_each_worker_is_pinned_to_one_card_and_the_study_says_where(workspace, cards):
+    cards()
+    said = workspace.hpo("run", workspace.write(on("gpu", 4)), "--workers", 4).stderr
+    assert "Training 2 at a time on GPU 0 (NVIDIA H100 80GB HBM3), GPU 1 (NVIDIA T4)." in said
+    local = workspace.local()
+    seen = {
+        (t.device, *re.search(r"card (\S+) worker (\d+)", local.log("toy", t.number)).groups())
+        for t in local.trials("toy").items
+    }
+    assert sorted(each[:2] for each in seen) == [
+        ("cuda:0", "GPU-aaaa1111"),
+        ("cuda:1", "GPU-bbbb2222"),
+    ]
+
+
+def test_running_out_of_memory_is_blamed_only_on_a_trial_that_was_alone(workspace, cards):
+    cards(ONE_CARD)
+    _, crowded = workspace.run(on("gpu-memory", 2, trials_per_gpu=2))
+    assert [(trial.state, trial.attempts) for trial in crowded] == [("complete", 2)] * 2
+    _, (alone,) = workspace.run(on("gpu-memory", 1) | {"name": "alone"})
+    assert (alone.reason, alone.attempts) == ("out_of_memory", 1)
+
+
+def test_a_job_that_is_to_be_alone_starts_when_the_card_is_empty(tmp_path, cards):
+    cards(ONE_CARD)
+    first = job_in(tmp_path / "first", command(pause=0.3), ON_GPU)
+    alone = job_in(tmp_path / "alone", command(), ON_GPU.model_copy(update={"alone": True}))
+    with closing(LocalBackend(2)) as backend:
+        events = to_the_end(backend, first, alone)
+    order = [(event.kind, event.job) for event in of_kind(Started | Ended, events)]
+    assert order == [(kind, job.id) for job in (first, alone) for kind in ("started", "ended")]
+
+
+def test_a_worker_leaves_its_card_after_an_error_or_when_it_is_idle(tmp_path, cards, monkeypatch):
+    def pids():
+        return [each.pid for each in backend.workers() if each.pid]
+
+    cards(ONE_CARD)
+    monkeypatch.setattr("hpo.backends.local.IDLE_GPU_SECONDS", 0.5)
+    with closing(LocalBackend(1)) as backend:
+        to_the_end(backend, job_in(tmp_path, command("raise"), ON_GPU))
+        assert not pids()
+        to_the_end(backend, job_in(tmp_path, command(), ON_GPU))
+        assert pids()
+        events_until(backend, lambda _: not pids(), 10)
+
+
+def test_cuda_with_no_card_is_an_error_that_says_why(workspace):
+    file = workspace.write(market_study(resources={"device": "cuda"}))
+    assert (
+        "no GPU to use: CUDA_VISIBLE_DEVICES is empty"
+        in workspace.hpo("run", file, status=2).stderr
+    )
+
+
+def test_the_controller_never_loads_torch(workspace, cards):
+    cards()
+    script = (
+        "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules));"
+        "from hpo.cli.app import main; main()"
+    )
+    file = workspace.write(
+        market_study(
+            budget={"trials": 1}, finalists={"count": 1, "seeds": 1}, resources={"device": "cpu"}
+        )
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script, "run", file],
+        env=workspace.environment(),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout.split()[-1]) == (0, "False")
+
+
+def test_the_doctor_checks_training_and_fails_on_a_database_that_is_not_there(workspace):
+    checkup = workspace.json("doctor", "--db", "postgresql://hpo@127.0.0.1:1/hpo", status=1)
+    (device,) = checkup["devices"]
+    assert (checkup["database"]["ok"], checkup["backend"]["ok"], device["ok"]) == (
+        False,
+        True,
+        True,
+    )
+    assert [(check["difference"], check["not_captured"]) for check in device["checks"]] == [
+        (0, {})
+    ] * 3
+    assert checkup["versions"]["torch"].startswith("2.13")
