@@ -110,7 +110,8 @@ def run_study(folder: Path, targets: Targets) -> None:
     paths, sizes, own = zip(*mapped.values(), strict=True)
     targets.check(
         len(paths) == 2 and len(set(paths)) == 1 and max(own) < sizes[0] / 2,
-        f"both workers map one file of {sizes[0] / 1e6:,.0f} MB, beside {max(own) / 1e6:.0f} MB each of their own",
+        f"both workers map one file of {sizes[0] / 1e6:,.0f} MB, "
+        f"beside {max(own) / 1e6:.0f} MB each of their own",
     )
     epoch = max(trial["seconds"] / len(trial["epochs"]) for trial in trials)
     targets.check(

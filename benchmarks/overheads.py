@@ -72,7 +72,7 @@ def instant_score(params: Params, epoch: int, noise: Random) -> float:
 
 
 class InstantBackend:
-    """One worker whose epochs take no time. It notes how long the controller takes over each event."""
+    """One worker whose epochs take no time. It times the controller over each event."""
 
     def __init__(self) -> None:
         self.starts: list[float] = []
@@ -158,11 +158,13 @@ def instant_trials(folder: Path, targets: Targets) -> None:
     report = statistics.fmean(backend.handling["reported"])
     each = len(backend.handling["reported"]) / TRIALS
     print(
-        f"A report takes the controller {report * 1e3:.1f} ms, and the rest of a trial {(ours - each * report) * 1e3:.0f} ms."
+        f"A report takes the controller {report * 1e3:.1f} ms, "
+        f"and the rest of a trial {(ours - each * report) * 1e3:.0f} ms."
     )
     targets.check(
         ours < stock,
-        f"a trial costs {ours * 1e3:.0f} ms, {ours / stock:.2f}x stock Optuna's {stock * 1e3:.0f} ms",
+        f"a trial costs {ours * 1e3:.0f} ms, "
+        f"{ours / stock:.2f}x stock Optuna's {stock * 1e3:.0f} ms",
     )
     targets.check(
         last <= 3 * second, f"the last hundred cost {last / second:.1f}x the second hundred"
@@ -203,7 +205,8 @@ def start_up(folder: Path, targets: Targets) -> None:
     ]
     targets.check(
         statistics.median(ratios) < 1,
-        f"`hpo --help` takes {statistics.median(ratios):.2f}x as long as importing Optuna ({min(ratios):.2f} to {max(ratios):.2f})",
+        f"`hpo --help` takes {statistics.median(ratios):.2f}x as long as importing Optuna "
+        f"({min(ratios):.2f} to {max(ratios):.2f})",
     )
 
 

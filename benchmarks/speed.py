@@ -17,6 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.common import Targets, planned
 from benchmarks.peer import peer_for
 from trials.contract import Assignment
+from trials.nets.products import affine
 from trials.runtime import tune_process
 from trials.training import Trainer
 
@@ -86,16 +87,17 @@ def in_turns(settings: dict[str, object], steps: int, folder: Path) -> Assignmen
 
 
 def matrix_rate() -> float:
-    """Floating-point operations a second, in products large enough to hide every overhead."""
-    left, right, out = torch.rand(3, 512, 512)
-    seconds = min(timeit.repeat(lambda: torch.mm(left, right, out=out), number=10, repeat=20))
+    """Floating-point operations a second, in large products by the faster of torch's libraries."""
+    left, right = torch.rand(2, 512, 512)
+    seconds = min(timeit.repeat(lambda: affine(left, right), number=10, repeat=20))
     return 10 * 2 * 512**3 / seconds
 
 
 def operations_an_update(work: Assignment) -> float:
     turn = our_turns(work, capture=False)
     turn()
-    with FlopCounterMode(display=False) as counter:
+    # The counter does not know oneDNN's products.
+    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
         updates = turn()
     return counter.get_total_flops() / updates
 

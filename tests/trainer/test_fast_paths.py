@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.support.markets import SMALL
+from tests.support.markets import SMALL, assignment
 from trials.agents.rainbow.curiosity import Curiosity
 from trials.agents.rainbow.exploration import NoisyNets
 from trials.agents.rainbow.network import QNetwork
@@ -14,7 +14,9 @@ from trials.agents.rainbow.targets import HardFollow, SoftChoice
 from trials.maths.distributions import categorical_projection, quantile_loss
 from trials.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
 from trials.nets.picked_rows import BaggedRows, CopiedRows
+from trials.nets.products import affine
 from trials.nets.value_heads import Target
+from trials.selfcheck import compare
 from trials.spaces import RAINBOW
 from trials.tasks.base import TaskShape
 
@@ -219,3 +221,13 @@ def test_a_hard_target_copies_every_one_over_tau_updates():
         HardFollow(0.25)(target, update[None], update)
         seen.append(int(target))
     assert seen == [0, 0, 0, 4, 4, 4, 4, 8, 8]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+def test_products_by_onednn_equal_the_plain_ones_and_can_be_taped(task, monkeypatch):
+    monkeypatch.setattr("trials.nets.products.onednn_is_faster", lambda: True)
+    monkeypatch.setattr("trials.nets.products.LEAST_MULTIPLY_ADDS", 0)
+    x, weight, bias = torch.randn(40, 30)[:, 5:], torch.randn(25, 9), torch.randn(9)
+    close(affine(x, weight, bias), x @ weight + bias)
+    close(affine(x, weight.T.contiguous().T), x @ weight)
+    assert compare(assignment(task, {"batch_size": 32}))["difference"] == 0

@@ -122,6 +122,8 @@ class Tape(TorchDispatchMode):
             accepted = {argument.name for argument in form[0]._schema.arguments}
             kept = {name: value for name, value in kwargs.items() if name in accepted}
             self._add(form[0], args, kept | dict(zip(form[1], outputs, strict=True)))
+        elif len(outputs) == 1:
+            self._calls.append(lambda: outputs[0].copy_(op._op(*args, **kwargs)))
         else:
             self._calls.append(lambda: torch._foreach_copy_(outputs, _tensors(op(*args, **kwargs))))
         self._bytes += sum(each.nbytes for each in outputs)

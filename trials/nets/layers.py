@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trials.nets.layout import Layout, Weights
+from trials.nets.products import affine
 
 Backward: TypeAlias = Callable[[Weights, Tensor], Tensor]
 """Given an output's gradient, writes those of the weights and returns that of the input.
@@ -32,14 +33,14 @@ class Linear:
         self.bias = layout.add(f"{name}.bias", outputs, spread=gain * inputs**-0.5)
 
     def __call__(self, weights: Weights, x: Tensor) -> Tensor:
-        return torch.addmm(weights[self.bias], x, weights[self.weight])
+        return affine(x, weights[self.weight], weights[self.bias])
 
     def store_gradients(self, gradients: Weights, x: Tensor, gradient: Tensor) -> None:
         torch.mm(x.float().T, gradient, out=gradients[self.weight])
         torch.sum(gradient, 0, out=gradients[self.bias])
 
     def input_gradient(self, weights: Weights, gradient: Tensor) -> Tensor:
-        return torch.mm(gradient, weights[self.weight].T)
+        return affine(gradient, weights[self.weight].T)
 
     def after_update(self, weights: Weights) -> None:
         """Refreshes whatever the layer derives from its weights."""

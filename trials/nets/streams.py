@@ -10,6 +10,7 @@ from torch import Tensor
 from trials.nets.layers import Backward, Linear, relu_backward
 from trials.nets.layout import Layout, Weights
 from trials.nets.picked_rows import BaggedRows, CopiedRows
+from trials.nets.products import affine_by_head
 
 # Actions differ by little, and ordinary random outputs would drown that for most of a trial.
 _OUTPUT_GAIN = 0.1
@@ -32,7 +33,7 @@ class Stream:
     def every(self, weights: Weights, features: Tensor) -> Tensor:
         """[K, B, A * N]"""
         hidden = self._hidden(weights, features)
-        return torch.baddbmm(weights[self.bias], hidden, weights[self.weight].mT)
+        return affine_by_head(hidden, weights[self.weight].mT, weights[self.bias])
 
     def means(self, weights: Weights, features: Tensor) -> Tensor:
         """The mean over each action's outputs: [K, B, A]."""
@@ -40,7 +41,7 @@ class Stream:
             return self.every(weights, features)
         weight = weights[self.weight].view(self.heads, self.actions, self.outputs, -1).mean(2)
         bias = weights[self.bias].view(self.heads, 1, self.actions, -1).mean(3)
-        return torch.baddbmm(bias, self._hidden(weights, features), weight.mT)
+        return affine_by_head(self._hidden(weights, features), weight.mT, bias)
 
     def traced(self, weights: Weights, features: Tensor) -> tuple[Tensor, Backward]:
         """`every`, and its backward pass."""
@@ -52,7 +53,7 @@ class Stream:
             slope = gradient * weight if self.outputs == 1 else torch.bmm(gradient, weight)
             return self._through(weights, gradients, features, hidden, slope)
 
-        return torch.baddbmm(weights[self.bias], hidden, weight.mT), backward
+        return affine_by_head(hidden, weight.mT, weights[self.bias]), backward
 
     def _hidden(self, weights: Weights, features: Tensor) -> Tensor:
         """[K, B, H]"""

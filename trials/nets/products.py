@@ -1,0 +1,57 @@
+"""Matrix products, by the faster of the two libraries that torch ships for this processor.
+
+Its default, MKL, leaves AVX-512 unused on AMD's processors. There oneDNN is up to twice as fast,
+once a product is large enough to repay its set-up.
+"""
+
+import os
+from functools import cache
+
+import torch
+from torch import Tensor
+
+LEAST_MULTIPLY_ADDS = 700_000
+
+# oneDNN keeps code for each shape that it has met, and a worker meets new ones in every trial.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "48")
+
+
+@cache
+def onednn_is_faster() -> bool:
+    if (
+        not torch.backends.mkldnn.is_available()
+        or torch.backends.cpu.get_cpu_capability() != "AVX512"
+    ):
+        return False
+    try:
+        with open("/proc/cpuinfo", "rb") as facts:  # noqa: PTH123
+            return b"AuthenticAMD" in facts.read(500)
+    except OSError:
+        return False
+
+
+def _by_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        x.is_cpu
+        and len(x) >= 32
+        and len(x) * weight.numel() >= LEAST_MULTIPLY_ADDS
+        and not (x.requires_grad or weight.requires_grad or torch.is_autocast_enabled("cpu"))
+        and torch.backends.mkldnn.enabled
+        and onednn_is_faster()
+    )
+
+
+def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x: [B, inputs]. weight: [inputs, outputs]. bias: [outputs]."""
+    if _by_onednn(x, weight):
+        found: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, "none", [], "")
+        return found
+    return torch.mm(x, weight) if bias is None else torch.addmm(bias, x, weight)
+
+
+def affine_by_head(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """x: [K, B, inputs]. weight: [K, inputs, outputs]. bias: [K, 1, outputs]."""
+    if len(x) == 1:
+        return affine(x[0], weight[0], bias[0, 0])[None]
+    return torch.baddbmm(bias, x, weight)
