@@ -24,6 +24,7 @@ def tune_process() -> None:
     if not gc.get_freeze_count():
         gc.freeze()
     _allocator("malloc_trim", 0)
+    torch.cuda.empty_cache()  # Does nothing until CUDA is in use.
 
 
 def _allocator(function: str, *arguments: int) -> None:

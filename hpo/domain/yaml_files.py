@@ -99,7 +99,10 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _load_yaml(text: str, limits: Limits, label: str) -> Any:
-    loader = _Loader(text.replace("\t", "    ").replace("\xa0", " "))
+    text = text.replace("\xa0", " ")
+    # A tab stands for one level, which is as wide as the file's other lines make it.
+    level = min(re.findall(r"^( +)[^\s#]", text, re.MULTILINE), default="  ")
+    loader = _Loader(text.replace("\t", level))
     root = loader.get_single_node()
     if root is None:
         return None

@@ -94,6 +94,7 @@ def test_any_table_survives_any_spelling(
         (["timestamp", "1. open", "2. high", "3. low", "4. close", "5. volume"], "utf-8"),
         (["Index", "SPY.Open", "SPY.High", "SPY.Low", "SPY.Close", "SPY.Volume"], "utf-8"),
         (["", "openPrice", "HIGHPRICE", "Low (USD)", "PX_LAST", "Total Volume"], "utf-8"),
+        (["Day", "Open", "Day High", "Day Low", "Close", "Volume"], "utf-8"),
         (["t", "o", "h", "l", "c", "v"], "utf-8"),
         (["Datum", "Eröffnung", "Hoch", "Tief", "Schluss", "Stücke"], "cp1252"),
         (["Date", "Ouverture", "Plus haut", "Plus bas", "Clôture", "Volume"], "mac_roman"),
@@ -110,7 +111,14 @@ def test_columns_are_known_by_name(read, names, encoding):
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3, 4, 5), (0, 3, 2, 1, 4, 5), (0, 4, 1, 2, 3, 5)])
-@pytest.mark.parametrize("header", [[], [["Päivä", "Avaus", "Ylin", "Alin", "Päätös", "Vaihto"]]])
+@pytest.mark.parametrize(
+    "header",
+    [
+        [],
+        [["Date", "Open", "Topp", "Botn", "Close", "Omsetning"]],
+        [["Päivä", "Avaus", "Ylin", "Alin", "Päätös", "Vaihto"]],
+    ],
+)
 def test_columns_without_known_names_are_told_by_their_values(read, order, header):
     reading = read([[row[at] for at in order] for row in (*header, *BODY[::-1])])
     assert_same(reading.bars, BARS)

@@ -77,6 +77,7 @@ def test_a_split_is_warned_about_unless_prices_are_adjusted():
         ("Date,Close\n2024-01-01,1\n2024-01-02,1\n2024-13-45,2\n", "line 4 has '2024-13-45'"),
         ("Date,Close\n13/01/2024,1\n14/01/2024,1\n01/15/2024,2\n", "line 4 .*task.date_format"),
         ("Date,Close\n2024-01-01,1,5\n2024-01-02,1,7\n", "quote numbers that hold a comma"),
+        ("Id,Date,Close,Volume\n2024-01-01,1,5\n2024-01-02,1,7\n", "header has 4 fields"),
         ("Date,Close\n2024-01-01,9\n2024-01-02,1,005\n2024-01-03,9\n", "line 3 has 3 fields"),
         (
             'Date,Close,Note\n2024-01-01,1,\n2024-01-02,1,"a\n2024-01-03,1,\n',

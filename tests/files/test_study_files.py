@@ -131,3 +131,10 @@ def test_any_space_entry_gives_a_usable_space_or_a_plain_error(tmp_path_factory,
             if found.choices
             else found.low <= found.default <= found.high
         )
+
+
+def test_a_tab_is_one_level_of_the_files_own_indentation():
+    for level in ("  ", "    "):
+        text = f"task:\n{level}kind: gym\n\tenv: CartPole-v1\n"
+        parsed = yaml_files.parse(text.encode(), Limits(), "file")
+        assert parsed == {"task": {"kind": "gym", "env": "CartPole-v1"}}

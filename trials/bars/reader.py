@@ -95,11 +95,8 @@ class _Interpreter:
                 "written. Save it again, or remove that line."
             )
         roles = Roles(table.only(~untimed), self._hints, self._time)
-        if "close" not in roles.found and not untimed.all():
-            roles = Roles(
-                table.only(~untimed), self._hints, [*self._time, *self._features.values()]
-            )
-            roles.by_values(self._times[~untimed])
+        if roles.incomplete and not untimed.all():
+            roles.by_values(self._times[~untimed], spared=self._features.values())
         if untimed.any():
             notes = rows.notes_among(table, untimed, self._time[0], roles.found.get("close"))
             self._notes += rows.dropped(table, notes, "of text that is no bar")
@@ -129,6 +126,12 @@ class _Interpreter:
                     at,
                     ", but returns need prices above zero. Correct the row, or choose another "
                     "column, or none, in task.columns (--column).",
+                )
+        for role in (each for each in ("open", "high", "low") if each in roles):
+            if (missing := np.isnan(values[roles[role]])).any():
+                self._notes.append(
+                    f"The {role} is missing from {missing.sum():,} of the bars, first at "
+                    f"{table.where(int(missing.argmax()))}, and was made from the other prices."
                 )
         kept, notes = rows.in_time_order(table, self._times, list(values.values()))
         self._notes += notes

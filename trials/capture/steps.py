@@ -104,7 +104,8 @@ class GraphedSteps(RecordedSteps):
                     graph.capture_end()
                 raise
             graph.capture_end()
-        return graph.replay
+        # The generator's offsets may have been made within the step, as inference tensors.
+        return torch.inference_mode()(graph.replay)
 
     @contextmanager
     def _aside(self) -> Iterator[None]:

@@ -34,7 +34,7 @@ _LEARNER = (
     ranged("gamma", (0.5, 0.99), 0.6, SHARE, "Discount for each step"),
     ranged("rollout_steps", (8, 128), 64, Interval(low=1, high=100_000),
            "Steps of each environment in one rollout; at most an epoch's", log=True),
-    ranged("entropy_coefficient", (0.0, 0.05), 0.01, NOT_NEGATIVE,
+    ranged("entropy_coefficient", (0.01, 0.12), 0.03, NOT_NEGATIVE,
            "Reward for the policy's entropy"),
     ranged("max_grad_norm", (0.1, 5.0), 0.5, POSITIVE,
            "Limit on each network's gradient", log=True),
@@ -75,6 +75,7 @@ IMPALA = Space(dimensions=(
     *_SHARED,
 )).changed(
     learning_rate={"low": 1e-4, "high": 5e-3, "default": 2e-3},
+    entropy_coefficient={"default": 0.06},
     rollout_steps={"low": 2, "high": 32, "default": 8},
 )
 # fmt: on
@@ -82,6 +83,7 @@ IMPALA = Space(dimensions=(
 _ON_GYM: dict[str, dict[str, Any]] = {
     "gamma": {"low": 0.95, "high": 0.999, "default": 0.99},
     "c_bar": {"low": 0.8, "default": 1.0},
+    "entropy_coefficient": {"low": 0.0, "high": 0.05, "default": 0.01},
     "final_rate_share": {"default": 0.1},
 }
 PPO_ON_GYM = PPO.changed(

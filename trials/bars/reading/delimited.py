@@ -17,6 +17,7 @@ from pyarrow import csv as arrow_csv
 from trials.bars.reading import headers
 from trials.bars.reading.headers import HEAD_ROWS, Heading, Row
 from trials.bars.reading.table import Bounds, Cells, Table, as_mask, check_width
+from trials.bars.reading.vocabulary import meaning
 from trials.errors import InputError, shown
 
 _SEPARATORS = ",;\t|"
@@ -190,12 +191,22 @@ def _check_quotes(table: Table) -> None:
 def _aligned(heading: Heading, columns: list[Cells], separator: str) -> list[str]:
     """A name for each column."""
     names = heading.names
+    mismatch = InputError(
+        f"its header has {len(names)} fields, and its bars from line {heading.start + 1} have "
+        f"{heading.width}. Name every column once, and quote numbers that hold a comma."
+    )
     unnamed = columns[len(names) :] if names else []
     if any(pc.any(pc.not_equal(pc.utf8_trim_whitespace(each), "")).as_py() for each in unnamed):
         if len(unnamed) > 1 or separator == ",":
-            raise InputError(
-                f"its header has {len(names)} fields, and its bars from line {heading.start + 1} "
-                f"have {heading.width}. Name every column, and quote numbers that hold a comma."
-            )
+            raise mismatch
         return ["", *names]  # As R writes a table, with no name over its row labels.
+    first = [each[0].as_py() for each in columns]
+    dated = [
+        name for name, cell in zip(names, first, strict=False) if headers.looks_like_time(cell)
+    ]
+    # Rows may leave out their last, empty fields; but then the time is still under its own name.
+    if any(names[heading.width :]) and not any(
+        getattr(meaning(n), "role", "") == "time" for n in dated
+    ):
+        raise mismatch
     return (names + [""] * heading.width)[: heading.width]

@@ -1,7 +1,7 @@
 """Says which column is the time, the close and so on: by a setting, its name or its values."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +70,8 @@ def time_columns(table: Table, hints: Hints) -> list[int]:
             # Of a date and a timestamp, the finer; a column that is not so named comes last.
             finer = len(set(texts)) > len(texts) / 2
             unnamed = at not in named and (not _most([each.isdigit() for each in texts]), -at)
-            standing[at] = (at in named, finer, not ending, unnamed, -at)
+            maybe_clock = _most([len(each) <= 6 for each in texts])
+            standing[at] = (not maybe_clock, at in named, finer, not ending, unnamed, -at)
     if standing:
         return _with_clock(table, [max(standing, key=standing.__getitem__)])
     if not named:
@@ -185,12 +186,16 @@ class Roles:
             return False
         return found.decoration <= decoration
 
-    def by_values(self, times: np.ndarray) -> None:
+    @property
+    def incomplete(self) -> bool:
+        """One price alone is a file of closes, and the columns beside it may be anything."""
+        return "close" not in self.found or 1 < len(set(self.found) & set(_PRICES)) < len(_PRICES)
+
+    def by_values(self, times: np.ndarray, spared: Collection[int]) -> None:
         """For a file with no header, or one in a language that the vocabulary lacks."""
         table = self._table
-        numeric = [
-            at for at in self._free[:40] if is_numeric(table, at) and not _counts_rows(table, at)
-        ]
+        usable = sorted(set(self._free) - set(spared) | set(self.found.values()))[:40]
+        numeric = [at for at in usable if is_numeric(table, at) and not _counts_rows(table, at)]
         unknown = [at for at in numeric if at not in self.found.values()]
         if len(unknown) == 1 and not set(self.found) & set(_PRICES):
             self.found["close"] = unknown[0]
@@ -202,7 +207,7 @@ class Roles:
             bar = _as_bar({at: values[at] for at in numeric[first : first + 4]})
             if (
                 bar
-                and bar["close"] in unknown
+                and all(at in unknown or self.found.get(role) == at for role, at in bar.items())
                 and all(bar.get(r, at) == at for r, at in self.found.items())
             ):
                 later = [
@@ -212,12 +217,16 @@ class Roles:
                 ]
                 if later and not (np.diff(values[later[0]]) > 0).all():
                     bar["volume"] = later[0]
+                if set(bar) & set(_PRICES) <= self._settled | set(self.found):
+                    return
                 self.found = {r: at for r, at in bar.items() if r not in self._settled} | self.found
                 told = ", ".join(f"{role} = {table.label(at)}" for role, at in self.found.items())
                 self.notes.append(
                     f"Columns were told by their values: {told}. task.columns overrides it."
                 )
                 return
+        if "close" in self.found:
+            return
         raise InputError(
             f"no column is clearly the close; its columns are {_listed(table)}. Name it in "
             "task.columns (--column close=NAME), or the instrument in task.symbol (--symbol)."

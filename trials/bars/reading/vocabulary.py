@@ -35,7 +35,7 @@ _OTHER = set(
     ema avg average vwap weighted taker vortag""".split()
 )
 _HARMLESS = set(
-    "price px prices last plus de del kurs cours precio preco usd eur gbp jpy chf".split()
+    "day daily price px prices last plus de del kurs cours precio preco usd eur gbp jpy chf".split()
 )
 
 _MONTHS = """january januar janvier enero janeiro gennaio januari janner января январь
@@ -89,10 +89,12 @@ def meaning(name: str) -> Meaning | None:
     if not known or "%" in words or _OTHER & set(words):
         return None
 
-    def precedence(word: str) -> tuple[bool, bool, int]:
-        """`Close time` is a time, and `Open price` is the open."""
+    def precedence(word: str) -> tuple[int, int]:
+        """`Close time` is a time, `Day high` is the high, and `Open price` is the open."""
         role, rank = known[word]
-        return role != "time", role == "symbol" or (role == "close" and rank >= _LOOSE_CLOSE), rank
+        if role == "time":
+            return 0 if rank <= _RANKS["time"][1] else 2, rank
+        return 3 if role == "symbol" or (role == "close" and rank >= _LOOSE_CLOSE) else 1, rank
 
     word = min(known, key=precedence)
     role, rank = known[word]
