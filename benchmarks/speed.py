@@ -97,7 +97,10 @@ def operations_an_update(work: Assignment) -> float:
     turn = our_turns(work, capture=False)
     turn()
     # The counter does not know oneDNN's products.
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+    with (
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        FlopCounterMode(display=False) as counter,
+    ):
         updates = turn()
     return counter.get_total_flops() / updates
 

@@ -77,6 +77,7 @@ def test_a_split_is_warned_about_unless_prices_are_adjusted():
         ("Date,Close\n2024-01-01,1\n2024-01-02,1\n2024-13-45,2\n", "line 4 has '2024-13-45'"),
         ("Date,Close\n13/01/2024,1\n14/01/2024,1\n01/15/2024,2\n", "line 4 .*task.date_format"),
         ("Date,Close\n2024-01-01,1,5\n2024-01-02,1,7\n", "quote numbers that hold a comma"),
+        ("Date,Close,Volume\nQ1,1,900000000\nQ2,2,700000000\nQ3,2,800000000\n", "'Q1' under Date"),
         ("Id,Date,Close,Volume\n2024-01-01,1,5\n2024-01-02,1,7\n", "header has 4 fields"),
         ("Date,Close\n2024-01-01,9\n2024-01-02,1,005\n2024-01-03,9\n", "line 3 has 3 fields"),
         (
@@ -171,6 +172,7 @@ TROUBLES = {
         **{p: t[p] / np.where(t.index > 99, 2, 1) for p in PRICES}
     ),
     "high is below the low": lambda t: t.assign(High=t["Low"], Low=t["High"]),
+    "close is outside its bar": lambda t: t.assign(Close=t["Close"] * 0.9),
     "stale": lambda t: t.assign(
         **{p: t[p].mask(t.index.isin(range(100, 108))).ffill() for p in PRICES}
     ),

@@ -43,6 +43,8 @@ class Hints(BaseModel):
             if isinstance(column, list | tuple) and role != "time":
                 raise InputError(f"task.columns.{role} is {shown(column)}. Name one column.")
             named[role] = "none" if str(column).lower() == "none" else column
+            if named[role] == "none" and role in ("time", "close"):
+                raise InputError(f"task.columns.{role} is none, but a bar needs one. Name it.")
         return named
 
     @field_validator("symbol", mode="before")

@@ -48,6 +48,8 @@ def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: boo
         "Check for splits or contract rolls: futures must be back-adjusted.",
     )
     warn(bars.high < bars.low, "The high is below the low", "Check task.columns.")
+    outside = (bars.close > 1.01 * bars.high) | (bars.close < bars.low / 1.01)
+    warn(outside & (bars.high >= bars.low), "The close is outside its bar", "Check task.columns.")
     warn(_long(waits), "A long gap in time ends", "Its whole move counts as one bar's return.")
     warn(_stale(moves == 0), "The close is stale", "Check for a halt, or for filled-in prices.")
     if has_open:

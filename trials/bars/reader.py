@@ -11,11 +11,13 @@ from safetensors import SafetensorError
 from trials.bars.hints import Hints
 from trials.bars.quality import data_warnings, foresight_warnings
 from trials.bars.reading import rows
+from trials.bars.reading.columns import find_column
 from trials.bars.reading.containers import open_table
 from trials.bars.reading.numbers import Numbers, blank, is_numeric
-from trials.bars.reading.roles import Roles, find_column, time_columns
+from trials.bars.reading.roles import Roles
 from trials.bars.reading.structured import from_frame
 from trials.bars.reading.table import Bounds, Mask, Table
+from trials.bars.reading.time_columns import time_columns
 from trials.bars.reading.times import UNREAD, read_times
 from trials.bars.series import Bars, Floats
 from trials.errors import InputError, shown, suggestion

@@ -10,7 +10,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-LEAST_MULTIPLY_ADDS = 700_000
+LEAST_MULTIPLY_ADDS = 4_000_000
 
 # oneDNN keeps code for each shape that it has met, and a worker meets new ones in every trial.
 for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
@@ -34,7 +34,7 @@ def onednn_is_faster() -> bool:
 def _by_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         x.is_cpu
-        and len(x) >= 32
+        and len(x) >= 32  # With fewer rows, the time goes to reading the weights.
         and len(x) * weight.numel() >= LEAST_MULTIPLY_ADDS
         and not (x.requires_grad or weight.requires_grad or torch.is_autocast_enabled("cpu"))
         and torch.backends.mkldnn.enabled

@@ -1,116 +1,20 @@
-"""Says which column is the time, the close and so on: by a setting, its name or its values."""
+"""Says which column is the close, the high and so on: by a setting, its name or its values."""
 
 import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import pyarrow as pa
 
-from trials.bars.hints import Column, Hints
-from trials.bars.reading.headers import looks_like_time
-from trials.bars.reading.numbers import Numbers, blank, is_numeric
+from trials.bars.hints import Hints
+from trials.bars.reading.columns import find_column, listed, sample_texts
+from trials.bars.reading.numbers import Numbers, is_numeric
 from trials.bars.reading.table import Table
-from trials.bars.reading.vocabulary import Meaning, meaning, plain
-from trials.errors import InputError, shown, suggestion
+from trials.bars.reading.vocabulary import LOOSE_CLOSE, Meaning, meaning, plain
+from trials.errors import InputError, shown
 
 _PRICES = ("open", "high", "low", "close")
 _BESIDE_THE_CLOSE = ("open", "high", "low", "adj_close", "volume")
-_CLOCK = re.compile(r"((1899|1900|1970)-..-..[ T])?\d{1,2}[:h]\d\d")
-_CALENDAR = ("year", "month", "day")
 _MOSTLY = 0.9
-
-
-def find_column(table: Table, wanted: Column, field: str) -> int:
-    """By its name, in any case, or by its number from 1."""
-    text, every = str(wanted).strip(), range(len(table.names))
-    for spelling in (str, plain, lambda name: re.sub(r"[\W_]", "", plain(name))):
-        for label in (table.label, table.full_name):
-            found = [at for at in every if spelling(label(at)) == spelling(text)]
-            if len(found) == 1:
-                return found[0]
-            if found and label == table.full_name:
-                raise InputError(
-                    f"{field} is {shown(wanted)}, and columns {found[0] + 1} and {found[1] + 1} "
-                    "both have that name. Give its number."
-                )
-    if text.isascii() and text.isdigit() and len(text) < 6 and int(text) - 1 in every:
-        return int(text) - 1
-    known = {table.label(at).lower(): at for at in every[:60]}
-    raise InputError(
-        f"{field} is {shown(wanted)}, but it lacks that column. {suggestion(text[:100], known)}"
-    )
-
-
-def _texts(table: Table, column: int) -> list[str]:
-    cells = table.sample(column)
-    return [
-        each.strip() for each in cells.filter(pa.array(~blank(cells))).cast(pa.string()).to_pylist()
-    ]
-
-
-def _most(flags: Sequence[object]) -> bool:
-    return 2 * sum(map(bool, flags)) > len(flags)
-
-
-def time_columns(table: Table, hints: Hints) -> list[int]:
-    if (given := hints.columns.get("time")) is not None:
-        wanted = given if isinstance(given, tuple) else (given,)
-        chosen = [find_column(table, each, "task.columns.time") for each in wanted]
-        return chosen if len(chosen) > 1 else _with_clock(table, chosen)
-    names = [plain(name) for name in table.names]
-    if set(_CALENDAR) <= set(names) and "date" not in names:
-        return _with_clock(table, [names.index(each) for each in _CALENDAR])
-    meanings = [meaning(name) for name in table.names]
-    named = [at for at, found in enumerate(meanings) if found and found.role == "time"]
-    standing = {}
-    for at in dict.fromkeys([*named, *range(min(len(names), 12)), len(names) - 1]):
-        texts, found = _texts(table, at), meanings[at]
-        if _most([looks_like_time(each) for each in texts[:50]]):
-            ending = at in named and found is not None and bool(found.decoration & {"close", "end"})
-            # Of a date and a timestamp, the finer; a column that is not so named comes last.
-            finer = len(set(texts)) > len(texts) / 2
-            unnamed = at not in named and (not _most([each.isdigit() for each in texts]), -at)
-            maybe_clock = _most([len(each) <= 6 for each in texts])
-            standing[at] = (not maybe_clock, at in named, finer, not ending, unnamed, -at)
-    if standing:
-        return _with_clock(table, [max(standing, key=standing.__getitem__)])
-    if not named:
-        raise InputError(
-            f"no column holds the time; its columns are {_listed(table)}. Name it in task.columns "
-            "(--column time=NAME), with task.date_format if it is spelt in an unusual way."
-        )
-    return _with_clock(table, named[:1])
-
-
-def _with_clock(table: Table, date: list[int]) -> list[int]:
-    """Adds the column with the time of day, where the dates have none."""
-    dates = _texts(table, date[0])
-    timed = r"\d:\d\d|\d{9}|[ T]\d{4}\d*$|[AP]M$"
-    if any(
-        re.search(timed, re.sub(r"[ T]0?0:00(:00(\.0+)?)?$|, \d{4}$| \d{4}$", "", each))
-        for each in dates[:200]
-        if looks_like_time(each)
-    ):
-        return date
-    for at in (each for each in range(min(len(table.names), 40)) if each not in date):
-        texts, found = _texts(table, at), meaning(table.names[at])
-        named = found is not None and found.role == "time" and plain(table.names[at]) != "day"
-        # In a file with no header, only a repeated date shows that a whole number is its clock.
-        follows = not table.names[at] and at == date[-1] + 1 and len(set(dates)) < len(dates) / 2
-        digits = _most(
-            [
-                re.fullmatch(r"\d{1,9}|0\.\d+", each)
-                and not (len(each) == 8 and looks_like_time(each))
-                for each in texts
-            ]
-        )
-        if _most([_CLOCK.match(each) for each in texts]) or (digits and (named or follows)):
-            return [*date, at]
-    return date
-
-
-def _listed(table: Table) -> str:
-    return shown([table.full_name(at) for at in range(len(table.names))], 240)
 
 
 class Roles:
@@ -145,8 +49,10 @@ class Roles:
     def _by_names(self) -> None:
         table = self._table
         if "close" not in self.found:
-            closes = self._candidates("close") or self._candidates("adj_close")
-            filled = {at: m for at, m in closes.items() if _texts(table, at)} or closes
+            closes = self._candidates("close")
+            plainly = {at: found for at, found in closes.items() if found.rank < LOOSE_CLOSE}
+            closes = plainly or self._candidates("adj_close") or closes
+            filled = {at: m for at, m in closes.items() if sample_texts(table, at)} or closes
             ranks = {at: (bool(found.decoration), found.rank) for at, found in filled.items()}
             best = [at for at in ranks if ranks[at] == min(ranks.values())]
             if rivals := [
@@ -170,7 +76,7 @@ class Roles:
             fitting = {
                 at: (
                     bool(table.qualifiers) and table.qualifiers[at] != qualifier,
-                    role == "volume" and set(_texts(table, at)) <= {"0", "0.0"},
+                    role == "volume" and set(sample_texts(table, at)) <= {"0", "0.0"},
                     len(found.decoration ^ decoration),
                     found.rank,
                 )
@@ -228,13 +134,13 @@ class Roles:
         if "close" in self.found:
             return
         raise InputError(
-            f"no column is clearly the close; its columns are {_listed(table)}. Name it in "
+            f"no column is clearly the close; its columns are {listed(table)}. Name it in "
             "task.columns (--column close=NAME), or the instrument in task.symbol (--symbol)."
         )
 
 
 def _counts_rows(table: Table, column: int) -> bool:
-    first = _texts(table, column)[:5]
+    first = sample_texts(table, column)[:5]
     counting = (list(map(str, range(start, start + len(first)))) for start in (0, 1))
     return column == 0 and first in counting
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from trials.bars.hints import Hints
 from trials.bars.reading.calendar import MOMENT
+from trials.bars.reading.columns import find_column
 from trials.bars.reading.numbers import blank, is_numeric, looks_numeric, trimmed
-from trials.bars.reading.roles import find_column
 from trials.bars.reading.table import Cells, Mask, Table, as_mask, is_text
 from trials.bars.reading.vocabulary import meaning
 from trials.errors import InputError, shown

@@ -62,7 +62,8 @@ _RANKS = {
     for role, spellings in _SPELLINGS.items()
     for rank, word in enumerate(spellings.split())
 }
-_LOOSE_CLOSE = _RANKS["price"][1]
+LOOSE_CLOSE = _RANKS["price"][1]
+"""From this rank on, a word means the close only for want of a better one."""
 
 
 class Meaning(NamedTuple):
@@ -94,7 +95,7 @@ def meaning(name: str) -> Meaning | None:
         role, rank = known[word]
         if role == "time":
             return 0 if rank <= _RANKS["time"][1] else 2, rank
-        return 3 if role == "symbol" or (role == "close" and rank >= _LOOSE_CLOSE) else 1, rank
+        return 3 if role == "symbol" or (role == "close" and rank >= LOOSE_CLOSE) else 1, rank
 
     word = min(known, key=precedence)
     role, rank = known[word]
