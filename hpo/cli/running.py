@@ -51,10 +51,11 @@ def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDo
 
 
 def _refuse_external(settings: Settings, file: Path) -> None:
+    from hpo.domain.fields import validated
+    from hpo.domain.spec import StudySpec
     from hpo.domain.yaml_files import read_file
-    from hpo.service.planning import check_spec
 
-    spec, _ = check_spec(read_file(file, settings.context.limits), settings.context)
+    spec = validated(StudySpec, read_file(file, settings.context.limits))
     if spec.task.kind == "external":
         raise InputError(
             "task.kind is 'external', so outside workers drive it over REST and `hpo run` has "

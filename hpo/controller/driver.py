@@ -283,8 +283,7 @@ class Driver:
                 self._stages.conclude(change, trial, outcome)
             change.save_trial(trial, epoch)
             if trial.role == "search" and (dead := self._search.broken()):
-                for other in [each for each in self._search.history if each.state == "running"]:
-                    self._search.end(other, Ending("cancelled", "the study failed"))
+                for other in self._search.abandon():
                     change.save_trial(other)
                 self._stages.fail(self._search.broken_sentence(dead), dead)
         if former and not self._keeps(former.best.number):

@@ -96,6 +96,13 @@ class Search:
         enough = _BROKEN_IF_UNLIKE if self._unlike(dead) else _BROKEN_REGARDLESS
         return dead if len(dead) >= enough else []
 
+    def abandon(self) -> list[Trial]:
+        """Ends the trials that are still running when the study fails."""
+        running = [trial for trial in self.history if trial.state == "running"]
+        for trial in running:
+            self.end(trial, Ending("cancelled", "the study failed"))
+        return running
+
     @staticmethod
     def broken_sentence(dead: list[Trial]) -> str:
         last = dead[-1]

@@ -66,8 +66,8 @@ class _Session:
         if study.state not in ("running", "paused"):
             return
         if dead := self.search.broken():
-            for trial in self.running():
-                self.end(trial, Ending("cancelled", "the study failed"))
+            for trial in self.search.abandon():
+                self.change.save_trial(trial)
             study.state, study.error = "failed", self.search.broken_sentence(dead)
             return
         for trial in self.running() if self.out_of_time else ():

@@ -37,7 +37,7 @@ def _by_onednn(x: Tensor, weight: Tensor) -> bool:
         and len(x) >= 32  # With fewer rows, the time goes to reading the weights.
         and len(x) * weight.numel() >= LEAST_MULTIPLY_ADDS
         and not (x.requires_grad or weight.requires_grad or torch.is_autocast_enabled("cpu"))
-        and torch.backends.mkldnn.enabled
+        and bool(torch.backends.mkldnn.enabled)
         and onednn_is_faster()
     )
 
