@@ -13,14 +13,24 @@ from benchmarks.common import EXAMPLES, Targets, hpo
 from hpo.domain.limits import Limits
 from hpo.domain.yaml_files import read_file
 
+# A quantile moves by a bounded step, so it needs a high rate to reach values near 100.
+QUANTILES = {
+    "value_head": "qr",
+    "learning_rate": {"low": 1e-3, "high": 3e-3, "default": 2.3e-3},
+    "gamma": 0.99,
+    "curiosity_weight": 0,
+    "num_quantiles": 16,
+    "dueling_hidden_dim": 64,
+    "use_ensemble": False,
+    "encoder": "mlp",
+}
 # For each: its example, what it changes there, and the return to reach.
 STUDIES = {
     "acrobot": ("acrobot", {}, -80),
     "mountain-car": ("mountain_car", {}, -115),
-    **{
-        f"cartpole-{head}": ("cartpole", {"space": {"value_head": head}}, 475)
-        for head in ("scalar", "c51", "qr")
-    },
+    "cartpole-scalar": ("cartpole", {"space": {"value_head": "scalar"}}, 475),
+    "cartpole-c51": ("cartpole", {"space": {"value_head": "c51"}}, 475),
+    "cartpole-qr": ("cartpole", {"space": QUANTILES}, 475),
     "cartpole-ppo": ("cartpole", {"agent": "ppo", "training": {"steps": 100_000}}, 475),
     "cartpole-impala": ("cartpole", {"agent": "impala", "training": {"steps": 300_000}}, 475),
 }

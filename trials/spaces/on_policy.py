@@ -39,7 +39,7 @@ _LEARNER = (
     ranged("max_grad_norm", (0.1, 5.0), 0.5, POSITIVE,
            "Limit on each network's gradient", log=True),
     switch("normalize_returns", True, "Keeps the critic's targets near unit size"),
-    switch("normalize_advantages", True, "Standardises each rollout's advantages"),
+    switch("normalize_advantages", True, "Gives each rollout's advantages unit size"),
 )
 
 PPO = Space(dimensions=(

@@ -43,7 +43,8 @@ class Impala(OnPolicyLearner):
             )
         if self._normaliser:
             self._normaliser.observe(found.targets)
-        advantages = self._standardised(found.advantages).flatten()
+        # Not centred: that would give weight back to the actions that V-trace has discounted.
+        advantages = self._scaled(found.advantages).flatten()
         targets = self._scale.normalised(found.targets).flatten()
 
         def losses(log_probs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:

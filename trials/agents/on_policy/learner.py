@@ -98,11 +98,10 @@ class OnPolicyLearner:
             "gamma": float(self._params["gamma"]),
         }
 
-    def _standardised(self, advantages: Tensor) -> Tensor:
+    def _scaled(self, advantages: Tensor) -> Tensor:
         if not self._params["normalize_advantages"]:
             return advantages / self._scale.deviation
-        centred = advantages - advantages.mean()
-        return centred / centred.square().mean().sqrt().add(1e-8)
+        return advantages / advantages.square().mean().sqrt().add(1e-8)
 
     def _descend(self, seen: Tensor, actions: Tensor, losses: Losses) -> None:
         """Autograd takes the loss as far as the outputs, and each tower takes it from there."""

@@ -76,7 +76,8 @@ class Ppo(OnPolicyLearner):
             )
         if self._normaliser:
             self._normaliser.observe(found.targets)
-        advantages.copy_(self._standardised(found.advantages).reshape(-1, 1))
+        centre = found.advantages.mean() if params["normalize_advantages"] else 0.0
+        advantages.copy_(self._scaled(found.advantages - centre).reshape(-1, 1))
         targets.copy_(found.targets.reshape(-1, 1))
 
     @torch.no_grad()
