@@ -153,6 +153,7 @@ LAYOUTS = {
         *(["7", "8", *r, "1%"] for r in BODY),
     ],
     "excel days": rows_of(BARS, lambda t: str((t - pd.Timestamp("1899-12-30")).days)),
+    "offsets": rows_of(BARS, TIMES["offset"], "{:.10g}".format),
     "compact": rows_of(BARS, lambda t: f"{t:%Y%m%d}"),
     "two-digit years": rows_of(BARS, lambda t: f"{t:%d/%m/%y}"),
     "german months": rows_of(
@@ -284,3 +285,11 @@ def test_mangled_bytes_give_sound_bars_or_a_clear_error(read, name, edits, kept)
         assert "no-extension: " in str(error) and len(str(error)) < 700
     else:
         assert (bars.time[1:] > bars.time[:-1]).all() and (bars.close > 0).all()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_path_of_large_files_reads_each_layout_alike(read, layout, monkeypatch):
+    plain = read(LAYOUTS[layout])
+    monkeypatch.setattr("trials.bars.reading.delimited.TYPED_FROM_ROWS", 0)
+    fast = read(LAYOUTS[layout])
+    assert (fast.bars.content_hash(), fast.warnings) == (plain.bars.content_hash(), plain.warnings)

@@ -89,10 +89,10 @@ def test_a_file_may_be_typed_as_people_type(tmp_path, encoding):
 
 def test_narrowing_a_range_keeps_its_scale_and_moves_the_default_inside(tmp_path):
     _, space = checked(
-        HEAD + "space: {learning_rate: {low: 2e-4}, num_atoms: {low: 11, high: 31}}", tmp_path
+        HEAD + "space: {learning_rate: {high: 2e-4}, num_atoms: {low: 11, high: 31}}", tmp_path
     )
     rate, atoms = space.by_name["learning_rate"], space.by_name["num_atoms"]
-    assert (rate.log, rate.default, rate.high) == (True, 2e-4, 3e-4)
+    assert (rate.log, rate.default, rate.low) == (True, 2e-4, 1e-5)
     assert (atoms.step, atoms.default) == (None, 31)
 
 

@@ -14,7 +14,7 @@ from trials.maths.performance import sharpe
 
 SIZED = {"kelly_floor": 0.25, "kelly_fraction": 0.1, "kelly_window": 60, "learning_rate": 0.01}
 SPEC = market_study(task={"features": ["signal"]}, space=TINY_MARKET["space"] | SIZED)
-TABLE = frame(signal=np.cos(np.arange(900)))
+TABLE = frame(signal=lambda t: t["Close"].pct_change(-1).fillna(0) + np.cos(np.arange(900)) / 99)
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +102,7 @@ def test_the_next_action_takes_three_lines_of_python(done):
 @pytest.mark.parametrize(
     ("table", "words"),
     [
-        (TABLE.drop(columns="signal"), "lacks the feature column 'signal'"),
+        (TABLE.drop(columns="signal"), "task.features is 'signal', but it lacks"),
         (TABLE[:40], "only 40 bars"),
         (
             TABLE.assign(Date=pd.date_range("2020", periods=900, freq="h")),

@@ -33,22 +33,24 @@ def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: boo
                 f"{what} at {count:,} {'bar' if count == 1 else 'bars'}, first at {first}. {advice}"
             )
 
-    moves, waits = np.abs(np.diff(np.log(bars.close))), np.diff(bars.time)
+    moves, waits = _distance(bars.close[1:], bars.close[:-1]), np.diff(bars.time)
     outsized = _GAP_DEVIATIONS * 1.4826 * np.median(_sample(moves))
     if unused_adjustment is not None:
-        steps = np.abs(np.diff(np.log(unused_adjustment)))
+        steps = _distance(unused_adjustment[1:], unused_adjustment[:-1])
         advice = "Set task.adjusted to true."
         warn(steps > _SPLIT_SIZED, "Close and Adj Close part by a split-sized jump", advice)
     jumps = moves > max(_SPLIT_SIZED, outsized / 2)
     warn(jumps, "The close makes a split-sized jump", "Check for splits and mistyped prices.")
-    gaps = np.abs(np.log(bars.open[1:] / bars.close[:-1]))
+    gaps = _distance(bars.open[1:], bars.close[:-1])
     warn(
         (gaps > max(outsized, _LEAST_GAP)) & ~jumps,
         "The open is far from the last close",
         "Check for splits or contract rolls: futures must be back-adjusted.",
     )
     warn(bars.high < bars.low, "The high is below the low", "Check task.columns.")
-    outside = (bars.close > 1.01 * bars.high) | (bars.close < bars.low / 1.01)
+    outside = (bars.close > bars.high) | (bars.close < bars.low)
+    if outside.any():
+        outside = (bars.close > 1.01 * bars.high) | (bars.close < bars.low / 1.01)
     warn(outside & (bars.high >= bars.low), "The close is outside its bar", "Check task.columns.")
     warn(_long(waits), "A long gap in time ends", "Its whole move counts as one bar's return.")
     warn(_stale(moves == 0), "The close is stale", "Check for a halt, or for filled-in prices.")
@@ -61,6 +63,13 @@ def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: boo
     return found
 
 
+def _distance(one: Floats, other: Floats) -> NDArray[np.float32]:
+    """In single precision, which is enough for a warning; 0 exactly where the two are equal."""
+    change = np.subtract(one, other, out=np.empty(len(one), np.float32))
+    np.log1p(np.divide(change, other, out=change), out=change)
+    return np.abs(change, out=change)
+
+
 def _sample(values: np.ndarray) -> np.ndarray:
     return values[:: len(values) // _SAMPLE + 1]
 
@@ -68,8 +77,10 @@ def _sample(values: np.ndarray) -> np.ndarray:
 def _long(waits: NDArray[np.int64]) -> Mask:
     """Nights and weekends recur, so the yardstick is the wait that comes about every other week."""
     place = min(max(3, int(waits.sum(dtype=float) / (14 * _DAY))), len(waits) // 2 + 1)
-    recurring = np.partition(waits, -place)[-place]
-    return waits > max(2.5 * recurring, 5 * np.median(_sample(waits)))
+    usual = np.median(_sample(waits))
+    longer = np.sort(waits[waits > usual])
+    recurring = longer[-place] if len(longer) >= place else usual
+    return waits > int(max(2.5 * recurring, 5 * usual))
 
 
 def _stale(unchanged: Mask) -> Mask:

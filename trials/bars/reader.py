@@ -1,6 +1,6 @@
 """The one reader of bars. It works from evidence in the file, and guesses nothing in silence."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -189,22 +189,26 @@ def _filled_forward(values: Floats) -> Floats:
 def _assemble(
     times: np.ndarray, given: dict[str, Floats], features: dict[str, Floats], factor: Floats | None
 ) -> Bars:
-    adjustment = np.ones(len(times)) if factor is None else factor
+    adjustment = np.broadcast_to(1.0, len(times)) if factor is None else factor
 
-    def prices(role: str, otherwise: Floats) -> Floats:
+    def scaled(role: str) -> Floats:
+        return given[role] if factor is None or role == "volume" else given[role] * factor
+
+    def filled(role: str, otherwise: Callable[[], Floats]) -> Floats:
         if role not in given:
-            return otherwise
-        return np.where(np.isnan(given[role]), otherwise, given[role] * adjustment)
+            return otherwise()
+        missing = np.isnan(given[role])
+        return np.where(missing, otherwise(), scaled(role)) if missing.any() else scaled(role)
 
-    close = given["close"] * adjustment
-    opening = prices("open", np.r_[close[0], close[:-1]])
+    close = scaled("close")
+    opening = filled("open", lambda: np.r_[close[0], close[:-1]])
     return Bars(
-        time=np.ascontiguousarray(times),
+        time=times,
         open=opening,
-        high=prices("high", np.maximum(opening, close)),
-        low=prices("low", np.minimum(opening, close)),
+        high=filled("high", lambda: np.maximum(opening, close)),
+        low=filled("low", lambda: np.minimum(opening, close)),
         close=close,
-        volume=np.nan_to_num(given["volume"]) if "volume" in given else np.zeros(len(times)),
+        volume=filled("volume", lambda: np.zeros(len(times))),
         adjustment=adjustment,
         features=features,
     )

@@ -12,20 +12,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
 
-from trials.bars.reading import headers
+from trials.bars.reading import arrow_text, headers
 from trials.bars.reading.headers import HEAD_ROWS, Heading, Row
-from trials.bars.reading.table import Bounds, Cells, Table, as_mask, check_width
+from trials.bars.reading.numbers import blank
+from trials.bars.reading.table import Bounds, Cells, Table, as_mask, check_width, is_text
 from trials.bars.reading.vocabulary import meaning
 from trials.errors import InputError, shown
 
 _SEPARATORS = ",;\t|"
 _LEGACY = ("cp1252", "cp1251", "gb18030", "cp932", "big5", "cp949", "cp1250", "cp1254", "mac_roman")
 _HEAD_BYTES = 1 << 20
-_CHUNK = 1 << 22
+_CHUNK = 1 << 18
 _LONGEST_LINE = 100_000
 _MOST_MISFITS = 500_000
+TYPED_FROM_ROWS = 50_000
 _LINE_END = re.compile(r"\r\n|\r|\n")
 NO_BARS = (
     "no row of it has a time and a price. Give it CSV, Parquet, Feather, xlsx or JSON with a row "
@@ -72,18 +73,28 @@ def read_delimited(path: Path, scratch: Path, bounds: Bounds) -> Table:
     separator = _separator(lines)
     if separator == " ":
         return read_delimited(_tabbed(path, scratch), scratch, bounds)
-    heading = headers.find_heading([_split(line, separator) for line in lines])
+    rows = [_split(line, separator) for line in lines]
+    heading = headers.find_heading(rows)
     if heading is None:
         raise InputError(NO_BARS)
     check_width(heading.width)
     # Counted first, since parsing takes several times the file's size in memory.
     ends, last = [0, 0], b""
     for last in _chunks(path):
-        ends = [ends[0] + last.count(b"\n"), ends[1] + last.count(b"\r")]
+        codes = np.frombuffer(last, np.uint8)
+        ends = [
+            n + (end in last and int(np.count_nonzero(codes == end)))
+            for n, end in zip(ends, b"\n\r", strict=True)
+        ]
     count = max(ends) + (last[-1:] not in b"\r\n") - heading.start
     bounds.check_bars(count)
     skipped = len(re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n)){%d}" % heading.start, head)[0])  # type: ignore[index]
-    columns, numbers, misfits = _parse(path, skipped, separator, heading)
+    body = arrow_text.Body(path, skipped, separator)
+    misfits: dict[int, int] = {}
+    if count >= TYPED_FROM_ROWS and (typed := arrow_text.as_typed(body, heading, rows, count)):
+        columns, numbers = typed, np.arange(heading.start + 1, heading.start + 1 + count)
+    else:
+        columns, numbers, misfits = _parse(body, heading)
     names = _aligned(heading, columns, separator)
     table = Table(
         names,
@@ -113,7 +124,8 @@ def _separator(lines: list[str]) -> str:
         roles = max(map(headers.named_roles, rows), default=0)
         return len(headers.bar_rows(rows)), roles * (roles > 1), len(headers.numeric_rows(rows))
 
-    scores = {each: fitness(each) for each in _SEPARATORS}
+    present = [each for each in _SEPARATORS if any(each in line for line in lines)]
+    scores = {each: fitness(each) for each in present or ","}
     best = max(scores, key=scores.__getitem__)
     spaced = not scores[best][0] and not any("\t" in line for line in lines) and fitness(" ")[0]
     return " " if spaced and not scores[best][1] else best
@@ -129,28 +141,17 @@ def _tabbed(path: Path, scratch: Path) -> Path:
     return tabbed
 
 
-def _parse(
-    path: Path, skipped: int, separator: str, heading: Heading
-) -> tuple[list[Cells], Any, dict[int, int]]:
+def _parse(body: arrow_text.Body, heading: Heading) -> tuple[list[Cells], Any, dict[int, int]]:
     """The columns, each row's line, and the lines whose number of fields is not the usual."""
     odd: dict[int, Row] = {}
+    separator = body.separator
 
     def set_aside(row: Any) -> str:
         odd[heading.start + row.number] = _split(_LINE_END.sub(" \u2028", row.text), separator)
         return "skip" if len(odd) < _MOST_MISFITS else "error"
 
-    keys = [str(at) for at in range(heading.width)]
     try:
-        with pa.OSFile(str(path)) as file:
-            file.seek(skipped)
-            parsed = arrow_csv.read_csv(
-                file,
-                arrow_csv.ReadOptions(column_names=keys, use_threads=False, block_size=_CHUNK),
-                arrow_csv.ParseOptions(
-                    delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside
-                ),
-                arrow_csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
-            )
+        parsed = arrow_text.as_text(body, heading.width, set_aside)
     except pa.ArrowInvalid as error:
         raise InputError(
             f"it is not readable as CSV ({shown(str(error), 200)}). Give every line the same "
@@ -183,7 +184,7 @@ def _unclosed(where: str) -> InputError:
 def _check_quotes(table: Table) -> None:
     """A cell may run over several lines, but not over other bars."""
     swallowed = rf"[\r\n][^\r\n]*[0-9][^\r\n]*[{table.separator}]"
-    for column in table.columns:
+    for column in filter(is_text, table.columns):
         if (found := as_mask(pc.match_substring_regex(column, swallowed))).any():
             raise _unclosed(table.where(int(found.argmax())))
 
@@ -196,11 +197,11 @@ def _aligned(heading: Heading, columns: list[Cells], separator: str) -> list[str
         f"{heading.width}. Name every column once, and quote numbers that hold a comma."
     )
     unnamed = columns[len(names) :] if names else []
-    if any(pc.any(pc.not_equal(pc.utf8_trim_whitespace(each), "")).as_py() for each in unnamed):
+    if any(not blank(each).all() for each in unnamed):
         if len(unnamed) > 1 or separator == ",":
             raise mismatch
         return ["", *names]  # As R writes a table, with no name over its row labels.
-    first = [each[0].as_py() for each in columns]
+    first = [str(each[0].as_py()) for each in columns]
     dated = [
         name for name, cell in zip(names, first, strict=False) if headers.looks_like_time(cell)
     ]

@@ -154,9 +154,16 @@ def _floats(cells: Cells) -> Floats:
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
+def _has_fractions(table: Table, column: int) -> bool:
+    """From a text file, such a column comes typed only if its mark is plainly a point."""
+    return pa.types.is_floating(table.columns[column].type) and bool(
+        (_floats(table.sample(column)) % 1 > 0).any()
+    )
+
+
 def _spellings(table: Table, column: int) -> list[str]:
     if not is_text(table.columns[column]):
-        return []
+        return ["0.5"] if table.separator and _has_fractions(table, column) else []
     matches = (_SPELT.match(each[:100]) for each in trimmed(table.sample(column)).to_pylist())
     return [found["digits"] for found in matches if found]
 

@@ -127,9 +127,8 @@ def in_time_order(
     table: Table, times: NDArray[np.int64], values: list[NDArray[np.float64]]
 ) -> tuple[NDArray[np.intp] | slice, list[str]]:
     """The rows to keep, oldest first."""
-    steps = np.diff(times)
-    if (steps > 0).all() or (steps < 0).all():
-        return slice(None, None, 1 if steps[0] > 0 else -1), []
+    if (times[1:] > times[:-1]).all() or (times[1:] < times[:-1]).all():
+        return slice(None, None, 1 if times[1] > times[0] else -1), []
     order = np.argsort(times, kind="stable")
     again = np.flatnonzero(np.diff(times[order]) == 0)
     earlier, later = order[again], order[again + 1]

@@ -14,7 +14,7 @@ Cells: TypeAlias = Any
 Mask: TypeAlias = NDArray[np.bool_]
 
 MOST_COLUMNS = 5_000
-_SAMPLE = 400
+_SAMPLE, _RUN = 400, 10
 
 
 class Bounds(NamedTuple):
@@ -71,8 +71,14 @@ class Table:
 
     def sample(self, column: int) -> Cells:
         """The first rows, and as many from all over the rest."""
-        spread = np.linspace(0, len(self) - 1, min(len(self), _SAMPLE)).astype(int)
-        return self.columns[column].take(np.union1d(np.arange(min(len(self), _SAMPLE)), spread))
+        cells, rest = self.columns[column], len(self) - _SAMPLE
+        starts = range(_SAMPLE, len(self), max(_RUN, rest * _RUN // _SAMPLE))
+        # Slices, since picking rows would first join the column's chunks.
+        pieces = [cells.slice(0, _SAMPLE), *(cells.slice(start, _RUN) for start in starts)]
+        return pa.concat_arrays(
+            [chunk for each in pieces for chunk in getattr(each, "chunks", [each])]
+            or [pa.nulls(0, cells.type)]
+        )
 
     def only(self, kept: Mask) -> "Table":
         if kept.all():

@@ -57,7 +57,9 @@ def read_times(table: Table, columns: Sequence[int], hints: Hints) -> Times:
     elif pa.types.is_temporal(cells.type):
         times = _from_typed(cells)
     else:
-        times = _from_numbers(cells, hints) or _from_text(_text(cells), table, first, hints)
+        times = _from_numbers(cells, hints) or _from_text(
+            cells.cast(pa.string()), table, first, hints
+        )
     times.values[(times.values < _EARLIEST) | (times.values > _LATEST)] = UNREAD
     return _in_utc(times, table, first, hints)
 
@@ -67,7 +69,9 @@ def _text(cells: Cells) -> Cells:
 
 
 def _whole(cells: Cells) -> Whole:
-    return np.array(cells.cast(pa.int64()).fill_null(UNREAD).to_numpy(zero_copy_only=False))
+    filled = cells.cast(pa.int64())
+    filled = filled.fill_null(UNREAD) if filled.null_count else filled
+    return np.require(filled.to_numpy(zero_copy_only=False), requirements="W")
 
 
 def _from_typed(cells: Cells) -> Times:
@@ -138,6 +142,7 @@ def _from_text(text: Cells, table: Table, column: int, hints: Hints) -> Times:
         with suppress(pa.ArrowInvalid):
             text.slice(0, 1).cast(pa.timestamp("ns", zone))  # Failing on every row is slow.
             return Times(_whole(text.cast(pa.timestamp("ns", zone))), "ISO 8601", zone is None)
+    text = trimmed(text)
     found = pc.extract_regex(text, calendar.MOMENT)
     (dates, date_rows), (clock_texts, clock_rows) = (
         _distinct(pc.struct_field(found, name)) for name in ("date", "clock")
