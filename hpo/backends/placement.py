@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from hpo.backends.protocol import Needs
+from hpo.backends.protocol import WAITING, Needs
 from trials.gpus import Card, Inventory
 
 # Beyond this, trials only queue for the card's time.
@@ -55,7 +55,7 @@ class Placement:
             names = ", ".join(f"GPU {card.index} ({card.name})" for card in inventory.cards)
             return f"Training {count} at a time on {names}."
         if needs.device == "cuda":
-            return f"Waiting for a GPU: {inventory.why_none}."
+            return f"{WAITING} a GPU: {inventory.why_none}."
         why = f", since {inventory.why_none}" if needs.device == "auto" else ""
         return f"Training {count} at a time on the CPU{why}."
 

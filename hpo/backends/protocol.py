@@ -8,6 +8,8 @@ from pydantic import Field, TypeAdapter
 from trials.contract import Assignment, Examination, Message, Report
 
 Fate: TypeAlias = Literal["finished", "stopped", "crashed", "out_of_memory", "lost"]
+WAITING = "Waiting for"
+"""How `describe` begins when no worker could take the job."""
 
 
 class Needs(Message):

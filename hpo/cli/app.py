@@ -12,7 +12,13 @@ from hpo.cli import looking, operating, output, results, running, sweeps
 from hpo.cli.options import Settings, with_settings
 from trials.errors import InputError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Help is plain text: drawing it with Rich would double the time that it takes.
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -34,28 +40,22 @@ def _root(
     """Tune deep reinforcement learning agents, and get a result that can be believed."""
 
 
-_PANELS: dict[str, tuple[Callable[..., None], ...]] = {
-    "Train": (running.demo, running.run, running.train, operating.doctor),
-    "Look": (looking.studies, looking.show, looking.trials, looking.logs, looking.space),
-    "Take away": (results.report, results.export, results.predict),
-    "Serve": (
-        operating.serve,
-        operating.submit,
-        operating.pause,
-        operating.resume,
-        operating.cancel,
-        operating.delete,
-    ),
-}
-_GROUPS: dict[tuple[str, str, str], dict[str, Callable[..., None]]] = {
-    ("sweep", "Batches of studies.", "Train"): {
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    *(running.demo, running.run, running.train, operating.doctor),
+    *(looking.studies, looking.show, looking.trials, looking.logs, looking.space),
+    *(results.report, results.export, results.predict),
+    *(operating.serve, operating.submit, operating.pause, operating.resume),
+    *(operating.cancel, operating.delete),
+)
+_GROUPS: dict[tuple[str, str], dict[str, Callable[..., None]]] = {
+    ("sweep", "Batches of studies."): {
         "run": sweeps.run_sweep,
         "show": sweeps.show_sweep,
         "list": sweeps.list_sweeps,
         **{verb: sweeps.control_sweep(verb) for verb in ("pause", "resume", "cancel")},
         "delete": sweeps.delete_sweep,
     },
-    ("schedule", "Sweeps on a timetable.", "Serve"): {
+    ("schedule", "Sweeps on a timetable."): {
         "add": sweeps.add_schedule,
         "list": sweeps.list_schedules,
         "pause": sweeps.pause_schedule,
@@ -63,18 +63,21 @@ _GROUPS: dict[tuple[str, str, str], dict[str, Callable[..., None]]] = {
         "remove": sweeps.remove_schedule,
         "trigger": sweeps.trigger_schedule,
     },
-    ("data", "Files of bars.", "Look"): {"check": looking.check_data},
-    ("db", "The database.", "Serve"): {"upgrade": operating.upgrade_database},
+    ("data", "Files of bars."): {"check": looking.check_data},
+    ("db", "The database."): {"upgrade": operating.upgrade_database},
 }
 
-for _panel, _commands in _PANELS.items():
-    for _command in _commands:
-        app.command(rich_help_panel=_panel)(with_settings(_command))
-for (_name, _help, _panel), _members in _GROUPS.items():
-    _group = typer.Typer(no_args_is_help=True, help=_help)
-    app.add_typer(_group, name=_name, rich_help_panel=_panel)
+
+def _add(group: typer.Typer, name: str | None, command: Callable[..., None]) -> None:
+    group.command(name, short_help=command.__doc__)(with_settings(command))
+
+
+for _command in _COMMANDS:
+    _add(app, None, _command)
+for (_name, _help), _members in _GROUPS.items():
+    app.add_typer(_group := typer.Typer(no_args_is_help=True, help=_help), name=_name)
     for _member, _function in _members.items():
-        _group.command(_member)(with_settings(_function))
+        _add(_group, _member, _function)
 
 
 def main() -> None:

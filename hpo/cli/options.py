@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from hpo.service.studies import Studies
 
 
-def _option(flag: str, text: str, **more: Any) -> Any:
-    return typer.Option(flag, help=text, show_default=False, rich_help_panel="Settings", **more)
+def _option(text: str, *flags: str) -> Any:
+    return typer.Option(*flags, help=text, show_default=False)
 
 
 Name = Annotated[str, typer.Argument(help="The study's name.", show_default=False)]
@@ -29,35 +29,31 @@ Workers = Annotated[
 ]
 
 
-def _reading(text: str, *flags: str) -> Any:
-    return typer.Option(*flags, help=text, show_default=False, rich_help_panel="Reading the file")
-
-
 Columns = Annotated[
     list[str] | None,
-    _reading(
+    _option(
         "ROLE=NAME or ROLE=NUMBER, as in close=Last; may be repeated.", "--column", "--columns"
     ),
 ]
-DateFormat = Annotated[str | None, _reading("Such as %d/%m/%Y; or s, ms, us, ns or excel.")]
-Timezone = Annotated[str | None, _reading("Of times without an offset; by default UTC.")]
-Symbol = Annotated[str | None, _reading("The instrument, in a file that holds several.")]
-Decimal = Annotated[str | None, _reading("The decimal mark, '.' or ','.")]
+DateFormat = Annotated[str | None, _option("Such as %d/%m/%Y; or s, ms, us, ns or excel.")]
+Timezone = Annotated[str | None, _option("Of times without an offset; by default UTC.")]
+Symbol = Annotated[str | None, _option("The instrument, in a file that holds several.")]
+Decimal = Annotated[str | None, _option("The decimal mark, '.' or ','.")]
 
 
 @dataclass
 class Settings:
     home: Annotated[
-        Path | None, _option("--home", "Folder for all files (HPO_HOME); by default ./.hpo.")
+        Path | None, _option("Folder for all files (HPO_HOME); by default ./.hpo.", "--home")
     ] = None
     db: Annotated[
-        str | None, _option("--db", "A postgresql:// URL (HPO_DB); by default SQLite in the home.")
+        str | None, _option("A postgresql:// URL (HPO_DB); by default SQLite in the home.", "--db")
     ] = None
     server: Annotated[
-        str | None, _option("--server", "Use this service instead of the database (HPO_SERVER).")
+        str | None, _option("Use this service instead of the database (HPO_SERVER).", "--server")
     ] = None
-    config: Annotated[Path | None, _option("--config", "The operator's file (HPO_CONFIG).")] = None
-    json: Annotated[bool, _option("--json", "Print one JSON document.")] = False
+    config: Annotated[Path | None, _option("The operator's file (HPO_CONFIG).", "--config")] = None
+    json: Annotated[bool, _option("Print one JSON document.", "--json")] = False
 
     @functools.cached_property
     def context(self) -> "Context":

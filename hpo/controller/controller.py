@@ -67,6 +67,8 @@ class Controller:
         self._offers: dict[int, Offer] = {}
         self._served: dict[Party, float] = {}
         self._busy: dict[int, float] = {}
+        self._needs: dict[int, Needs] = {}
+        """Of the studies that were let go while they waited for a worker."""
         self._job_ids = itertools.count()
         self._look_at = 0.0
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
@@ -139,11 +141,13 @@ class Controller:
             if driver.lease.token not in held:
                 self._drop(study_id)
             elif full or now > self._busy[study_id] + _IDLE_SECONDS:
+                self._needs[study_id] = driver.needs
                 self._release(study_id, pause=full)
         found = leases.offers(self._database, *self._only)
         self._offers = {offer.study_id: offer for offer in found if self._claimable(offer)}
         parties = {_party(offer.study_id, offer.sweep_id) for offer in found}
         self._served = {party: at for party, at in self._served.items() if party in parties}
+        self._needs = {key: needs for key, needs in self._needs.items() if key in self._offers}
         self._announce(now)
         self._outage = False
 
@@ -169,7 +173,7 @@ class Controller:
         offered = {
             study_id: _party(study_id, offer.sweep_id)
             for study_id, offer in self._offers.items()
-            if study_id not in draining
+            if study_id not in draining and fits(self._needs.get(study_id, Needs()))
         }
         return offered | {
             study_id: _party(study_id, driver.study.sweep_id)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from hpo.backends.protocol import Backend, Ended, Event, Job, Needs, Reported, Started
+from hpo.backends.protocol import WAITING, Backend, Ended, Event, Job, Needs, Reported, Started
 from hpo.controller import tidying, work
 from hpo.controller.stages import Stages
 from hpo.domain.documents import ACTIVE_STATES
@@ -58,8 +58,6 @@ class Driver:
             self.study.state = "running"
             if not backend.capacity(self._needs):
                 self.study.message = backend.describe(self._needs)
-            elif (self.study.message or "").startswith("Waiting for"):
-                self.study.message = None
             if self._plan.market and not self._folder.all_bars.is_file():
                 self.study.state = "paused"
                 self.study.message = (
@@ -98,6 +96,8 @@ class Driver:
         if trial.checkpoint and not (checkpoints / trial.checkpoint).is_file():
             trial.checkpoint = None  # Training is repeatable, so only time is lost.
         trial.begin_attempt()
+        if (self.study.message or "").startswith(WAITING):
+            self.study.message = None
         with self.lease.changing() as change:
             (change.add_trial if is_new else change.save_trial)(trial)
             # Under the lock, so that a study's deletion cannot come between.

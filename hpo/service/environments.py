@@ -14,8 +14,8 @@ from trials.contract import GymTask, GymTerms
 from trials.errors import InputError, shown, suggestion
 
 _PROBE_SECONDS = 60
-# They would draw on the server's screen.
-_LOCAL_ARGUMENTS = {"render_mode"}
+# These would draw on the server's screen, read one of its files, or import a module.
+_LOCAL_ARGUMENTS = {"render_mode", "xml_file", "env_id"}
 
 
 def pin_environment(task: GymSpec, context: Context, folder: Path | None) -> GymTask:

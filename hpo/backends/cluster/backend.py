@@ -16,7 +16,7 @@ from hpo.backends.cluster.connection import connect, living_nodes
 from hpo.backends.cluster.parcels import Watcher, apply_changes, with_inputs
 from hpo.backends.local import IDLE_GPU_SECONDS
 from hpo.backends.placement import MOST_TRIALS_PER_GPU
-from hpo.backends.protocol import Ended, Event, Job, Needs, WorkerState
+from hpo.backends.protocol import WAITING, Ended, Event, Job, Needs, WorkerState
 from hpo.domain.trial import printable
 
 _POLL_SECONDS = 0.2
@@ -91,7 +91,7 @@ class RayBackend:
         where, count = f"the Ray cluster at {self._address}", self.capacity(needs)
         kind = "GPUs" if self._gpu_parts(needs) else "CPUs"
         if not count:
-            return f"Waiting for a node with {kind} to join {where}."
+            return f"{WAITING} a node with {kind} to join {where}."
         why = ", which has no GPU" if needs.device == "auto" and kind == "CPUs" else ""
         return f"Training {count} at a time on the {kind} of {where}{why}."
 

@@ -39,9 +39,5 @@ def make(task: GymTask) -> Env:
         load_module(task.module)
     terms = task.terms
     with warnings.catch_warnings(action="ignore"):  # Or each would come once for every copy.
-        return gymnasium.make(
-            terms.env,
-            max_episode_steps=terms.max_episode_steps,
-            disable_env_checker=True,
-            **terms.arguments,
-        )
+        arguments = terms.arguments | {"disable_env_checker": True}
+        return gymnasium.make(terms.env, max_episode_steps=terms.max_episode_steps, **arguments)
