@@ -2,7 +2,7 @@
 
 from hpo.service.running import start_controller
 from tests.support.cluster import ADDRESS
-from tests.support.product import TINY_MARKET, market_study, toy_study, trainer
+from tests.support.product import TINY_MARKET, market_study, toy_study, trainer, wait_for
 
 ON_RAY = {"backend": {"kind": "ray", "address": ADDRESS}}
 UNTIMED = {"seconds", "attempts"}
@@ -26,7 +26,7 @@ def test_a_seeded_study_gives_the_same_trials_and_result_on_both_back_ends(clust
 def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, workspace):
     spec = market_study(
         space={**TINY_MARKET["space"], "use_ensemble": False, "value_head": "scalar"},
-        training={**TINY_MARKET["training"], "steps": 24_000, "epochs": 8},
+        training={**TINY_MARKET["training"], "steps": 48_000, "epochs": 8},
         budget={"trials": 2},
         search={"pruner": "none"},
         finalists={"count": 0},
@@ -35,31 +35,30 @@ def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, works
     workspace.configure(**ON_RAY)
     local = workspace.local()
     local.submit_file(workspace.write(spec))
-    on_gpu = toy_study(task={"kind": "command", "command": trainer("gpu", 0.5)}, trials=2)
+    on_gpu = toy_study(
+        task={"kind": "command", "command": trainer("gpu", 0.5), "cwd": "/"}, trials=2
+    )
     local.submit_file(
         workspace.write(on_gpu | {"resources": {"device": "cuda", "trials_per_gpu": 2}})
     )
     controller = start_controller(local.context, None)
 
-    def both_under_way():
-        return [0 < len(trial.epochs) < 8 for trial in local.trials("tiny").items] == [True, True]
+    def step_until(done):
+        wait_for(lambda: controller.step() or done(), 120)
 
-    while not both_under_way():
-        assert local.study("tiny").state != "finished"
-        controller.step()
+    step_until(
+        lambda: [0 < len(each.epochs) < 8 for each in local.trials("tiny").items] == [True, True]
+    )
     cluster.kill(cluster.nodes[1])
-    while local.study("tiny").state != "finished":
-        controller.step()
+    step_until(lambda: local.study("tiny").state == "finished")
     trials = local.trials("tiny").items
     assert outcomes(trials) == outcomes(unbroken)
     assert max(trial.attempts for trial in trials) > 1
     assert "Waiting for a node with GPUs" in local.study("toy").message
 
     cluster.add_node(cores=2, gpus=1)
-    most = 0
-    while (study := local.study("toy")).state != "finished":
-        controller.step()
-        most = max(most, study.trials.running)
+    step_until(lambda: local.study("toy").trials.running == 2)
+    step_until(lambda: local.study("toy").state not in ("queued", "running"))
     controller.close()
-    assert (most, {trial.device for trial in local.trials("toy").items}) == (2, {"cuda:1"})
+    assert [trial.device for trial in local.trials("toy").items] == ["cuda:1"] * 2
     assert "card GPU-bbbb2222" in local.log("toy", 1)

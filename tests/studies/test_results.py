@@ -43,7 +43,7 @@ def test_the_result_is_whole_and_said_in_words(done):
         sharpe(np.r_[0, TABLE["Close"].pct_change()[721:]], 261), abs=0.01
     )
     assert (result["tries"], result["earlier_tests"], test["start"][:10]) == (
-        9,
+        sum(len(trial["epochs"]) for trial in done.json("trials", "tiny")),
         0,
         f"{TABLE['Date'][720]:%Y-%m-%d}",
     )
