@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
+from trials.bars.builtin import bars_along
+
 _DEVIATION, _MOVES, _COST = 0.01, 64, 1e-4
 
 EDGES: dict[str, Callable[[np.ndarray, float], float]] = {
@@ -28,20 +30,8 @@ def edged_market(kind: str, strength: float, count: int, seed: int) -> tuple[pd.
         returns[bar] += strength * signal[bar]
     ramp = np.arange(1, _MOVES + 1) / _MOVES
     paths = 1 + _DEVIATION * (walks + strength * signal[:, None] * ramp)
-    closes = 100 * paths[:, -1].cumprod()
-    opens = np.r_[100, closes[:-1]]
-    bars = pd.DataFrame(
-        {
-            "Date": pd.bdate_range(end="2025-12-31", periods=count),
-            "Open": opens,
-            "High": np.maximum(opens * paths.max(axis=1).clip(min=1), closes),
-            "Low": np.minimum(opens * paths.min(axis=1).clip(max=1), closes),
-            "Close": closes,
-            "Volume": random.lognormal(13, 0.3, count).round(),
-            "signal": feature,
-            "decoy": decoy,
-        }
-    )
+    volume = random.lognormal(13, 0.3, count).round()
+    bars = bars_along(paths, volume, end="2025-12-31").assign(signal=feature, decoy=decoy)
     position = (signal / 2).clip(-1, 1)
     net = position * returns * _DEVIATION - np.abs(np.diff(position, prepend=0)) * _COST
     return bars, float(net.mean() / net.std() * 261**0.5)

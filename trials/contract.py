@@ -13,6 +13,8 @@ AgentName: TypeAlias = Literal["rainbow", "ppo", "impala"]
 
 EAGER = "HPO_EAGER"
 """Set in a worker's environment, it turns the capture of steps off."""
+TABLES_SUFFIX = ".tables"
+"""Of the files that workers derive from large bars and share. They can always be made again."""
 
 
 class Message(BaseModel):

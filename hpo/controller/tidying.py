@@ -10,6 +10,7 @@ from hpo.domain.study import Study
 from hpo.domain.trial import Role, Trial
 from hpo.store import queries, schema
 from hpo.store.database import Database
+from trials.contract import TABLES_SUFFIX
 
 
 def precious(study: Study) -> set[tuple[Role, int]]:
@@ -43,7 +44,7 @@ def sweep(folder: StudyFolder, study: Study, needed: Iterable[Trial] = ()) -> No
         if path not in paths:
             shutil.rmtree(path, ignore_errors=True)
     if study.state not in ACTIVE_STATES:  # A worker builds them again if it is ever asked to.
-        for path in folder.path.glob("*.tables"):
+        for path in folder.path.glob(f"*{TABLES_SUFFIX}"):
             path.unlink(missing_ok=True)
 
 

@@ -35,16 +35,21 @@ def planted(
     for bar in range(1, count):
         expected[bar] = memory * (expected[bar - 1] + surprises[bar - 1])
     paths = 1 + (moves + expected[:, None] / _MOVES_A_BAR).cumsum(axis=1)
+    return bars_along(paths, random.lognormal(14, 0.25, count).round(), end="2024-12-31")
+
+
+def bars_along(paths: np.ndarray, volume: np.ndarray, *, end: str) -> pd.DataFrame:
+    """Daily bars from 100. paths: [bars, moves], each bar's prices as multiples of its open."""
     closes = 100 * paths[:, -1].cumprod()
     opens = np.r_[100, closes[:-1]]
     return pd.DataFrame(
         {
-            "Date": pd.bdate_range(end="2024-12-31", periods=count),
+            "Date": pd.bdate_range(end=end, periods=len(paths)),
             "Open": opens,
             "High": np.maximum(opens * paths.max(axis=1).clip(min=1), closes),
             "Low": np.minimum(opens * paths.min(axis=1).clip(max=1), closes),
             "Close": closes,
-            "Volume": random.lognormal(14, 0.25, count).round(),
+            "Volume": volume,
         }
     )
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from trials.agents.on_policy.learner import OnPolicyLearner
 from trials.capture.steps import Step
 from trials.contract import Params, Training
-from trials.maths.returns import gae, vtrace
+from trials.maths.returns import gae
 from trials.tasks.base import Environments
 
 
@@ -30,17 +30,10 @@ class Impala(OnPolicyLearner):
     def update(self) -> None:
         params, rollout = self._params, self._rollout
         seen = self._envs.observe(rollout.states)
-        known = self._look_back(self.network.values(self._weights, seen))
         if params["off_policy_correction"] == "none":
-            found = gae(**known, lam=1.0)
+            found = gae(**self._look_back(self.network.values(self._weights, seen)), lam=1.0)
         else:
-            found = vtrace(
-                **known,
-                behaviour_log_probs=rollout.log_probs,
-                target_log_probs=self._taken_log_probs(seen),
-                rho_bar=float(params["rho_bar"]),
-                c_bar=float(params["c_bar"]),
-            )
+            found = self._vtrace(seen)
         if self._normaliser:
             self._normaliser.observe(found.targets)
         # Not centred: that would give weight back to the actions that V-trace has discounted.

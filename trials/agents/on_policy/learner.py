@@ -13,6 +13,7 @@ from trials.agents.on_policy.rollout import Rollout
 from trials.capture.steps import Step
 from trials.contract import Params, Training
 from trials.maths.clipping import ReturnScale
+from trials.maths.returns import Estimates, vtrace
 from trials.nets.optimiser import FlatAdam
 from trials.runtime import full_precision, generator_on
 from trials.tasks.base import Environments
@@ -77,11 +78,18 @@ class OnPolicyLearner:
         state = self._envs.state.clone()
         self._rollout.add(state, self.actions, self._log_probs, self._envs.step(self.actions))
 
-    def _taken_log_probs(self, seen: Tensor) -> Tensor:
-        """Under the learner's policy: [steps, envs]."""
-        actions = self._rollout.actions
+    def _vtrace(self, seen: Tensor) -> Estimates:
+        """Under the learner's weights as they are now. `seen` is the rollout's observations."""
+        rollout = self._rollout
         logs = self.network.actor(self._weights, seen).log_softmax(1)
-        return logs.gather(1, actions.reshape(-1, 1).long()).view(actions.shape)
+        taken = logs.gather(1, rollout.actions.reshape(-1, 1).long())
+        return vtrace(
+            **self._look_back(self.network.values(self._weights, seen)),
+            behaviour_log_probs=rollout.log_probs,
+            target_log_probs=taken.view(rollout.actions.shape),
+            rho_bar=float(self._params["rho_bar"]),
+            c_bar=float(self._params["c_bar"]),
+        )
 
     def _look_back(self, values: Tensor) -> dict[str, Any]:
         """What GAE and V-trace both take, given the raw values of the rollout's states."""

@@ -14,7 +14,7 @@ from trials.maths.clipping import (
     clipped_policy_loss,
     clipped_quantile_loss,
 )
-from trials.maths.returns import gae, vtrace
+from trials.maths.returns import gae
 from trials.tasks.base import Environments
 
 
@@ -67,13 +67,7 @@ class Ppo(OnPolicyLearner):
         if params["advantage"] == "gae":
             found = gae(**self._look_back(quantiles.mean(1)), lam=float(params["gae_lambda"]))
         else:
-            found = vtrace(
-                **self._look_back(self.network.values(self._weights, seen)),
-                behaviour_log_probs=self._rollout.log_probs,
-                target_log_probs=self._taken_log_probs(seen),
-                rho_bar=float(params["rho_bar"]),
-                c_bar=float(params["c_bar"]),
-            )
+            found = self._vtrace(seen)
         if self._normaliser:
             self._normaliser.observe(found.targets)
         centre = found.advantages.mean() if params["normalize_advantages"] else 0.0

@@ -12,12 +12,11 @@ from numpy.typing import DTypeLike, NDArray
 
 from trials.bars.series import Bars
 from trials.bars.terms import LOOKBACK
-from trials.contract import MarketTerms
+from trials.contract import TABLES_SUFFIX, MarketTerms
 from trials.files import replacing
 from trials.tasks.market import orders
 from trials.tasks.market.features import observation_size, observations
 
-SUFFIX = ".tables"
 # Smaller bars take less time to work through than to share.
 SHARED_FROM_BYTES = 10_000_000
 _PIECE = 1 << 16
@@ -63,7 +62,7 @@ def load_tables(path: Path, terms: MarketTerms) -> Tables:
     if path.stat().st_size < SHARED_FROM_BYTES:
         return build_tables(Bars.load(path), terms)
     key = hashlib.sha256(f"{terms.model_dump_json()} {version('rainbow-hpo')}".encode())
-    shared = path.with_name(f"{path.stem}-{key.hexdigest()[:16]}{SUFFIX}")
+    shared = path.with_name(f"{path.stem}-{key.hexdigest()[:16]}{TABLES_SUFFIX}")
     with path.open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not shared.exists():
