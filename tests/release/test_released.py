@@ -1,0 +1,181 @@
+"""What each release stored still opens, and the names that it offered are still there."""
+
+import io
+import json
+import subprocess
+import tarfile
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import optuna
+import pandas as pd
+import pytest
+
+import hpo
+from hpo.client import ConflictError
+from hpo.store.migrate import upgrade
+from tests.release.names import public_names
+from tests.release.record import OPERATOR, documents, go_on
+from tests.support.product import Service, Workspace
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
+# Processors round differently, and a run on one machine is here compared with another's.
+ROUNDING = {"rel": 1e-6, "abs": 1e-9}
+
+
+def unpack(archive, folder):
+    with tarfile.open(archive) as packed:
+        packed.extractall(folder, filter="data")
+
+
+def read(path):
+    return json.loads(path.read_text())
+
+
+def assert_holds(found, released, path=""):
+    """Later releases may add keys to a document, but each released key keeps its value."""
+    if isinstance(released, dict):
+        for key, value in released.items():
+            assert key in found, f"{path}.{key} has gone"
+            assert_holds(found[key], value, f"{path}.{key}")
+    elif isinstance(released, list):
+        assert len(found) == len(released), path
+        for place, pair in enumerate(zip(found, released, strict=True)):
+            assert_holds(*pair, f"{path}[{place}]")
+    elif isinstance(released, float):
+        assert found == pytest.approx(released, **ROUNDING), path
+    else:
+        assert found == released, path
+
+
+def restored(release, folder, postgres=None):
+    unpack(release / ("postgres.tar.xz" if postgres else "sqlite.tar.xz"), folder)
+    db = postgres and postgres.new_database()
+    if postgres:
+        restore = [postgres.binaries / "psql", "-v", "ON_ERROR_STOP=1", "-f", folder / "dump.sql"]
+        subprocess.run([*restore, db], check=True, capture_output=True)
+    workspace = Workspace(folder, db, **OPERATOR)
+    with closing(workspace.context().connect()) as database:
+        upgrade(database)
+    return closing(workspace)
+
+
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def upgraded(request, release, tmp_path):
+    postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    with restored(release, tmp_path, postgres) as workspace:
+        yield workspace
+
+
+@pytest.fixture(scope="module")
+def policies(release, tmp_path_factory):
+    unpack(release / "policies.tar.xz", folder := tmp_path_factory.mktemp("policies"))
+    return folder / "policies"
+
+
+def test_every_study_opens_whole_and_is_reported_and_exported(upgraded):
+    local, stored = upgraded.local(), read(upgraded.folder / "stored.json")
+    assert_holds(documents(local), stored)
+    url = local.context.database.url.render_as_string(hide_password=False)
+    for name, study in stored["studies"].items():
+        assert f"<h1>{name}</h1>" in local.report(name)
+        assert len(local.events(name)) == study["last_event"]
+        stock = optuna.load_study(study_name=name, storage=url).trials
+        assert [trial.params for trial in stock] == [t["params"] for t in stored["trials"][name]]
+    assert 'id="equity"' in local.report("market")
+    assert '{"epoch": 1' in local.log("command", 0)
+
+    def exported(name):
+        local.write_policy(name, packed := io.BytesIO())
+        zipfile.ZipFile(packed).extractall(folder := upgraded.folder / "exported" / name)
+        return folder
+
+    test = stored["studies"]["market"]["result"]["test"]
+    trading = hpo.load_policy(exported("market"))
+    predicted = trading.predict(upgraded.folder / "bars.csv", start=test["start"])
+    assert predicted.sharpe == pytest.approx(test["score"], **ROUNDING)
+    assert hpo.load_policy(exported("gym")).act([0, 0, 0, 0]) in (0, 1)
+    assert (exported("command") / "model.txt").read_text().isdigit()
+
+
+def test_studies_resume_and_extend_as_they_did_in_the_release(upgraded):
+    local = upgraded.local()
+    stored, released = (read(upgraded.folder / f"{name}.json") for name in ("stored", "continued"))
+    go_on(upgraded)
+    found = documents(local)
+
+    def chosen(trials, *keys):
+        return [{key: trial[key] for key in ("params", "seed", *keys)} for trial in trials]
+
+    for name in ("command", "in-finalists"):
+        assert_holds(found["studies"][name]["result"], released["studies"][name]["result"])
+        assert_holds(found["studies"][name]["failures"], released["studies"][name]["failures"])
+        assert_holds(found["trials"][name], chosen(released["trials"][name], "state", "epochs"))
+    for name in ("market", "gym"):
+        assert_holds(found["trials"][name][:2], stored["trials"][name])
+        assert_holds(found["trials"][name], chosen(released["trials"][name]))
+        assert found["studies"][name]["result"]["test"]["seeds"]
+    earlier_tests = [
+        each["studies"]["market"]["result"]["earlier_tests"] for each in (found, stored)
+    ]
+    assert earlier_tests[0] == earlier_tests[1] + 1
+
+    (paused,), (resumed,), (expected,) = (
+        each["trials"]["in-mid-trial"] for each in (stored, found, released)
+    )
+    done = len(paused["epochs"])
+    assert 0 < done < len(resumed["epochs"]) == len(expected["epochs"])
+    assert f"attempt 2, from epoch {done + 1}," in local.log("in-mid-trial", 0)
+    assert resumed["epochs"][done]["loss"] == pytest.approx(expected["epochs"][done]["loss"], 0.02)
+
+
+def test_a_schedule_fires_again_and_a_sweep_is_extended_and_deleted(upgraded):
+    local = upgraded.local()
+    with pytest.raises(ConflictError, match="no files to go on from"):
+        local.resume("nightly-gone")
+    assert local.trigger_schedule("nightly", force=True).runs == 2
+    written = local.sweep("batch").spec
+    written["study"]["budget"]["trials"] += 1
+    local.submit_sweep_file(upgraded.write(written))
+    upgraded.drive(lambda: {local.sweep(n).state for n in ("batch", "nightly")} == {"finished"})
+    assert [study.trials.total for study in local.sweep("batch").studies] == [3, 3]
+    winner = local.study("nightly-bars").result.params
+    assert local.trial("nightly-bars-run2", 0).params == winner
+    local.delete_sweep("nightly")
+    assert [sweep.name for sweep in local.sweeps().items] == ["batch"]
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "ppo", "impala"])
+def test_exported_policies_act_as_they_did(policies, agent):
+    did = read(policies / f"gym-{agent}.json")
+    playing = hpo.load_policy(policies / f"gym-{agent}")
+    assert [playing.act(each) for each in did["observations"]] == did["actions"]
+
+    did = read(policies / f"market-{agent}.json")
+    predicted = hpo.load_policy(policies / f"market-{agent}").predict(policies.parent / "bars.csv")
+    assert_holds(vars(predicted.order), did["order"])
+    rows = pd.read_csv(policies / f"market-{agent}.csv")
+    found = pd.read_csv(io.StringIO(predicted.table.to_csv(index=False)))
+    pd.testing.assert_frame_equal(found[list(rows)], rows)
+
+
+def test_no_released_name_has_gone(release, tmp_path):
+    with restored(release, tmp_path) as workspace:
+        unpack(release / "policies.tar.xz", tmp_path)
+        service = Service(workspace, workers=0).ready()
+        names = public_names(workspace, service)
+        for part, released in read(release / "names.json").items():
+            assert sorted(set(released) - set(names[part])) == []
+        manifests = (tmp_path / name / "policy.json" for name in ("named", "policies/market-ppo"))
+        assert set(read(next(manifests))) >= set(read(next(manifests)))
+
+        service.client.tell("external", service.client.ask("external"), score=0.7)
+        study = service.client.study("external")
+        assert (study.state, study.best.score) == ("finished", 0.7)
+        assert service.client.dataset("uploaded").bars == 400
