@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support import published
 from trials.maths.returns import Truncation, gae, vtrace
 
 
@@ -53,42 +54,41 @@ def test_vtrace_gives_the_reference_vectors(inputs, targets, advantages):
 
 
 def time_first(inputs):
-    return {
-        name: torch.tensor(v).T
-        for name, v in inputs.items()
-        if name in ("rewards", "discounts", "values", "rho")
-    }
+    return {name: torch.tensor(values).transpose(0, 1) for name, values in inputs.items()}
 
 
-def test_vtrace_gives_rlaxs_values(reference):
-    case = reference["vtrace"]
-    given = time_first(case["inputs"])
+def test_vtrace_gives_rlaxs_values():
+    given = time_first(published.VTRACE)
+    behaviour, target = (
+        given[name].log_softmax(2).gather(2, given["actions"][..., None]).squeeze(2)
+        for name in ("behaviour_logits", "target_logits")
+    )
     found = vtrace(
         rewards=given["rewards"],
         values=given["values"],
-        bootstrap=torch.tensor(case["inputs"]["bootstrap_value"]),
+        bootstrap=torch.tensor(published.VTRACE_BOOTSTRAP),
         terminated=torch.zeros(4, 2),
-        behaviour_log_probs=torch.zeros(4, 2),
-        target_log_probs=given["rho"].log(),
+        behaviour_log_probs=behaviour,
+        target_log_probs=target,
         gamma=given["discounts"],
     )
-    ours = (found.targets - given["values"], found.advantages)
-    for one, expected in zip(ours, case["expected"].values(), strict=True):
-        torch.testing.assert_close(one.T, torch.tensor(expected), atol=1e-4, rtol=1e-3)
+    ours = torch.stack([found.targets - given["values"], found.advantages]).mT
+    expected = torch.tensor([published.VTRACE_ERRORS, published.VTRACE_ADVANTAGES])
+    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=1e-3)
 
 
-def test_gae_gives_rlaxs_values(reference):
-    given = time_first(reference["truncated_gae"]["inputs"])
-    for case in reference["truncated_gae"]["cases"]:
+def test_gae_gives_rlaxs_values():
+    given = time_first(published.GAE)
+    for lam, expected in published.GAE_ADVANTAGES.items():
         found = gae(
             rewards=given["rewards"],
             values=given["values"][:-1],
             bootstrap=given["values"][-1],
             terminated=torch.zeros(5, 2),
             gamma=given["discounts"],
-            lam=case["lambda"],
+            lam=lam,
         )
-        torch.testing.assert_close(found.advantages.T, torch.tensor(case["recomputed"]))
+        torch.testing.assert_close(found.advantages.T, torch.tensor(expected), atol=1e-3, rtol=0)
 
 
 @given(seed=st.integers(0, 999), steps=st.integers(0, 9), last_terminal=st.booleans())
