@@ -1,7 +1,6 @@
-"""What the benchmarks share: markets, the command, and intervals."""
+"""What the benchmarks share: the command, and intervals."""
 
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -17,19 +16,6 @@ from hpo.service.single import first_assignment
 from trials.contract import Assignment
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
-SHARED = Path(os.environ.get("HPO_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-
-
-def shared(name: str) -> Path:
-    if not (SHARED / name).exists():
-        sys.exit(f"{SHARED / name} is missing. Set HPO_SHARED to the folder of reference data.")
-    return SHARED / name
-
-
-def make_market(path: Path, *flags: object) -> dict[str, float]:
-    """Writes bars, and returns the Sharpe ratios of the rule that knows their edge."""
-    command = [sys.executable, shared("tools/make_market.py"), path, *map(str, flags)]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
 
 def hpo_json(folder: Path, *arguments: object) -> Any:

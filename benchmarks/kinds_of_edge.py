@@ -11,7 +11,7 @@ from pathlib import Path
 
 import trials
 from benchmarks.common import planned
-from benchmarks.edges import edged_market
+from benchmarks.markets import edged_market
 from trials.bars.reader import read_bars
 from trials.maths.performance import sharpe
 from trials.policy.weights import read_policy

@@ -4,7 +4,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import Targets, hpo, make_market
+from benchmarks.common import Targets, hpo
+from benchmarks.markets import write_market
 
 SEEDS = (1, 2, 3)
 LEARNERS = {
@@ -17,10 +18,7 @@ def main() -> None:
     targets = Targets()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        references = {
-            seed: make_market(folder / f"{seed}.csv", "--phi", 0.2, "--seed", seed)
-            for seed in SEEDS
-        }
+        references = {seed: write_market(folder / f"{seed}.csv", seed, phi=0.2) for seed in SEEDS}
         for head, keys in LEARNERS.items():
             shares, seconds = [], []
             for seed, reference in references.items():

@@ -4,14 +4,16 @@ Every method may train for the same number of steps, reruns included.
 """
 
 import argparse
+import os
 import random
 import statistics
+import sys
 from multiprocessing import Pool
 from pathlib import Path
 
 import optuna
 
-from benchmarks.common import Targets, mean_interval, plus_minus, shared
+from benchmarks.common import Targets, mean_interval, plus_minus
 from benchmarks.simulation import Simulation, simulated_plan
 from benchmarks.tables import SPACE, Table, load_table
 from trials.contract import Params
@@ -81,13 +83,21 @@ def regret(path: Path, method: str, seed: int) -> float:
     return table.regret(ours(table, seed) if method == "auto" else stock(table, seed, method))
 
 
+def _default_tables() -> list[Path]:
+    folder = Path(os.environ.get("HPO_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+    return sorted(folder.glob("dqn-tables/*.csv.gz")) or sys.exit(
+        f"There are no tables in {folder / 'dqn-tables'}. Name them, or set HPO_SHARED. "
+        "docs/figures.md says where they are published."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", type=Path, help="by default, those in dqn-tables")
     parser.add_argument("--repeats", type=int, default=200)
     options, targets = parser.parse_args(), Targets()
     with Pool() as pool:
-        for path in options.tables or sorted(shared("dqn-tables").glob("*.csv.gz")):
+        for path in options.tables or _default_tables():
             found = {}
             for method in ("auto", *PEERS):
                 jobs = [(path, method, seed) for seed in range(options.repeats)]

@@ -19,7 +19,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from benchmarks.common import Targets, hpo, hpo_json, make_market, planned
+from benchmarks.common import Targets, hpo, hpo_json, planned
+from benchmarks.markets import write_market
 from benchmarks.peer import greedy, peer_for
 from hpo import load_policy
 from trials.bars.reader import read_bars
@@ -75,10 +76,8 @@ def contest(phi: float, seed: int, scale: float, cores: "queue.Queue[int]") -> l
     os.sched_setaffinity(0, {core})  # Of this thread, and of the processes that it starts.
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        make_market(folder / "bars.csv", "--phi", phi, "--seed", seed)
-        known = make_market(
-            folder / "fresh.csv", "--phi", phi, "--seed", seed + 1_000, "--bars", FRESH_BARS
-        )
+        write_market(folder / "bars.csv", seed, phi=phi)
+        known = write_market(folder / "fresh.csv", seed + 1_000, phi=phi, count=FRESH_BARS)
         # The generator gives the reference on the last two fifths.
         reference, first = statistics.fmean(known.values()), int(0.6 * FRESH_BARS)
         turns = ((ours, 1), (theirs, 10), (ours, 5))

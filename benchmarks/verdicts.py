@@ -6,7 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import Targets, hpo, make_market
+from benchmarks.common import Targets, hpo
+from benchmarks.markets import write_bouncing_market, write_market
 
 SMALL_STUDY = {
     "space": {
@@ -21,16 +22,18 @@ SMALL_STUDY = {
 }
 
 
-def study(seed: int, *flags: object, **task: Any) -> tuple[bool, float, float]:
+def study(seed: int, market: dict[str, float], **task: Any) -> tuple[bool, float, float]:
     """Whether it says `edge`, its test Sharpe, and that of the rule that knows the market."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        reference = make_market(folder / "bars.csv", "--seed", seed, *flags)["test"]
+        write = write_bouncing_market if "tick" in market else write_market
+        known = write(folder / "bars.csv", seed, **market)
+        reference = known["test"] if known else 0.0
         spec = {"name": "small", "task": {"kind": "market", "data": "bars.csv", **task}}
         result = hpo("run", {**spec, **SMALL_STUDY, "search": {"seed": seed}}, folder)["result"]
     test = result["test"]
     print(
-        f"{' '.join(map(str, flags))} --seed {seed}: {result['verdict']}, search "
+        f"{market}, seed {seed}: {result['verdict']}, search "
         f"{result['search_score']:.2f}, test {test['score']:.2f}, reference {reference:.2f}",
         flush=True,
     )
@@ -42,16 +45,16 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=1)
     first, targets = parser.parse_args().first_seed, Targets()
     edges, scores, references = zip(
-        *(study(first + n, "--phi", 0.2) for n in range(5)), strict=True
+        *(study(first + n, {"phi": 0.2}) for n in range(5)), strict=True
     )
     share = statistics.fmean(scores) / statistics.fmean(references)
     targets.check(all(edges), f"{sum(edges)} of 5 planted markets say edge")
     targets.check(share >= 0.75, f"their mean test Sharpe is {share:.0%} of the reference")
-    rising = study(first + 5, "--phi", 0, "--drift", 0.001)[0]
+    rising = study(first + 5, {"drift": 0.001})[0]
     targets.check(not rising, "a rising market says no_edge")
-    bouncing = study(first + 6, "--phi", 0, "--tick", 0.25, fee_bps=0, spread_bps=0)[0]
+    bouncing = study(first + 6, {"tick": 0.25}, fee_bps=0, spread_bps=0)[0]
     targets.check(not bouncing, "a bounce between bid and ask says no_edge")
-    false_edges = sum(study(first + 10 + n, "--phi", 0)[0] for n in range(10))
+    false_edges = sum(study(first + 10 + n, {"phi": 0})[0] for n in range(10))
     targets.check(false_edges <= 2, f"{false_edges} of 10 noise markets say edge")
     targets.exit()
 
