@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 from pathlib import Path
@@ -17,28 +16,21 @@ settings.load_profile("seeded")
 tune_process()
 
 
-def _missing(what):
-    """CI installs everything, so there a missing program is a failure."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+pytest_plugins = ["pytester", "tests.support.skips"]
 
 
 @pytest.fixture(scope="session")
-def shared():
+def outside_data():
     folder = Path(os.environ.get("HPO_SHARED", ROOT.parent / "shared"))
-    if not (folder / "reference-values.json").is_file():
-        pytest.skip(f"the reference data is not in {folder}; set HPO_SHARED")
+    if not (folder / "bar-files").is_dir():
+        pytest.skip(f"the vendors' files are not in {folder}; set HPO_SHARED")
     return folder
-
-
-@pytest.fixture(scope="session")
-def reference(shared):
-    return json.loads((shared / "reference-values.json").read_text())
 
 
 @pytest.fixture(scope="session")
 def postgres():
     if find_binaries() is None:
-        _missing("Postgres's binaries (initdb) are not installed")
+        pytest.skip("Postgres's binaries (initdb) are not installed")
     server = Postgres()
     yield server
     server.close()
@@ -110,7 +102,7 @@ def browser():
         filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
     )
     if program is None:
-        _missing("Chromium is not installed")
+        pytest.skip("Chromium is not installed")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
     with sync_playwright() as playwright:

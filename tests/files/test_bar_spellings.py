@@ -34,11 +34,11 @@ def read(tmp_path_factory):
     return reading
 
 
-def test_real_exports_give_the_expected_bars(shared):
-    expectations = json.loads((shared / "bar-files/expected.json").read_text())
+def test_real_exports_give_the_expected_bars(outside_data):
+    expectations = json.loads((outside_data / "bar-files/expected.json").read_text())
     assert len(expectations) == 11
     for expected in expectations:
-        bars = read_bars(shared / "bar-files" / expected["file"]).bars
+        bars = read_bars(outside_data / "bar-files" / expected["file"]).bars
         found = len(bars), bars.timestamp(0), bars.timestamp(-1), bars.close[0], bars.close[-1]
         assert found == tuple(
             expected[k] for k in ("bars", "first", "last", "first_close", "last_close")
