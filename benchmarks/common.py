@@ -12,7 +12,7 @@ from scipy import stats
 
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
-from hpo.service.single import first_assignment
+from hpo.service.train_once import first_assignment
 from trials.contract import Assignment
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"

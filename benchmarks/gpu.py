@@ -1,6 +1,6 @@
-"""Updates a second on one card: eager, captured, bf16 and packed, beside Stable-Baselines3's DQN.
+"""Updates a second on one GPU: eager, captured, bf16 and packed, beside Stable-Baselines3's DQN.
 
-`--device cpu` tries the benchmark itself where there is no card; its figures then mean little.
+`--device cpu` tries the benchmark itself where there is no GPU; its figures then mean little.
 """
 
 import argparse
@@ -25,9 +25,9 @@ _PACKED_SECONDS = 10
 
 
 def packed_rate(trials: int, device: str, folder: Path) -> float:
-    """Of all the trials on the first card together, scoring and checkpoints included."""
+    """Of all the trials on the first GPU together, scoring and checkpoints included."""
     work = planned({"space": EXTRAS_OFF, "training": {"steps": 10**7, "epochs": 1_000}}, folder)
-    first = [card.uuid for card in find_gpus().cards[:1]]
+    first = [gpu.uuid for gpu in find_gpus().gpus[:1]]
     needs, seen = Needs(device=device, trials_per_gpu=trials), {}
     with closing(LocalBackend(trials, gpus=first)) as backend:
         for job in range(trials):
@@ -44,7 +44,7 @@ def packed_rate(trials: int, device: str, folder: Path) -> float:
         while since is None or time.monotonic() < since + _PACKED_SECONDS:
             for event in backend.poll(0.05):
                 if event.kind == "ended":
-                    sys.exit(f"A packed trial ended {event.fate}: {event.detail}")
+                    sys.exit(f"A packed trial ended {event.status}: {event.detail}")
                 if isinstance(event, Reported):
                     marks = seen.setdefault(event.job, [])
                     marks[:] = [*(marks if since else []), (time.monotonic(), event.report.updates)]
@@ -57,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     device, targets = parser.parse_args().device, Targets()
-    if device == "cuda" and not (found := find_gpus().for_torch()).cards:
+    if device == "cuda" and not (found := find_gpus().for_torch()).gpus:
         sys.exit(f"There is no GPU to measure: {found.why_none}.")
     tune_process()
     print(torch.cuda.get_device_name() if device == "cuda" else "The CPU")
@@ -80,9 +80,9 @@ def main() -> None:
         packed = {}
         for trials in (count for count in (1, 2, 4, 8, 16) if count <= machine.cores()):
             packed[trials] = packed_rate(trials, device, Path(scratch)) / peer
-            print(f"{trials} on the card: {packed[trials]:.1f}x", flush=True)
+            print(f"{trials} on the GPU: {packed[trials]:.1f}x", flush=True)
     targets.check(spread(ours[1], theirs)[0] >= 5, "one captured trial makes 5x the peer's updates")
-    targets.check(max(packed.values()) >= 20, "a packed card makes 20x")
+    targets.check(max(packed.values()) >= 20, "a packed GPU makes 20x")
     targets.exit()
 
 

@@ -93,10 +93,10 @@ class InstantBackend:
             for n in range(1, EPOCHS + 1)
         )
         reports = (Reported(job=job.id, report=Report(epoch=each)) for each in epochs)
-        self._events.extend([Started(job=job.id), *reports, Ended(job=job.id, fate="finished")])
+        self._events.extend([Started(job=job.id), *reports, Ended(job=job.id, status="finished")])
 
     def stop(self, job: int) -> None:
-        self._events = deque([Ended(job=job, fate="stopped")])
+        self._events = deque([Ended(job=job, status="stopped")])
 
     def poll(self, timeout: float) -> list[Event]:
         self.handling[self._last[0]].append(time.perf_counter() - self._last[1])
@@ -184,7 +184,7 @@ def worker_memory(folder: Path, targets: Targets) -> None:
             backend.start(Job(id=number, work=changed, log=folder / "log"))
             while not (ended := [each for each in backend.poll(1) if isinstance(each, Ended)]):
                 pass
-            assert ended[0].fate == "finished", ended
+            assert ended[0].status == "finished", ended
             sizes.append(psutil.Process(backend.workers()[0].pid).memory_info().rss / 1e6)
     targets.check(
         sizes[199] <= 1.1 * sizes[19],

@@ -46,7 +46,7 @@ def our_turns(work: Assignment, *, capture: bool = True) -> Turn:
 
     def turn() -> int:
         trainer.train_epoch(epoch := next(epochs))
-        trainer.agent.totals.cpu()  # Waits for a card.
+        trainer.agent.totals.cpu()  # Waits for a GPU.
         return trainer.updates_after(epoch) - trainer.updates_after(epoch - 1)
 
     return turn

@@ -18,8 +18,8 @@ from benchmarks.simulation import Simulation, simulated_plan
 from hpo.domain.plan import WarmStart
 from hpo.domain.trial import Trial
 from hpo.search.coordinates import share_of
-from hpo.search.inheritance import inherit
 from hpo.search.ranking import result_rank
+from hpo.search.warm_start import inherit
 from trials.contract import Epoch, Params
 from trials.spaces import RAINBOW
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support.cards import install_nvidia_smi
+from tests.support.gpus import install_nvidia_smi
 from tests.support.markets import frame, market_task
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.product import ROOT, Workspace
@@ -72,8 +72,8 @@ def on_postgres(tmp_path, postgres):
 
 
 @pytest.fixture
-def cards(tmp_path, monkeypatch):
-    """Call it to give this machine the cards of a listing."""
+def gpus(tmp_path, monkeypatch):
+    """Call it to give this machine the GPUs of a listing."""
 
     def install(*listing, **options):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -84,7 +84,7 @@ def cards(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def _on_the_cpu(request):
-    """On a machine with cards, only `make test-gpu` sees them."""
+    """On a machine with GPUs, only `make test-gpu` sees them."""
     if request.config.option.markexpr != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 

@@ -183,7 +183,7 @@ class TrainerError(Exception):
         )
 
 
-class Examination(Message):
+class FinalTest(Message):
     """The one look at a market's test segment, or at episodes that search never saw."""
 
     task: Annotated[MarketTask | GymTask, Field(discriminator="kind")]

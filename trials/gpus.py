@@ -18,7 +18,7 @@ _QUERY_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Card:
+class Gpu:
     index: int
     """As nvidia-smi counts, by bus. Workers are pinned by `uuid`, which no ordering can change."""
     uuid: str
@@ -29,11 +29,11 @@ class Card:
 
 @dataclass(frozen=True)
 class Inventory:
-    cards: tuple[Card, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
     why_none: str = ""
 
     def for_torch(self) -> "Inventory":
-        if self.cards and not torch_has_cuda():
+        if self.gpus and not torch_has_cuda():
             return Inventory(why_none="the installed torch is built without CUDA")
         return self
 
@@ -51,43 +51,43 @@ def find_gpus(allowed: Sequence[str] | None = None) -> Inventory:
         return Inventory(why_none="nvidia-smi is not installed, so there is no NVIDIA driver")
     except (OSError, subprocess.TimeoutExpired) as error:
         return Inventory(why_none=f"nvidia-smi did not answer ({error})")
-    if done.returncode or not (cards := parse_cards(done.stdout)):
+    if done.returncode or not (gpus := parse_gpus(done.stdout)):
         said = (done.stdout + done.stderr).strip().partition("\n")[0][:200]
-        return Inventory(why_none=f"nvidia-smi lists no card ({said})")
-    return narrowed(cards, visible, allowed)
+        return Inventory(why_none=f"nvidia-smi lists no GPU ({said})")
+    return narrowed(gpus, visible, allowed)
 
 
-def parse_cards(listing: str) -> list[Card]:
+def parse_gpus(listing: str) -> list[Gpu]:
     rows = (row for row in csv.reader(listing.splitlines(), skipinitialspace=True) if len(row) > 3)
     return [
-        Card(int(index), uuid, ", ".join(name), int(free) * 2**20 if free.isdigit() else math.inf)
+        Gpu(int(index), uuid, ", ".join(name), int(free) * 2**20 if free.isdigit() else math.inf)
         for index, uuid, *name, free in rows
         if index.isdigit()
     ]
 
 
-def narrowed(cards: list[Card], visible: str | None, allowed: Sequence[str] | None) -> Inventory:
+def narrowed(gpus: list[Gpu], visible: str | None, allowed: Sequence[str] | None) -> Inventory:
     if visible is not None:
-        # As in CUDA itself, the list ends at its first entry that names no card.
-        named = takewhile(bool, (_named(cards, entry) for entry in visible.split(",")))
-        if not (cards := [card for card in dict.fromkeys(named) if card]):
-            return Inventory(why_none=f"{VISIBLE} is {visible!r}, which names no card here")
+        # As in CUDA itself, the list ends at its first entry that names no GPU.
+        named = takewhile(bool, (_named(gpus, entry) for entry in visible.split(",")))
+        if not (gpus := [gpu for gpu in dict.fromkeys(named) if gpu]):
+            return Inventory(why_none=f"{VISIBLE} is {visible!r}, which names no GPU here")
     if allowed is not None:
-        listed = [_named(cards, entry) for entry in allowed]
-        if not (cards := [card for card in cards if card in listed]):
-            why = f"`gpus` in the operator's file is {list(allowed)}, which names no visible card"
+        listed = [_named(gpus, entry) for entry in allowed]
+        if not (gpus := [gpu for gpu in gpus if gpu in listed]):
+            why = f"`gpus` in the operator's file is {list(allowed)}, which names no visible GPU"
             return Inventory(why_none=why)
-    return Inventory(tuple(cards))
+    return Inventory(tuple(gpus))
 
 
-def _named(cards: list[Card], entry: str) -> Card | None:
+def _named(gpus: list[Gpu], entry: str) -> Gpu | None:
     entry = entry.strip()
-    if entry.startswith("MIG-"):  # A slice of a card, which the listing leaves out.
-        return next((c for c in cards if c.uuid == entry), Card(0, entry, "a MIG slice", math.inf))
+    if entry.startswith("MIG-"):  # A slice of a GPU, which the listing leaves out.
+        return next((c for c in gpus if c.uuid == entry), Gpu(0, entry, "a MIG slice", math.inf))
     found = [
-        card
-        for card in cards
-        if entry == str(card.index) or (entry.startswith("GPU-") and card.uuid.startswith(entry))
+        gpu
+        for gpu in gpus
+        if entry == str(gpu.index) or (entry.startswith("GPU-") and gpu.uuid.startswith(entry))
     ]
     return found[0] if len(found) == 1 else None
 

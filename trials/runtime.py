@@ -33,7 +33,7 @@ def _allocator(function: str, *arguments: int) -> None:
 
 
 def choose_device(name: str, precision: str = "auto") -> torch.device:
-    """A worker sees only its own card, so that is always the first."""
+    """A worker sees only its own GPU, so that is always the first."""
     if name == "cuda":
         torch.backends.cuda.matmul.fp32_precision = "ieee" if precision == "fp32" else "tf32"
     return torch.device("cuda:0" if name == "cuda" else name)
@@ -50,7 +50,7 @@ def full_precision(beside: Tensor) -> torch.autocast:
 
 
 def to_host(*groups: dict[str, Tensor]) -> list[dict[str, Tensor]]:
-    """Queues every copy, and then waits for the card once."""
+    """Queues every copy, and then waits for the GPU once."""
     copies = [
         {name: tensor.to("cpu", non_blocking=True) for name, tensor in group.items()}
         for group in groups

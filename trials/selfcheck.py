@@ -20,7 +20,7 @@ from trials.runtime import tune_process
 from trials.spaces import SPACES
 from trials.training import Trainer
 
-# A card adds in no fixed order, so two runs drift apart by a little of the way that they go.
+# A GPU adds in no fixed order, so two runs drift apart by a little of the way that they go.
 TOLERANCE = 0.05
 _CHECKED: dict[str, tuple[AgentName, Params]] = {
     "rainbow": ("rainbow", {}),
@@ -42,7 +42,7 @@ def compare(work: Assignment) -> dict[str, Any]:
         started = time.perf_counter()
         for epoch in range(2, work.training.epochs + 1):
             trainer.train_epoch(epoch)
-        weights.cpu()  # Waits for the card.
+        weights.cpu()  # Waits for the GPU.
         updates = trainer.updates_after(work.training.epochs) - trainer.updates_after(1)
         rates.append(updates / (time.perf_counter() - started))
     assert isinstance(trainer.steps, RecordedSteps)

@@ -16,7 +16,7 @@ from hpo.api.pages import assets, login
 from hpo.api.pages import studies as study_pages
 from hpo.api.pages import sweeps as sweep_pages
 from hpo.api.routes import datasets, events, external, schedules, service, studies, sweeps
-from hpo.domain.exchanges import EpochReport, FinalReport
+from hpo.domain.ask_tell import EpochReport, FinalReport
 from hpo.domain.spec import StudySpec
 from hpo.domain.sweep import SweepSpec
 from hpo.service.context import Context

@@ -8,10 +8,10 @@ from contextlib import closing
 from typing import Any, cast
 
 import trials
-from hpo.backends.fates import fate_of
+from hpo.backends.exit_status import exit_status_of
 from hpo.backends.logs import BoundedLog
 from hpo.backends.protocol import Ended, Event, Job, Reported, Started
-from trials.contract import Assignment, Examination, Report, Stopped, TrainerError
+from trials.contract import Assignment, FinalTest, Report, Stopped, TrainerError
 
 
 def execute(
@@ -19,21 +19,21 @@ def execute(
 ) -> Ended:
     try:
         outcome = None
-        if isinstance(job.work, Examination):
+        if isinstance(job.work, FinalTest):
             outcome = _examine(job, job.work, send, stopping)
         else:
             _train(job, job.work, log, send, stopping)
     except Stopped:
-        return Ended(job=job.id, fate="stopped")
+        return Ended(job=job.id, status="stopped")
     except Exception as error:
         log.line(f"hpo: {error}" if isinstance(error, TrainerError) else traceback.format_exc())
-        fate, detail = fate_of(error)
-        return Ended(job=job.id, fate=fate, detail=detail)
-    return Ended(job=job.id, fate="finished", outcome=outcome)
+        status, detail = exit_status_of(error)
+        return Ended(job=job.id, status=status, detail=detail)
+    return Ended(job=job.id, status="finished", outcome=outcome)
 
 
 def _examine(
-    job: Job, work: Examination, send: Callable[[Event], None], stopping: Callable[[], bool]
+    job: Job, work: FinalTest, send: Callable[[Event], None], stopping: Callable[[], bool]
 ) -> dict[str, Any]:
     from trials.policy.examination import examine
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from hpo.backends import machine
-from hpo.backends.fates import fate_of
+from hpo.backends.exit_status import exit_status_of
 from hpo.backends.logs import log_tail
 from hpo.backends.placement import Placement
 from hpo.backends.process import WorkerProcess
@@ -17,7 +17,7 @@ from trials.contract import Assignment, TrainerError
 from trials.gpus import find_gpus
 
 IDLE_GPU_SECONDS = 20.0
-"""A process holds some of a card's memory for as long as it lives."""
+"""A process holds some of a GPU's memory for as long as it lives."""
 _STOP_SECONDS = 3.0
 _START_UP_SECONDS = 300.0
 _MEASURE_SECONDS = 1.0
@@ -58,8 +58,8 @@ class LocalBackend:
 
     def stop(self, job: int) -> None:
         if self._held.pop(job, None):
-            del self._placement.seats[job]
-            self._unsent.append(Ended(job=job, fate="stopped"))
+            del self._placement.slots[job]
+            self._unsent.append(Ended(job=job, status="stopped"))
         for worker in self._workers:
             if worker.job and worker.job.id == job and not worker.stopping:
                 worker.stopping, worker.kill_at = True, time.monotonic() + _STOP_SECONDS
@@ -71,7 +71,7 @@ class LocalBackend:
             events += self._read(key.data)
         now = time.monotonic()
         for worker in [each for each in self._workers if now > each.kill_at]:
-            events += self._bury(worker)
+            events += self._remove_worker(worker)
         if now > self._measure_at:
             self._measure(now)
         self._begin_held()
@@ -86,7 +86,7 @@ class LocalBackend:
 
     def close(self) -> None:
         for worker in list(self._workers):
-            self._bury(worker)
+            self._remove_worker(worker)
         self._selector.close()
 
     def _idle(self) -> list[WorkerProcess]:
@@ -95,19 +95,19 @@ class LocalBackend:
     def _begin_held(self) -> None:
         for job in [each for each in self._held.values() if self._placement.may_begin(each.id)]:
             del self._held[job.id]
-            card = self._placement.seats[job.id].card
-            own = [each for each in self._idle() if each.gpu == (card.uuid if card else "")]
-            for spare in own[1:] if card and job.needs.alone else ():
-                self._bury(spare)
+            gpu = self._placement.slots[job.id].gpu
+            own = [each for each in self._idle() if each.gpu == (gpu.uuid if gpu else "")]
+            for spare in own[1:] if gpu and job.needs.alone else ():
+                self._remove_worker(spare)
             if own:
                 worker = own[0]
             else:
                 if len(self._workers) >= self._most_workers and (others := self._idle()):
-                    self._bury(others[0])
-                self._workers.append(worker := WorkerProcess(card))
+                    self._remove_worker(others[0])
+                self._workers.append(worker := WorkerProcess(gpu))
                 self._selector.register(worker.channel, selectors.EVENT_READ, worker)
             if isinstance(job.work, Assignment):
-                work = job.work.model_copy(update={"device": "cuda" if card else "cpu"})
+                work = job.work.model_copy(update={"device": "cuda" if gpu else "cpu"})
                 job = job.model_copy(update={"work": work})
             worker.job, worker.memory = job, 0
             worker.kill_at = time.monotonic() + _START_UP_SECONDS
@@ -119,10 +119,10 @@ class LocalBackend:
             if worker.job:
                 worker.measure()
         # Free memory is read only while none of it is ours, so that nothing is counted twice.
-        unused = self._placement.inventory.cards and not any(each.gpu for each in self._workers)
+        unused = self._placement.inventory.gpus and not any(each.gpu for each in self._workers)
         if unused and now > self._inventory_at:
             self._inventory_at = now + _INVENTORY_SECONDS
-            if (found := find_gpus(self._gpus)).cards:
+            if (found := find_gpus(self._gpus)).gpus:
                 self._placement.inventory = found
 
     def _read(self, worker: WorkerProcess) -> list[Event]:
@@ -131,26 +131,26 @@ class LocalBackend:
         except OSError:
             chunk = b""
         if not chunk:
-            return self._bury(worker)
+            return self._remove_worker(worker)
         *lines, worker.unread = (worker.unread + chunk).split(b"\n")
-        return [self._heard(worker, EVENTS.validate_json(line)) for line in lines]
+        return [self._received(worker, EVENTS.validate_json(line)) for line in lines]
 
-    def _heard(self, worker: WorkerProcess, event: Event) -> Event:
+    def _received(self, worker: WorkerProcess, event: Event) -> Event:
         if isinstance(event, Started) and not worker.stopping:
             worker.kill_at = math.inf
-        elif isinstance(event, Reported) and (card := self._placement.seats[event.job].card):
-            report = event.report.model_copy(update={"device": f"cuda:{card.index}"})
+        elif isinstance(event, Reported) and (gpu := self._placement.slots[event.job].gpu):
+            report = event.report.model_copy(update={"device": f"cuda:{gpu.index}"})
             return Reported(job=event.job, report=report)
         elif isinstance(event, Ended):
             event = self._ended(worker, event)
             worker.job, worker.stopping = None, False
             worker.kill_at = time.monotonic() + IDLE_GPU_SECONDS if worker.gpu else math.inf
             # After an error, a CUDA context may fail every later call.
-            if worker.gpu and event.fate not in ("finished", "stopped"):
-                self._bury(worker)
+            if worker.gpu and event.status not in ("finished", "stopped"):
+                self._remove_worker(worker)
         return event
 
-    def _bury(self, worker: WorkerProcess) -> list[Event]:
+    def _remove_worker(self, worker: WorkerProcess) -> list[Event]:
         worker.kill()
         self._selector.unregister(worker.channel)
         worker.channel.close()
@@ -158,20 +158,20 @@ class LocalBackend:
         if worker.job is None:
             return []
         if worker.stopping:
-            return [self._ended(worker, Ended(job=worker.job.id, fate="stopped"))]
-        status = worker.process.returncode
+            return [self._ended(worker, Ended(job=worker.job.id, status="stopped"))]
+        code = worker.process.returncode
         # After a signal, the log's last line is an ordinary report and explains nothing.
-        tail = log_tail(worker.job.log, 5) if status > 0 else ""
-        fate, detail = fate_of(TrainerError.of_exit("its worker", status, tail))
-        return [self._ended(worker, Ended(job=worker.job.id, fate=fate, detail=detail))]
+        tail = log_tail(worker.job.log, 5) if code > 0 else ""
+        status, detail = exit_status_of(TrainerError.of_exit("its worker", code, tail))
+        return [self._ended(worker, Ended(job=worker.job.id, status=status, detail=detail))]
 
     def _ended(self, worker: WorkerProcess, ended: Ended) -> Ended:
         """A bare SIGKILL is no evidence, but one that strikes with the memory nearly full is."""
-        crowded = self._placement.seats.pop(ended.job).crowded
-        if ended.fate != "lost" or worker.memory < _NEARLY_ALL_MEMORY * self._memory_bytes:
+        crowded = self._placement.slots.pop(ended.job).crowded
+        if ended.status != "lost" or worker.memory < _NEARLY_ALL_MEMORY * self._memory_bytes:
             return ended.model_copy(update={"crowded": crowded})
         detail = (
             f"it held {worker.memory / 1e9:.2f} GB of the {self._memory_bytes / 1e9:.2f} GB of "
             f"memory when {ended.detail}"
         )
-        return Ended(job=ended.job, fate="out_of_memory", detail=detail)
+        return Ended(job=ended.job, status="out_of_memory", detail=detail)

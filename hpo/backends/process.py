@@ -11,15 +11,15 @@ import psutil
 
 from hpo.backends.protocol import Job
 from trials.command.runner import without_secrets
-from trials.gpus import VISIBLE, Card
+from trials.gpus import VISIBLE, Gpu
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class WorkerProcess:
-    def __init__(self, card: Card | None) -> None:
-        """It is pinned to `card` before it can touch CUDA."""
-        self.gpu = card.uuid if card else ""
+    def __init__(self, gpu: Gpu | None) -> None:
+        """It is pinned to `gpu` before it can touch CUDA."""
+        self.gpu = gpu.uuid if gpu else ""
         environment = _ONE_THREAD | without_secrets() | {VISIBLE: self.gpu}
         self.channel, theirs = socket.socketpair()
         with theirs:
@@ -35,7 +35,7 @@ class WorkerProcess:
         self.job: Job | None = None
         self.stopping = False
         self.kill_at = math.inf
-        """When it has been too long in starting, in stopping, or idle on a card."""
+        """When it has been too long in starting, in stopping, or idle on a GPU."""
         self.memory = 0
         self.unread = b""
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from pydantic import Field, TypeAdapter
 
-from trials.contract import Assignment, Examination, Message, Report
+from trials.contract import Assignment, FinalTest, Message, Report
 
-Fate: TypeAlias = Literal["finished", "stopped", "crashed", "out_of_memory", "lost"]
+ExitStatus: TypeAlias = Literal["finished", "stopped", "crashed", "out_of_memory", "lost"]
 WAITING = "Waiting for"
 """How `describe` begins when no worker could take the job."""
 
@@ -20,14 +20,14 @@ class Needs(Message):
     """None packs as many as memory and cores allow."""
     gpu_bytes: float = 0.0
     torch: bool = False
-    """Whether it trains with our own torch, and so can use a card only if that can."""
+    """Whether it trains with our own torch, and so can use a GPU only if that can."""
     alone: bool = False
-    """It ran out of memory beside others, and is to have a whole card."""
+    """It ran out of memory beside others, and is to have a whole GPU."""
 
 
 class Job(Message):
     id: int
-    work: Assignment | Examination
+    work: Assignment | FinalTest
     needs: Needs = Needs()
     checkpoint: str | None = None
     log: Path
@@ -53,12 +53,12 @@ class Ended(Message):
 
     kind: Literal["ended"] = "ended"
     job: int
-    fate: Fate
+    status: ExitStatus
     detail: str = ""
     outcome: dict[str, Any] | None = None
     """What an examination found."""
     crowded: bool = False
-    """Whether it shared a card."""
+    """Whether it shared a GPU."""
 
 
 class WorkerState(NamedTuple):

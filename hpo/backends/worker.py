@@ -35,7 +35,7 @@ class Worker:
         try:
             log = BoundedLog(job.log)
         except OSError as error:
-            return Ended(job=job.id, fate="lost", detail=f"its log could not be opened: {error}")
+            return Ended(job=job.id, status="lost", detail=f"its log could not be opened: {error}")
         with closing(log):
             for stream in (sys.stdout, sys.stderr):  # What native code prints as it dies, too.
                 os.dup2(log.descriptor, stream.fileno())

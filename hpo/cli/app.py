@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hpo.cli import looking, operating, output, results, running, sweeps
+from hpo.cli import inspecting, operating, output, results, running, sweeps
 from hpo.cli.options import Settings, with_settings
 from trials.errors import InputError
 
@@ -42,7 +42,7 @@ def _root(
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(running.demo, running.run, running.train, operating.doctor),
-    *(looking.studies, looking.show, looking.trials, looking.logs, looking.space),
+    *(inspecting.studies, inspecting.show, inspecting.trials, inspecting.logs, inspecting.space),
     *(results.report, results.export, results.predict),
     *(operating.serve, operating.submit, operating.pause, operating.resume),
     *(operating.cancel, operating.delete),
@@ -63,7 +63,7 @@ _GROUPS: dict[tuple[str, str], dict[str, Callable[..., None]]] = {
         "remove": sweeps.remove_schedule,
         "trigger": sweeps.trigger_schedule,
     },
-    ("data", "Files of bars."): {"check": looking.check_data},
+    ("data", "Files of bars."): {"check": inspecting.check_data},
     ("db", "The database."): {"upgrade": operating.upgrade_database},
 }
 

@@ -84,7 +84,7 @@ def train(settings: Settings, file: StudyFile) -> None:
     from hpo.domain.yaml_files import read_file
     from hpo.report.sentences import value_text
     from hpo.service.planning import draft_study
-    from hpo.service.single import take_device, train_defaults
+    from hpo.service.train_once import take_device, train_defaults
 
     def on_epoch(epoch: "EpochDocument") -> None:
         figures = epoch.model_dump(exclude={"epoch"}, exclude_none=True).items()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpo.cli import output
-from hpo.cli.looking import every
+from hpo.cli.inspecting import every
 from hpo.cli.options import Settings, Workers
 
 if TYPE_CHECKING:
@@ -41,15 +41,15 @@ def run_sweep(settings: Settings, file: SweepFile, workers: Workers = None) -> N
         progress.follow(watch, None)
     else:
         from hpo.service.running import start_sweep_controller
-        from hpo.service.sweeps import aftermath
+        from hpo.service.sweeps import retention, webhooks
 
         try:
             progress.follow(watch, start_sweep_controller(settings.context, workers, sweep.name))
         except typer.Exit:
             service.pause_sweep(sweep.name)  # Its studies that had not begun, too.
             raise
-        aftermath.close_runs(settings.context)
-        aftermath.deliver_webhooks(settings.context)
+        retention.close_runs(settings.context)
+        webhooks.deliver_webhooks(settings.context)
     _print_sweep(settings, watch.sweep)
     if any(study.state != "finished" for study in watch.sweep.studies):
         raise typer.Exit(output.FAILED)

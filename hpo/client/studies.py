@@ -8,6 +8,7 @@ from typing import IO, Any
 
 from hpo.client.transport import Transport, route
 from hpo.domain import yaml_files
+from hpo.domain.ask_tell import Advice, LeasedTrial
 from hpo.domain.documents import (
     ACTIVE_STATES,
     EventDocument,
@@ -17,7 +18,6 @@ from hpo.domain.documents import (
     WorkerDocument,
 )
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
-from hpo.domain.exchanges import Advice, LeasedTrial
 from hpo.domain.fields import validated
 from hpo.domain.limits import Limits
 from hpo.domain.spec import StudySpec

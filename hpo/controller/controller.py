@@ -19,7 +19,7 @@ from typing import TypeAlias
 from sqlalchemy import ColumnElement
 
 from hpo.backends.protocol import Backend, Ended, Event, Needs
-from hpo.controller import identity, tidying
+from hpo.controller import cleanup, identity
 from hpo.controller.driver import Driver
 from hpo.controller.work import needs_of
 from hpo.domain.documents import WorkerDocument
@@ -127,7 +127,7 @@ class Controller:
             with self._guarding(driver.lease):
                 driver.handle(event, partial(self._outranked, study))
         elif isinstance(event, Ended):
-            tidying.after_release(self._database, self._home, study)
+            cleanup.after_release(self._database, self._home, study)
 
     def _look(self) -> None:
         """Renews the leases, and reads which studies have no controller."""

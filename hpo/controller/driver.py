@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hpo.backends.protocol import WAITING, Backend, Ended, Event, Job, Needs, Reported, Started
-from hpo.controller import tidying, work
+from hpo.controller import cleanup, work
 from hpo.controller.stages import Stages
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
@@ -14,7 +14,7 @@ from hpo.domain.limits import MAX_EPOCHS
 from hpo.domain.trial import Ending, Role, Trial
 from hpo.search.pacing import Pace, overrun, set_pace
 from hpo.store.leases import Lease
-from trials.contract import Assignment, Epoch, Examination, Report
+from trials.contract import Assignment, Epoch, FinalTest, Report
 
 _SAVING_SECONDS = 300
 _NO_REPORT = (
@@ -52,7 +52,7 @@ class Driver:
         self._clock = time.monotonic()
         self._needs = work.needs_of(self._plan)
         self._alone: set[tuple[Role, int]] = set()
-        """The trials that ran out of memory while they shared a card."""
+        """The trials that ran out of memory while they shared a GPU."""
         self._pace = self._set_pace()
         with lease.changing():
             self.study.state = "running"
@@ -65,7 +65,7 @@ class Driver:
                     "it was created with, or run its study file again."
                 )
         if self.active:
-            self._stages.tidy()
+            self._stages.clean_up()
             for trial in self._stages.unfinished:
                 self._retry(trial, "its controller was lost")
 
@@ -102,7 +102,7 @@ class Driver:
             (change.add_trial if is_new else change.save_trial)(trial)
             # Under the lock, so that a study's deletion cannot come between.
             checkpoints.mkdir(parents=True, exist_ok=True)
-        task: Assignment | Examination
+        task: Assignment | FinalTest
         if trial.role == "test":
             task = work.examination(self._plan, self._stages.winner(), self._folder)
         else:
@@ -235,28 +235,28 @@ class Driver:
         if attempt.dismissed:
             if trial.state == "running":
                 self._waiting.append(trial)
-        elif event.fate in ("lost", "stopped"):
+        elif event.status in ("lost", "stopped"):
             self._retry(trial, event.detail)
-        elif event.fate == "out_of_memory" and event.crowded:
+        elif event.status == "out_of_memory" and event.crowded:
             self._alone.add((trial.role, trial.number))
             self._retry(trial, event.detail)
         else:
             trial.seconds += attempt.epoch_seconds * attempt.started
-            if event.fate in ("crashed", "out_of_memory"):
-                self._end(trial, Ending(event.fate, event.detail))
+            if event.status in ("crashed", "out_of_memory"):
+                self._end(trial, Ending(event.status, event.detail))
             elif trial.epochs or trial.role == "test":
                 self._end(trial, Ending(), outcome=event.outcome)
             else:
                 self._end(trial, Ending("crashed", _NO_REPORT))
         if trial.role == "test":
-            self._stages.tidy()
+            self._stages.clean_up()
         elif trial.role == "search" and trial.state != "running" and not self._keeps(trial.number):
-            tidying.drop_checkpoints(self._folder, trial.role, trial.number)
+            cleanup.drop_checkpoints(self._folder, trial.role, trial.number)
         else:
-            tidying.drop_uncommitted(self._folder, trial)
+            cleanup.drop_uncommitted(self._folder, trial)
 
     def _keeps(self, number: int) -> bool:
-        return ("search", number) in tidying.precious(self.study)
+        return ("search", number) in cleanup.policy_trials(self.study)
 
     def _retry(self, trial: Trial, cause: str) -> None:
         if self.active and (ending := trial.lost(cause)):
@@ -287,6 +287,6 @@ class Driver:
                     change.save_trial(other)
                 self._stages.fail(self._search.broken_sentence(dead), dead)
         if former and not self._keeps(former.best.number):
-            tidying.drop_checkpoints(self._folder, "search", former.best.number)
+            cleanup.drop_checkpoints(self._folder, "search", former.best.number)
         if trial.role == "search":
             self._pace = self._set_pace()

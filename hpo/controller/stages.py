@@ -3,7 +3,7 @@
 from typing import Any
 
 from hpo.backends.logs import log_tail
-from hpo.controller import conclusion, tidying
+from hpo.controller import cleanup, conclusion
 from hpo.domain.documents import EpisodesResult
 from hpo.domain.home import StudyFolder
 from hpo.domain.trial import Trial
@@ -73,7 +73,7 @@ class Stages:
                 self._finish(self.winner().policy)
             for trial in added:
                 change.add_trial(trial)
-        self.tidy()
+        self.clean_up()
         return added
 
     def conclude(self, change: Change, test: Trial, outcome: dict[str, Any] | None) -> None:
@@ -100,11 +100,11 @@ class Stages:
             why += f"\nThe end of its log:\n{shown}"
         self._study.state, self._study.error, self._study.message = "failed", why, None
 
-    def tidy(self) -> None:
+    def clean_up(self) -> None:
         """Only while no worker has one of the study's trials."""
         running = [trial for trial in self.search.history if trial.state == "running"]
         reruns = [] if self._study.state == "finished" else self.reruns
-        tidying.sweep(self._folder, self._study, [*running, *reruns])
+        cleanup.remove_unneeded(self._folder, self._study, [*running, *reruns])
 
     def _adds_nothing(self) -> bool:
         """Whether an extension has nothing as sound as the result that it would replace."""

@@ -7,7 +7,7 @@ from hpo.domain.home import StudyFolder
 from hpo.domain.plan import PinnedMarket, Plan
 from hpo.domain.trial import Trial
 from hpo.search.finalists import Winner
-from trials.contract import Assignment, Examination, MarketTask
+from trials.contract import Assignment, FinalTest, MarketTask
 
 # A CUDA context with cuBLAS's workspaces, before any tensor.
 _CONTEXT_BYTES = 700e6
@@ -61,10 +61,10 @@ def assignment(plan: Plan, trial: Trial, bars: Path, checkpoints: Path | None) -
     )
 
 
-def examination(plan: Plan, winner: Winner, folder: StudyFolder) -> Examination:
+def examination(plan: Plan, winner: Winner, folder: StudyFolder) -> FinalTest:
     task = _market_task(plan, plan.market, folder.all_bars) if plan.market else plan.gym
     assert task is not None
-    return Examination(
+    return FinalTest(
         task=task,
         agent=plan.agent,
         search_bars=folder.search_bars if plan.market else None,

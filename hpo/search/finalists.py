@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hpo.domain.documents import FinalistResult
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
-from hpo.search.ranking import promise, result_rank
+from hpo.search.ranking import result_rank, sampler_rank
 
 
 def choose_finalists(trials: Iterable[Trial], plan: Plan) -> list[Trial]:
@@ -16,7 +16,7 @@ def choose_finalists(trials: Iterable[Trial], plan: Plan) -> list[Trial]:
     usable = [trial for trial in trials if trial.usable]
     # The search's best is always among them: it is the one that the result is compared with.
     best = sorted(usable, key=lambda each: result_rank(each, plan), reverse=True)[:1]
-    for trial in (*best, *sorted(usable, key=lambda each: promise(each, plan), reverse=True)):
+    for trial in (*best, *sorted(usable, key=lambda each: sampler_rank(each, plan), reverse=True)):
         if len(chosen) == plan.spec.finalists.count:
             break
         if all(trial.params != other.params for other in chosen):

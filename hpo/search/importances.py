@@ -8,7 +8,7 @@ from hpo.domain.distributions import distribution
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search.mirror import frozen, mirror
-from hpo.search.ranking import promise
+from hpo.search.ranking import sampler_rank
 
 LEAST_TRIALS = 4
 
@@ -19,7 +19,7 @@ def importances(trials: list[Trial], plan: Plan) -> dict[str, float]:
     It runs on the sampler's ranks, so that pruned and failed trials count too.
     """
     ended = [trial for trial in trials if trial.state != "running" and not trial.interrupted]
-    ended.sort(key=lambda trial: promise(trial, plan))
+    ended.sort(key=lambda trial: sampler_rank(trial, plan))
     described = {each.name: distribution(each) for each in plan.space.searched()}
     if len(ended) < LEAST_TRIALS or not described:
         return {}

@@ -30,7 +30,7 @@ def standing(trial: Trial, epoch: int, plan: Plan) -> tuple[bool, float] | None:
     return counted.active, plan.sign * counted.score
 
 
-def promise(trial: Trial, plan: Plan) -> tuple[bool, bool, float, float]:
+def sampler_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float, float]:
     """For the sampler and the finalists. Broken is worse than healthy, however late it broke."""
     stood = standing(trial, trial.last_epoch, plan) if trial.usable else None
     if not trial.usable:

@@ -23,7 +23,7 @@ from hpo.search import attribution
 from hpo.search.coordinates import value_at
 from hpo.search.cost import CostModel, relative_operations, timed
 from hpo.search.mirror import frozen, mirror
-from hpo.search.ranking import promise
+from hpo.search.ranking import sampler_rank
 from trials.contract import Params
 from trials.spaces import Dimension
 
@@ -35,7 +35,7 @@ _FAILURES_TO_CONVICT = 5
 _TELLING_RATE = 0.2
 _AFFORDABLE_OPERATIONS = 3
 _COVERAGE = 1.4
-_SHAKEN_SHARE = 0.3
+_PERTURBED_SHARE = 0.3
 
 
 class Sampler:
@@ -64,7 +64,7 @@ class Sampler:
         running = [t for t in history if t.state == "running" or t.number == number - 1]
         values = self._propose(number, ended, running, rng)
         if self._kind == "auto":
-            self._shake(values, number, rng)
+            self._perturb(values, number, rng)
             self._cover(values, history, rng)
             values = self._economise(values, ended, seconds, rng)
         self._steer(values, number, ended, rng)
@@ -80,7 +80,7 @@ class Sampler:
         if len(informative) < self._random_trials() or not self._dimensions:
             return self._draw(rng)
         # Ranks stand in for scores: they put broken trials last, and no outlier can skew them.
-        informative.sort(key=lambda trial: promise(trial, self._plan))
+        informative.sort(key=lambda trial: sampler_rank(trial, self._plan))
         ranks = {trial.number: float(rank) for rank, trial in enumerate(informative)}
         if self._kind == "gp":
             stride = math.ceil(len(informative) / _GP_TRIALS)
@@ -109,10 +109,10 @@ class Sampler:
                 return GPSampler(seed=seed, n_startup_trials=0)
             return TPESampler(seed=seed, n_startup_trials=0, multivariate=True)
 
-    def _shake(self, values: Params, number: int, rng: random.Random) -> None:
+    def _perturb(self, values: Params, number: int, rng: random.Random) -> None:
         """Redraws some dimensions: on few, noisy scores, TPE circles a trial that was lucky."""
         roomy = min(1, (len(self._dimensions) - 2) / 6)
-        chance = _SHAKEN_SHARE * roomy * min(1, 2 * self._random_trials() / number)
+        chance = _PERTURBED_SHARE * roomy * min(1, 2 * self._random_trials() / number)
         values |= {name: value for name, value in self._draw(rng).items() if rng.random() < chance}
 
     def _completed(self, trial: Trial) -> Params:

@@ -20,8 +20,8 @@ from hpo.domain.errors import UnavailableError
 from hpo.service import external
 from hpo.service.context import Context
 from hpo.service.running import start_controller
-from hpo.service.sweeps import aftermath
-from hpo.service.sweeps.timetable import Timetable
+from hpo.service.sweeps import retention, webhooks
+from hpo.service.sweeps.scheduler import Scheduler
 from trials.errors import InputError
 
 _log = logging.getLogger(__name__)
@@ -115,9 +115,9 @@ def main() -> None:
     # A thread each: a large file or a slow webhook must hold up nothing else.
     for chore in (
         partial(external.end_overdue, context),
-        Timetable(context).fire_due,
-        partial(aftermath.close_runs, context),
-        partial(aftermath.deliver_webhooks, context),
+        Scheduler(context).fire_due,
+        partial(retention.close_runs, context),
+        partial(webhooks.deliver_webhooks, context),
     ):
         threading.Thread(target=_repeat, args=[chore, stopping], daemon=True).start()
     try:

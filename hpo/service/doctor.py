@@ -1,4 +1,4 @@
-"""Finds out whether this machine is fit to train: versions, database, back end and each card."""
+"""Finds out whether this machine is fit to train: versions, database, back end and each GPU."""
 
 import json
 import platform
@@ -18,7 +18,7 @@ from hpo.service.running import open_backend
 from trials.command.runner import without_secrets
 from trials.contract import EAGER
 from trials.errors import InputError
-from trials.gpus import VISIBLE, Card, find_gpus
+from trials.gpus import VISIBLE, Gpu, find_gpus
 
 _PACKAGES = ("rainbow-hpo", "torch", "optuna", "gymnasium", "ray")
 _CHECK_SECONDS = 60
@@ -56,15 +56,15 @@ class Checkup(BaseModel):
 
 
 def check_up(context: Context) -> Checkup:
-    """Without a card, it checks the CPU. Each check has a process, so this one touches no CUDA."""
+    """Without a GPU, it checks the CPU. Each check has a process, so this one touches no CUDA."""
     found = find_gpus(context.operator.gpus)
-    if usable := found.for_torch().cards:
-        devices = [_check_device(card) for card in usable]
+    if usable := found.for_torch().gpus:
+        devices = [_check_device(gpu) for gpu in usable]
     else:
         advice = "The installed torch is built without CUDA. Install a CUDA build of it."
         idle = [
             Device(ok=False, device=f"cuda:{c.index}", detail=f"{c.name}. {advice}")
-            for c in found.cards
+            for c in found.gpus
         ]
         devices = [*idle, _check_device(None)]
     database, backend = _check_database(context), _check_backend(context)
@@ -104,18 +104,18 @@ def _check_backend(context: Context) -> Finding:
         return Finding(ok=backend.capacity(needs) > 0, detail=backend.describe(needs))
 
 
-def _check_device(card: Card | None) -> Device:
-    name = card.name if card else platform.processor() or platform.machine()
+def _check_device(gpu: Gpu | None) -> Device:
+    name = gpu.name if gpu else platform.processor() or platform.machine()
     found = Device(
         ok=False,
-        device=f"cuda:{card.index}" if card else "cpu",
+        device=f"cuda:{gpu.index}" if gpu else "cpu",
         detail=name,
-        free_bytes=finite(card.free_bytes) if card else None,
+        free_bytes=finite(gpu.free_bytes) if gpu else None,
     )
     try:
         done = subprocess.run(
-            [sys.executable, "-P", "-m", "trials.selfcheck", "cuda" if card else "cpu"],
-            env=without_secrets() | {VISIBLE: card.uuid if card else ""},
+            [sys.executable, "-P", "-m", "trials.selfcheck", "cuda" if gpu else "cpu"],
+            env=without_secrets() | {VISIBLE: gpu.uuid if gpu else ""},
             capture_output=True,
             text=True,
             timeout=_CHECK_SECONDS,

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from hpo.backends.fates import fate_of
+from hpo.backends.exit_status import exit_status_of
+from hpo.domain.ask_tell import EpochReport, FinalReport, LeasedTrial
 from hpo.domain.documents import TrialDocument
 from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.exchanges import EpochReport, FinalReport, LeasedTrial
 from hpo.domain.trial import Ending, Trial, printable
 from hpo.service.context import Context
 from hpo.service.lifecycle import load_search
@@ -179,8 +179,8 @@ def _told_ending(trial: Trial, sent: FinalReport) -> Ending:
         said = TrainerError(
             f"its worker said: {printable(sent.error[:600])}", tail=sent.error[-4_000:]
         )
-        fate, detail = fate_of(said)
-        return Ending("out_of_memory" if fate == "out_of_memory" else "crashed", detail)
+        status, detail = exit_status_of(said)
+        return Ending("out_of_memory" if status == "out_of_memory" else "crashed", detail)
     if "score" not in sent.model_fields_set:
         if trial.score is None:
             raise InputError(

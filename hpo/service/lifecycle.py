@@ -6,7 +6,7 @@ from typing import get_args
 
 from sqlalchemy import exc
 
-from hpo.controller import tidying
+from hpo.controller import cleanup
 from hpo.domain.changes import is_extension
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.errors import ConflictError, NotFoundError
@@ -162,7 +162,7 @@ def cancel(context: Context, name: str) -> Study:
             study.state, study.message = "cancelled", None
         elif study.state != "cancelled":
             raise _refuse(study, "cancelled")
-    tidying.sweep(context.home.study(study.uid), study)
+    cleanup.remove_unneeded(context.home.study(study.uid), study)
     return study
 
 

@@ -3,9 +3,9 @@
 from hpo.service.context import Context
 from hpo.service.studies import Studies
 from hpo.service.sweeps.runs import Sweeps
-from hpo.service.sweeps.timetable import Timetable
+from hpo.service.sweeps.scheduler import Scheduler
 
 
-class Local(Studies, Sweeps, Timetable):
+class Local(Studies, Sweeps, Scheduler):
     def __init__(self, context: Context) -> None:
-        Timetable.__init__(self, context)
+        Scheduler.__init__(self, context)

@@ -49,10 +49,10 @@ class Operator(Section):
     limits: Limits = Limits()
 
     @model_validator(mode="after")
-    def _own_cards(self) -> Self:
+    def _own_gpus(self) -> Self:
         if self.gpus is not None and self.backend.kind == "ray":
             raise InputError(
-                f"gpus is {list(self.gpus)}, but on a Ray cluster each node chooses its cards. "
+                f"gpus is {list(self.gpus)}, but on a Ray cluster each node chooses its GPUs. "
                 "Remove it, and set CUDA_VISIBLE_DEVICES where you run `ray start`."
             )
         return self

@@ -84,7 +84,7 @@ def _require_gpu(spec: StudySpec, context: Context) -> None:
     if context.operator.backend.kind != "local":
         return  # A node with one may yet join.
     found = find_gpus(context.operator.gpus)
-    if not (found := found.for_torch() if spec.built_in else found).cards:
+    if not (found := found.for_torch() if spec.built_in else found).gpus:
         raise InputError(
             f"resources.device is 'cuda', but there is no GPU to use: {found.why_none}. Run "
             "`hpo doctor`, or use auto or cpu."

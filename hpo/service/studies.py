@@ -7,9 +7,10 @@ from typing import IO, Any
 from hpo.domain import yaml_files
 from hpo.domain.documents import EventDocument, Page, StudyDocument, TrialDocument
 from hpo.domain.study import Study
-from hpo.service import lifecycle, takeaways
+from hpo.service import export, lifecycle
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
+from hpo.service.replay import replay_spec
 from hpo.store import queries, schema
 from trials.errors import InputError, shown
 
@@ -69,7 +70,7 @@ class Studies:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trial = queries.trial(connection, study, "search", number)
-        return takeaways.replay_spec(self.context, study, trial)
+        return replay_spec(self.context, study, trial)
 
     def events(self, name: str, after: int = 0) -> list[EventDocument]:
         """The next of those that have happened, without waiting for more."""
@@ -98,7 +99,7 @@ class Studies:
         return render_report(study, trials, curves)
 
     def write_policy(self, name: str, target: IO[bytes]) -> None:
-        takeaways.write_policy(self.context, name, target)
+        export.write_policy(self.context, name, target)
 
     def pause(self, name: str) -> StudyDocument:
         return lifecycle.pause(self.context, name).document()

@@ -3,7 +3,7 @@
 from hpo.domain.errors import NotFoundError
 from hpo.domain.plan import Plan
 from hpo.search.history import ELITE, RECENT
-from hpo.search.inheritance import inherit
+from hpo.search.warm_start import inherit
 from hpo.service.context import Context
 from hpo.store import queries
 from trials.errors import InputError

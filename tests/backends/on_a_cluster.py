@@ -61,4 +61,4 @@ def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, works
     step_until(lambda: local.study("toy").state not in ("queued", "running"))
     controller.close()
     assert [trial.device for trial in local.trials("toy").items] == ["cuda:1"] * 2
-    assert "card GPU-bbbb2222" in local.log("toy", 1)
+    assert "GPU GPU-bbbb2222" in local.log("toy", 1)

@@ -20,7 +20,7 @@ def busy_process(backend):
 def test_a_job_starts_reports_and_ends_and_its_files_arrive(backend, tmp_path):
     events = to_the_end(backend, job := job_in(tmp_path, command()))
     assert [event.kind for event in events] == ["started", *["reported"] * 3, "ended"]
-    assert (events[-1].fate, events[1].report.device) == ("finished", "cpu")
+    assert (events[-1].status, events[1].report.device) == ("finished", "cpu")
     assert (tmp_path / "checkpoints/model.txt").read_text() == "7 3"
     assert '"epoch": 3' in job.log.read_text()
 
@@ -43,7 +43,7 @@ def test_it_runs_as_many_as_its_capacity_and_keeps_its_workers_warm(backend, tmp
 def test_a_stopped_job_ends_and_a_further_attempt_finds_its_files(backend, tmp_path):
     to_first_report(backend, job := job_in(tmp_path, command("hang")))
     backend.stop(job.id)
-    assert to_the_end(backend)[-1].fate == "stopped"
+    assert to_the_end(backend)[-1].status == "stopped"
     to_the_end(backend, job_in(tmp_path, command("resume", attempt=2, last_epoch=1)))
     assert all(words in job.log.read_text() for words in ("attempt 1", "attempt 2", "found 7 1"))
 
@@ -51,27 +51,27 @@ def test_a_stopped_job_ends_and_a_further_attempt_finds_its_files(backend, tmp_p
 def test_a_job_can_be_stopped_before_it_has_started(backend, tmp_path):
     backend.start(job := job_in(tmp_path, command("hang")))
     backend.stop(job.id)
-    assert to_the_end(backend)[-1].fate == "stopped"
+    assert to_the_end(backend)[-1].status == "stopped"
 
 
 @pytest.mark.parametrize(
-    ("mode", "fate", "words"),
+    ("mode", "status", "words"),
     [
         ("raise", "crashed", "broken"),
         ("allocate", "out_of_memory", "MemoryError"),
         ("killed", "lost", "signal 9"),
     ],
 )
-def test_each_death_has_its_fate(backend, tmp_path, mode, fate, words):
+def test_each_death_has_its_fate(backend, tmp_path, mode, status, words):
     ended = to_the_end(backend, job_in(tmp_path, command(mode)))[-1]
-    assert ended.fate == fate and words in ended.detail
+    assert ended.status == status and words in ended.detail
 
 
 def test_a_killed_worker_loses_its_job_and_is_replaced(backend, tmp_path):
     to_first_report(backend, job_in(tmp_path / "first", command("hang")))
     busy_process(backend).kill()
-    assert to_the_end(backend)[-1].fate == "lost"
-    assert to_the_end(backend, job_in(tmp_path / "next", command()))[-1].fate == "finished"
+    assert to_the_end(backend)[-1].status == "lost"
+    assert to_the_end(backend, job_in(tmp_path / "next", command()))[-1].status == "finished"
 
 
 @pytest.mark.parametrize("kind", ["market", "own environment"])

@@ -1,4 +1,4 @@
-"""Placement, against described inventories of cards."""
+"""Placement, against described inventories of GPUs."""
 
 import math
 from collections import Counter
@@ -7,9 +7,9 @@ import pytest
 
 from hpo.backends.placement import Placement
 from hpo.backends.protocol import Needs
-from trials.gpus import Card, Inventory, find_gpus, parse_cards
+from trials.gpus import Gpu, Inventory, find_gpus, parse_gpus
 
-BIG, SMALL = Card(0, "GPU-big", "big", 80e9), Card(1, "GPU-small", "small", 4e9)
+BIG, SMALL = Gpu(0, "GPU-big", "big", 80e9), Gpu(1, "GPU-small", "small", 4e9)
 NEEDS = Needs(device="auto", gpu_bytes=1e9)
 ALONE = NEEDS.model_copy(update={"alone": True})
 
@@ -25,45 +25,43 @@ ALONE = NEEDS.model_copy(update={"alone": True})
         (None, ["1"], [1]),
         ("0,1", ["GPU-aaaa1111", "5"], [0]),
         ("", None, "CUDA_VISIBLE_DEVICES is empty"),
-        ("-1", None, "'-1', which names no card"),
-        ("GPU-", None, "names no card"),
-        ("0", ["1"], "names no visible card"),
+        ("-1", None, "'-1', which names no GPU"),
+        ("GPU-", None, "names no GPU"),
+        ("0", ["1"], "names no visible GPU"),
         (None, [], "operator's file is empty"),
     ],
 )
-def test_the_visible_cards_are_found_or_the_reason_why_none_is(
-    cards, monkeypatch, visible, allowed, found
+def test_the_visible_gpus_are_found_or_the_reason_why_none_is(
+    gpus, monkeypatch, visible, allowed, found
 ):
-    cards()
+    gpus()
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     inventory = find_gpus(allowed)
     if isinstance(found, str):
-        assert not inventory.cards and found in inventory.why_none
+        assert not inventory.gpus and found in inventory.why_none
     else:
-        assert [card.index for card in inventory.cards] == found
+        assert [gpu.index for gpu in inventory.gpus] == found
 
 
-def test_a_broken_driver_is_quoted(cards):
-    cards("Failed to initialize NVML: Driver/library version mismatch", status=18)
+def test_a_broken_driver_is_quoted(gpus):
+    gpus("Failed to initialize NVML: Driver/library version mismatch", status=18)
     assert "version mismatch" in find_gpus().why_none
 
 
-def test_a_card_may_not_say_how_much_is_free():
-    assert parse_cards("0, GPU-a, NVIDIA GB10, [N/A]") == [
-        Card(0, "GPU-a", "NVIDIA GB10", math.inf)
-    ]
+def test_a_gpu_may_not_say_how_much_is_free():
+    assert parse_gpus("0, GPU-a, NVIDIA GB10, [N/A]") == [Gpu(0, "GPU-a", "NVIDIA GB10", math.inf)]
 
 
 def filled(placement, needs):
     while placement.has_room(needs):
-        placement.take(len(placement.seats), needs)
-    assert len(placement.seats) == placement.capacity(needs)
-    return Counter(seat.card and seat.card.name for seat in placement.seats.values())
+        placement.take(len(placement.slots), needs)
+    assert len(placement.slots) == placement.capacity(needs)
+    return Counter(slot.gpu and slot.gpu.name for slot in placement.slots.values())
 
 
 @pytest.mark.parametrize(
-    ("cards", "cores", "cap", "changes", "expected"),
+    ("GPUs", "cores", "cap", "changes", "expected"),
     [
         ([BIG, SMALL], 4, None, {}, {"big": 2, "small": 2}),
         ([BIG, SMALL], 64, None, {}, {"big": 16, "small": 3}),
@@ -77,19 +75,19 @@ def filled(placement, needs):
         ([], 3, None, {"device": "cuda"}, {}),
     ],
 )
-def test_trials_are_packed_by_memory_cores_and_caps(cards, cores, cap, changes, expected):
-    placement = Placement(Inventory(tuple(cards)), cores, cap)
+def test_trials_are_packed_by_memory_cores_and_caps(gpus, cores, cap, changes, expected):
+    placement = Placement(Inventory(tuple(gpus)), cores, cap)
     assert filled(placement, NEEDS.model_copy(update=changes)) == expected
 
 
-def test_a_trial_that_is_to_be_alone_holds_a_card_until_the_others_have_left():
+def test_a_trial_that_is_to_be_alone_holds_a_gpu_until_the_others_have_left():
     placement = Placement(Inventory((BIG,)), 8)
     first, second, alone = (
         placement.take(job, needs) for job, needs in enumerate([NEEDS, NEEDS, ALONE])
     )
     assert (first.crowded, second.crowded, alone.crowded) == (True, True, False)
     assert not (placement.has_room(NEEDS) or placement.has_room(ALONE) or placement.may_begin(2))
-    del placement.seats[0], placement.seats[1]
+    del placement.slots[0], placement.slots[1]
     assert placement.may_begin(2) and placement.has_room(Needs()) and not placement.has_room(NEEDS)
 
 

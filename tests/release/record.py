@@ -15,7 +15,7 @@ from pathlib import Path
 import gymnasium
 
 import hpo
-from hpo.service.sweeps import aftermath
+from hpo.service.sweeps import retention
 from tests.release.names import public_names
 from tests.support.markets import frame
 from tests.support.postgres import Postgres
@@ -116,7 +116,7 @@ def _fill(workspace):
     gone.unlink()
     local.trigger_schedule("nightly")
     workspace.drive(workers=1)
-    aftermath.close_runs(local.context)
+    retention.close_runs(local.context)
     for name, study in STUDIES.items():
         local.submit_file(workspace.write({"name": name, **study}))
         if name in stops:

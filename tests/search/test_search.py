@@ -11,9 +11,9 @@ from hpo.search.cost import CostModel
 from hpo.search.finalists import choose_winner, plan_reruns
 from hpo.search.history import ELITE, RECENT
 from hpo.search.importances import importances
-from hpo.search.inheritance import inherit
-from hpo.search.ranking import promise
+from hpo.search.ranking import sampler_rank
 from hpo.search.search import Search
+from hpo.search.warm_start import inherit
 from trials.contract import Epoch
 from trials.spaces import RAINBOW
 
@@ -110,7 +110,7 @@ def test_a_late_divergence_ranks_below_an_early_stop_and_sitting_still_below_los
         ended(3, [-1] * 8),
     ]
     assert (
-        sorted(worst_first[2:] + worst_first[:2], key=lambda trial: promise(trial, plan_of()))
+        sorted(worst_first[2:] + worst_first[:2], key=lambda trial: sampler_rank(trial, plan_of()))
         == worst_first
     )
 

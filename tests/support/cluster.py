@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.cards import install_nvidia_smi
+from tests.support.gpus import install_nvidia_smi
 from tests.support.product import wait_for
 
 INSIDE = "RAINBOW_TEST_RAY_HOME"

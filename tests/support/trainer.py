@@ -42,7 +42,7 @@ elif mode == "hoard":
     time.sleep(2.5)
     os.kill(os.getpid(), signal.SIGKILL)
 elif mode == "gpu" or (mode == "gpu-memory" and trial["attempt"] > 1):
-    print("card", os.environ["CUDA_VISIBLE_DEVICES"], "worker", os.getppid())
+    print("GPU", os.environ["CUDA_VISIBLE_DEVICES"], "worker", os.getppid())
 elif mode == "gpu-memory":
     time.sleep(1)
     sys.exit("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")

@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from hpo.service.sweeps import aftermath
-from hpo.service.sweeps.timetable import Timetable
+from hpo.service.sweeps import retention
+from hpo.service.sweeps.scheduler import Scheduler
 from tests.support.markets import frame
 from tests.support.product import Service, market_study, named, toy_study, wait_for
 from trials.errors import InputError
@@ -23,7 +23,7 @@ class Desk:
     def __init__(self, workspace, now, cron="0 2 * * *", zone="UTC", study=None, **keys):
         self.workspace, self.local = workspace, workspace.local()
         self.set_clock(now)
-        self.timetable = Timetable(workspace.context(), lambda: self.now)
+        self.timetable = Scheduler(workspace.context(), lambda: self.now)
         (workspace.folder / "in").mkdir()
         for name in ("a", "b"):
             self.save(name)
@@ -105,7 +105,7 @@ def test_services_that_race_fire_once(on_postgres):
                 together.wait(30)
             return desk.now
 
-        Timetable(context, clock).fire_due()
+        Scheduler(context, clock).fire_due()
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(fire, [on_postgres.context() for _ in range(4)]))
@@ -117,7 +117,7 @@ KILLED_WHILE_FIRING = """
 import os, sys
 from pathlib import Path
 from hpo.service.context import Context
-from hpo.service.sweeps.timetable import Timetable
+from hpo.service.sweeps.scheduler import Scheduler
 from hpo.store import studies
 
 add, added = studies.add_study, []
@@ -126,7 +126,7 @@ def add_then_die(connection, study):
     if len(added) == 2:
         os.kill(os.getpid(), 9)
 studies.add_study = add_then_die
-Timetable(Context(Path(sys.argv[1]), sys.argv[2] or None)).fire_due()
+Scheduler(Context(Path(sys.argv[1]), sys.argv[2] or None)).fire_due()
 """
 
 
@@ -168,7 +168,7 @@ def test_old_runs_lose_their_files_but_not_their_results(workspace):
     for _ in range(3):
         desk.timetable.trigger_schedule("nightly")
         workspace.drive()
-        aftermath.close_runs(desk.local.context)
+        retention.close_runs(desk.local.context)
     assert len(list(workspace.home.glob("studies/*"))) == 2
     assert desk.local.sweep("nightly", 1).studies[0].best
     with pytest.raises(InputError, match="`keep`"):

@@ -1,4 +1,4 @@
-"""What a CUDA graph needs of a step, proven as far as a machine without a card can."""
+"""What a CUDA graph needs of a step, proven as far as a machine without a GPU can."""
 
 import logging
 from contextlib import nullcontext
@@ -155,7 +155,7 @@ def test_a_step_that_reads_a_value_is_not_taped():
 
 
 def test_a_trial_goes_on_eagerly_when_capture_fails_and_logs_why(task, caplog, monkeypatch):
-    """Without a card, torch itself refuses to make a graph."""
+    """Without a GPU, torch itself refuses to make a graph."""
     if torch.version.cuda:
         pytest.skip("this torch can make graphs; tests/gpu spoils a real capture")
     monkeypatch.setattr(GraphedSteps, "_aside", lambda self: nullcontext())

@@ -109,7 +109,7 @@ class GraphedSteps(RecordedSteps):
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
-        """The default stream cannot be captured. The two wait for each other on the card."""
+        """The default stream cannot be captured. The two wait for each other on the GPU."""
         self._stream = self._stream or torch.cuda.Stream()
         main = torch.cuda.current_stream()
         self._stream.wait_stream(main)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from trials.contract import Examination
+from trials.contract import FinalTest
 from trials.runtime import tune_process
 
 
-def examine(examination: Examination, stopping: Callable[[], bool] = bool) -> dict[str, Any]:
+def examine(examination: FinalTest, stopping: Callable[[], bool] = bool) -> dict[str, Any]:
     tune_process()
     if examination.task.kind == "gym":
         from trials.policy.unseen_episodes import examine_gym

@@ -7,7 +7,7 @@ import numpy as np
 
 from trials.bars.series import Bars, Floats, iso_times
 from trials.bars.terms import LOOKBACK
-from trials.contract import Examination, MarketTask
+from trials.contract import FinalTest, MarketTask
 from trials.maths.performance import drawdowns, sharpe, wealth
 from trials.maths.verdict import judge
 from trials.policy.weights import read_finalists
@@ -29,7 +29,7 @@ _CURVE_POINTS = 700
 
 
 def examine_market(
-    examination: Examination, task: MarketTask, stopping: Callable[[], bool]
+    examination: FinalTest, task: MarketTask, stopping: Callable[[], bool]
 ) -> dict[str, Any]:
     """Returns `edge`, the figures under `test`, and `curves` for the report."""
     params = examination.params

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from trials.contract import Examination, GymTask
+from trials.contract import FinalTest, GymTask
 from trials.policy.weights import read_finalists
 from trials.tasks.gym.environments import gym_shape
 from trials.tasks.gym.task import FIRST_TEST_SEED, Episodes
@@ -16,7 +16,7 @@ _EPISODES_A_VALIDATION = 5
 
 
 def examine_gym(
-    examination: Examination, task: GymTask, stopping: Callable[[], bool]
+    examination: FinalTest, task: GymTask, stopping: Callable[[], bool]
 ) -> dict[str, Any]:
     seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + _EPISODES_A_VALIDATION * task.eval_episodes)
     runs = []

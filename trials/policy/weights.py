@@ -7,7 +7,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from trials.agents.catalogue import NETWORKS
-from trials.contract import AgentName, Examination, Params
+from trials.contract import AgentName, FinalTest, Params
 from trials.policy.folder import MANIFEST, POLICY_PREFIX, WEIGHTS, Manifest, damaged
 from trials.tasks.base import Policy, TaskShape
 
@@ -36,7 +36,7 @@ def read_exported(folder: Path, manifest: Manifest, shape: Callable[[], TaskShap
         raise damaged(folder / MANIFEST, f"it does not fit {WEIGHTS} ({error})") from None
 
 
-def read_finalists(examination: Examination, shape: TaskShape) -> list[Policy]:
+def read_finalists(examination: FinalTest, shape: TaskShape) -> list[Policy]:
     return [
         read_policy(path, examination.agent, examination.params, shape, examination.width)
         for path in examination.checkpoints

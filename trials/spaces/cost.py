@@ -47,8 +47,10 @@ class RainbowCost:
         else:
             sample += passes * self._action_layer
         sample += passes * _ATTENTION * (params["encoder"] == "attention")
-        sweeps = (14 if params["use_noisy_nets"] else 8) * _MEMORY_PASS
-        update = int(params["batch_size"]) * sample + sweeps * (self._shared + self._action_layer)
+        weight_passes = (14 if params["use_noisy_nets"] else 8) * _MEMORY_PASS
+        update = int(params["batch_size"]) * sample + weight_passes * (
+            self._shared + self._action_layer
+        )
         return (_OVERHEAD + update) * self._training.steps / self._training.steps_per_update
 
     def tensor_bytes(self) -> float:

@@ -6,8 +6,8 @@ from fastapi import APIRouter, Depends, Response
 
 from hpo.api.inputs import Name, Number, Service, json_body, takes
 from hpo.api.problems import documented
+from hpo.domain.ask_tell import Advice, EpochReport, FinalReport, LeasedTrial
 from hpo.domain.documents import TrialDocument
-from hpo.domain.exchanges import Advice, EpochReport, FinalReport, LeasedTrial
 from hpo.service import external
 
 router = APIRouter(prefix="/v1/studies", tags=["Outside workers"], responses=documented(404, 409))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import ray
 
-from hpo.backends.cluster.parcels import Changes, Watcher, apply_changes, in_folder, with_inputs
+from hpo.backends.cluster.transfer import Changes, Watcher, apply_changes, in_folder, with_inputs
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Event, Job, Reported, WorkerState
 from trials.contract import Assignment
@@ -26,7 +26,7 @@ class Input(NamedTuple):
     content: "ray.ObjectRef[Any]"
 
 
-class News(NamedTuple):
+class Update(NamedTuple):
     events: list[Event]
     changes: Changes
     worker: WorkerState
@@ -36,7 +36,7 @@ class TrialActor:
     """The trial has a process of its own, so it is stopped and judged as on any one machine."""
 
     def __init__(self, memory_bytes: int | None) -> None:
-        # Ray has set CUDA_VISIBLE_DEVICES to the card that it gave us a share of.
+        # Ray has set CUDA_VISIBLE_DEVICES to the GPU that it gave us a share of.
         self._backend = LocalBackend(1, memory_bytes, None if ray.get_gpu_ids() else ())
         self._scratch = Path(ray.get_runtime_context().get_temp_dir(), "rainbow-hpo")
         self._scratch.mkdir(mode=0o700, exist_ok=True)
@@ -47,7 +47,7 @@ class TrialActor:
                 if old.stat().st_mtime < time.time() - _UNUSED_SECONDS:
                     shutil.rmtree(old)
 
-    def start(self, job: Job, inputs: dict[Path, Input], files: Changes) -> News:
+    def start(self, job: Job, inputs: dict[Path, Input], files: Changes) -> Update:
         self._folder = Path(tempfile.mkdtemp(dir=self._scratch))
         self._inputs, self._watcher = [self._folder], Watcher(self._folder)
         self._job = with_inputs(in_folder(job, self._folder), lambda p: self._fetch(p, inputs[p]))
@@ -61,7 +61,7 @@ class TrialActor:
     def stop(self, job: int) -> None:
         self._backend.stop(job)
 
-    def poll(self, timeout: float) -> News:
+    def poll(self, timeout: float) -> Update:
         events, changes = self._backend.poll(timeout), {}
         if events or time.monotonic() > self._look_at:
             self._look_at = time.monotonic() + _LOG_SECONDS
@@ -74,7 +74,7 @@ class TrialActor:
             self._forget_checkpoints(events)
         if any(isinstance(event, Ended) for event in events):
             shutil.rmtree(self._folder, ignore_errors=True)
-        return News(events, changes, self._backend.workers()[0])
+        return Update(events, changes, self._backend.workers()[0])
 
     def _forget_checkpoints(self, events: list[Event]) -> None:
         work = self._job.work

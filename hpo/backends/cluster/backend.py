@@ -11,9 +11,9 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
-from hpo.backends.cluster.actor import Input, News, TrialActor
+from hpo.backends.cluster.actor import Input, TrialActor, Update
 from hpo.backends.cluster.connection import connect, living_nodes
-from hpo.backends.cluster.parcels import Watcher, apply_changes, with_inputs
+from hpo.backends.cluster.transfer import Watcher, apply_changes, with_inputs
 from hpo.backends.local import IDLE_GPU_SECONDS
 from hpo.backends.placement import MOST_TRIALS_PER_GPU
 from hpo.backends.protocol import WAITING, Ended, Event, Job, Needs, WorkerState
@@ -34,7 +34,7 @@ class _Actor:
     gpu_parts: int
     job: Job | None = None
     call: Any = None
-    """The one call under way for `job`; its answer is the next news."""
+    """The one call under way for `job`; its answer is the next update."""
     state: WorkerState | None = None
     """None until Ray has found it a node."""
     stopping: bool = False
@@ -79,7 +79,7 @@ class RayBackend:
         if not (parts := self._gpu_parts(needs)):
             return True
         on_gpus = [actor for actor in busy if actor.gpu_parts]
-        # Ray cannot empty a card for one job while others keep taking shares of it.
+        # Ray cannot empty a GPU for one job while others keep taking shares of it.
         if any(each.job and each.job.needs.alone and not each.state for each in on_gpus):
             return False
         free = sum(node.gpus for node in self._nodes) * _PARTS - sum(a.gpu_parts for a in on_gpus)
@@ -107,7 +107,7 @@ class RayBackend:
             files = Watcher(job.log.parent).changes()
         except OSError as error:
             detail = f"its files could not be read: {error}"
-            self._unsent.append(Ended(job=job.id, fate="lost", detail=detail))
+            self._unsent.append(Ended(job=job.id, status="lost", detail=detail))
             return
         actor = self._actor_for(self._gpu_parts(job.needs))
         actor.job, actor.kill_at = job, math.inf
@@ -127,7 +127,7 @@ class RayBackend:
             events += self._collect(0 if events else max(0, deadline - time.monotonic()))
             now = time.monotonic()
             for actor in [each for each in self._actors if now > each.kill_at]:
-                events += self._bury(actor, "")
+                events += self._remove_actor(actor, "")
             if now > self._count_at:
                 self._nodes, self._count_at = living_nodes(), now + _COUNT_SECONDS
             if events or now >= deadline:
@@ -141,12 +141,12 @@ class RayBackend:
 
     def close(self) -> None:
         for actor in list(self._actors):
-            self._bury(actor, "")
+            self._remove_actor(actor, "")
         _shipped.cache_clear()
         ray.shutdown()
 
     def _gpu_parts(self, needs: Needs) -> int:
-        """0 for the CPU. A card's memory is not known from here, so cores decide the packing."""
+        """0 for the CPU. A GPU's memory is not known from here, so cores decide the packing."""
         nodes = [node for node in self._nodes if node.gpus and node.cores]
         if needs.device == "cpu" or (needs.device == "auto" and not nodes):
             return 0
@@ -159,7 +159,7 @@ class RayBackend:
         if warm := [actor for actor in idle if actor.gpu_parts == gpu_parts]:
             return warm[0]
         for actor in idle:  # They may hold what the new one needs.
-            self._bury(actor, "")
+            self._remove_actor(actor, "")
         wanted = self._class.options(num_cpus=1, num_gpus=gpu_parts / _PARTS)
         self._actors.append(_Actor(wanted.remote(self._memory_bytes), gpu_parts))
         return self._actors[-1]
@@ -171,38 +171,38 @@ class RayBackend:
             return []
         ray.wait(list(calls), timeout=timeout)
         ready, _ = ray.wait(list(calls), num_returns=len(calls), timeout=0)
-        return [event for call in ready for event in self._hear(calls[call])]
+        return [event for call in ready for event in self._receive(calls[call])]
 
-    def _hear(self, actor: _Actor) -> list[Event]:
+    def _receive(self, actor: _Actor) -> list[Event]:
         job = actor.job
         assert job is not None
         try:
-            news: News = ray.get(actor.call)
+            update: Update = ray.get(actor.call)
             # Before the events, so that no report names a checkpoint that is not yet here.
             if job.log.parent.is_dir():
-                apply_changes(job.log.parent, news.changes)
+                apply_changes(job.log.parent, update.changes)
         except RayError as error:
             # Idle actors may have gone with it, and each would cost the trial another attempt.
             for idle in [each for each in self._actors if each.job is None]:
-                self._bury(idle, "")
+                self._remove_actor(idle, "")
             said = printable(str(error))
-            return self._bury(actor, f"its node or Ray actor was lost: {said[-300:]}")
+            return self._remove_actor(actor, f"its node or Ray actor was lost: {said[-300:]}")
         except OSError as error:
-            return self._bury(actor, f"the disk failed: {error}")
-        actor.state = news.worker
-        if not news.events or not isinstance(ended := news.events[-1], Ended):
+            return self._remove_actor(actor, f"the disk failed: {error}")
+        actor.state = update.worker
+        if not update.events or not isinstance(ended := update.events[-1], Ended):
             actor.call = actor.handle.poll.remote(_POLL_SECONDS)
-            return news.events
+            return update.events
         actor.job, actor.call, actor.stopping = None, None, False
         unplaced = any(each.state is None for each in self._actors)
         actor.kill_at = time.monotonic() + (0 if unplaced and actor.gpu_parts else IDLE_GPU_SECONDS)
         crowded = 0 < actor.gpu_parts < _PARTS
-        return [*news.events[:-1], ended.model_copy(update={"crowded": crowded})]
+        return [*update.events[:-1], ended.model_copy(update={"crowded": crowded})]
 
-    def _bury(self, actor: _Actor, why: str) -> list[Event]:
+    def _remove_actor(self, actor: _Actor, why: str) -> list[Event]:
         ray.kill(actor.handle)
         self._actors.remove(actor)
         self._count_at = 0
         if actor.job is None:
             return []
-        return [Ended(job=actor.job.id, fate="stopped" if actor.stopping else "lost", detail=why)]
+        return [Ended(job=actor.job.id, status="stopped" if actor.stopping else "lost", detail=why)]

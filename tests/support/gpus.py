@@ -1,4 +1,4 @@
-"""A described inventory of cards, behind a stand-in for nvidia-smi."""
+"""A described inventory of GPUs, behind a stand-in for nvidia-smi."""
 
 LISTING = """\
 0, GPU-aaaa1111, NVIDIA H100 80GB HBM3, 80000

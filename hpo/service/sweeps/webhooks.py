@@ -1,18 +1,13 @@
-"""What follows the end of a run: old files go, and the operator's webhook is told."""
+"""Tells the operator's webhook of each run that has ended."""
 
 import logging
-from contextlib import suppress
 
 import httpx
 from sqlalchemy import select, update
 
-from hpo.domain.errors import NotFoundError
-from hpo.domain.sweep import Run
-from hpo.service import lifecycle
 from hpo.service.context import Context
-from hpo.service.sweeps import drafting
 from hpo.service.sweeps.runs import describe
-from hpo.store import schema, studies, sweeps
+from hpo.store import schema, sweeps
 from hpo.store.database import Now
 
 _log = logging.getLogger(__name__)
@@ -20,36 +15,6 @@ _log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 10
 _LONGEST_WAIT = 3_600
 _MOST_TRIES = 36
-
-
-def close_runs(context: Context) -> None:
-    columns = schema.sweeps.c
-    with context.database.reading() as connection:
-        ended = sweeps.runs_where(connection, columns.ended.is_(None), ~sweeps.has_unfinished())
-    for run in ended:
-        _remove_old_files(context, run)
-        closing = update(schema.sweeps).where(columns.id == run.id, columns.ended.is_(None))
-        notify_at = Now() if context.operator.webhook else None
-        with context.database.writing() as connection:
-            connection.execute(closing.values(ended=Now(), notify_at=notify_at, notify_tries=0))
-
-
-def _remove_old_files(context: Context, latest: Run) -> None:
-    """Results stay in the database, and so does each cell's newest policy, however old."""
-    served: set[str] = set()
-    old = []
-    with context.database.reading() as connection:
-        runs = sweeps.runs_of(connection, latest.name)
-        for run, key, study in drafting.cell_studies(connection, runs):
-            if study.state == "finished" and key not in served:
-                served.add(key)
-            elif run.number <= latest.number - latest.body.keep and not study.tally.files_removed:
-                old.append(study.name)
-    for name in old:
-        with suppress(NotFoundError), studies.changing(context.database, name) as change:
-            if change.study.state not in sweeps.UNFINISHED:
-                change.study.tally.files_removed = True
-                lifecycle.remove_files(context, change.study)
 
 
 def deliver_webhooks(context: Context) -> None:

@@ -31,7 +31,7 @@ from trials.errors import InputError, shown
 _FIRINGS_KEPT = 100
 
 
-class Timetable:
+class Scheduler:
     def __init__(self, context: Context, clock: Callable[[], float] | None = None) -> None:
         """By default it goes by the database's clock, which all services share."""
         self.context = context

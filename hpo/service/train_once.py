@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import trials
-from hpo.backends.fates import fate_of
+from hpo.backends.exit_status import exit_status_of
 from hpo.backends.placement import Placement
 from hpo.controller.work import assignment, needs_of
 from hpo.domain.diagnosis import diagnose
@@ -38,17 +38,17 @@ def first_assignment(draft: Draft, scratch: Path) -> Assignment:
 
 
 def take_device(plan: Plan, context: Context) -> tuple[str, str]:
-    """Pins this process to the freest card, if the plan can use one. Also says what it chose."""
+    """Pins this process to the freest GPU, if the plan can use one. Also says what it chose."""
     found = find_gpus(context.operator.gpus)
-    freest = sorted(found.cards, key=lambda card: -card.free_bytes)[:1]
-    placement, needs = Placement(replace(found, cards=tuple(freest)), 1), needs_of(plan)
+    freest = sorted(found.gpus, key=lambda gpu: -gpu.free_bytes)[:1]
+    placement, needs = Placement(replace(found, gpus=tuple(freest)), 1), needs_of(plan)
     if not placement.has_room(needs):
         raise InputError(
             f"resources.device is 'cuda', but `hpo train` runs here. {placement.describe(needs)}"
         )
-    card = placement.take(0, needs).card
-    os.environ[VISIBLE] = card.uuid if card else ""
-    return "cuda" if card else "cpu", placement.describe(needs).replace(" 1 at a time", "")
+    gpu = placement.take(0, needs).gpu
+    os.environ[VISIBLE] = gpu.uuid if gpu else ""
+    return "cuda" if gpu else "cpu", placement.describe(needs).replace(" 1 at a time", "")
 
 
 def train_defaults(
@@ -77,8 +77,8 @@ def train_defaults(
         except Stopped:
             ending = Ending("hung", "no report came within budget.epoch_time")
         except Exception as error:
-            fate, detail = fate_of(error)
-            ending = Ending("out_of_memory" if fate == "out_of_memory" else "crashed", detail)
+            status, detail = exit_status_of(error)
+            ending = Ending("out_of_memory" if status == "out_of_memory" else "crashed", detail)
     trial.end(ending or (Ending() if last else Ending("crashed", "it reported no epoch")))
     facts = ("steps", "updates", "observation_size", "device")
     document = TrialDocument.of(trial).model_dump(exclude={"number", "attempts"})

@@ -13,7 +13,7 @@ from hpo.store.database import Database
 from trials.contract import TABLES_SUFFIX
 
 
-def precious(study: Study) -> set[tuple[Role, int]]:
+def policy_trials(study: Study) -> set[tuple[Role, int]]:
     """The ended trials whose checkpoint is a policy, or may become one after an extension."""
     leader, policy = study.tally.leader, study.tally.policy
     kept = {policy} if policy else set()
@@ -36,9 +36,9 @@ def drop_uncommitted(folder: StudyFolder, trial: Trial) -> None:
                 path.unlink()
 
 
-def sweep(folder: StudyFolder, study: Study, needed: Iterable[Trial] = ()) -> None:
+def remove_unneeded(folder: StudyFolder, study: Study, needed: Iterable[Trial] = ()) -> None:
     """Catches whatever a crash or a cancellation left behind."""
-    kept = precious(study) | {(trial.role, trial.number) for trial in needed}
+    kept = policy_trials(study) | {(trial.role, trial.number) for trial in needed}
     paths = {folder.checkpoints(role, number) for role, number in kept}
     for path in folder.path.glob("*/checkpoints"):
         if path not in paths:
@@ -55,4 +55,4 @@ def after_release(database: Database, home: Home, released: Study) -> None:
     if not found:
         shutil.rmtree(home.study(released.uid).path, ignore_errors=True)
     elif found[0].state == "cancelled":
-        sweep(home.study(released.uid), found[0])
+        remove_unneeded(home.study(released.uid), found[0])

@@ -1,4 +1,4 @@
-"""Real workers and trainer commands, on a machine whose cards are only described."""
+"""Real workers and trainer commands, on a machine whose GPUs are only described."""
 
 import re
 import subprocess
@@ -7,11 +7,11 @@ from contextlib import closing
 
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Needs, Started
-from tests.support.cards import LISTING
+from tests.support.gpus import LISTING
 from tests.support.jobs import command, events_until, job_in, of_kind, to_the_end
 from tests.support.product import market_study, toy_study, trainer
 
-ONE_CARD = LISTING.splitlines()[0]
+ONE_GPU = LISTING.splitlines()[0]
 ON_GPU = Needs(device="cuda")
 
 
@@ -20,13 +20,13 @@ def on(mode, trials, **resources):
     return toy_study(task=task, trials=trials, resources=resources, search={"pruner": "none"})
 
 
-def test_each_worker_is_pinned_to_one_card_and_the_study_says_where(workspace, cards):
-    cards()
+def test_each_worker_is_pinned_to_one_gpu_and_the_study_says_where(workspace, gpus):
+    gpus()
     said = workspace.hpo("run", workspace.write(on("gpu", 4)), "--workers", 4).stderr
     assert "Training 2 at a time on GPU 0 (NVIDIA H100 80GB HBM3), GPU 1 (NVIDIA T4)." in said
     local = workspace.local()
     seen = {
-        (t.device, *re.search(r"card (\S+) worker (\d+)", local.log("toy", t.number)).groups())
+        (t.device, *re.search(r"GPU (\S+) worker (\d+)", local.log("toy", t.number)).groups())
         for t in local.trials("toy").items
     }
     assert sorted(each[:2] for each in seen) == [
@@ -35,16 +35,16 @@ def test_each_worker_is_pinned_to_one_card_and_the_study_says_where(workspace, c
     ]
 
 
-def test_running_out_of_memory_is_blamed_only_on_a_trial_that_was_alone(workspace, cards):
-    cards(ONE_CARD)
+def test_running_out_of_memory_is_blamed_only_on_a_trial_that_was_alone(workspace, gpus):
+    gpus(ONE_GPU)
     _, crowded = workspace.run(on("gpu-memory", 2, trials_per_gpu=2))
     assert [(trial.state, trial.attempts) for trial in crowded] == [("complete", 2)] * 2
     _, (alone,) = workspace.run(on("gpu-memory", 1) | {"name": "alone"})
     assert (alone.reason, alone.attempts) == ("out_of_memory", 1)
 
 
-def test_a_job_that_is_to_be_alone_starts_when_the_card_is_empty(tmp_path, cards):
-    cards(ONE_CARD)
+def test_a_job_that_is_to_be_alone_starts_when_the_gpu_is_empty(tmp_path, gpus):
+    gpus(ONE_GPU)
     first = job_in(tmp_path / "first", command(pause=0.3), ON_GPU)
     alone = job_in(tmp_path / "alone", command(), ON_GPU.model_copy(update={"alone": True}))
     with closing(LocalBackend(2)) as backend:
@@ -53,11 +53,11 @@ def test_a_job_that_is_to_be_alone_starts_when_the_card_is_empty(tmp_path, cards
     assert order == [(kind, job.id) for job in (first, alone) for kind in ("started", "ended")]
 
 
-def test_a_worker_leaves_its_card_after_an_error_or_when_it_is_idle(tmp_path, cards, monkeypatch):
+def test_a_worker_leaves_its_gpu_after_an_error_or_when_it_is_idle(tmp_path, gpus, monkeypatch):
     def pids():
         return [each.pid for each in backend.workers() if each.pid]
 
-    cards(ONE_CARD)
+    gpus(ONE_GPU)
     monkeypatch.setattr("hpo.backends.local.IDLE_GPU_SECONDS", 0.5)
     with closing(LocalBackend(1)) as backend:
         to_the_end(backend, job_in(tmp_path, command("raise"), ON_GPU))
@@ -67,7 +67,7 @@ def test_a_worker_leaves_its_card_after_an_error_or_when_it_is_idle(tmp_path, ca
         events_until(backend, lambda _: not pids(), 10)
 
 
-def test_cuda_with_no_card_is_an_error_that_says_why(workspace):
+def test_cuda_with_no_gpu_is_an_error_that_says_why(workspace):
     file = workspace.write(market_study(resources={"device": "cuda"}))
     assert (
         "no GPU to use: CUDA_VISIBLE_DEVICES is empty"
@@ -75,8 +75,8 @@ def test_cuda_with_no_card_is_an_error_that_says_why(workspace):
     )
 
 
-def test_the_controller_never_loads_torch(workspace, cards):
-    cards()
+def test_the_controller_never_loads_torch(workspace, gpus):
+    gpus()
     script = (
         "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules));"
         "from hpo.cli.app import main; main()"

@@ -3,7 +3,7 @@
 import re
 import signal
 
-from hpo.backends.protocol import Fate
+from hpo.backends.protocol import ExitStatus
 from hpo.domain.trial import printable
 from trials.contract import TrainerError
 
@@ -16,7 +16,7 @@ _DISK_ERROR = re.compile(
     r"No space left on device|Disk quota exceeded|Input/output error|Read-only file system"
     r"|Stale file handle"
 )
-_CARD_ERROR = re.compile(
+_GPU_ERROR = re.compile(
     r"uncorrectable (?:ECC|NVLink)|busy or unavailable|no CUDA-capable device|No CUDA GPUs"
     r"|fallen off the bus|driver version is insufficient|NVIDIA driver on your system is too old"
 )
@@ -26,7 +26,7 @@ _KILLED = {status for number in _FROM_OUTSIDE for status in (-number, 128 + numb
 _LAST_LINES = 12
 
 
-def fate_of(error: BaseException) -> tuple[Fate, str]:
+def exit_status_of(error: BaseException) -> tuple[ExitStatus, str]:
     if isinstance(error, TrainerError):
         detail, lines = str(error), error.tail.strip().splitlines()[-_LAST_LINES:]
     else:
@@ -37,7 +37,7 @@ def fate_of(error: BaseException) -> tuple[Fate, str]:
             return "out_of_memory", f"an allocation failed: {printable(line)[-300:]}"
         if _DISK_ERROR.search(line):
             return "lost", f"the disk failed: {printable(line)[-300:]}"
-        if _CARD_ERROR.search(line):
+        if _GPU_ERROR.search(line):
             return "lost", f"the GPU failed: {printable(line)[:300]}"
     killed = isinstance(error, TrainerError) and error.status in _KILLED
     return "lost" if killed else "crashed", printable(detail)[:600]

@@ -1,4 +1,4 @@
-"""The GPU path, on a real card: `make test-gpu`."""
+"""The GPU path, on a real GPU: `make test-gpu`."""
 
 import logging
 import warnings
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.gpu
 
 
 @pytest.fixture(autouse=True)
-def card():
-    assert torch.cuda.is_available(), "torch sees no card; `hpo doctor` says why"
+def gpu():
+    assert torch.cuda.is_available(), "torch sees no GPU; `hpo doctor` says why"
 
 
 @pytest.mark.parametrize(("agent", "params", "training"), VARIANTS, ids=str)
@@ -31,7 +31,7 @@ def test_captured_training_agrees_with_eager(task, agent, params, training):
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "ppo", "impala"])
-def test_an_epoch_on_a_market_waits_for_the_card_once(task, tmp_path, agent):
+def test_an_epoch_on_a_market_waits_for_the_gpu_once(task, tmp_path, agent):
     reports = trials.run(
         assignment(task, {}, {"steps": 2_400, "epochs": 3}, agent, device="cuda", folder=tmp_path)
     )
@@ -78,7 +78,7 @@ def test_a_trial_learns_with_its_checkpoint_moved_between_devices(tmp_path, devi
     assert last.device.startswith(devices[1]) and last.epoch.score > 4
 
 
-def test_an_environment_on_the_host_trains_a_network_on_the_card():
+def test_an_environment_on_the_host_trains_a_network_on_the_gpu():
     trainer = Trainer(assignment(gym_task("bit_flip:BitFlip-v0", bits=4), device="cuda"))
     trainer.train_epoch(1)
     assert trainer.agent.update in trainer.steps.replays and trainer.agent.averaged.isfinite().all()
