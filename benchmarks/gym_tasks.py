@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.common import EXAMPLES, Targets, hpo
 from hpo.domain.limits import Limits
-from hpo.domain.yaml_files import read_file
+from hpo.specs.yaml_files import read_file
 
 # A quantile moves by a bounded step, so it needs a high rate to reach values near 100.
 QUANTILES = {

@@ -18,10 +18,10 @@ from benchmarks.common import Targets, hpo, hpo_json, planned
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Event, Job, Needs, Reported, Started, WorkerState
 from hpo.controller.controller import Controller
-from hpo.domain.distributions import distribution
 from hpo.search.coordinates import share_of, value_at
 from hpo.service.context import Context
 from hpo.service.local import Local
+from hpo.specs.distributions import distribution
 from tests.support.postgres import Postgres
 from trials.contract import Epoch, Params, Report, Training
 from trials.spaces import RAINBOW

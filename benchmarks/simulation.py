@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hpo.domain.fields import validated
 from hpo.domain.plan import Plan
-from hpo.domain.space import resolve_space
 from hpo.domain.spec import StudySpec
 from hpo.domain.study import Study
 from hpo.domain.trial import Ending, Trial
 from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
 from hpo.search.search import Search
+from hpo.specs.space import resolve_space
 from trials.contract import Epoch
+from trials.fields import validated
 
 Trainer = Callable[[Trial], Iterable[Epoch | Ending]]
 """Yields a trial's epochs; an `Ending` is the death of its process."""

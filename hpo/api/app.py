@@ -18,9 +18,9 @@ from hpo.api.pages import sweeps as sweep_pages
 from hpo.api.routes import datasets, events, external, schedules, service, studies, sweeps
 from hpo.domain.ask_tell import EpochReport, FinalReport
 from hpo.domain.spec import StudySpec
-from hpo.domain.sweep import SweepSpec
 from hpo.service.context import Context
 from hpo.service.local import Local
+from hpo.specs.sweep_file import SweepSpec
 
 _UNSEEN_MODELS = (StudySpec, SweepSpec, EpochReport, FinalReport, problems.Problem)
 

@@ -8,10 +8,10 @@ from fastapi import Depends, Path, Query, Request
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
-from hpo.domain import yaml_files
-from hpo.domain.fields import validated
 from hpo.service.local import Local
+from hpo.specs import yaml_files
 from trials.errors import InputError
+from trials.fields import validated
 
 _Model = TypeVar("_Model", bound=BaseModel)
 

@@ -62,7 +62,7 @@ def trials(
     import yaml
 
     from hpo.cli import views
-    from hpo.domain.yaml_files import Dumper
+    from hpo.specs.yaml_files import Dumper
 
     if csv and (settings.json or replay is not None):
         raise InputError("--csv cannot go with --json or --config. Choose one.")
@@ -107,7 +107,7 @@ def space(
     task: Annotated[str, typer.Option(help="market or gym: each has its own ranges.")] = "market",
 ) -> None:
     """List the dimensions that a study searches."""
-    from hpo.domain.dimensions import describe_space
+    from hpo.specs.dimensions import describe_space
     from trials.spaces import training_for
 
     dimensions = describe_space(agent, task)
@@ -143,11 +143,11 @@ def check_data(
 ) -> None:
     """Say how a file of bars is read, and what in it could mislead a study."""
     from hpo.cli import views
-    from hpo.domain.fields import validated
-    from hpo.domain.hint_flags import hints_from
     from hpo.domain.spec import MarketSpec
     from hpo.service import datasets
+    from hpo.specs.hint_flags import hints_from
     from trials.bars.builtin import BUILTIN
+    from trials.fields import validated
 
     hints = hints_from(
         columns, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal

@@ -14,7 +14,7 @@ from hpo.cli import output, views
 from hpo.domain.documents import ACTIVE_STATES, StudyDocument
 from hpo.domain.errors import UnavailableError
 from hpo.domain.leaderboard import Entry, SweepDocument
-from hpo.report import sentences
+from hpo.results import sentences
 
 if TYPE_CHECKING:
     from hpo.client import Client

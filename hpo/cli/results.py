@@ -61,7 +61,7 @@ def export(
     folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
 ) -> None:
     """Write a study's policy, with all that is needed to run it on another machine."""
-    from hpo.report.sentences import headline
+    from hpo.results.sentences import headline
 
     study = settings.studies.study(name)
     with tempfile.TemporaryFile() as packed:
@@ -119,9 +119,9 @@ def predict(
 ) -> None:
     """Run an exported policy over a file of bars, and say what order it would place now."""
     from hpo.domain.documents import Result
-    from hpo.domain.fields import validated
-    from hpo.domain.hint_flags import hints_from
-    from hpo.report.sentences import headline
+    from hpo.results.sentences import headline
+    from hpo.specs.hint_flags import hints_from
+    from trials.fields import validated
     from trials.policy.folder import read_manifest
 
     manifest = read_manifest(folder)

@@ -51,9 +51,9 @@ def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDo
 
 
 def _refuse_external(settings: Settings, file: Path) -> None:
-    from hpo.domain.fields import validated
     from hpo.domain.spec import StudySpec
-    from hpo.domain.yaml_files import read_file
+    from hpo.specs.yaml_files import read_file
+    from trials.fields import validated
 
     spec = validated(StudySpec, read_file(file, settings.context.limits))
     if spec.task.kind == "external":
@@ -81,10 +81,10 @@ def run(settings: Settings, file: StudyFile, workers: Workers = None) -> None:
 def train(settings: Settings, file: StudyFile) -> None:
     """Train one configuration (the defaults, and the values that the file fixes); store nothing."""
     from hpo.cli import views
-    from hpo.domain.yaml_files import read_file
-    from hpo.report.sentences import value_text
+    from hpo.results.sentences import value_text
     from hpo.service.planning import draft_study
     from hpo.service.train_once import take_device, train_defaults
+    from hpo.specs.yaml_files import read_file
 
     def on_epoch(epoch: "EpochDocument") -> None:
         figures = epoch.model_dump(exclude={"epoch"}, exclude_none=True).items()

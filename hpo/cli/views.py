@@ -12,8 +12,8 @@ from hpo.domain.documents import (
     TrialDocument,
 )
 from hpo.domain.leaderboard import SweepDocument
-from hpo.report import sentences
-from hpo.report.sentences import value_text
+from hpo.results import sentences
+from hpo.results.sentences import value_text
 from trials.contract import Params
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from hpo.client.transport import Transport, route
-from hpo.domain import yaml_files
 from hpo.domain.ask_tell import Advice, LeasedTrial
 from hpo.domain.documents import (
     ACTIVE_STATES,
@@ -18,9 +17,10 @@ from hpo.domain.documents import (
     WorkerDocument,
 )
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
-from hpo.domain.fields import validated
 from hpo.domain.limits import Limits
 from hpo.domain.spec import StudySpec
+from hpo.specs import yaml_files
+from trials.fields import validated
 from trials.files import with_home
 
 

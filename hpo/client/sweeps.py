@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from hpo.client.transport import Transport, route
-from hpo.domain import matrix, yaml_files
 from hpo.domain.documents import Page
 from hpo.domain.errors import NotFoundError
-from hpo.domain.fields import validated
 from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
 from hpo.domain.limits import Limits
-from hpo.domain.sweep import SweepSpec
+from hpo.specs import matrix, yaml_files
+from hpo.specs.sweep_file import SweepSpec
 from trials.bars.hints import Hints
+from trials.fields import validated
 
 
 class SweepClient(Transport):

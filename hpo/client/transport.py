@@ -11,11 +11,11 @@ from pydantic import BaseModel, ValidationError
 
 from hpo.domain import errors
 from hpo.domain.documents import DatasetDocument, Page
-from hpo.domain.fields import validated
-from hpo.domain.hint_flags import as_query
-from hpo.domain.uploads import dataset_name
+from hpo.specs.hint_flags import as_query
+from hpo.specs.uploads import dataset_name
 from trials.bars.hints import Hints
 from trials.errors import InputError
+from trials.fields import validated
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _ERRORS: dict[int, type[InputError]] = {

@@ -3,8 +3,8 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from hpo.domain.documents import TrialDocument
-from hpo.domain.fields import Number, Whole
 from hpo.domain.limits import MAX_EPOCHS
+from trials.fields import Number, Whole
 
 
 class LeasedTrial(TrialDocument):

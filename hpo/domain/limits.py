@@ -2,11 +2,11 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from trials.fields import LONGEST_NAME
+
 MAX_EPOCHS = 1_000
 MAX_DIMENSIONS = 200
 MAX_CHOICES = 1_000
-LONGEST_NAME = 200
-"""What the database holds: the most that an operator can allow."""
 
 
 class Limits(BaseModel):

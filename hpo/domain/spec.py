@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 
-from hpo.domain.fields import Duration, Name, Number, OneOrMany, Section, Text, Whole
 from hpo.domain.limits import MAX_DIMENSIONS, MAX_EPOCHS
 from trials.bars.hints import Hints
 from trials.contract import Training
 from trials.errors import InputError
+from trials.fields import Duration, Name, Number, OneOrMany, Section, Text, Whole
 from trials.spaces import training_for
 
 DEFAULT_TRIALS = 40

@@ -1,51 +1,9 @@
-"""The sweep file, and a run of it as the service remembers it."""
+"""A sweep's runs and its schedule, as the service remembers them."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
-
-from hpo.domain.cron import checked_cron, checked_zone
-from hpo.domain.fields import Name, Section, Whole
-
-_DEFAULT_KEEP = 30
-
-
-class ScheduleSpec(Section):
-    cron: Annotated[str, AfterValidator(checked_cron)]
-    timezone: Annotated[str, AfterValidator(checked_zone)] = "UTC"
-    keep: Whole | None = Field(
-        None, ge=1, le=100_000, description="The same as the sweep's `keep`."
-    )
-
-
-class SweepSpec(Section):
-    """A sweep file: one study for each combination of the matrix."""
-
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {
-                    "name": "nightly",
-                    "study": {"task": {"kind": "market"}, "budget": {"trials": 30}},
-                    "matrix": {"task.dataset": ["nasdaq", "planted"]},
-                    "schedule": {"cron": "0 2 * * 1-5", "timezone": "America/New_York"},
-                    "warm_start": True,
-                }
-            ]
-        }
-    )
-
-    name: Name
-    study: dict[str, Any] = Field({}, description="A study file without a name.")
-    matrix: dict[str, Any] = Field({}, max_length=50)
-    schedule: ScheduleSpec | None = None
-    warm_start: bool = False
-    keep: Whole | None = Field(None, ge=1, le=100_000, description="Runs that keep their files.")
-
-    @property
-    def runs_kept(self) -> int:
-        return self.keep or (self.schedule and self.schedule.keep) or _DEFAULT_KEEP
+from pydantic import BaseModel
 
 
 class Cell(BaseModel):

@@ -1,1 +1,1 @@
-"""A study in words and in charts."""
+"""Renders results as pages and as CSV."""

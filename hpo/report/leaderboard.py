@@ -9,8 +9,8 @@ from typing import Any
 import plotly.graph_objects as go
 
 from hpo.domain.leaderboard import Entry, SweepDocument
-from hpo.report.charts import AMBER, GREEN, MUTED, styled
 from hpo.report.spreadsheet import cells
+from hpo.results.charts import AMBER, GREEN, MUTED, styled
 
 _MOST_PLOTTED = 60
 

@@ -11,8 +11,9 @@ from plotly.offline import get_plotlyjs
 from hpo.domain.leaderboard import SweepDocument
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
-from hpo.report import charts, leaderboard
+from hpo.report import leaderboard
 from hpo.report.templating import templates
+from hpo.results import charts
 from hpo.search.importances import importances
 
 _LISTED_FAILURES = 50

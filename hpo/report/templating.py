@@ -4,7 +4,7 @@ from functools import cache
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from hpo.report import sentences
+from hpo.results import sentences
 
 
 @cache

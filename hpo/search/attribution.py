@@ -11,8 +11,8 @@ from functools import lru_cache
 from typing import Any
 
 from hpo.domain.documents import Failure
-from hpo.domain.space import extremes
 from hpo.domain.trial import Trial
+from hpo.specs.space import extremes
 from trials.spaces import Dimension, Space
 
 # Exact tests on few failures reach only a few p-values, which makes the correction severe:

@@ -2,7 +2,7 @@
 
 import math
 
-from hpo.domain.space import nearest_value
+from hpo.specs.space import nearest_value
 from trials.contract import Value
 from trials.spaces import Dimension
 

@@ -4,11 +4,11 @@ import warnings
 
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from hpo.domain.distributions import distribution
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search.mirror import frozen, mirror
 from hpo.search.ranking import sampler_rank
+from hpo.specs.distributions import distribution
 
 LEAST_TRIALS = 4
 

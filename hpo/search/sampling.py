@@ -14,16 +14,16 @@ from collections.abc import Callable, Sequence
 from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, GPSampler, TPESampler
 
-from hpo.domain.distributions import distribution
 from hpo.domain.documents import Failure
 from hpo.domain.plan import Plan
-from hpo.domain.space import nearest_value
 from hpo.domain.trial import Trial
 from hpo.search import attribution
 from hpo.search.coordinates import value_at
 from hpo.search.cost import CostModel, relative_operations, timed
 from hpo.search.mirror import frozen, mirror
 from hpo.search.ranking import sampler_rank
+from hpo.specs.distributions import distribution
+from hpo.specs.space import nearest_value
 from trials.contract import Params
 from trials.spaces import Dimension
 

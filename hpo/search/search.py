@@ -3,13 +3,13 @@
 import math
 from collections.abc import Iterable
 
-from hpo.domain.diagnosis import diagnose
 from hpo.domain.documents import Best
 from hpo.domain.plan import Plan
 from hpo.domain.study import Leader, Study
 from hpo.domain.trial import Ending, Trial, counted_epoch
 from hpo.search import attribution
 from hpo.search.coordinates import share_of
+from hpo.search.diagnosis import diagnose
 from hpo.search.history import History
 from hpo.search.pruning import decide_pruning, inactivity
 from hpo.search.ranking import result_rank

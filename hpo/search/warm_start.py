@@ -1,10 +1,10 @@
 """Carries an earlier study's winners and failures over into a space that may have changed."""
 
 from hpo.domain.plan import Plan, WarmStart
-from hpo.domain.space import nearest_value
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.search.ranking import result_rank
+from hpo.specs.space import nearest_value
 from trials.contract import Params
 
 _MOST_WINNERS = 5

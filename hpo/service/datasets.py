@@ -12,10 +12,9 @@ from sqlalchemy import delete, exc, insert, select
 
 from hpo.domain.documents import Bar, DataDocument, DatasetDocument, Page, Segment, SegmentName
 from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.fields import check_name
 from hpo.domain.spec import DEFAULT_SPLIT
-from hpo.domain.uploads import file_hash
 from hpo.service.context import Context
+from hpo.specs.uploads import file_hash
 from hpo.store.queries import storable
 from hpo.store.schema import datasets
 from trials.bars.builtin import BUILTIN
@@ -24,6 +23,7 @@ from trials.bars.reader import Reading, read_bars
 from trials.bars.reading.table import Bounds
 from trials.bars.series import Bars
 from trials.errors import shown
+from trials.fields import check_name
 from trials.files import replacing
 
 _SHOWN_BARS = 3

@@ -7,7 +7,6 @@ from typing import get_args
 from sqlalchemy import exc
 
 from hpo.controller import cleanup
-from hpo.domain.changes import is_extension
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.domain.study import Study
@@ -17,6 +16,7 @@ from hpo.search.search import Search
 from hpo.service.context import Context
 from hpo.service.planning import Draft
 from hpo.service.warm_start import warmed
+from hpo.specs.changes import is_extension
 from hpo.store import queries, studies
 from hpo.store.change import Change
 

@@ -6,11 +6,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, HttpUrl, model_validator
 
-from hpo.domain import yaml_files
-from hpo.domain.fields import OneOrMany, Section, Text, Whole, validated
 from hpo.domain.limits import Limits
 from hpo.domain.spec import Command
+from hpo.specs import yaml_files
 from trials.errors import InputError, shown
+from trials.fields import OneOrMany, Section, Text, Whole, validated
 from trials.files import with_home
 
 _ADDRESS = re.compile(r"(ray://)?([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}")

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpo.backends import machine
-from hpo.domain.fields import check_name, validated
 from hpo.domain.plan import PinnedMarket, Plan
-from hpo.domain.space import extremes, resolve_space
 from hpo.domain.spec import DEFAULT_TRIALS, CommandSpec, MarketSpec, StudySpec
 from hpo.service.context import Context
 from hpo.service.environments import pin_environment
+from hpo.specs.space import extremes, resolve_space
 from trials.contract import CommandTask
 from trials.errors import InputError, shown, suggestion
+from trials.fields import check_name, validated
 from trials.gpus import find_gpus
 from trials.spaces import Space
 

@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 from typing import IO, Any
 
-from hpo.domain import yaml_files
 from hpo.domain.documents import EventDocument, Page, StudyDocument, TrialDocument
 from hpo.domain.study import Study
 from hpo.service import export, lifecycle
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
 from hpo.service.replay import replay_spec
+from hpo.specs import yaml_files
 from hpo.store import queries, schema
 from trials.errors import InputError, shown
 

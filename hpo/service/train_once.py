@@ -14,10 +14,10 @@ import trials
 from hpo.backends.exit_status import exit_status_of
 from hpo.backends.placement import Placement
 from hpo.controller.work import assignment, needs_of
-from hpo.domain.diagnosis import diagnose
 from hpo.domain.documents import EpochDocument, TrialDocument
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Trial
+from hpo.search.diagnosis import diagnose
 from hpo.service.context import Context
 from hpo.service.planning import Draft
 from trials.contract import Assignment, Report, Stopped

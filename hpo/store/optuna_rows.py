@@ -14,9 +14,9 @@ from optuna.distributions import distribution_to_json
 from optuna.storages._rdb.models import BaseModel
 from sqlalchemy import Connection, delete, insert, select, update
 
-from hpo.domain.distributions import distribution
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
+from hpo.specs.distributions import distribution
 from trials.contract import Epoch
 
 _TABLES = BaseModel.metadata.tables

@@ -2,13 +2,13 @@ import re
 
 import pytest
 
-from hpo.domain import yaml_files
-from hpo.domain.dimensions import describe_space
 from hpo.domain.limits import Limits
 from hpo.domain.spec import StudySpec
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
 from hpo.service.sweeps.drafting import draft_sweep
+from hpo.specs import yaml_files
+from hpo.specs.dimensions import describe_space
 from tests.support.product import ROOT
 from trials.spaces import SPACES
 

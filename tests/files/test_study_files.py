@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpo.domain import yaml_files
 from hpo.domain.limits import Limits
 from hpo.service.context import Context
 from hpo.service.planning import check_spec
+from hpo.specs import yaml_files
 from trials.errors import InputError
 
 HEAD = "name: a\ntask: {kind: market, dataset: planted}\n"

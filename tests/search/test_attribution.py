@@ -7,7 +7,7 @@ from scipy.stats import fisher_exact
 
 from benchmarks.failures import FAULTS, SETTLED, simulate
 from hpo.domain.trial import Ending, Trial
-from hpo.report.sentences import failure_sentence
+from hpo.results.sentences import failure_sentence
 from hpo.search.attribution import SIGNIFICANT, _fisher, suspects
 from hpo.search.coordinates import value_at
 from trials.spaces import RAINBOW

@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from hpo.domain.diagnosis import diagnose
 from hpo.domain.trial import Trial
+from hpo.search.diagnosis import diagnose
 from trials.command.lines import ReportLines
 from trials.contract import Epoch
 

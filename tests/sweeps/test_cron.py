@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from hpo.domain.cron import next_firing
-from hpo.domain.leaderboard import holm
+from hpo.results.standings import holm
+from hpo.specs.cron import next_firing
 
 
 @pytest.mark.parametrize(

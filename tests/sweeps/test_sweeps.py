@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from hpo.domain.documents import Result, SealedResult
-from hpo.domain.leaderboard import sweep_document
+from hpo.results.standings import sweep_document
 from hpo.store import sweeps
 from tests.support.markets import frame
 from tests.support.product import Service, market_study, named, toy_study, trainer, wait_for

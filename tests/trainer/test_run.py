@@ -3,7 +3,7 @@ import torch
 from safetensors.torch import load_file
 
 import trials
-from hpo.domain.diagnosis import diagnose
+from hpo.search.diagnosis import diagnose
 from tests.support.markets import assignment, frame, market_task
 from trials.bars.builtin import planted
 from trials.contract import Stopped

@@ -12,11 +12,11 @@ from pydantic import BaseModel
 from hpo.api.inputs import Cursor, Name, Number, Service
 from hpo.api.pages.rendering import page
 from hpo.api.problems import status_of
-from hpo.domain import yaml_files
-from hpo.domain.uploads import dataset_name
 from hpo.service import datasets, lifecycle
 from hpo.service.local import Local
 from hpo.service.planning import check_spec, draft_study
+from hpo.specs import yaml_files
+from hpo.specs.uploads import dataset_name
 from hpo.store.workers import live_workers
 from trials.errors import InputError
 

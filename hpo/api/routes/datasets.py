@@ -8,8 +8,8 @@ from starlette.concurrency import run_in_threadpool
 from hpo.api.inputs import Cursor, Limit, Name, Service
 from hpo.api.problems import documented
 from hpo.domain.documents import DatasetDocument, Page
-from hpo.domain.hint_flags import hints_from
 from hpo.service import datasets
+from hpo.specs.hint_flags import hints_from
 
 router = APIRouter(prefix="/v1/datasets", tags=["Datasets"], responses=documented(404, 409))
 

@@ -10,7 +10,7 @@ from hpo.api.problems import documented
 from hpo.api.routes.studies import check_same_name
 from hpo.domain.documents import Page, StudyDocument
 from hpo.domain.leaderboard import ScheduleDocument
-from hpo.domain.sweep import SweepSpec
+from hpo.specs.sweep_file import SweepSpec
 
 router = APIRouter(prefix="/v1/schedules", tags=["Schedules"], responses=documented(404, 409))
 

@@ -8,10 +8,10 @@ from sqlalchemy import select
 
 from hpo.api.inputs import Cursor, Limit, Service, gives
 from hpo.api.problems import documented
-from hpo.domain.dimensions import DimensionDocument, describe_space
 from hpo.domain.documents import Page, WorkerDocument
 from hpo.domain.errors import UnavailableError
 from hpo.service.studies import position
+from hpo.specs.dimensions import DimensionDocument, describe_space
 from hpo.store.workers import live_workers
 
 router = APIRouter(tags=["Service"])

@@ -11,9 +11,9 @@ from hpo.api.problems import documented
 from hpo.api.routes.studies import check_same_name
 from hpo.domain.documents import Page
 from hpo.domain.leaderboard import SweepDocument
-from hpo.domain.sweep import SweepSpec
 from hpo.report.leaderboard import leaderboard_csv
 from hpo.report.page import render_leaderboard
+from hpo.specs.sweep_file import SweepSpec
 
 router = APIRouter(prefix="/v1/sweeps", tags=["Sweeps"], responses=documented(404, 409))
 

@@ -9,21 +9,22 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from hpo.domain import matrix
 from hpo.domain.errors import UnavailableError
-from hpo.domain.fields import check_name, validated
 from hpo.domain.plan import PinnedMarket, Plan
 from hpo.domain.spec import MarketSpec
 from hpo.domain.study import Study
-from hpo.domain.sweep import Cell, Run, RunBody, SweepSpec
+from hpo.domain.sweep import Cell, Run, RunBody
 from hpo.service import lifecycle
 from hpo.service.context import Context
 from hpo.service.markets import data_path, pin_market
 from hpo.service.planning import Draft, check_spec, draft_study
 from hpo.service.warm_start import warmed
+from hpo.specs import matrix
+from hpo.specs.sweep_file import SweepSpec
 from hpo.store import studies, sweeps
 from trials.bars.series import Bars
 from trials.errors import InputError, shown
+from trials.fields import check_name, validated
 from trials.files import with_home
 
 _RUNS_TO_LEARN_FROM = 10

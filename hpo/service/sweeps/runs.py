@@ -7,17 +7,18 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, exc, update
 
-from hpo.domain import yaml_files
-from hpo.domain.changes import SWEEP_BUDGET_KEYS, is_extension, sweep_changes
 from hpo.domain.documents import Page
 from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.leaderboard import SweepDocument, sweep_document
+from hpo.domain.leaderboard import SweepDocument
 from hpo.domain.study import Study
 from hpo.domain.sweep import Run
+from hpo.results.standings import sweep_document
 from hpo.service import lifecycle
 from hpo.service.context import Context
 from hpo.service.studies import position
 from hpo.service.sweeps import drafting
+from hpo.specs import yaml_files
+from hpo.specs.changes import SWEEP_BUDGET_KEYS, is_extension, sweep_changes
 from hpo.store import schema, sweeps
 
 

@@ -13,16 +13,18 @@ from typing import Any
 
 from sqlalchemy import exc, select
 
-from hpo.domain import yaml_files
-from hpo.domain.changes import sweep_changes
-from hpo.domain.cron import next_firing
 from hpo.domain.documents import Page
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
-from hpo.domain.leaderboard import ScheduleDocument, sweep_state
+from hpo.domain.leaderboard import ScheduleDocument
 from hpo.domain.study import iso_time
-from hpo.domain.sweep import Firing, Schedule, ScheduleBody, ScheduleSpec
+from hpo.domain.sweep import Firing, Schedule, ScheduleBody
+from hpo.results.standings import sweep_state
 from hpo.service.context import Context
 from hpo.service.sweeps import drafting
+from hpo.specs import yaml_files
+from hpo.specs.changes import sweep_changes
+from hpo.specs.cron import next_firing
+from hpo.specs.sweep_file import ScheduleSpec
 from hpo.store import queries, schema, sweeps
 from hpo.store.database import Now
 from hpo.store.sweeps import StaleScheduleError

@@ -14,8 +14,8 @@ from typing import Any
 
 from hpo.domain.limits import Limits
 from hpo.domain.spec import StudySpec
-from hpo.domain.sweep import SweepSpec
-from hpo.domain.uploads import without_hash
+from hpo.specs.sweep_file import SweepSpec
+from hpo.specs.uploads import without_hash
 from trials.errors import InputError, shown, suggestion
 
 DATA, DATASET = "task.data", "task.dataset"

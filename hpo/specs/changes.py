@@ -7,7 +7,7 @@ from typing import Any
 from hpo.domain.errors import ConflictError
 from hpo.domain.plan import Plan
 from hpo.domain.study import Study
-from hpo.domain.uploads import without_hash
+from hpo.specs.uploads import without_hash
 from trials.errors import shown
 
 _BUDGET_KEYS = ("budget.trials", "budget.time")

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from hpo.domain.fields import OneOrMany, Section, check_name, validated
 from hpo.domain.limits import MAX_CHOICES
 from hpo.domain.spec import StudySpec
 from trials.contract import Value
 from trials.errors import InputError, shown, suggestion
+from trials.fields import OneOrMany, Section, check_name, validated
 from trials.spaces import SPACES, Dimension, Space, space_for
 from trials.spaces.dimension import Interval
 

@@ -16,11 +16,12 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
-from hpo.domain.limits import LONGEST_NAME
 from trials.errors import InputError, shown, suggestion
 
 _Model = TypeVar("_Model", bound=BaseModel)
 
+LONGEST_NAME = 200
+"""The database holds no longer name, so an operator cannot allow more."""
 _NAME = re.compile(r"\w[\w.+-]*")
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
 _UNITS = {

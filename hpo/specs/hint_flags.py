@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from hpo.domain.fields import validated
 from trials.bars.hints import Hints
 from trials.errors import InputError, shown
+from trials.fields import validated
 
 
 def hints_from(columns: Sequence[str] | None, **settings: str | None) -> Hints:

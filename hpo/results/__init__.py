@@ -1,0 +1,1 @@
+"""Works out what a study's result means, and says it in words and in charts."""
