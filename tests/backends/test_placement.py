@@ -61,7 +61,7 @@ def filled(placement, needs):
 
 
 @pytest.mark.parametrize(
-    ("GPUs", "cores", "cap", "changes", "expected"),
+    ("gpus", "cores", "cap", "changes", "expected"),
     [
         ([BIG, SMALL], 4, None, {}, {"big": 2, "small": 2}),
         ([BIG, SMALL], 64, None, {}, {"big": 16, "small": 3}),
