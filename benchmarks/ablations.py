@@ -110,7 +110,7 @@ def hindsight(folder: Path) -> None:
         }
         needed.append(
             steps_until(
-                lambda _, t: statistics.fmean(t.task.episodes.successes) >= 0.9, settings, folder
+                lambda _, t: statistics.fmean(t.session.episodes.successes) >= 0.9, settings, folder
             )
         )
         print(f"12 bits to 90% success, hindsight_ratio {share}: {plus_minus(needed[-1], 0)} steps")

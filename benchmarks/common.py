@@ -4,6 +4,7 @@ import json
 import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,12 @@ from scipy import stats
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
 from hpo.service.train_once import first_assignment
-from trials.contract import Assignment
+from trials.agents.registry import AGENTS
+from trials.tasks.kind import KINDS
+from trials.tasks.work import Assignment
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+RAINBOW = KINDS["market"].space(AGENTS["rainbow"])
 
 
 def hpo_json(folder: Path, *arguments: object) -> Any:
@@ -44,7 +48,8 @@ def hpo(command: str, spec: dict[str, Any], folder: Path, *flags: object) -> dic
 def planned(settings: dict[str, Any], folder: Path) -> Assignment:
     """The first trial of a study file, to train in this process; by default on `planted`."""
     spec = {"name": "benchmark", "task": {"kind": "market", "dataset": "planted"}, **settings}
-    return first_assignment(draft_study(spec, Context(folder), folder), folder)
+    inputs = Path(tempfile.mkdtemp(dir=folder))
+    return first_assignment(draft_study(spec, Context(folder), folder), inputs)
 
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:

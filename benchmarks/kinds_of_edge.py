@@ -16,6 +16,7 @@ from trials.bars.reader import read_bars
 from trials.maths.performance import sharpe
 from trials.policy.weights import read_policy
 from trials.tasks.market.backtest import joined_books, stretch_bars, walk
+from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.ledger import Market
 
@@ -41,9 +42,9 @@ def share_found(kind: str, strength: float, seed: int, keys: dict, folder: Path)
     fresh = Market.of(read_bars(table, features=features).bars, work.task.terms)
     shape, bars = market_shape(fresh.features.shape[1]), stretch_bars(64, FRESH_BARS)
     policy = read_policy(
-        folder / last.checkpoint, work.agent, work.params, shape, work.training.width
+        folder / last.checkpoint, work.agent, work.config, shape, work.training.width
     )
-    net = joined_books(fresh, work.params, bars, *walk(policy, fresh, bars)).net
+    net = joined_books(fresh, TradingConfig(**work.params), bars, *walk(policy, fresh, bars)).net
     return sharpe(net, work.task.terms.bars_per_year) / reference
 
 

@@ -14,7 +14,7 @@ from random import Random
 import optuna
 import psutil
 
-from benchmarks.common import Targets, hpo, hpo_json, planned
+from benchmarks.common import RAINBOW, Targets, hpo, hpo_json, planned
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Event, Job, Needs, Reported, Started, WorkerState
 from hpo.controller.controller import Controller
@@ -24,7 +24,6 @@ from hpo.service.local import Local
 from hpo.specs.distributions import distribution
 from tests.support.postgres import Postgres
 from trials.contract import Epoch, Params, Report, Training
-from trials.spaces import RAINBOW
 
 TRIALS, STOCK_TRIALS, EPOCHS = 2_000, 100, Training().epochs
 _COSTLY = (

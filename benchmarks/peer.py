@@ -10,9 +10,9 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from trials.contract import Assignment
-from trials.tasks.base import Environments, Policy
-from trials.tasks.market.task import Trading
+from trials.environments import Environments, Policy
+from trials.tasks.market.session import MarketSession
+from trials.tasks.work import Assignment
 
 
 class MarketVecEnv(VecEnv):
@@ -54,7 +54,7 @@ class MarketVecEnv(VecEnv):
 def peer_for(work: Assignment, device: str = "cpu", **changes: Any) -> BaseAlgorithm:
     """With the task, environments, layers, batch and steps an update of `work`."""
     params, training = work.params, work.training
-    envs = MarketVecEnv(Trading(work.task, work, torch.device("cpu")).envs)
+    envs = MarketVecEnv(MarketSession(work.task, work, torch.device("cpu")).envs)
     shared = {"batch_size": params["batch_size"], "device": device, "seed": work.seed}
     if work.agent == "ppo":
         return PPO(

@@ -15,13 +15,17 @@ import torch
 from benchmarks.common import planned
 from benchmarks.peer import greedy, peer_for
 from trials.runtime import tune_process
-from trials.tasks.market.task import Trading
+from trials.tasks.market.session import MarketSession
 
 
 def main(folder: Path, deadline: float) -> None:
     tune_process()
     work = planned({"task": {"kind": "market", "data": "bars.csv"}}, folder)
-    task, training, best = Trading(work.task, work, torch.device("cpu")), work.training, -math.inf
+    task, training, best = (
+        MarketSession(work.task, work, torch.device("cpu")),
+        work.training,
+        -math.inf,
+    )
 
     def objective(trial: optuna.Trial) -> float:
         peer = peer_for(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from hpo.controller.lifecycle import TrialLifecycle
 from hpo.domain.plan import Plan
 from hpo.domain.spec import StudySpec
 from hpo.domain.study import Study
@@ -11,7 +12,7 @@ from hpo.domain.trial import Ending, Trial
 from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
 from hpo.search.search import Search
 from hpo.specs.space import resolve_space
-from trials.contract import Epoch
+from trials.contract import Epoch, Report
 from trials.fields import validated
 
 Trainer = Callable[[Trial], Iterable[Epoch | Ending]]
@@ -28,6 +29,7 @@ class Simulation:
     def __init__(self, plan: Plan, trainer: Trainer) -> None:
         self.study = Study(plan.spec.name, {}, plan, uid="")
         self.search = Search(self.study)
+        self._lifecycle = TrialLifecycle(plan, self.search)
         self.trials: list[Trial] = []
         self.epochs = 0
         self._trainer = trainer
@@ -41,7 +43,7 @@ class Simulation:
     def winner(self) -> Winner:
         plan = self.study.plan
         finalists = choose_finalists(self.search.history, plan)
-        reruns = plan_reruns(finalists, plan, first=0, round=0)
+        reruns = plan_reruns(finalists, plan, first=0, extension=0)
         for rerun in reruns:
             self._train(rerun, math.inf)
         return choose_winner(finalists, reruns, plan)
@@ -49,8 +51,11 @@ class Simulation:
     def _train(self, trial: Trial, most_epochs: float) -> None:
         for step in self._trainer(trial):
             if self.epochs >= most_epochs:
-                return self.search.end(trial, Ending("budget", "the budget was spent"))
+                return self._lifecycle.end(trial, Ending("budget", "the budget was spent"))
             self.epochs += 1
-            if ending := step if isinstance(step, Ending) else self.search.report(trial, step):
-                return self.search.end(trial, ending)
-        return self.search.end(trial, Ending())
+            if isinstance(step, Ending):
+                return self._lifecycle.end(trial, step)
+            self._lifecycle.report(trial, Report(epoch=step))
+            if trial.state != "running":
+                return None
+        return self._lifecycle.end(trial, Ending())

@@ -16,9 +16,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import Targets, planned
 from benchmarks.peer import peer_for
-from trials.contract import Assignment
 from trials.nets.products import affine
 from trials.runtime import tune_process
+from trials.tasks.work import Assignment
 from trials.training import Trainer
 
 TURNS = 10
@@ -46,7 +46,7 @@ def our_turns(work: Assignment, *, capture: bool = True) -> Turn:
 
     def turn() -> int:
         trainer.train_epoch(epoch := next(epochs))
-        trainer.agent.totals.cpu()  # Waits for a GPU.
+        trainer.agent.totals.sums.cpu()  # Waits for a GPU.
         return trainer.updates_after(epoch) - trainer.updates_after(epoch - 1)
 
     return turn

@@ -13,7 +13,7 @@ from multiprocessing import Pool
 
 import numpy as np
 
-from benchmarks.common import Targets, mean_interval, plus_minus
+from benchmarks.common import RAINBOW, Targets, mean_interval, plus_minus
 from benchmarks.simulation import Simulation, simulated_plan
 from hpo.domain.plan import WarmStart
 from hpo.domain.trial import Trial
@@ -21,7 +21,6 @@ from hpo.search.coordinates import share_of
 from hpo.search.ranking import result_rank
 from hpo.search.warm_start import inherit
 from trials.contract import Epoch, Params
-from trials.spaces import RAINBOW
 
 TRIALS = 40
 MATTER = ("learning_rate", "gamma", "tau", "batch_size", "n_steps", "entropy_coefficient")

@@ -5,14 +5,13 @@ Of this package, only `trials.maths` is public; `hpo` offers `load_policy` and `
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trials.errors import InputError
 
 if TYPE_CHECKING:
-    from trials.contract import Assignment, Report
-    from trials.policy.playing import GymPolicy
-    from trials.policy.trading import TradingPolicy
+    from trials.contract import Report
+    from trials.tasks.work import Assignment
 
 __all__ = ["InputError", "load_policy", "run"]
 
@@ -27,26 +26,14 @@ def run(
     """Trains, yielding a report after each epoch. To stop a trial, close the generator.
 
     `checkpoint` comes from an earlier report. `stopping` is asked often within an epoch, and
-    raises `Stopped` once it is true. `output` gets what a trainer command prints.
+    raises `Stopped` once it is true. `output` gets the trial's log.
     """
-    if assignment.task.kind == "command":
-        from trials.command.runner import run_command
-
-        return run_command(assignment, stopping, output)
-    from trials.training import train
-
-    return train(assignment, checkpoint, stopping)
+    return assignment.task.run(assignment, checkpoint, stopping, output)
 
 
-def load_policy(folder: str | Path) -> "TradingPolicy | GymPolicy":
-    """Loads a folder that `hpo export` wrote."""
+def load_policy(folder: str | Path) -> Any:
+    """Loads a folder that `hpo export` wrote. The policy's methods depend on its kind of task."""
     from trials.policy.folder import read_manifest
+    from trials.tasks.agent_task import open_policy
 
-    manifest = read_manifest(Path(folder))
-    if manifest.gym:
-        from trials.policy.playing import GymPolicy
-
-        return GymPolicy(Path(folder), manifest)
-    from trials.policy.trading import TradingPolicy
-
-    return TradingPolicy(Path(folder), manifest)
+    return open_policy(Path(folder), read_manifest(Path(folder)))

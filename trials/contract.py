@@ -1,15 +1,14 @@
-"""What a trial is given and what it reports. Loads no torch, so a controller can import it."""
+"""Defines a trial's settings and reports. It loads no torch, so a controller can import it."""
 
 import signal
-from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict
 
 Value: TypeAlias = bool | int | float | str
 Params: TypeAlias = dict[str, Value]
 ScoreRule: TypeAlias = Literal["best", "last"]
-AgentName: TypeAlias = Literal["rainbow", "ppo", "impala"]
+Metrics: TypeAlias = dict[str, int | float]
 
 EAGER = "HPO_EAGER"
 """Set in a worker's environment, it turns the capture of steps off."""
@@ -37,121 +36,23 @@ class Training(Message):
         return -(-self.steps // self.envs)
 
 
-class FeatureScale(Message):
-    name: str
-    mean: float
-    deviation: float
-
-
-class MarketTerms(Message):
-    """All that turns bars into observations, fills and a score. Fitted on training bars only."""
-
-    fee_bps: float
-    spread_bps: float
-    tick_size: float
-    bars_per_year: float
-    bar_seconds: float
-    return_deviation: float
-    adjusted: bool = False
-    features: tuple[FeatureScale, ...] = ()
-
-
-class MarketTask(Message):
-    kind: Literal["market"] = "market"
-    bars: Path
-    terms: MarketTerms
-    validation_start: int
-    test_start: int
-    min_trades: int = 10
-    risk_charge: float = 0.0
-
-
-class Part(Message):
-    """A piece of an observation: numbers, or with `counts` whole numbers that become one-hot."""
-
-    path: tuple[str | int, ...]
-    size: int
-    counts: tuple[int, ...] = ()
-    starts: tuple[int, ...] = ()
-
-
-class GymTerms(Message):
-    """All that turns an environment's observations into inputs, and outputs into its actions."""
-
-    env: str
-    arguments: dict[str, Any]
-    max_episode_steps: int
-    actions: int
-    first_action: int
-    parts: tuple[Part, ...]
-    centre: tuple[float, ...]
-    scale: tuple[float, ...]
-    largest_reward: float
-    """In random play, before any learning."""
-    value_scale: float | None = None
-    goals: bool = False
-
-
-class GymTask(Message):
-    kind: Literal["gym"] = "gym"
-    terms: GymTerms
-    eval_episodes: int = 20
-    module: Path | None = None
-    """The user's file or package that registers the environment."""
-
-
-class CommandTask(Message):
-    kind: Literal["command"] = "command"
-    command: tuple[str, ...]
-    cwd: Path
-
-
-class Assignment(Message):
-    """One attempt at training one configuration."""
-
-    task: Annotated[MarketTask | GymTask | CommandTask, Field(discriminator="kind")]
-    agent: AgentName = "rainbow"
-    params: Params
-    seed: int
-    training: Training = Training()
-    score: ScoreRule = "best"
-    device: str = "cpu"
-    number: int = 0
-    attempt: int = 1
-    last_epoch: int = 0
-    folder: Path | None = None
-    """Where checkpoints go. Without it, nothing is written."""
-
-
-class Health(Message):
-    """What a built-in agent adds to its reports, for diagnosis and for the deflated Sharpe."""
-
-    trades: int | None = None
-    value_ratio: float | None = None
-    """Largest |Q|, as a multiple of the largest return that the rewards seen could add up to."""
-    edge_mass: float | None = None
-    """Mean share of a C51 target that lies on the two ends of the support."""
-    input_dependence: float | None = None
-    """Deviation of Q across observations, relative to its size."""
-    bars: int | None = None
-    skew: float | None = None
-    kurtosis: float | None = None
-
-
 class Epoch(Message):
     epoch: int
     score: float
     loss: float | None = None
     grad_norm: float | None = None
     active: bool = True
-    """False for a policy that traded too little to be ranked among those that trade."""
-    health: Health | None = None
+    """It is false for a policy that did too little to be ranked among the others."""
+    metrics: Metrics = {}
+    """Each further figure has a name. `hpo.search.diagnosis` explains those that it reads."""
 
 
 class Report(Message):
     epoch: Epoch
     checkpoint: str | None = None
     """Opaque to the controller: given back to `trials.run`, it resumes after this epoch."""
+    last: bool = False
+    """It is true where the trainer has saved everything, so the trial can end at once."""
     seconds: float = 0.0
     """Spent on this epoch. Like the rest below, it is never part of what a seed repeats."""
     steps: int | None = None
@@ -181,20 +82,3 @@ class TrainerError(Exception):
         return cls(
             f"{who} {how}" + "".join(f"; its last line: {x[-300:]}" for x in last), status, tail
         )
-
-
-class FinalTest(Message):
-    """The one look at a market's test segment, or at episodes that search never saw."""
-
-    task: Annotated[MarketTask | GymTask, Field(discriminator="kind")]
-    """A market's bars include the test segment, unlike those that a trial is given."""
-    agent: AgentName = "rainbow"
-    params: Params
-    width: int
-    checkpoints: tuple[Path, ...]
-    """One for each of the winner's seeds."""
-    chosen: int
-    """The index of the study's policy among them."""
-    search_bars: Path | None = None
-    """The bars that trials were given, whose tables may be at hand."""
-    seed: int

@@ -21,3 +21,8 @@ def suggestion(word: object, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {nearest[0]!r}?"
     return f"Use one of: {', '.join(options)}."
+
+
+def printable(text: str) -> str:
+    """One line without control characters: trainers' output ends up in terminals and SQL."""
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())

@@ -1,6 +1,7 @@
 """Field types for the files that people write, and their errors in plain words."""
 
 import re
+import shlex
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
@@ -104,6 +105,12 @@ Duration = Annotated[
     WithJsonSchema({"type": ["string", "number"], "examples": ["10m"]}),
 ]
 OneOrMany = BeforeValidator(_as_list)
+Direction = Literal["maximize", "minimize"]
+Command = Annotated[
+    tuple[Text, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
+]
 
 
 def check_name(name: str, field: str, longest: int) -> str:
@@ -137,13 +144,9 @@ def _models(annotation: Any) -> Iterator[type[BaseModel]]:
 
 
 def _locate(root: type[BaseModel], location: tuple[int | str, ...]) -> tuple[list[str], list[str]]:
-    """The path as the user wrote it, without union tags, and the keys allowed beside its end."""
+    """Returns the path as the user wrote it, and the keys that are allowed beside its end."""
     models, path, siblings = [root], [], []
     for part in location:
-        tags = [(m, m.model_fields["kind"].default) for m in models if "kind" in m.model_fields]
-        if len(models) > 1 and (tagged := [model for model, tag in tags if tag == part]):
-            models = tagged
-            continue
         path.append(str(part))
         siblings = [name for model in models for name in model.model_fields]
         if fields := [m.model_fields[str(part)] for m in models if part in m.model_fields]:
@@ -160,11 +163,6 @@ def _explain(root: type[BaseModel], error: ErrorDetails, prefix: str) -> str:
             return f"{field} is not a known key. {suggestion(path[-1][:100], siblings)}"
         case "missing":
             return f"{field} is missing. Add it."
-        case "union_tag_not_found":
-            return f"{field}.kind is missing. Add it, as in `kind: market`."
-        case "union_tag_invalid":
-            kinds = re.findall(r"'(\w+)'", context["expected_tags"])
-            return f"{field}.kind is {shown(context['tag'])}. {suggestion(context['tag'], kinds)}"
         case "model_type" | "dict_type" | "model_attributes_type":
             return f"{field} is {shown(value)}. Give it keys and values, as in {{key: value}}."
         case "value_error" if isinstance(context["error"], InputError):

@@ -11,18 +11,21 @@ import time
 from pathlib import Path
 from typing import Any
 
+from trials.agents.registry import AGENTS
 from trials.bars.builtin import planted
 from trials.bars.reader import read_bars
-from trials.bars.terms import fit_terms
 from trials.capture.steps import RecordedSteps
-from trials.contract import AgentName, Assignment, MarketTask, Params, Training
+from trials.contract import Params, Training
 from trials.runtime import tune_process
-from trials.spaces import SPACES
+from trials.tasks.kind import KINDS
+from trials.tasks.market.kind import MarketTask
+from trials.tasks.market.terms import fit_terms
+from trials.tasks.work import Assignment
 from trials.training import Trainer
 
 # A GPU adds in no fixed order, so two runs drift apart by a little of the way that they go.
 TOLERANCE = 0.05
-_CHECKED: dict[str, tuple[AgentName, Params]] = {
+_CHECKED: dict[str, tuple[str, Params]] = {
     "rainbow": ("rainbow", {}),
     "rainbow, c51": ("rainbow", {"value_head": "c51", "norm_type": "layer"}),
     "ppo": ("ppo", {"rollout_steps": 4, "batch_size": 32}),
@@ -63,13 +66,14 @@ def main(device: str) -> None:
     training = Training(steps=320 * _EPOCHS, epochs=_EPOCHS, precision="fp32")
     with tempfile.TemporaryDirectory() as scratch:
         bars.save(path := Path(scratch, "bars.safetensors"))
-        task = MarketTask(bars=path, terms=terms, validation_start=1_500, test_start=len(bars))
+        task = MarketTask(terms=terms, validation_start=1_500, test_start=len(bars))
         found = []
         for name, (agent, params) in _CHECKED.items():
             work = Assignment(
                 task=task,
+                inputs={"search_bars": path},
                 agent=agent,
-                params=SPACES[agent].configure(params),
+                params=KINDS[task.kind].space(AGENTS[agent]).configure(params),
                 seed=0,
                 training=training,
                 device=device,

@@ -5,40 +5,37 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from trials.agents.base import Agent
-from trials.agents.catalogue import AGENTS
+from trials.agents.registry import AGENTS
 from trials.capture.steps import steps_for
 from trials.checkpoint import Progress, restore_checkpoint, save_checkpoint
-from trials.contract import EAGER, Assignment, Epoch, Report, Stopped
+from trials.contract import EAGER, Epoch, Report, Stopped
+from trials.environments import Session
 from trials.policy.folder import POLICY_PREFIX
 from trials.runtime import choose_device, to_host, tune_process
-from trials.tasks.base import Task
-from trials.tasks.market.task import Trading
 
-
-def _open_task(assignment: Assignment, device: torch.device) -> Task:
-    if assignment.task.kind == "market":
-        return Trading(assignment.task, assignment, device)
-    from trials.tasks.gym.task import Playing
-
-    assert assignment.task.kind == "gym"
-    return Playing(assignment.task, assignment, device)
+if TYPE_CHECKING:
+    from trials.tasks.agent_task import AgentTask
+    from trials.tasks.kind import Output
+    from trials.tasks.work import Assignment
 
 
 class Trainer:
-    def __init__(self, assignment: Assignment, *, capture: bool = True) -> None:
+    def __init__(self, assignment: "Assignment", *, capture: bool = True) -> None:
         self._assignment, training = assignment, assignment.training
         self.device = choose_device(assignment.device, training.precision)
-        self.task = _open_task(assignment, self.device)
-        self.envs = self.task.envs
-        self.agent: Agent = AGENTS[assignment.agent](
-            assignment.params, training, self.envs, assignment.seed
-        )
+        task = cast("AgentTask", assignment.task)
+        self.session: Session = resolve_name(task.session)(task, assignment, self.device)
+        self.envs = self.session.envs
+        make_agent = resolve_name(AGENTS[assignment.agent].agent)
+        self.agent: Agent = make_agent(assignment.config, training, self.envs, assignment.seed)
         mixed = training.precision == "bf16"
         self.steps = steps_for(self.agent.generator, mixed=mixed, capture=capture)
 
@@ -69,47 +66,48 @@ class Trainer:
         agent, network = self.agent, self.agent.network
         weights = network.layout.views(agent.averaged)
         figures = {
-            "values": network.values(weights, self.task.probes),
+            "values": network.values(weights, self.session.probes),
             "finite": agent.averaged.isfinite().all(),
-            "totals": agent.totals,
+            "totals": agent.totals.sums,
             "largest_reward": agent.largest_reward(),
         }
-        return [self.task.play(network.policy(weights), stopping), figures]
+        return [self.session.play(network.policy(weights), stopping), figures]
 
     def assess(self, epoch: int, played: dict[str, Tensor], figures: dict[str, Tensor]) -> Epoch:
-        result, values = self.task.judge(played), figures["values"].double()
+        result, values = self.session.judge(played), figures["values"].double()
         largest = float(values.abs().max())
         updates = self.updates_after(epoch) - self.updates_after(epoch - 1)
-        totals = (figures["totals"] / updates).tolist() if updates else [None] * 3
-        gamma = float(self._assignment.params["gamma"])
-        horizon = 1 / max(1 - gamma, 1 / self._assignment.training.rounds)
-        health = {
-            "value_ratio": largest / (max(float(figures["largest_reward"]), 1.0) * horizon),
-            "edge_mass": totals[2],
-            "input_dependence": float(values.std(1).max()) / max(largest, 1e-30),
-        }
+        means = (figures["totals"] / updates).tolist() if updates else []
+        metrics = dict(zip(self.agent.totals.names, means, strict=False))
+        horizon = 1 / max(1 - self._assignment.config.gamma, 1 / self._assignment.training.rounds)
+        metrics["value_ratio"] = largest / (max(float(figures["largest_reward"]), 1.0) * horizon)
+        metrics["input_dependence"] = float(values.std(1).max()) / max(largest, 1e-30)
         return Epoch(
             epoch=epoch,
             # The argmax of NaNs is still an action, and would be scored like a choice.
             score=result.score if figures["finite"] and math.isfinite(largest) else math.nan,
-            loss=totals[0],
-            grad_norm=totals[1],
+            loss=metrics.pop("loss", None),
+            grad_norm=metrics.pop("grad_norm", None),
             active=result.active,
-            health=result.health.model_copy(update=health),
+            metrics=result.metrics | metrics,
         )
 
 
 def train(
-    assignment: Assignment, checkpoint: str | None, stopping: Callable[[], bool]
+    assignment: "Assignment", checkpoint: str | None, stopping: Callable[[], bool], output: "Output"
 ) -> Iterator[Report]:
+    assignment.task.warm_up()  # First, so that the collector is told to leave its libraries alone.
     tune_process()
     trainer = Trainer(assignment, capture=os.environ.get(EAGER, "0") in ("", "0"))
-    with closing(trainer.task):
-        yield from _epochs(trainer, assignment, checkpoint, stopping)
+    with closing(trainer.session):
+        for report in _epochs(trainer, assignment, checkpoint, stopping):
+            if output:
+                output(report.epoch.model_dump_json(exclude_none=True).encode() + b"\n")
+            yield report
 
 
 def _epochs(
-    trainer: Trainer, assignment: Assignment, checkpoint: str | None, stopping: Callable[[], bool]
+    trainer: Trainer, assignment: "Assignment", checkpoint: str | None, stopping: Callable[[], bool]
 ) -> Iterator[Report]:
     layout, state = trainer.agent.network.layout, trainer.agent.tensors()
     kept = torch.zeros(layout.size)  # The weights of the epoch that counts as the trial's score.
@@ -135,6 +133,7 @@ def _epochs(
         yield Report(
             epoch=epoch,
             checkpoint=checkpoint,
+            last=number == last,
             seconds=time.perf_counter() - started,
             steps=trainer.rounds_after(number) * assignment.training.envs,
             updates=trainer.updates_after(number),

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from hpo.api import problems
@@ -17,12 +18,20 @@ from hpo.api.pages import studies as study_pages
 from hpo.api.pages import sweeps as sweep_pages
 from hpo.api.routes import datasets, events, external, schedules, service, studies, sweeps
 from hpo.domain.ask_tell import EpochReport, FinalReport
-from hpo.domain.spec import StudySpec
+from hpo.domain.spec import NO_AGENT, StudySpec
 from hpo.service.context import Context
 from hpo.service.local import Local
 from hpo.specs.sweep_file import SweepSpec
+from trials.agents.registry import AGENTS
+from trials.tasks.kind import KINDS
 
-_UNSEEN_MODELS = (StudySpec, SweepSpec, EpochReport, FinalReport, problems.Problem)
+_UNSEEN_MODELS: tuple[type[BaseModel], ...] = (
+    StudySpec,
+    SweepSpec,
+    EpochReport,
+    FinalReport,
+    problems.Problem,
+)
 
 
 class _Api(FastAPI):
@@ -30,12 +39,21 @@ class _Api(FastAPI):
         """Adds what FastAPI cannot see: the bodies that we read ourselves, and the guard."""
         document = super().openapi()
         if "security" not in document:
+            tasks = {name: kind.spec for name, kind in KINDS.items()}
             _, found = models_json_schema(
-                [(model, "validation") for model in _UNSEEN_MODELS],
+                [(model, "validation") for model in (*_UNSEEN_MODELS, *tasks.values())],
                 ref_template="#/components/schemas/{model}",
             )
             schemas = document["components"]["schemas"]
             schemas |= found["$defs"]
+            keys = schemas["StudySpec"]["properties"]
+            links = {name: f"#/components/schemas/{spec.__name__}" for name, spec in tasks.items()}
+            keys["task"] = {
+                "oneOf": [{"$ref": link} for link in links.values()],
+                "discriminator": {"propertyName": "kind", "mapping": links},
+            }
+            keys["agent"]["enum"] = [*AGENTS, NO_AGENT]
+            del schemas["TaskSpec"]
             for name, example in EXAMPLES.items():
                 schemas[name]["examples"] = [example]
             document["components"]["securitySchemes"] = {

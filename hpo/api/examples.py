@@ -8,6 +8,7 @@ EXAMPLES: dict[str, dict[str, Any]] = {
     "StudyDocument": {
         "name": "nasdaq-daily",
         "state": "running",
+        "stage": "search",
         "spec": {"name": "nasdaq-daily", "task": {"kind": "market", "dataset": "nasdaq"}},
         "settings": {"budget": {"trials": 40, "time": None}},
         "trials": {"complete": 4, "pruned": 9, "failed": 1, "running": 2},

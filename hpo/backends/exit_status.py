@@ -4,8 +4,8 @@ import re
 import signal
 
 from hpo.backends.protocol import ExitStatus
-from hpo.domain.trial import printable
 from trials.contract import TrainerError
+from trials.errors import printable
 
 _ALLOCATION_ERROR = re.compile(
     r"MemoryError|out of memory|can'?t allocate memory|cannot allocate (?:memory|vector)"

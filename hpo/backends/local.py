@@ -13,8 +13,9 @@ from hpo.backends.logs import log_tail
 from hpo.backends.placement import Placement
 from hpo.backends.process import WorkerProcess
 from hpo.backends.protocol import EVENTS, Ended, Event, Job, Needs, Reported, Started, WorkerState
-from trials.contract import Assignment, TrainerError
+from trials.contract import TrainerError
 from trials.gpus import find_gpus
+from trials.tasks.work import Assignment
 
 IDLE_GPU_SECONDS = 20.0
 """A process holds some of a GPU's memory for as long as it lives."""

@@ -3,11 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from hpo.backends.protocol import WAITING, Needs
+from hpo.backends.protocol import Needs
 from trials.gpus import Gpu, Inventory
 
-# Beyond this, trials only queue for the GPU's time.
-MOST_TRIALS_PER_GPU = 16
 _USABLE_MEMORY = 0.9
 
 
@@ -21,7 +19,7 @@ class Slot:
 class Placement:
     def __init__(self, inventory: Inventory, workers: int, most_per_gpu: int | None = None) -> None:
         """Each worker takes a core, so `workers` bounds all jobs together."""
-        self.inventory, self._workers, self._most_per_gpu = inventory, workers, most_per_gpu
+        self.inventory, self._workers, self._cap = inventory, workers, most_per_gpu
         self.slots: dict[int, Slot] = {}
 
     def capacity(self, needs: Needs) -> int:
@@ -50,14 +48,14 @@ class Placement:
         return not (slot.needs.alone and slot.gpu and len(self._on(slot.gpu)) > 1)
 
     def describe(self, needs: Needs) -> str:
-        inventory, count = self._usable(needs), self.capacity(needs)
-        if inventory.gpus:
-            names = ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in inventory.gpus)
-            return f"Training {count} at a time on {names}."
-        if needs.device == "cuda":
-            return f"{WAITING} a GPU: {inventory.why_none}."
-        why = f", since {inventory.why_none}" if needs.device == "auto" else ""
-        return f"Training {count} at a time on the CPU{why}."
+        if needs.device == "cuda" and not (usable := self._usable(needs)).gpus:
+            return f"Waiting for a GPU: {usable.why_none}."
+        return f"Training {self.capacity(needs)} at a time on {self.devices(needs)}."
+
+    def devices(self, needs: Needs) -> str:
+        usable = self._usable(needs)
+        why = f", since {usable.why_none}" if needs.device == "auto" else ""
+        return ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in usable.gpus) or f"the CPU{why}"
 
     def _usable(self, needs: Needs) -> Inventory:
         if needs.device == "cpu":
@@ -67,15 +65,9 @@ class Placement:
     def _on(self, gpu: Gpu) -> list[Slot]:
         return [slot for slot in self.slots.values() if slot.gpu and slot.gpu.uuid == gpu.uuid]
 
-    def _limit(self, needs: Needs) -> int:
-        if needs.alone:
-            return 1
-        wanted = needs.trials_per_gpu or MOST_TRIALS_PER_GPU
-        return min(wanted, self._most_per_gpu or wanted)
-
     def _per_gpu(self, gpu: Gpu, needs: Needs) -> int:
         fitting = _USABLE_MEMORY * gpu.free_bytes / max(1, needs.gpu_bytes)
-        return max(1, int(min(self._limit(needs), fitting)))
+        return max(1, int(min(needs.most_per_gpu(self._cap), fitting)))
 
     def _roomy(self, needs: Needs) -> list[Gpu]:
         """A GPU that others have filled is used only if all are: the estimate may be too high."""
@@ -91,6 +83,6 @@ class Placement:
             return not any(each.alone for each in present)
         everyone = [*present, needs]
         return (
-            len(everyone) <= min(map(self._limit, everyone))
+            len(everyone) <= min(each.most_per_gpu(self._cap) for each in everyone)
             and sum(each.gpu_bytes for each in everyone) <= _USABLE_MEMORY * gpu.free_bytes
         )

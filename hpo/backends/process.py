@@ -10,8 +10,8 @@ from contextlib import suppress
 import psutil
 
 from hpo.backends.protocol import Job
-from trials.command.runner import without_secrets
 from trials.gpus import VISIBLE, Gpu
+from trials.processes import without_secrets
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 

@@ -5,11 +5,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from pydantic import Field, TypeAdapter
 
-from trials.contract import Assignment, FinalTest, Message, Report
+from trials.contract import Message, Report
+from trials.tasks.work import Assignment, FinalTest
 
 ExitStatus: TypeAlias = Literal["finished", "stopped", "crashed", "out_of_memory", "lost"]
-WAITING = "Waiting for"
-"""How `describe` begins when no worker could take the job."""
+# Beyond this, trials only queue for the GPU's time.
+MOST_TRIALS_PER_GPU = 16
 
 
 class Needs(Message):
@@ -23,6 +24,11 @@ class Needs(Message):
     """Whether it trains with our own torch, and so can use a GPU only if that can."""
     alone: bool = False
     """It ran out of memory beside others, and is to have a whole GPU."""
+
+    def most_per_gpu(self, cap: int | None, fitting: int = MOST_TRIALS_PER_GPU) -> int:
+        """Counts how many may share a GPU. `cap` is the operator's, and `fitting` settles auto."""
+        wanted = 1 if self.alone else self.trials_per_gpu or min(fitting, MOST_TRIALS_PER_GPU)
+        return min(wanted, cap or wanted)
 
 
 class Job(Message):

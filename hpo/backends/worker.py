@@ -14,7 +14,7 @@ from contextlib import closing, suppress
 from hpo.backends.execution import execute
 from hpo.backends.logs import BoundedLog
 from hpo.backends.protocol import Ended, Event, Job
-from trials.command.processes import end_descendants
+from trials.processes import end_descendants
 
 # Controllers and the API must get the processor when they need it, with every core training.
 _NICENESS = 5

@@ -103,12 +103,13 @@ def logs(
 
 def space(
     settings: Settings,
-    agent: Annotated[str, typer.Argument(help="rainbow, ppo or impala.")] = "rainbow",
-    task: Annotated[str, typer.Option(help="market or gym: each has its own ranges.")] = "market",
+    agent: Annotated[str, typer.Argument(help="The agent, such as rainbow or ppo.")] = "rainbow",
+    task: Annotated[str, typer.Option(help="The kind of task, such as market or gym.")] = "market",
 ) -> None:
     """List the dimensions that a study searches."""
-    from hpo.specs.dimensions import describe_space
-    from trials.spaces import training_for
+    from hpo.specs.dimensions import agent_kinds, describe_space
+    from trials.agents.registry import AGENTS
+    from trials.tasks.kind import KINDS
 
     dimensions = describe_space(agent, task)
     if settings.json:
@@ -118,10 +119,10 @@ def space(
             ("name", "range", "default", "active when", "description"),
             (each.cells() for each in dimensions),
         )
-        training = training_for(agent.lower(), task.lower()).model_dump()
+        training = KINDS[task.lower()].training(AGENTS[agent.lower()]).model_dump()
         output.say("\ntraining: " + ", ".join(f"{key} {value}" for key, value in training.items()))
-        if task.lower() == "market":
-            output.note("Gymnasium tasks have ranges and defaults of their own: add --task gym.")
+        others = " or ".join(f"--task {kind}" for kind in agent_kinds() if kind != task.lower())
+        output.note(f"Each kind of task has ranges and defaults of its own: try {others}.")
 
 
 def check_data(
@@ -143,16 +144,16 @@ def check_data(
 ) -> None:
     """Say how a file of bars is read, and what in it could mislead a study."""
     from hpo.cli import views
-    from hpo.domain.spec import MarketSpec
     from hpo.service import datasets
     from hpo.specs.hint_flags import hints_from
     from trials.bars.builtin import BUILTIN
+    from trials.bars.segments import SplitSpec
     from trials.fields import validated
 
     hints = hints_from(
         columns, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
     )
-    task = validated(MarketSpec, {"data": "file", "split": split and split.split(",")}, "task")
+    task = validated(SplitSpec, {"split": split and split.split(",")}, "task")
     built_in = str(file) in BUILTIN and not file.exists()
     reading = datasets.read(
         settings.context,

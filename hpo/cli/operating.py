@@ -23,9 +23,10 @@ def _confirm(settings: Settings, study: "StudyDocument") -> None:
 def submit(settings: Settings, file: StudyFile) -> None:
     """Queue a study for the service, and return at once."""
     from hpo.cli import views
+    from hpo.results.meaning import meaning_of
 
     study = settings.studies.submit_file(file)
-    views.print_launch(study.data)
+    views.print_launch(meaning_of(study), study.data)
     _confirm(settings, study)
 
 

@@ -15,6 +15,7 @@ from hpo.domain.documents import ACTIVE_STATES, StudyDocument
 from hpo.domain.errors import UnavailableError
 from hpo.domain.leaderboard import Entry, SweepDocument
 from hpo.results import sentences
+from hpo.results.meaning import headline
 
 if TYPE_CHECKING:
     from hpo.client import Client
@@ -84,7 +85,7 @@ class SweepWatch:
             self._read_at = time.monotonic() + 0.02 * len(self.sweep.studies)
             for study in self.sweep.studies:
                 if study.name in before and study.state not in ACTIVE_STATES:
-                    result = sentences.headline(study.result) if study.result else study.error
+                    result = headline(study) or study.error
                     output.note(f"{study.name}: {study.state}" + (f". {result}" if result else ""))
         if not (active := self._active()):
             return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -14,15 +14,6 @@ from hpo.cli import output
 from hpo.cli.options import Columns, DateFormat, Decimal, Name, Settings, Symbol, Timezone
 from trials.errors import InputError
 from trials.files import replacing
-
-if TYPE_CHECKING:
-    from trials.policy.trading import Order
-
-_ORDER_TYPES = {
-    "market": "market order",
-    "limit": "limit order",
-    "ioc": "immediate-or-cancel order",
-}
 
 
 @contextmanager
@@ -61,7 +52,8 @@ def export(
     folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
 ) -> None:
     """Write a study's policy, with all that is needed to run it on another machine."""
-    from hpo.results.sentences import headline
+    from hpo.results.meaning import headline
+    from trials.policy.folder import MANIFEST, WEIGHTS
 
     study = settings.studies.study(name)
     with tempfile.TemporaryFile() as packed:
@@ -69,9 +61,8 @@ def export(
         with zipfile.ZipFile(packed) as archive, _writing(folder):
             files = archive.namelist()
             clashes = [member for member in files if (folder / member).exists()]
-            if clashes and not (
-                study.settings["task"]["kind"] != "command" and len(clashes) == len(files)
-            ):
+            # Only an earlier export of an agent's policy may be replaced.
+            if clashes and set(clashes) != {MANIFEST, WEIGHTS}:
                 raise InputError(
                     f"-o is {str(folder)!r}, which already holds {clashes[0]}. Choose a new folder."
                 )
@@ -85,19 +76,8 @@ def export(
     if settings.json:
         output.print_json({"path": str(folder), "files": files})
     else:
-        standing = headline(study.result) if study.result else "It is the search's best, untested"
+        standing = headline(study) or "It is the search's best, untested"
         output.say(f"Wrote {len(files)} files to {folder}. {standing}.")
-
-
-def _order_sentence(order: "Order") -> str:
-    held = f"At the close of {order.time}, holding {order.position:+.3f}× equity, the policy would"
-    if order.side == "hold":
-        return f"{held} place no order."
-    price = "for the next open" if order.price is None else f"at {order.price:.8g}"
-    return (
-        f"{held} {order.side} {order.size:.3f}× equity with a {order.urgency} "
-        f"{_ORDER_TYPES[order.order_type]} {price}, toward a position of {order.target:+.3f}."
-    ).replace("a aggressive", "an aggressive")
 
 
 def predict(
@@ -119,44 +99,33 @@ def predict(
 ) -> None:
     """Run an exported policy over a file of bars, and say what order it would place now."""
     from hpo.domain.documents import Result
-    from hpo.results.sentences import headline
+    from hpo.results.meaning import meaning_for
     from hpo.specs.hint_flags import hints_from
     from trials.fields import validated
     from trials.policy.folder import read_manifest
+    from trials.tasks.agent_task import kind_of, open_policy
 
     manifest = read_manifest(folder)
     given = hints_from(
         columns, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
     )
     manifest.reading = manifest.reading.model_copy(update=given.model_dump(exclude_defaults=True))
-    if manifest.gym:
-        raise InputError(
-            f"{folder} holds a policy for {manifest.gym.env}, which trades no bars. Run it in "
-            "Python, with `hpo.load_policy(folder).act(observation)`."
-        )
     result = manifest.result and validated(Result, manifest.result, f"{folder}: result")
     if path and path.exists() and bars.exists() and path.samefile(bars):
         raise InputError(f"-o is {str(path)!r}, which is the file of bars. Choose another path.")
-    from trials.policy.trading import TradingPolicy
     from trials.runtime import tune_process
 
+    policy = open_policy(folder, manifest)
     tune_process()
-    prediction = TradingPolicy(folder, manifest).predict(bars, start=start, position=position)
+    prediction = policy.predict(bars, start=start, position=position)
     if path:
         write_text(path, prediction.table.to_csv(index=False))
     for warning in prediction.warnings:
         output.note(f"Warning: {warning}", "yellow")
     say = output.note if settings.json else output.say
-    say(f"From {prediction.start} on, its Sharpe on these bars is {prediction.sharpe:.4f}.")
-    say(_order_sentence(prediction.order), "bold")
-    if result and result.sealed:
-        test, advice = result.sealed, "" if result.verdict == "edge" else " Do not trade it."
-        say(
-            f"Verdict: {headline(result).lower()} (test Sharpe {test.score:.2f}, 90% interval "
-            f"{test.low:.2f} to {test.high:.2f}).{advice}"
-        )
-    else:
-        say("Verdict: none, since this policy was never tested.")
+    said = meaning_for(kind_of(folder, manifest)).prediction_sentences(prediction, result or None)
+    for sentence, style in zip(said, (None, "bold", None), strict=False):
+        say(sentence, style)
     if settings.json:
         output.print_json(
             {

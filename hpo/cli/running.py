@@ -7,7 +7,6 @@ import typer
 
 from hpo.cli import output
 from hpo.cli.options import Settings, StudyFile, Workers
-from trials.errors import InputError
 
 if TYPE_CHECKING:
     from hpo.domain.documents import EpochDocument, StudyDocument
@@ -26,41 +25,30 @@ _DEMOS = {
 
 def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDocument":
     from hpo.cli import progress, views
+    from hpo.results.meaning import meaning_of
+    from hpo.service.studies import Studies
 
     studies = settings.studies
-    if not settings.server:
-        _refuse_external(settings, file)
-    study = studies.submit_file(file)
+    if isinstance(studies, Studies):
+        study = studies.submit_file(file, to_run_here=True)
+    else:
+        study = studies.submit_file(file)
     if study.state in ("paused", "failed"):
         study = studies.resume(study.name)
     if study.state in ("finished", "cancelled"):
         output.note(f"{study.name} is {study.state}. Give it a larger budget to go on with it.")
         return study
-    views.print_launch(study.data)
+    views.print_launch(meaning_of(study), study.data)
     controller = None
-    if not settings.server:
+    if isinstance(studies, Studies):
         from hpo.service.running import start_study_controller
-        from hpo.service.studies import Studies
 
         controller = start_study_controller(settings.context, workers, study.name)
-        output.note(controller.placement(Studies(settings.context).stored(study.name).plan))
+        output.note(controller.placement(studies.stored(study.name).plan))
     watch = progress.StudyWatch(studies, study)
     progress.follow(watch, controller)
     output.note()
     return watch.study
-
-
-def _refuse_external(settings: Settings, file: Path) -> None:
-    from hpo.domain.spec import StudySpec
-    from hpo.specs.yaml_files import read_file
-    from trials.fields import validated
-
-    spec = validated(StudySpec, read_file(file, settings.context.limits))
-    if spec.task.kind == "external":
-        raise InputError(
-            "task.kind is 'external', so outside workers drive it over REST and `hpo run` has "
-            "nothing to train. Start `hpo serve`, and use `hpo submit`."
-        )
 
 
 def run(settings: Settings, file: StudyFile, workers: Workers = None) -> None:
@@ -81,6 +69,7 @@ def run(settings: Settings, file: StudyFile, workers: Workers = None) -> None:
 def train(settings: Settings, file: StudyFile) -> None:
     """Train one configuration (the defaults, and the values that the file fixes); store nothing."""
     from hpo.cli import views
+    from hpo.results.meaning import meaning_for
     from hpo.results.sentences import value_text
     from hpo.service.planning import draft_study
     from hpo.service.train_once import take_device, train_defaults
@@ -94,7 +83,7 @@ def train(settings: Settings, file: StudyFile) -> None:
 
     context = settings.context
     draft = draft_study(read_file(file, context.limits), context, file.resolve().parent)
-    views.print_launch(draft.plan.market.summary if draft.plan.market else None)
+    views.print_launch(meaning_for(draft.plan.kind.name), draft.plan.task.summary)
     device, where = take_device(draft.plan, context)
     output.note(where)
     trained = train_defaults(draft, device, on_epoch)

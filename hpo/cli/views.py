@@ -6,14 +6,15 @@ from hpo.cli.output import note, print_csv, print_table, say
 from hpo.domain.documents import (
     Bar,
     DataDocument,
-    DataSummary,
     Result,
     StudyDocument,
     TrialDocument,
 )
 from hpo.domain.leaderboard import SweepDocument
 from hpo.results import sentences
+from hpo.results.meaning import Meaning, headline, meaning_of
 from hpo.results.sentences import value_text
+from trials.bars.segments import DataSummary
 from trials.contract import Params
 
 if TYPE_CHECKING:
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 _TRIAL_COLUMNS = ("number", "state", "score", "reason", "detail", "attempts", "seconds", "device")
 
 
-def print_launch(data: DataSummary | None) -> None:
+def print_launch(meaning: Meaning, data: DataSummary | None) -> None:
     if data:
-        for sentence in sentences.launch_sentences(data):
+        for sentence in meaning.launch_sentences(data):
             note(sentence)
         for warning in data.warnings:
             note(f"Warning: {warning}", "yellow")
@@ -34,9 +35,9 @@ def _params(params: Params) -> str:
     return ", ".join(f"{name}={value_text(value)}" for name, value in params.items())
 
 
-def print_result(result: Result, sign: int = 1) -> None:
-    say(f"{sentences.headline(result)}.", "bold green" if result.verdict == "edge" else "bold")
-    for sentence in sentences.result_sentences(result, sign):
+def _print_result(study: StudyDocument, result: Result) -> None:
+    say(f"{headline(study)}.", "bold green" if result.verdict == "edge" else "bold")
+    for sentence in meaning_of(study).sentences(result, sentences.sign_of(study)):
         say(sentence)
     for warning in result.warnings:
         say(f"Warning: {warning}", "yellow")
@@ -54,7 +55,7 @@ def print_study(study: StudyDocument) -> None:
         say(f"Winner on fresh seeds: trial {result.trial}")
         say(_params(result.params), "dim")
         say()
-        print_result(result, sentences.sign_of(study))
+        _print_result(study, result)
     elif best:
         say(_params(best.params), "dim")
         say("That score is the best of many and was not checked on fresh seeds, so expect less.")
@@ -76,7 +77,7 @@ def print_studies(studies: list[StudyDocument]) -> None:
                 study.state,
                 sentences.trial_counts(study),
                 value_text(study.best.score) if study.best else None,
-                sentences.headline(study.result) if study.result else None,
+                headline(study),
             )
             for study in studies
         ),
@@ -130,6 +131,7 @@ def print_leaderboard(sweep: SweepDocument) -> None:
     for study in sweep.studies:
         result = study.result
         test = result.test if result else None
+        baseline = meaning_of(study).baseline(result) if result else None
         rows.append(
             (
                 study.name,
@@ -138,18 +140,19 @@ def print_leaderboard(sweep: SweepDocument) -> None:
                 study.corrected_verdict,
                 study.previous_verdict,
                 f"{test.score:.2f} ({test.low:.2f} to {test.high:.2f})" if test else None,
-                f"{result.sealed.buy_and_hold:.2f}" if result and result.sealed else None,
+                None if baseline is None else f"{baseline:.2f}",
                 value_text(result.validation.score) if result else None,
                 value_text(study.best.score) if study.best else None,
             )
         )
+    headings = {meaning_of(study).test_heading for study in sweep.studies}
     header = (
         "study",
         "state",
         "verdict",
         "corrected",
         "run before",
-        "test Sharpe" if all(study.data for study in sweep.studies) else "test",
+        headings.pop() if len(headings) == 1 else "test",
         "buy and hold",
         "fresh seeds",
         "search's best",

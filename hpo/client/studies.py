@@ -20,6 +20,7 @@ from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
 from hpo.domain.limits import Limits
 from hpo.domain.spec import StudySpec
 from hpo.specs import yaml_files
+from trials.bars.hints import Hints
 from trials.fields import validated
 from trials.files import with_home
 
@@ -40,11 +41,10 @@ class StudyClient(Transport):
     def submit_file(self, path: str | Path) -> StudyDocument:
         """Uploads `task.data` if it is a file here; otherwise the service looks in its data_dir."""
         written = yaml_files.read_file(Path(path), Limits())
-        given = validated(StudySpec, written).task
-        local = Path(path).parent / with_home(getattr(given, "data", None) or "")
-        if given.kind != "market" or not local.is_file():
+        file, hints = validated(StudySpec, written).task.upload() or ("", Hints())
+        if not (local := Path(path).parent / with_home(file)).is_file():
             return self.submit(written, extend=True)
-        with self._uploaded([local], given.hints) as (dataset,):
+        with self._uploaded([local], hints) as (dataset,):
             task = {key: value for key, value in written["task"].items() if key != "data"}
             return self.submit({**written, "task": {**task, "dataset": dataset}}, extend=True)
 

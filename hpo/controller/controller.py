@@ -68,7 +68,7 @@ class Controller:
         self._served: dict[Party, float] = {}
         self._busy: dict[int, float] = {}
         self._needs: dict[int, Needs] = {}
-        """Of the studies that were let go while they waited for a worker."""
+        """It holds what each study would start next, and outlasts the study's driver."""
         self._job_ids = itertools.count()
         self._look_at = 0.0
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
@@ -141,13 +141,12 @@ class Controller:
             if driver.lease.token not in held:
                 self._drop(study_id)
             elif full or now > self._busy[study_id] + _IDLE_SECONDS:
-                self._needs[study_id] = driver.needs
                 self._release(study_id, pause=full)
         found = leases.offers(self._database, *self._only)
         self._offers = {offer.study_id: offer for offer in found if self._claimable(offer)}
         parties = {_party(offer.study_id, offer.sweep_id) for offer in found}
         self._served = {party: at for party, at in self._served.items() if party in parties}
-        self._needs = {key: needs for key, needs in self._needs.items() if key in self._offers}
+        self._needs = {o.study_id: self._needs.get(o.study_id, Needs()) for o in found}
         self._announce(now)
         self._outage = False
 
@@ -170,16 +169,10 @@ class Controller:
     def _wanting(self, fits: Callable[[Needs], object]) -> dict[int, Party]:
         """A dropped driver's jobs must end first: a new attempt would share their folders."""
         draining = {study.id for study in self._jobs.values()}
-        offered = {
-            study_id: _party(study_id, offer.sweep_id)
-            for study_id, offer in self._offers.items()
-            if study_id not in draining and fits(self._needs.get(study_id, Needs()))
-        }
-        return offered | {
-            study_id: _party(study_id, driver.study.sweep_id)
-            for study_id, driver in self._drivers.items()
-            if driver.wants_worker and fits(driver.needs)
-        }
+        self._needs |= {study_id: driver.needs for study_id, driver in self._drivers.items()}
+        sweeps = {key: offer.sweep_id for key, offer in self._offers.items() if key not in draining}
+        sweeps |= {key: d.study.sweep_id for key, d in self._drivers.items() if d.wants_worker}
+        return {key: _party(key, sweep) for key, sweep in sweeps.items() if fits(self._needs[key])}
 
     def _shares(self) -> Counter[Party]:
         return Counter(_party(study.id, study.sweep_id) for study in self._jobs.values())
@@ -256,8 +249,7 @@ class Controller:
                     )
                 else:
                     _log.error("The controller failed on study %s", study.name, exc_info=error)
-                    study.state = "failed"
-                    study.error = f"The controller failed: {error!r}"[:1_000]
+                    study.fail(f"The controller failed: {error!r}"[:1_000])
 
     def _announce(self, now: float) -> None:
         attempts = {

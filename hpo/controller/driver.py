@@ -2,25 +2,20 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from hpo.backends.protocol import WAITING, Backend, Ended, Event, Job, Needs, Reported, Started
+from hpo.backends.protocol import Backend, Ended, Event, Job, Needs, Reported, Started
 from hpo.controller import cleanup, work
+from hpo.controller.lifecycle import TrialLifecycle
 from hpo.controller.stages import Stages
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
-from hpo.domain.limits import MAX_EPOCHS
 from hpo.domain.trial import Ending, Role, Trial
-from hpo.search.pacing import Pace, overrun, set_pace
+from hpo.search.pacing import Pace, set_pace
 from hpo.store.leases import Lease
-from trials.contract import Assignment, Epoch, FinalTest, Report
-
-_SAVING_SECONDS = 300
-_NO_REPORT = (
-    "the trainer exited without reporting an epoch; after each it must print a line such as "
-    '{"epoch": 1, "score": 0.5}, counting from 1'
-)
+from trials.contract import Epoch, Report
+from trials.tasks.work import Assignment, FinalTest
 
 
 @dataclass
@@ -35,7 +30,7 @@ class Attempt:
 
     @property
     def epoch_seconds(self) -> float:
-        return time.monotonic() - self.since
+        return (time.monotonic() - self.since) * self.started
 
 
 class Driver:
@@ -47,21 +42,23 @@ class Driver:
         self.attempts: dict[int, Attempt] = {}
         self._stages = Stages(lease, self._folder)
         self._search = self._stages.search
-        self._searching = not self._stages.reruns
+        self._lifecycle = TrialLifecycle(self._plan, self._search)
+        self._asking = self.study.stage == "search"
         self._waiting: list[Trial] = []
         self._clock = time.monotonic()
         self._needs = work.needs_of(self._plan)
         self._alone: set[tuple[Role, int]] = set()
         """The trials that ran out of memory while they shared a GPU."""
-        self._pace = self._set_pace()
+        self._pace, self._leader = self._set_pace(), self.study.tally.leader
         with lease.changing():
             self.study.state = "running"
             if not backend.capacity(self._needs):
                 self.study.message = backend.describe(self._needs)
-            if self._plan.market and not self._folder.all_bars.is_file():
+            inputs = self._plan.task.inputs(self._folder.path, test=True).values()
+            if any(path.is_relative_to(self._folder.path) and not path.exists() for path in inputs):
                 self.study.state = "paused"
                 self.study.message = (
-                    f"Its bars are not under the home {home.path}. Set HPO_HOME to the home that "
+                    f"Its data is not under the home {home.path}. Set HPO_HOME to the home that "
                     "it was created with, or run its study file again."
                 )
         if self.active:
@@ -96,17 +93,16 @@ class Driver:
         if trial.checkpoint and not (checkpoints / trial.checkpoint).is_file():
             trial.checkpoint = None  # Training is repeatable, so only time is lost.
         trial.begin_attempt()
-        if (self.study.message or "").startswith(WAITING):
-            self.study.message = None
+        self.study.message = self._stages.message
         with self.lease.changing() as change:
             (change.add_trial if is_new else change.save_trial)(trial)
             # Under the lock, so that a study's deletion cannot come between.
             checkpoints.mkdir(parents=True, exist_ok=True)
         task: Assignment | FinalTest
         if trial.role == "test":
-            task = work.examination(self._plan, self._stages.winner(), self._folder)
+            task = work.final_test(self._plan, self._stages.winner(), self._folder)
         else:
-            task = work.assignment(self._plan, trial, self._folder.search_bars, checkpoints)
+            task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
         log = self._folder.log(trial.role, trial.number)
         self._backend.start(
             Job(id=job_id, work=task, needs=needs, checkpoint=trial.checkpoint, log=log)
@@ -136,17 +132,21 @@ class Driver:
     def watch(self) -> None:
         """Acts on what only the clock can tell, and moves the study on when a stage is done."""
         self._count_time()
+        spent = self.study.seconds
         for job, attempt in self.attempts.items():
-            if self.active and not attempt.dismissed and (ending := self._overdue(attempt)):
-                attempt.trial.seconds += attempt.epoch_seconds * attempt.started
-                self._end(attempt.trial, ending)
+            trial, silent = attempt.trial, attempt.epoch_seconds
+            ending = self._lifecycle.overdue(trial, silent, spent, self._deadlines())
+            if self.active and not attempt.dismissed and ending:
+                trial.seconds += silent
+                self._end(trial, ending)
                 self._dismiss(job)
         for trial in list(self._waiting):
-            if self.active and (ending := self._out_of_time(trial)):
+            ending = self._lifecycle.out_of_time(trial, spent, self._deadlines())
+            if self.active and ending:
                 self._waiting.remove(trial)
                 self._end(trial, ending)
         if self.active and not self.attempts and not self.wants_worker:
-            self._searching = False
+            self._asking = False
             self._waiting = self._stages.advance()
 
     def release(self, *, pause: str | None = None) -> None:
@@ -170,61 +170,23 @@ class Driver:
             self.study.seconds += self._clock - before
 
     def _may_ask(self) -> bool:
-        if self._searching and self.study.seconds >= self._search_ends():
-            self._searching = False  # For good, even if the pace later leaves a little more.
-        return self._searching and not self._search.exhausted
+        if self._asking and self.study.seconds >= self._deadlines().search_ends:
+            self._asking = False  # For good, even if the pace later leaves a little more.
+        return self._asking and not self._search.exhausted
 
-    def _search_ends(self) -> float:
-        """Until some trial has a score, there is nothing to keep time back for."""
-        scored = self.study.tally.tries > 0
-        return self._pace.search_ends if scored else self._pace.finalists_end
+    def _deadlines(self) -> Pace:
+        """Keeps no time back for the finalists until some trial has a score."""
+        pace = self._pace
+        return pace if self.study.tally.tries else replace(pace, search_ends=pace.finalists_end)
 
     def _trial_seconds(self) -> float:
-        return min(self._pace.trial_share, self._search_ends() - self.study.seconds)
-
-    def _out_of_time(self, trial: Trial) -> Ending | None:
-        deadline = self._search_ends() if trial.role == "search" else self._pace.finalists_end
-        if trial.role == "test" or self.study.seconds < deadline:
-            return None
-        return Ending("budget", f"budget.time left no room for it after epoch {trial.last_epoch}")
-
-    def _overdue(self, attempt: Attempt) -> Ending | None:
-        trial, silent = attempt.trial, attempt.epoch_seconds
-        if trial.role == "test":
-            return None
-        limit = self._plan.spec.budget.epoch_time
-        if attempt.started and silent > limit:
-            after = f"after epoch {trial.last_epoch}" if trial.epochs else "from its start"
-            return Ending("hung", f"no report came within budget.epoch_time, {limit:g} s, {after}")
-        if trial.last_epoch == self._plan.training.epochs and silent < _SAVING_SECONDS:
-            return self._out_of_time(trial)  # Its trainer is saving, on its way out.
-        seconds = trial.seconds + silent * attempt.started
-        return self._out_of_time(trial) or overrun(trial, seconds, self._pace, self._plan)
+        return min(self._pace.trial_share, self._deadlines().search_ends - self.study.seconds)
 
     def _on_report(self, attempt: Attempt, report: Report) -> None:
-        trial, epoch = attempt.trial, report.epoch
-        if epoch.epoch > MAX_EPOCHS:
-            detail = f"the trainer reported epoch {epoch.epoch}, past the limit of {MAX_EPOCHS}"
-            self._end(trial, Ending("crashed", detail))
-            return
-        if epoch.epoch != attempt.reported:  # Saying one thing for ever is a way to hang.
-            attempt.since, attempt.reported = time.monotonic(), epoch.epoch
-        superseded = trial.checkpoint
-        trial.checkpoint, trial.device = report.checkpoint, report.device
-        trial.seconds += report.seconds
-        ending = self._search.report(trial, epoch)
-        # A trainer command is left to exit by itself, since it may still have to save.
-        if (
-            ending is None
-            and self._plan.spec.built_in
-            and epoch.epoch == self._plan.training.epochs
-        ):
-            ending = Ending()
-        if ending:
-            self._end(trial, ending, epoch=epoch)
-        else:
-            with self.lease.changing() as change:
-                change.save_trial(trial, epoch)
+        trial, superseded = attempt.trial, attempt.trial.checkpoint
+        if report.epoch.epoch != attempt.reported:  # Saying one thing for ever is a way to hang.
+            attempt.since, attempt.reported = time.monotonic(), report.epoch.epoch
+        self._save(trial, self._lifecycle.report(trial, report))
         if superseded and superseded != trial.checkpoint:
             (self._folder.checkpoints(trial.role, trial.number) / superseded).unlink(
                 missing_ok=True
@@ -241,13 +203,9 @@ class Driver:
             self._alone.add((trial.role, trial.number))
             self._retry(trial, event.detail)
         else:
-            trial.seconds += attempt.epoch_seconds * attempt.started
-            if event.status in ("crashed", "out_of_memory"):
-                self._end(trial, Ending(event.status, event.detail))
-            elif trial.epochs or trial.role == "test":
-                self._end(trial, Ending(), outcome=event.outcome)
-            else:
-                self._end(trial, Ending("crashed", _NO_REPORT))
+            trial.seconds += attempt.epoch_seconds
+            self._lifecycle.exit(trial, event.status, event.detail)
+            self._save(trial, outcome=event.outcome)
         if trial.role == "test":
             self._stages.clean_up()
         elif trial.role == "search" and trial.state != "running" and not self._keeps(trial.number):
@@ -259,8 +217,10 @@ class Driver:
         return ("search", number) in cleanup.policy_trials(self.study)
 
     def _retry(self, trial: Trial, cause: str) -> None:
-        if self.active and (ending := trial.lost(cause)):
-            self._end(trial, ending)
+        if self.active:
+            self._lifecycle.exit(trial, "lost", cause)
+        if self.active and trial.state != "running":
+            self._save(trial)
         else:
             self._waiting.append(trial)
 
@@ -268,25 +228,19 @@ class Driver:
         self.attempts[job].dismissed = True
         self._backend.stop(job)
 
-    def _end(
-        self,
-        trial: Trial,
-        ending: Ending,
-        *,
-        epoch: Epoch | None = None,
-        outcome: dict[str, Any] | None = None,
+    def _end(self, trial: Trial, ending: Ending) -> None:
+        self._lifecycle.end(trial, ending)
+        self._save(trial)
+
+    def _save(
+        self, trial: Trial, epoch: Epoch | None = None, outcome: dict[str, Any] | None = None
     ) -> None:
-        former = self.study.tally.leader
-        self._search.end(trial, ending)
         with self.lease.changing() as change:
             if trial.role == "test":
                 self._stages.conclude(change, trial, outcome)
-            change.save_trial(trial, epoch)
-            if trial.role == "search" and (dead := self._search.broken()):
-                for other in self._search.abandon():
-                    change.save_trial(other)
-                self._stages.fail(self._search.broken_sentence(dead), dead)
-        if former and not self._keeps(former.best.number):
-            cleanup.drop_checkpoints(self._folder, "search", former.best.number)
-        if trial.role == "search":
+            self._lifecycle.save(change, self._folder, trial, epoch)
+        if trial.role == "search" and trial.state != "running":
+            former, self._leader = self._leader, self.study.tally.leader
+            if former and not self._keeps(former.best.number):
+                cleanup.drop_checkpoints(self._folder, "search", former.best.number)
             self._pace = self._set_pace()

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from hpo.backends.protocol import Needs
 from hpo.domain.home import StudyFolder
-from hpo.domain.plan import PinnedMarket, Plan
+from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search.finalists import Winner
-from trials.contract import Assignment, FinalTest, MarketTask
+from trials.tasks.agent_task import AgentTask
+from trials.tasks.work import Assignment, FinalTest
 
 # A CUDA context with cuBLAS's workspaces, before any tensor.
 _CONTEXT_BYTES = 700e6
-_TABLE_BYTES_A_BAR = 300
 # Sampled configurations are often larger than the default, and a captured graph keeps its memory.
 _HEADROOM = 4
 
@@ -20,36 +20,23 @@ def needs_of(plan: Plan) -> Needs:
     """Of each of the study's trials. Nothing is known of a trainer command's memory."""
     resources = plan.spec.resources
     packed = None if resources.trials_per_gpu == "auto" else resources.trials_per_gpu
-    if not plan.spec.built_in:
+    if not isinstance(plan.task, AgentTask):
         return Needs(device=resources.device, trials_per_gpu=packed or 1)
     tensors = plan.cost(plan.space.configure()).tensor_bytes()
-    tables = plan.market.test_start * _TABLE_BYTES_A_BAR if plan.market else 0
     return Needs(
         device=resources.device,
         trials_per_gpu=packed,
-        gpu_bytes=_CONTEXT_BYTES + _HEADROOM * tensors + tables,
+        gpu_bytes=_CONTEXT_BYTES + _HEADROOM * tensors + plan.task.sizes().table_bytes,
         torch=True,
     )
 
 
-def _market_task(plan: Plan, market: PinnedMarket, bars: Path) -> MarketTask:
-    assert plan.spec.task.kind == "market"
-    return MarketTask(
-        bars=bars,
-        terms=market.terms,
-        validation_start=market.validation_start,
-        test_start=market.test_start,
-        min_trades=plan.spec.task.min_trades,
-        risk_charge=plan.spec.task.risk_charge,
-    )
-
-
-def assignment(plan: Plan, trial: Trial, bars: Path, checkpoints: Path | None) -> Assignment:
-    task = _market_task(plan, plan.market, bars) if plan.market else plan.gym or plan.command
-    assert task is not None
+def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None) -> Assignment:
+    """Describes the trial's next attempt. `folder` holds the study's inputs."""
     return Assignment(
-        task=task,
-        agent=plan.agent,
+        task=plan.task,
+        inputs=plan.task.inputs(folder, test=False),
+        agent=plan.spec.agent,
         params=trial.params,
         seed=trial.seed,
         training=plan.training,
@@ -61,13 +48,11 @@ def assignment(plan: Plan, trial: Trial, bars: Path, checkpoints: Path | None) -
     )
 
 
-def examination(plan: Plan, winner: Winner, folder: StudyFolder) -> FinalTest:
-    task = _market_task(plan, plan.market, folder.all_bars) if plan.market else plan.gym
-    assert task is not None
+def final_test(plan: Plan, winner: Winner, folder: StudyFolder) -> FinalTest:
     return FinalTest(
-        task=task,
-        agent=plan.agent,
-        search_bars=folder.search_bars if plan.market else None,
+        task=plan.task,
+        inputs=plan.task.inputs(folder.path, test=True),
+        agent=plan.spec.agent,
         params=winner.source.params,
         width=plan.training.width,
         checkpoints=tuple(

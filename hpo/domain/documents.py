@@ -1,16 +1,18 @@
 """What commands print with `--json` and what the API returns."""
 
 import math
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, cast
 
 from pydantic import BaseModel, Field
 
 from hpo.domain.trial import FailReason, Reason, Role, State, Trial
+from trials.bars.segments import DataSummary, Segment, SegmentName
 from trials.contract import Epoch, Params, Value
 
 StudyState: TypeAlias = Literal["queued", "running", "paused", "finished", "cancelled", "failed"]
+Stage: TypeAlias = Literal["search", "finalists", "test", "done"]
 Verdict: TypeAlias = Literal["edge", "no_edge"]
-SegmentName: TypeAlias = Literal["train", "validation", "test"]
+EventKind: TypeAlias = Literal["study", "trial", "epoch"]
 ACTIVE_STATES = ("queued", "running")
 
 _Item = TypeVar("_Item")
@@ -46,7 +48,7 @@ class EpochDocument(BaseModel):
             score=finite(epoch.score),
             loss=finite(epoch.loss),
             grad_norm=finite(epoch.grad_norm),
-            trades=epoch.health.trades if epoch.health else None,
+            trades=cast("int | None", epoch.metrics.get("trades")),
         )
 
 
@@ -128,37 +130,23 @@ class Failure(BaseModel):
         return (1 - self.failed / self.trials) ** len(inside) < 0.05
 
 
-class Segment(BaseModel):
-    bars: int
-    start: str
-    end: str
-
-
-class DataSummary(BaseModel):
-    """What a study knows of its bars before it trains."""
-
-    segments: dict[SegmentName, Segment]
-    bars_per_year: float
-    price: float = Field(description="The last close before the test, at which costs are quoted.")
-    fee: float
-    spread: float
-    tick_size: float
-    detectable_sharpe: float
-    warnings: list[str]
-
-
 class ValidationResult(BaseModel):
     score: float = Field(description="The winner's mean over fresh seeds.")
     seeds: list[float]
 
 
-class SealedResult(BaseModel):
-    """The chosen policy on the test segment. Intervals are 90%."""
+class HeldOutResult(BaseModel):
+    """Gives the chosen policy's score on what the search never saw, with a 90% interval."""
 
     score: float
     low: float
     high: float
-    seeds: list[float]
+    seeds: list[float] = Field(description="The same for each of the winner's fresh seeds.")
+
+
+class SealedResult(HeldOutResult):
+    """Describes the chosen policy on a market's test segment."""
+
     buy_and_hold: float
     start: str
     end: str
@@ -177,13 +165,9 @@ class SealedResult(BaseModel):
     late_features: float | None = Field(description="The Sharpe with the features one bar late.")
 
 
-class EpisodesResult(BaseModel):
-    """The chosen policy's mean return on episodes that search never saw, with a 90% interval."""
+class EpisodesResult(HeldOutResult):
+    """Gives the chosen policy's mean return on episodes that the search never saw."""
 
-    score: float
-    low: float
-    high: float
-    seeds: list[float] = Field(description="The same for each of the winner's fresh seeds.")
     episodes: int
     success_rate: float | None = Field(description="Where the environment reports `is_success`.")
 
@@ -202,7 +186,7 @@ class Result(BaseModel):
     trial: int
     params: Params
     validation: ValidationResult
-    test: SealedResult | EpisodesResult | None = None
+    test: SealedResult | EpisodesResult | HeldOutResult | None = None
     search_score: float = Field(description="The search's best score, for comparison.")
     finalists: list[FinalistResult]
     deflated_sharpe: float | None = None
@@ -221,6 +205,7 @@ class Result(BaseModel):
 class StudyDocument(BaseModel):
     name: str
     state: StudyState
+    stage: Stage | None = Field(None, description="How far it has come, whatever its state.")
     spec: dict[str, Any] = Field(description="As it was written.")
     settings: dict[str, Any] = Field(description="With the defaults that the study started with.")
     trials: TrialCounts
@@ -237,7 +222,7 @@ class StudyDocument(BaseModel):
 
 class EventDocument(BaseModel):
     id: int
-    kind: Literal["study", "trial", "epoch"]
+    kind: EventKind
     data: dict[str, Any]
 
 

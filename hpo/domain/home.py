@@ -10,15 +10,6 @@ from hpo.domain.trial import Role
 class StudyFolder:
     path: Path
 
-    @property
-    def search_bars(self) -> Path:
-        """Training and validation only: all that a trial is handed."""
-        return self.path / "search-bars.safetensors"
-
-    @property
-    def all_bars(self) -> Path:
-        return self.path / "bars.safetensors"
-
     def trial(self, role: Role, number: int) -> Path:
         return self.path / f"{role}-{number}"
 

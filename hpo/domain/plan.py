@@ -5,27 +5,17 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from hpo.domain.documents import DataSummary, Failure
+from hpo.domain.documents import Failure
 from hpo.domain.spec import StudySpec
-from trials.contract import AgentName, CommandTask, GymTask, MarketTerms, Params, Training
+from trials.agents.cost import Cost
+from trials.contract import Params, Training
 from trials.spaces import Space
-from trials.spaces.cost import OnPolicyCost, RainbowCost, Sizes, cost_of
+from trials.tasks.agent_task import AgentTask
+from trials.tasks.kind import UNPINNED, Kind, TaggedTask
 
 _SEEDS = 2**32
 # Odd, so trials get distinct seeds; large, so studies with nearby seeds share none.
 _SEED_STRIDE = 2_654_435_761
-
-
-class PinnedMarket(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    content_hash: str
-    source: str | None
-    """The file that was read, where there was one."""
-    terms: MarketTerms
-    validation_start: int
-    test_start: int
-    summary: DataSummary
 
 
 class WarmStart(BaseModel):
@@ -42,14 +32,12 @@ class WarmStart(BaseModel):
 class Plan(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     spec: StudySpec
     space: Space
     trials: int
     """The most trials that search may run."""
-    market: PinnedMarket | None = None
-    gym: GymTask | None = None
-    command: CommandTask | None = None
+    task: TaggedTask = UNPINNED
     warm_start: WarmStart | None = None
 
     @cached_property
@@ -62,17 +50,14 @@ class Plan(BaseModel):
         return Training(**self.spec.training.model_dump())
 
     @property
-    def agent(self) -> AgentName:
-        """A trainer command has none, and ignores it."""
-        return "rainbow" if self.spec.agent == "none" else self.spec.agent
+    def kind(self) -> Kind:
+        return self.spec.kind
 
-    def cost(self, params: Params) -> RainbowCost | OnPolicyCost:
-        """Of a built-in agent's trial."""
-        sizes = Sizes()
-        if self.gym:
-            inputs = len(self.gym.terms.centre)
-            sizes = Sizes(inputs, self.gym.terms.actions, inputs)
-        return cost_of(self.agent, params, self.training, sizes)
+    def cost(self, params: Params) -> Cost:
+        """Counts what a trial costs. It applies only to a pinned task that uses an agent."""
+        agent = self.spec.agent_type
+        assert agent and isinstance(self.task, AgentTask)
+        return agent.cost(agent.configure(params), self.training, self.task.sizes())
 
     @cached_property
     def default_operations(self) -> float:
@@ -81,7 +66,7 @@ class Plan(BaseModel):
     @property
     def finalist_runs(self) -> int:
         finalists = self.spec.finalists
-        return 0 if self.spec.task.kind == "external" else finalists.count * finalists.seeds
+        return 0 if self.kind.ask_and_tell else finalists.count * finalists.seeds
 
     def trial_seed(self, number: int) -> int:
         """Trial n of seed s is trial 0 of seed `trial_seed(n)`, which is how one is replayed."""

@@ -1,105 +1,19 @@
 """The study file, key by key."""
 
-import shlex
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
 
 from hpo.domain.limits import MAX_DIMENSIONS, MAX_EPOCHS
-from trials.bars.hints import Hints
+from trials.agents.registry import AGENTS, AgentType
 from trials.contract import Training
-from trials.errors import InputError
-from trials.fields import Duration, Name, Number, OneOrMany, Section, Text, Whole
-from trials.spaces import training_for
+from trials.errors import InputError, shown, suggestion
+from trials.fields import Duration, Name, Section, Whole, validated
+from trials.tasks.kind import KINDS, Kind, TaskSpec
 
 DEFAULT_TRIALS = 40
-DEFAULT_SPLIT = (0.6, 0.2, 0.2)
-_EXTERNAL_EPOCH_SECONDS = 300
+DEFAULT_AGENT, NO_AGENT = "rainbow", "none"
 _TRAINING = Training()
-
-Direction = Literal["maximize", "minimize"]
-Command = Annotated[
-    tuple[Text, ...],
-    Field(min_length=1),
-    BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
-]
-
-
-class MarketSpec(Section, Hints):
-    """Trade one instrument, given as a file of bars or as a dataset's name."""
-
-    kind: Literal["market"] = "market"
-    data: Text | None = None
-    dataset: Name | None = None
-    features: Annotated[tuple[Text, ...], Field(max_length=500), OneOrMany] = ()
-    fee_bps: Number = Field(0.5, ge=0, le=1_000)
-    spread_bps: Number = Field(1.0, ge=0, le=1_000)
-    split: tuple[Number, ...] = DEFAULT_SPLIT
-    adjusted: bool = False
-    tick_size: Number | None = Field(None, ge=0)
-    bars_per_year: Number | None = Field(None, gt=0, le=1e12)
-    min_trades: Whole = Field(10, ge=0)
-    risk_charge: Number = Field(1.8, ge=0, le=1_000)
-
-    @property
-    def hints(self) -> Hints:
-        return Hints(**self.model_dump(include=set(Hints.model_fields)))
-
-    @field_validator("split")
-    @classmethod
-    def _three_shares(cls, split: tuple[float, ...]) -> tuple[float, ...]:
-        if len(split) != 3 or min(split) <= 0 or abs(sum(split) - 1) > 1e-6:
-            raise ValueError("Give three positive shares that add up to 1, such as [0.6, 0.2, 0.2]")
-        return split
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.data is None) == (self.dataset is None):
-            raise InputError(
-                "task needs exactly one of task.data (a file of bars) and task.dataset (a name, "
-                "such as nasdaq)."
-            )
-        return self
-
-
-class GymSpec(Section):
-    """A Gymnasium environment with discrete actions: an id, or `module:Id-v0` for your own."""
-
-    kind: Literal["gym"] = "gym"
-    env: Text
-    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
-    max_episode_steps: Whole | None = Field(None, ge=1, le=10**9)
-    eval_episodes: Whole = Field(20, ge=1, le=100_000)
-    value_scale: Number | None = Field(None, gt=0, le=1e30)
-    cwd: Text | None = Field(None, description="Where the module is, if not beside the file.")
-
-
-class CommandSpec(Section):
-    """Run the user's own trainer: a command from a local file, or one that the operator names."""
-
-    kind: Literal["command"] = "command"
-    command: Command | None = None
-    cwd: Text | None = Field(None, description="Where `command` starts, if not beside the file.")
-    trainer: Text | None = None
-    direction: Direction = "maximize"
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.command is None) == (self.trainer is None):
-            raise InputError(
-                "task needs exactly one of task.command (such as [python, train.py]) and "
-                "task.trainer (a name from the operator's file)."
-            )
-        if self.cwd is not None and self.command is None:
-            raise InputError("task.cwd goes with task.command; a trainer has its own. Remove it.")
-        return self
-
-
-class ExternalSpec(Section):
-    """Outside workers ask for trials, report on them and tell their scores."""
-
-    kind: Literal["external"] = "external"
-    direction: Direction = "maximize"
 
 
 class BudgetSpec(Section):
@@ -142,6 +56,10 @@ class FinalistsSpec(Section):
     seeds: Whole = Field(3, ge=1, le=100)
 
 
+def _word(value: Any) -> str:
+    return str(value).strip().lower()[:100]
+
+
 class StudySpec(Section):
     """A study file. Only `name` and `task` are required."""
 
@@ -159,8 +77,8 @@ class StudySpec(Section):
     )
 
     name: Name
-    task: Annotated[MarketSpec | GymSpec | CommandSpec | ExternalSpec, Field(discriminator="kind")]
-    agent: Literal["rainbow", "ppo", "impala", "none"] = "rainbow"
+    task: SerializeAsAny[TaskSpec]
+    agent: str = DEFAULT_AGENT
     space: dict[str, Any] = Field({}, max_length=MAX_DIMENSIONS)
     budget: BudgetSpec = BudgetSpec()
     training: TrainingSpec = TrainingSpec()
@@ -172,53 +90,51 @@ class StudySpec(Section):
 
     @field_validator("task", mode="before")
     @classmethod
-    def _kind_in_any_case(cls, task: Any) -> Any:
-        if isinstance(task, dict) and "kind" in task:
-            return {**task, "kind": str(task["kind"]).strip().lower()[:100]}
-        return task
+    def _of_its_kind(cls, task: Any) -> Any:
+        if not isinstance(task, dict):
+            return task
+        if "kind" not in task:
+            raise InputError("task.kind is missing. Add it, as in `kind: market`.")
+        if (kind := _word(task["kind"])) not in KINDS:
+            raise InputError(f"task.kind is {shown(kind)}. {suggestion(kind, KINDS)}")
+        return validated(KINDS[kind].spec, {**task, "kind": kind}, "task")
+
+    @field_validator("agent", mode="before")
+    @classmethod
+    def _known_agent(cls, agent: Any) -> str:
+        if (name := _word(agent)) not in (known := [*AGENTS, NO_AGENT]):
+            raise InputError(f"agent is {shown(agent)}. {suggestion(name, known)}")
+        return name
 
     @model_validator(mode="before")
     @classmethod
-    def _short_lease(cls, data: Any) -> Any:
-        """An outside worker's lease is `epoch_time`, and nothing else would notice its death."""
-        task, budget = (
-            data.get(key) if isinstance(data, dict) else None for key in ("task", "budget")
-        )
-        external = isinstance(task, dict) and str(task.get("kind")).strip().lower() == "external"
-        if (
-            external
-            and isinstance(budget := budget or {}, dict)
-            and budget.get("epoch_time") is None
-        ):
-            return {**data, "budget": {**budget, "epoch_time": _EXTERNAL_EPOCH_SECONDS}}
+    def _with_defaults_of_its_kind(cls, data: Any) -> Any:
+        task = data.get("task") if isinstance(data, dict) else None
+        if not isinstance(task, dict) or not (kind := KINDS.get(_word(task.get("kind")))):
+            return data
+        training = kind.training(AGENTS.get(_word(data.get("agent") or DEFAULT_AGENT)))
+        for section, usual in (("training", training.model_dump()), ("budget", kind.budget)):
+            if isinstance(given := data.get(section) or {}, dict):
+                kept = {k: v for k, v in given.items() if v is not None or k not in usual}
+                data = {**data, section: {**usual, **kept}}
         return data
 
-    @model_validator(mode="before")
-    @classmethod
-    def _suitable_training(cls, data: Any) -> Any:
-        """Each agent has defaults of its own for each kind of task."""
-        if not isinstance(data, dict) or not isinstance(task := data.get("task"), dict):
-            return data
-        if not isinstance(given := data.get("training") or {}, dict):
-            return data
-        agent, kind = data.get("agent") or "rainbow", task.get("kind")
-        usual = training_for(*(str(each).strip().lower() for each in (agent, kind))).model_dump()
-        kept = {key: value for key, value in given.items() if value is not None or key not in usual}
-        return {**data, "training": usual | kept}
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.task.kind]
 
     @property
-    def built_in(self) -> bool:
-        """Whether one of our own agents trains its trials."""
-        return self.task.kind in ("market", "gym")
+    def agent_type(self) -> AgentType | None:
+        return AGENTS.get(self.agent)
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:
-        if not self.built_in:
+        if not self.kind.uses_agent:
             return self
-        if self.agent == "none":
+        if self.agent_type is None:
             raise InputError(
-                f"agent is 'none', but a {self.task.kind} task needs one. Set agent to rainbow, "
-                "ppo or impala."
+                f"agent is 'none', but a {self.task.kind} task needs one. Set agent to one of "
+                f"{', '.join(AGENTS)}."
             )
         training = self.training
         least = training.epochs * max(training.envs, training.steps_per_update)

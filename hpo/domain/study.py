@@ -6,7 +6,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from hpo.domain.documents import Best, Failure, Result, StudyDocument, StudyState, TrialCounts
+from hpo.domain.documents import (
+    Best,
+    Failure,
+    Result,
+    Stage,
+    StudyDocument,
+    StudyState,
+    TrialCounts,
+)
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Role
 from trials.contract import Epoch
@@ -45,13 +53,13 @@ class Study:
     uid: str
     """Names its folder, so that no user's text becomes a path."""
     state: StudyState = "queued"
+    stage: Stage = "search"
     tally: Tally = field(default_factory=Tally)
     result: Result | None = None
     error: str | None = None
     message: str | None = None
     seconds: float = 0.0
-    round: int = 0
-    """How often it has been extended."""
+    extensions: int = 0
     sweep_id: int | None = None
     id: int = 0
     optuna_id: int = 0
@@ -64,14 +72,22 @@ class Study:
         leader = self.tally.leader
         return self.tally.policy or (("search", leader.best.number) if leader else None)
 
+    def finish(self, message: str | None = None) -> None:
+        self.state, self.stage, self.message = "finished", "done", message
+
+    def fail(self, error: str) -> None:
+        """Keeps its stage, from which it goes on if it is resumed."""
+        self.state, self.error, self.message = "failed", error, None
+
     def document(self) -> StudyDocument:
-        tally, market = self.tally, self.plan.market
+        tally = self.tally
         settings = self.plan.spec.model_dump(mode="json")
         if self.plan.spec.budget.time is None:
             settings["budget"]["trials"] = self.plan.trials
         return StudyDocument(
             name=self.name,
             state=self.state,
+            stage=self.stage,
             spec=self.written,
             settings=settings,
             trials=tally.counts.model_copy(),
@@ -80,7 +96,7 @@ class Study:
             result=self.result,
             error=self.error,
             message=self.message,
-            data=market.summary if market else None,
+            data=self.plan.task.summary,
             seconds=round(self.seconds, 1),
             created=iso_time(self.created),
             last_event=self.events,

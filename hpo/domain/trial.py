@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
 from trials.contract import Epoch, Params, ScoreRule
+from trials.errors import printable
 
 State: TypeAlias = Literal["running", "complete", "pruned", "failed"]
 Role: TypeAlias = Literal["search", "finalist", "test"]
@@ -23,7 +24,6 @@ FailReason: TypeAlias = Literal[
 ]
 Reason: TypeAlias = PruneReason | FailReason
 
-MOST_STALLS = 5
 _LONGEST_DETAIL = 1_000
 
 
@@ -48,8 +48,8 @@ class Trial:
     params: Params
     seed: int
     role: Role = "search"
-    round: int = 0
-    """How often the study had been extended when the trial was made."""
+    extension: int = 0
+    """The study had been extended this often when the trial was made."""
     source: int | None = None
     """For a finalist, the search trial that it repeats."""
     state: State = "running"
@@ -107,23 +107,12 @@ class Trial:
         if self.state == "failed":
             self.score = None
 
-    def lost(self, cause: str) -> Ending | None:
-        """What a lost attempt means for the trial: nothing, unless it keeps happening."""
-        if self.stalls < MOST_STALLS:
-            return None
-        return Ending("lost", f"{self.stalls} attempts in a row made no progress; last, {cause}")
-
 
 def counted_epoch(epochs: list[Epoch], rule: ScoreRule, sign: int) -> Epoch | None:
-    """The epoch whose score is the trial's. One that trades outranks any that does not."""
+    """Finds the epoch whose score is the trial's. An active one outranks any that is not."""
     scored = [epoch for epoch in epochs if math.isfinite(epoch.score)]
     if not scored:
         return None
     if rule == "last":
         return scored[-1]
     return max(scored, key=lambda epoch: (epoch.active, sign * epoch.score))
-
-
-def printable(text: str) -> str:
-    """One line without control characters: trainers' output ends up in terminals and SQL."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())

@@ -11,6 +11,7 @@ import plotly.graph_objects as go
 from hpo.domain.leaderboard import Entry, SweepDocument
 from hpo.report.spreadsheet import cells
 from hpo.results.charts import AMBER, GREEN, MUTED, styled
+from hpo.results.meaning import meaning_of
 
 _MOST_PLOTTED = 60
 
@@ -28,7 +29,7 @@ def _figures(entry: Entry) -> dict[str, Any]:
         "test_score": test.score if test else None,
         "test_low": test.low if test else None,
         "test_high": test.high if test else None,
-        "buy_and_hold": result.sealed.buy_and_hold if result and result.sealed else None,
+        "buy_and_hold": meaning_of(entry).baseline(result) if result else None,
         "corrected_p_value": entry.corrected_p_value,
         "validation_score": result.validation.score if result else None,
         "best_score": entry.best.score if entry.best else None,

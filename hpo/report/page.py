@@ -14,6 +14,7 @@ from hpo.domain.trial import Trial
 from hpo.report import leaderboard
 from hpo.report.templating import templates
 from hpo.results import charts
+from hpo.results.meaning import meaning_for
 from hpo.search.importances import importances
 
 _LISTED_FAILURES = 50
@@ -25,12 +26,11 @@ def figure_data(figures: Mapping[str, go.Figure | None]) -> dict[str, Any]:
 
 def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | None) -> str:
     plan, result = study.plan, study.result
-    unit = "Validation Sharpe" if plan.market else "Mean return" if plan.gym else "Score"
-    figures = {}
+    meaning = meaning_for(plan.kind.name)
+    own = meaning.charts(result, curves) if result and curves else []
+    figures, unit = {chart.name: chart.figure for chart in own}, meaning.search_unit
     if result:
-        figures["finalists"] = charts.finalists(result, "Sharpe" if plan.market else unit)
-    if result and result.sealed and curves:
-        figures |= {"equity": charts.equity(curves), "costs": charts.costs(result.sealed)}
+        figures["finalists"] = charts.finalists(result, meaning.unit)
     if trials:
         figures["history"] = charts.history(trials, plan.sign, unit)
         figures["curves"] = charts.learning_curves(trials, unit)
@@ -44,6 +44,7 @@ def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | No
             study=study.document(),
             figures=figure_data(figures),
             plotly=get_plotlyjs(),
+            own=own,
             charted=len(trials),
             endings=Counter(trial.reason for trial in trials if trial.reason).most_common(),
             failed=[trial for trial in trials if trial.state == "failed"][-_LISTED_FAILURES:],

@@ -5,6 +5,7 @@ from functools import cache
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from hpo.results import sentences
+from hpo.results.meaning import headline, meaning_of
 
 
 @cache
@@ -18,6 +19,6 @@ def templates(package: str = "hpo.report") -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["say"] = sentences
+    environment.globals |= {"say": sentences, "meaning": meaning_of, "headline": headline}
     environment.filters["value"] = sentences.value_text
     return environment

@@ -4,6 +4,8 @@ from hpo.domain.documents import StudyState, Verdict
 from hpo.domain.leaderboard import Entry, SweepDocument
 from hpo.domain.study import Study, iso_time
 from hpo.domain.sweep import Run
+from hpo.results.meaning import meaning_for
+from trials.tasks.kind import UNPINNED
 
 _LEVEL = 0.05
 
@@ -30,9 +32,12 @@ def sweep_document(
     run: Run, studies: list[Study], before: dict[str, Verdict | None]
 ) -> SweepDocument:
     """`before` has the verdict of each cell in the previous run."""
-    tested = {s.name: s.result.sealed.p_value for s in studies if s.result and s.result.sealed}
-    # Deleting a study does not undo its try.
-    tests = len(run.body.cells) - sum(study.plan.market is None for study in studies)
+    meanings = {study.name: meaning_for(study.plan.kind.name) for study in studies}
+    p_values = {s.name: meanings[s.name].p_value(s.result) for s in studies if s.result}
+    tested = {name: p_value for name, p_value in p_values.items() if p_value is not None}
+    # Deleting a study does not undo its try, but one whose data could not be read never had one.
+    untried = [s for s in studies if not meanings[s.name].gives_verdict or s.plan.task == UNPINNED]
+    tests = len(run.body.cells) - len(untried)
     corrected = dict(zip(tested, holm(list(tested.values()), tests), strict=True))
     cells = {cell.study: cell for cell in run.body.cells}
     entries = []

@@ -4,15 +4,14 @@ Every candidate gets Fisher's exact test against the other trials in which its d
 active. The p-values are corrected for the candidates tried, each dimension having an equal share.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from hpo.domain.documents import Failure
 from hpo.domain.trial import Trial
-from hpo.specs.space import extremes
 from trials.spaces import Dimension, Space
 
 # Exact tests on few failures reach only a few p-values, which makes the correction severe:
@@ -21,6 +20,22 @@ SIGNIFICANT = 0.1
 # Neighbouring cuts of a range share most of their trials, so they count as this many tests.
 _TESTS_IN_A_RANGE = 12
 _MOST_FINDINGS = 5
+_REMEMBERED = 4
+
+
+class Suspects:
+    """Remembers its latest findings, which the sampler asks for again two trials later."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._found: dict[tuple[int, ...], list[Failure]] = {}
+
+    def among(self, trials: Iterable[Trial]) -> list[Failure]:
+        ended = [trial for trial in trials if trial.state != "running"]
+        if (key := tuple(trial.number for trial in ended)) not in self._found:
+            self._found = dict(list(self._found.items())[-_REMEMBERED:])
+            self._found[key] = suspects(ended, self._space)
+        return self._found[key]
 
 
 def suspects(trials: Iterable[Trial], space: Space) -> list[Failure]:
@@ -47,14 +62,19 @@ def suspects(trials: Iterable[Trial], space: Space) -> list[Failure]:
 
 
 def _likeliest(dimensions: list[Dimension], searched: int, trials: list[Trial]) -> Failure | None:
-    candidates = (each for dimension in dimensions for each in _candidates(dimension, trials))
-    p_value, fields = min(candidates, key=lambda each: each[0], default=(1.0, None))
-    return None if fields is None else _describe(fields, p_value * searched, trials)
+    candidates = [each for dimension in dimensions for each in _candidates(dimension, trials)]
+    if not candidates:
+        return None
+    tables, tests, fields = zip(*candidates, strict=True)
+    p_values = _fisher(*np.array(tables).T) * tests
+    best = int(p_values.argmin())
+    return _describe(fields[best], float(p_values[best]) * searched, trials)
 
 
 def _candidates(
     dimension: Dimension, trials: list[Trial]
-) -> Iterator[tuple[float, dict[str, Any]]]:
+) -> Iterator[tuple[tuple[int, int, int, int], int, dict[str, Any]]]:
+    """Yields each with the counts for its test, and the number of tests that it stands for."""
     name = dimension.name
     active = [trial for trial in trials if name in trial.params]
     tried = Counter(trial.params[name] for trial in active)
@@ -64,9 +84,9 @@ def _candidates(
         return
     if dimension.choices:
         for value, count in failed.items():
-            p_value = _fisher(count, tried[value], total_failed, total)
-            yield p_value * len(dimension.choices), {"param": name, "value": value}
-        if len(extremes(dimension)) < len(dimension.choices):
+            table = count, tried[value], total_failed, total
+            yield table, len(dimension.choices), {"param": name, "value": value}
+        if len(dimension.extremes) < len(dimension.choices):
             return
     tests = min(_TESTS_IN_A_RANGE, 2 * len(tried))
     for bound, sign, descending in (("low", ">=", True), ("high", "<=", False)):
@@ -75,25 +95,17 @@ def _candidates(
             inside += tried[value]
             if value in failed:
                 inside_failed += failed[value]
-                p_value = _fisher(inside_failed, inside, total_failed, total)
+                table = inside_failed, inside, total_failed, total
                 text = f"{sign} {value:.4g}" if isinstance(value, float) else f"{sign} {value}"
-                yield p_value * tests, {"param": name, "value": text, bound: value}
+                yield table, tests, {"param": name, "value": text, bound: value}
 
 
-@lru_cache(maxsize=100_000)
-def _fisher(failed: int, inside: int, total_failed: int, total: int) -> float:
-    """The chance that `inside` trials drawn at random hold at least `failed` failures."""
-    if failed * total <= inside * total_failed:
-        return 1.0  # No more than their share; the exact figure would never be used.
-    healthy = total - total_failed
-    term = math.comb(total_failed, failed) * math.comb(healthy, inside - failed)
-    chance = term / math.comb(total, inside)
-    tail = 0.0
-    for count in range(failed, min(inside, total_failed) + 1):
-        tail += chance
-        chance *= (total_failed - count) * (inside - count)
-        chance /= (count + 1) * (healthy - inside + count + 1)
-    return tail
+def _fisher(failed: Any, inside: Any, total_failed: Any, total: Any) -> np.ndarray:
+    """Gives the chance that `inside` trials drawn at random hold at least `failed` failures."""
+    from scipy.stats import hypergeom  # It is slow to load, and most studies have no failure.
+
+    tail = hypergeom.sf(failed - 1, total, total_failed, inside)
+    return np.where(failed * total > inside * total_failed, tail, 1.0)
 
 
 def _describe(fields: dict[str, Any], p_value: float, trials: list[Trial]) -> Failure:

@@ -15,7 +15,7 @@ _RIDGE = 0.3
 
 def relative_operations(params: Params, plan: Plan) -> float:
     """As a multiple of the study's default configuration; 1 for a trainer we cannot count."""
-    if not plan.spec.built_in:
+    if not plan.task.uses_agent:
         return 1.0
     return plan.cost(params).operations() / plan.default_operations
 

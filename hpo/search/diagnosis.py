@@ -1,11 +1,18 @@
-"""Recognises a broken configuration from its epoch reports, whichever trainer sent them."""
+"""Recognises a broken configuration from its epoch reports, whichever trainer sent them.
+
+Three checks read metrics that the built-in agents report:
+
+- `value_ratio` is the largest |Q| over the largest return that the rewards seen could add up to.
+- `edge_mass` is the mean share of a C51 target that lies on the two ends of the support.
+- `input_dependence` is the deviation of Q across observations, relative to its size.
+"""
 
 import math
 import statistics
 from collections.abc import Sequence
 
 from hpo.domain.trial import Ending
-from trials.contract import Epoch, Health
+from trials.contract import Epoch
 
 _DEAD_GRADIENT = 1e-12
 # Healthy temporal-difference losses grow a hundredfold as values grow, so the bar is high.
@@ -34,7 +41,7 @@ def _non_finite(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
 
 
 def _diverged(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
-    ratio = (latest.health or Health()).value_ratio
+    ratio = latest.metrics.get("value_ratio")
     if ratio is not None and ratio > _VALUE_RATIO:
         return Ending(
             "diverged",
@@ -65,7 +72,7 @@ def _dead_gradient(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
 
 
 def _support_saturated(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
-    mass = (latest.health or Health()).edge_mass
+    mass = latest.metrics.get("edge_mass")
     if mass is None or mass <= _EDGE_MASS:
         return None
     return Ending(
@@ -76,7 +83,7 @@ def _support_saturated(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None
 
 
 def _collapsed(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
-    dependence = (latest.health or Health()).input_dependence
+    dependence = latest.metrics.get("input_dependence")
     if dependence is None or dependence > _INPUT_DEPENDENCE:
         return None
     return Ending(

@@ -24,11 +24,13 @@ def choose_finalists(trials: Iterable[Trial], plan: Plan) -> list[Trial]:
     return chosen
 
 
-def plan_reruns(finalists: list[Trial], plan: Plan, *, first: int, round: int) -> list[Trial]:
+def plan_reruns(finalists: list[Trial], plan: Plan, *, first: int, extension: int) -> list[Trial]:
     """Seed by seed, so that a study short of time has still rerun each finalist equally."""
     sources = finalists * plan.spec.finalists.seeds
     return [
-        Trial(number, source.params, plan.finalist_seed(number), "finalist", round, source.number)
+        Trial(
+            number, source.params, plan.finalist_seed(number), "finalist", extension, source.number
+        )
         for number, source in enumerate(sources, start=first)
     ]
 

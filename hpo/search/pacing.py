@@ -29,7 +29,7 @@ def set_pace(history: History, plan: Plan, workers: int) -> Pace:
     time = plan.spec.budget.time
     if time is None:
         return Pace()
-    tested = plan.spec.built_in and plan.finalist_runs > 0
+    tested = plan.kind.uses_agent and plan.finalist_runs > 0
     finalists_end = time - min(tested * _TEST_SECONDS, time / 5)
     waves = math.ceil(plan.finalist_runs / max(1, workers))
     longest = plan.spec.budget.trial_time or math.inf
@@ -52,7 +52,7 @@ def overrun(trial: Trial, seconds: float, pace: Pace, plan: Plan) -> Ending | No
     if trial.role != "search" or plan.spec.search.pruner == "none":
         return None
     # A trainer's first epoch includes its start-up, so it says little about the rest.
-    foreseeable = trial.last_epoch >= (1 if plan.spec.built_in else 2)
+    foreseeable = trial.last_epoch >= (1 if plan.kind.uses_agent else 2)
     hopeless = foreseeable and full_seconds(trial, plan) > 1.5 * pace.trial_share
     if (
         hopeless

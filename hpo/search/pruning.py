@@ -80,9 +80,4 @@ def _falls_short(own: tuple[bool, float], peers: list[tuple[bool, float]], rung:
 
 def inactivity(trial: Trial, plan: Plan) -> Ending:
     counted = trial.epochs[-1:] if plan.spec.score == "last" else trial.epochs
-    trades = max((epoch.health.trades or 0 for epoch in counted if epoch.health), default=0)
-    return Ending(
-        "inactive",
-        f"by epoch {trial.last_epoch} its policy made at most {trades} trades on validation, "
-        f"and task.min_trades asks for {getattr(plan.spec.task, 'min_trades', 0)}",
-    )
+    return Ending("inactive", f"by epoch {trial.last_epoch} {plan.task.inactivity(counted)}")

@@ -1,4 +1,4 @@
-"""The orders in which trials are ranked. In each, a policy that trades beats one that does not."""
+"""Defines the orders in which trials are ranked. In each, an active policy beats an idle one."""
 
 import math
 import statistics
@@ -36,7 +36,6 @@ def sampler_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float, float]:
     if not trial.usable:
         return trial.state != "failed", False, 0, 0
     active, complete, score = result_rank(trial, plan)
-    # An outside worker tells its own score, which need not be that of an epoch.
-    if stood and plan.spec.task.kind != "external":
+    if stood and not plan.kind.tells_score:
         score = stood[1]
     return True, active, math.inf if complete else trial.last_epoch, score

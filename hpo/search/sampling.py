@@ -10,6 +10,7 @@ import random
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, GPSampler, TPESampler
@@ -39,8 +40,8 @@ _PERTURBED_SHARE = 0.3
 
 
 class Sampler:
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._space = plan, plan.space
+    def __init__(self, plan: Plan, suspects: attribution.Suspects) -> None:
+        self._plan, self._space, self._suspects = plan, plan.space, suspects
         self._kind = plan.spec.search.sampler
         self._dimensions = list(plan.space.searched())
         self._distributions = {each.name: distribution(each) for each in self._dimensions}
@@ -138,31 +139,42 @@ class Sampler:
         self, values: Params, ended: list[Trial], seconds: float, rng: random.Random
     ) -> Params:
         """Makes a costly proposal cheaper, a dimension at a time, until it is affordable."""
-        cost: Callable[[Params], float]
-        if math.isfinite(seconds) and (measured := timed(ended)):
-            cost, allowed = CostModel(measured, self._plan).seconds, seconds
-        else:
-            cost, allowed = (lambda p: relative_operations(p, self._plan)), math.inf
-        # With a heavy tail, so that giants are rare and not impossible.
+        # The limit has a heavy tail, so that giants are rare and not impossible.
         affordable = _AFFORDABLE_OPERATIONS * (1 - rng.random()) ** -0.5
-        for measure, limit in (
-            (lambda p: relative_operations(p, self._plan), affordable),
-            (cost, allowed),
-        ):
-            current = measure(self._space.configure(values))
-            for dimension in rng.sample(self._dimensions * 3, 3 * len(self._dimensions)):
-                if current <= limit:
-                    break
-                changed = {**values, dimension.name: value_at(dimension, rng.random())}
-                if (cheaper := measure(self._space.configure(changed))) < 0.9 * current:
-                    values, current = changed, cheaper
+        counted = partial(relative_operations, plan=self._plan)
+        values = self._cheapen(values, counted, affordable, self._shuffled(rng), rng)
+        order = self._shuffled(rng)  # It is drawn even if unused, so that seeds keep their trials.
+        if math.isfinite(seconds) and (measured := timed(ended)):
+            return self._cheapen(
+                values, CostModel(measured, self._plan).seconds, seconds, order, rng
+            )
+        return values
+
+    def _shuffled(self, rng: random.Random) -> list[Dimension]:
+        return rng.sample(self._dimensions * 3, 3 * len(self._dimensions))
+
+    def _cheapen(
+        self,
+        values: Params,
+        cost: Callable[[Params], float],
+        limit: float,
+        order: list[Dimension],
+        rng: random.Random,
+    ) -> Params:
+        current = cost(self._space.configure(values))
+        for dimension in order:
+            if current <= limit:
+                break
+            changed = {**values, dimension.name: value_at(dimension, rng.random())}
+            if (cheaper := cost(self._space.configure(changed))) < 0.9 * current:
+                values, current = changed, cheaper
         return values
 
     def _steer(self, values: Params, number: int, ended: list[Trial], rng: random.Random) -> None:
         """Tests a suspect until it is cleared or blamed, then avoids it but for rare probes."""
         inherited = self._plan.warm_start.failures if self._plan.warm_start else ()
         unrefuted = [each for each in inherited if not each.refuted_by(ended)]
-        for finding in (*reversed(attribution.suspects(ended, self._space)), *unrefuted):
+        for finding in (*reversed(self._suspects.among(ended)), *unrefuted):
             dimension = self._space.by_name[finding.param]
             if finding.p_value < attribution.SIGNIFICANT or finding.failed >= _FAILURES_TO_CONVICT:
                 # For a mere suspect, it is now trials without it that can settle the matter.

@@ -9,12 +9,11 @@ from hpo.domain.study import Leader, Study
 from hpo.domain.trial import Ending, Trial, counted_epoch
 from hpo.search import attribution
 from hpo.search.coordinates import share_of
-from hpo.search.diagnosis import diagnose
 from hpo.search.history import History
 from hpo.search.pruning import decide_pruning, inactivity
 from hpo.search.ranking import result_rank
 from hpo.search.sampling import Sampler
-from trials.contract import Epoch, Params
+from trials.contract import Params
 
 _BROKEN_IF_UNLIKE = 5
 _BROKEN_REGARDLESS = 8
@@ -26,7 +25,8 @@ class Search:
     def __init__(self, study: Study, trials: Iterable[Trial] = ()) -> None:
         self.study = study
         self.history = History(trials, study.plan.sign)
-        self._sampler = Sampler(study.plan)
+        self._suspects = attribution.Suspects(study.plan.space)
+        self._sampler = Sampler(study.plan, self._suspects)
         self._prepared: Params | None = None
 
     @property
@@ -47,23 +47,15 @@ class Search:
     def ask(self, seconds: float = math.inf) -> Trial:
         counts = self.study.tally.counts
         params, number = self.prepare(seconds), counts.total
-        trial = Trial(number, params, self.plan.trial_seed(number), round=self.study.round)
+        trial = Trial(number, params, self.plan.trial_seed(number), extension=self.study.extensions)
         self._prepared = None
         counts.running += 1
         self.history.add(trial)
         return trial
 
-    def report(self, trial: Trial, epoch: Epoch) -> Ending | None:
-        """Records an epoch, and says whether the trial should end there. Finalists never prune."""
-        plan, furthest, known = self.plan, trial.last_epoch, len(trial.epochs)
-        trial.record(epoch, plan.spec.score, plan.sign)
-        ending = diagnose([each for each in trial.epochs if each.epoch <= epoch.epoch])
-        if trial.role != "search":
-            return ending
-        self.study.tally.tries += len(trial.epochs) - known
-        if ending is None and epoch.epoch > furthest:
-            return decide_pruning(trial, furthest, self.history, plan)
-        return ending
+    def prune(self, trial: Trial, since: int) -> Ending | None:
+        """Decides on a trial's latest epoch. `since` is the furthest that it had before."""
+        return decide_pruning(trial, since, self.history, self.plan)
 
     def end(self, trial: Trial, ending: Ending) -> None:
         plan, tally = self.plan, self.study.tally
@@ -81,7 +73,7 @@ class Search:
                 best = Best(number=trial.number, score=trial.score, params=trial.params)
                 tally.leader = Leader(best=best, rank=rank, epoch=counted)
         if tally.counts.failed:
-            found = attribution.suspects(self.history, plan.space)
+            found = self._suspects.among(self.history)
             tally.failures = [each for each in found if each.p_value < attribution.SIGNIFICANT]
 
     def broken(self) -> list[Trial]:

@@ -10,9 +10,8 @@ from typing import Any
 import pandas as pd
 from sqlalchemy import delete, exc, insert, select
 
-from hpo.domain.documents import Bar, DataDocument, DatasetDocument, Page, Segment, SegmentName
+from hpo.domain.documents import Bar, DataDocument, DatasetDocument, Page
 from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.spec import DEFAULT_SPLIT
 from hpo.service.context import Context
 from hpo.specs.uploads import file_hash
 from hpo.store.queries import storable
@@ -21,7 +20,7 @@ from trials.bars.builtin import BUILTIN
 from trials.bars.hints import Hints
 from trials.bars.reader import Reading, read_bars
 from trials.bars.reading.table import Bounds
-from trials.bars.series import Bars
+from trials.bars.segments import DEFAULT_SPLIT, dated, segments
 from trials.errors import shown
 from trials.fields import check_name
 from trials.files import replacing
@@ -33,23 +32,6 @@ def read(context: Context, source: Path | pd.DataFrame, label: str, **options: A
     """`options` are those of `read_bars`."""
     bounds = Bounds(context.limits.dataset_bytes, context.limits.dataset_bars)
     return read_bars(source, label=label, bounds=bounds, **options)
-
-
-def segments(bars: Bars, split: Sequence[float]) -> dict[SegmentName, range]:
-    first, second = (int(share * len(bars) + 1e-6) for share in (split[0], split[0] + split[1]))
-    return {
-        "train": range(first),
-        "validation": range(first, second),
-        "test": range(second, len(bars)),
-    }
-
-
-def dated(bars: Bars, spans: dict[SegmentName, range]) -> dict[SegmentName, Segment]:
-    return {
-        name: Segment(bars=len(rows), start=bars.timestamp(rows[0]), end=bars.timestamp(rows[-1]))
-        for name, rows in spans.items()
-        if rows
-    }
 
 
 def describe(reading: Reading, split: Sequence[float] = DEFAULT_SPLIT) -> DataDocument:

@@ -12,13 +12,12 @@ from pydantic import BaseModel
 from hpo.backends import machine
 from hpo.backends.protocol import Needs
 from hpo.domain.documents import finite
-from hpo.domain.trial import printable
 from hpo.service.context import Context
 from hpo.service.running import open_backend
-from trials.command.runner import without_secrets
 from trials.contract import EAGER
-from trials.errors import InputError
+from trials.errors import InputError, printable
 from trials.gpus import VISIBLE, Gpu, find_gpus
+from trials.processes import without_secrets
 
 _PACKAGES = ("rainbow-hpo", "torch", "optuna", "gymnasium", "ray")
 _CHECK_SECONDS = 60

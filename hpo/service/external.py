@@ -4,25 +4,28 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from hpo.backends.exit_status import exit_status_of
+from hpo.controller.lifecycle import TrialLifecycle
 from hpo.domain.ask_tell import EpochReport, FinalReport, LeasedTrial
 from hpo.domain.documents import TrialDocument
 from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.trial import Ending, Trial, printable
+from hpo.domain.home import StudyFolder
+from hpo.domain.trial import Ending, Trial
+from hpo.search.pacing import Pace
 from hpo.service.context import Context
 from hpo.service.lifecycle import load_search
 from hpo.store import queries, schema, studies
 from hpo.store.change import Change
-from trials.contract import Epoch, TrainerError
-from trials.errors import InputError, shown
+from trials.contract import Epoch, Report, TrainerError
+from trials.errors import InputError, printable, shown
 
 
 class _Session:
     """One request's view of the study, under its lock."""
 
-    def __init__(self, change: Change) -> None:
+    def __init__(self, change: Change, folder: StudyFolder) -> None:
         self.change, self.study, self.now = change, change.study, change.now()
         self.plan, self.search = change.study.plan, load_search(change)
+        self.lifecycle, self._folder = TrialLifecycle(self.plan, self.search), folder
         tally = self.study.tally
         if self.study.state == "running" and tally.clock and tally.counts.running:
             self.study.seconds += max(0, self.now - tally.clock)
@@ -56,37 +59,34 @@ class _Session:
             trial.seconds += self.now - (trial.lease_expires - lease)
         return trial
 
-    def end(self, trial: Trial, ending: Ending, epoch: Epoch | None = None) -> None:
-        self.search.end(trial, ending)
-        self.change.save_trial(trial, epoch)
+    def save(self, trial: Trial, epoch: Epoch | None = None) -> None:
+        """Stores the trial, and renews its lease if it is still running."""
+        if trial.state == "running":
+            self.renew(trial)
+        self.lifecycle.save(self.change, self._folder, trial, epoch)
 
     def settle(self) -> None:
-        """Ends the study when its budget is spent, or when its trainer is broken."""
+        """Ends the study when its budget is spent."""
         study = self.study
-        if study.state not in ("running", "paused"):
-            return
-        if dead := self.search.broken():
-            for trial in self.search.abandon():
-                self.change.save_trial(trial)
-            study.state, study.error = "failed", self.search.broken_sentence(dead)
-            return
         for trial in self.running() if self.out_of_time else ():
-            if self.silent(trial):
-                self.end(trial, Ending("budget", "budget.time ran out while its worker was silent"))
-        if (self.out_of_time or self.search.exhausted) and not study.tally.counts.running:
-            study.state = "finished" if study.tally.leader else "failed"
-            study.error = None if study.tally.leader else "No trial gave a usable score."
+            if trial.state == "running" and self.silent(trial):
+                ending = Ending("budget", "budget.time ran out while its worker was silent")
+                self.lifecycle.end(trial, ending)
+                self.save(trial)
+        spent = self.out_of_time or self.search.exhausted
+        if spent and study.state in ("running", "paused") and not study.tally.counts.running:
+            study.finish() if study.tally.leader else study.fail("No trial gave a usable score.")
 
 
 @contextmanager
 def _session(context: Context, name: str) -> Iterator[_Session]:
     with studies.changing(context.database, name) as change:
-        if (kind := change.study.plan.spec.task.kind) != "external":
+        if not (kind := change.study.plan.kind).ask_and_tell:
             raise ConflictError(
-                f"The study {name!r} has task.kind {kind!r}, so the service runs its trials. Ask, "
-                "report and tell need task.kind 'external'."
+                f"The study {name!r} has task.kind {kind.name!r}, so the service runs its trials. "
+                "Ask, report and tell need task.kind 'external'."
             )
-        session = _Session(change)
+        session = _Session(change, context.home.study(change.study.uid))
         yield session
         session.settle()
 
@@ -114,13 +114,14 @@ def _next_trial(session: _Session) -> Trial | None:
     if session.out_of_time:
         return None
     for trial in filter(session.silent, session.running()):
-        if ending := trial.lost("its worker went silent"):
-            session.end(trial, ending)
-            continue
-        trial.begin_attempt()
-        session.renew(trial)
-        session.change.save_trial(trial)
-        return trial
+        session.lifecycle.exit(trial, "lost", "its worker went silent")
+        if trial.state == "running":
+            trial.begin_attempt()
+        session.save(trial)
+        if session.study.state == "failed":
+            return None
+        if trial.state == "running":
+            return trial
     if session.search.exhausted:
         return None
     trial = session.search.ask()
@@ -139,25 +140,14 @@ def report(context: Context, name: str, number: int, sent: EpochReport) -> bool:
         score = math.nan if sent.score is None else sent.score
         epoch = Epoch(epoch=sent.epoch, score=score, loss=sent.loss, grad_norm=sent.grad_norm)
         news = None if epoch in trial.epochs else epoch
-        if ending := session.search.report(trial, epoch) or _overrun(session, trial):
-            session.end(trial, ending, news)
-        else:
-            session.renew(trial)
-            session.change.save_trial(trial, news)
+        session.lifecycle.report(trial, Report(epoch=epoch))
+        # After its last epoch, a worker is left to tell its score.
+        if trial.state == "running" and trial.last_epoch != session.plan.training.epochs:
+            pace = Pace(search_ends=session.plan.spec.budget.time or math.inf)
+            if ending := session.lifecycle.overdue(trial, 0, session.study.seconds, pace):
+                session.lifecycle.end(trial, ending)
+        session.save(trial, news)
     return trial.state != "running"
-
-
-def _overrun(session: _Session, trial: Trial) -> Ending | None:
-    limit, epoch = session.plan.spec.budget.trial_time, trial.last_epoch
-    if epoch == session.plan.training.epochs:
-        return None
-    if limit is not None and trial.seconds > limit:
-        return Ending(
-            "too_slow", f"it reached only epoch {epoch} in budget.trial_time, {limit:g} s"
-        )
-    if session.out_of_time:
-        return Ending("budget", f"budget.time left no room for it after epoch {epoch}")
-    return None
 
 
 def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDocument:
@@ -166,7 +156,12 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
     with _session(context, name) as session:
         trial = session.held(number, sent.attempt)
         if trial.state == "running":
-            session.end(trial, _told_ending(trial, sent))
+            if sent.error is None:
+                session.lifecycle.end(trial, _told_ending(trial, sent))
+            else:
+                said = f"its worker said: {printable(sent.error[:600])}"
+                session.lifecycle.fail(trial, TrainerError(said, tail=sent.error[-4_000:]))
+            session.save(trial)
         elif trial.state == "complete" and (sent.error or sent.score not in (None, trial.score)):
             raise ConflictError(
                 f"Trial {number} was already told, with the score {trial.score}. That is final."
@@ -175,12 +170,6 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
 
 
 def _told_ending(trial: Trial, sent: FinalReport) -> Ending:
-    if sent.error is not None:
-        said = TrainerError(
-            f"its worker said: {printable(sent.error[:600])}", tail=sent.error[-4_000:]
-        )
-        status, detail = exit_status_of(said)
-        return Ending("out_of_memory" if status == "out_of_memory" else "crashed", detail)
     if "score" not in sent.model_fields_set:
         if trial.score is None:
             raise InputError(
@@ -197,9 +186,7 @@ def end_overdue(context: Context) -> None:
     """A time budget runs out even when every worker has gone, and no request will come."""
     columns = schema.studies.c
     with context.database.reading() as connection:
-        found = queries.studies_where(
-            connection, columns.kind == "external", columns.state == "running"
-        )
+        found = queries.studies_where(connection, columns.ask_and_tell, columns.state == "running")
     for study in found:
         if study.plan.spec.budget.time and study.tally.counts.running:
             with suppress(NotFoundError), _session(context, study.name):

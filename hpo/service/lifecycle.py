@@ -19,6 +19,7 @@ from hpo.service.warm_start import warmed
 from hpo.specs.changes import is_extension
 from hpo.store import queries, studies
 from hpo.store.change import Change
+from trials.tasks.kind import UNPINNED
 
 
 def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, bool]:
@@ -45,10 +46,10 @@ def new_study(context: Context, draft: Draft) -> Study:
     if plan.spec.warm_start and not plan.warm_start:
         plan = warmed(context, plan, plan.spec.warm_start)
     study = Study(plan.spec.name, draft.written, plan, uid=uuid.uuid4().hex)
-    if plan.spec.task.kind == "external":
+    if plan.kind.ask_and_tell:
         study.state = "running"
     try:
-        _pin_bars(context, study, draft)
+        _write_inputs(context, study, draft)
     except BaseException:
         remove_files(context, study)
         raise
@@ -59,12 +60,11 @@ def remove_files(context: Context, study: Study) -> None:
     shutil.rmtree(context.home.study(study.uid).path, ignore_errors=True)
 
 
-def _pin_bars(context: Context, study: Study, draft: Draft) -> None:
+def _write_inputs(context: Context, study: Study, draft: Draft) -> None:
     folder = context.home.study(study.uid)
     context.make_folder(folder.path)
-    if draft.bars and study.plan.market and not folder.all_bars.is_file():
-        draft.bars[: study.plan.market.test_start].save(folder.search_bars)
-        draft.bars.save(folder.all_bars)
+    if study.plan.task != UNPINNED:
+        draft.write_inputs(folder.path, test=True)
 
 
 def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
@@ -77,17 +77,16 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
             budget = study.plan.spec.budget.model_copy(update=grown)
             spec = study.plan.spec.model_copy(update={"budget": budget})
             study.plan = study.plan.model_copy(update={"spec": spec, "trials": plan.trials})
-            study.written, study.round = draft.written, study.round + 1
+            study.written, study.stage = draft.written, "search"
+            study.extensions += 1
             _queue(study)
             change.redefine()
-    _pin_bars(context, study, draft)  # The database may have outlived the home.
+    _write_inputs(context, study, draft)  # The database may have outlived the home.
     return study
 
 
 def _queue(study: Study) -> None:
-    if study.tally.files_removed or (
-        study.plan.spec.task.kind == "market" and not study.plan.market
-    ):
+    if study.tally.files_removed or study.plan.task == UNPINNED:
         raise ConflictError(
             f"The study {study.name!r} has no files to go on from. Start a new run of its sweep."
         )
@@ -98,7 +97,7 @@ def _queue(study: Study) -> None:
                 "score. Raise budget.trials to go on, or delete it."
             )
         study.tally.retried_from = study.tally.counts.total
-    study.state = "running" if study.plan.spec.task.kind == "external" else "queued"
+    study.state = "running" if study.plan.kind.ask_and_tell else "queued"
     study.error = study.message = study.tally.clock = None
 
 

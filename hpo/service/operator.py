@@ -7,18 +7,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, HttpUrl, model_validator
 
 from hpo.domain.limits import Limits
-from hpo.domain.spec import Command
 from hpo.specs import yaml_files
 from trials.errors import InputError, shown
 from trials.fields import OneOrMany, Section, Text, Whole, validated
 from trials.files import with_home
+from trials.tasks.origin import NamedTrainer, Permissions
 
 _ADDRESS = re.compile(r"(ray://)?([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}")
-
-
-class Trainer(Section):
-    command: Command
-    cwd: Path = Path()
 
 
 class BackendChoice(Section):
@@ -37,10 +32,7 @@ class BackendChoice(Section):
         return self
 
 
-class Operator(Section):
-    data_dir: Path | None = None
-    trainers: dict[str, Trainer] = {}  # noqa: RUF012
-    environments: Annotated[tuple[Text, ...], OneOrMany] | None = None
+class Operator(Permissions):
     backend: BackendChoice = BackendChoice()
     gpus: Annotated[tuple[Text, ...], OneOrMany] | None = None
     trials_per_gpu: Whole | None = Field(None, ge=1)
@@ -76,7 +68,7 @@ def read_operator(path: Path | None) -> Operator:
         return resolved
 
     trainers = {
-        name: Trainer(command=each.command, cwd=folder(f"trainers.{name}.cwd", each.cwd))
+        name: NamedTrainer(command=each.command, cwd=folder(f"trainers.{name}.cwd", each.cwd))
         for name, each in operator.trainers.items()
     }
     data_dir = operator.data_dir and folder("data_dir", operator.data_dir)

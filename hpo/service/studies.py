@@ -27,10 +27,15 @@ class Studies:
     def __init__(self, context: Context) -> None:
         self.context = context
 
-    def submit_file(self, path: Path) -> StudyDocument:
+    def submit_file(self, path: Path, *, to_run_here: bool = False) -> StudyDocument:
         """Creates the study, or extends it where the file's budget has grown."""
         written = yaml_files.read_file(path, self.context.limits)
         draft = draft_study(written, self.context, path.resolve().parent)
+        if to_run_here and (kind := draft.plan.kind).ask_and_tell:
+            raise InputError(
+                f"task.kind is {kind.name!r}, so outside workers drive it over REST and `hpo run` "
+                "has nothing to train. Start `hpo serve`, and use `hpo submit`."
+            )
         return lifecycle.submit(self.context, draft, may_extend=True)[0].document()
 
     def stored(self, name: str) -> Study:

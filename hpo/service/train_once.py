@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any, cast
 
 import trials
-from hpo.backends.exit_status import exit_status_of
 from hpo.backends.placement import Placement
+from hpo.controller.lifecycle import TrialLifecycle
 from hpo.controller.work import assignment, needs_of
 from hpo.domain.documents import EpochDocument, TrialDocument
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Trial
-from hpo.search.diagnosis import diagnose
 from hpo.service.context import Context
 from hpo.service.planning import Draft
-from trials.contract import Assignment, Report, Stopped
+from trials.contract import Report, Stopped
 from trials.errors import InputError
 from trials.gpus import VISIBLE, find_gpus
+from trials.tasks.work import Assignment
 
 
 def _first_trial(draft: Draft) -> Trial:
@@ -30,11 +30,9 @@ def _first_trial(draft: Draft) -> Trial:
 
 
 def first_assignment(draft: Draft, scratch: Path) -> Assignment:
-    """Its bars are written to `scratch`."""
-    bars = scratch / "bars.safetensors"
-    if draft.bars and draft.plan.market:
-        draft.bars[: draft.plan.market.test_start].save(bars)
-    return assignment(draft.plan, _first_trial(draft), bars, None)
+    """Writes the trial's inputs to `scratch`."""
+    draft.write_inputs(scratch, test=False)
+    return assignment(draft.plan, _first_trial(draft), scratch, None)
 
 
 def take_device(plan: Plan, context: Context) -> tuple[str, str]:
@@ -48,38 +46,38 @@ def take_device(plan: Plan, context: Context) -> tuple[str, str]:
         )
     gpu = placement.take(0, needs).gpu
     os.environ[VISIBLE] = gpu.uuid if gpu else ""
-    return "cuda" if gpu else "cpu", placement.describe(needs).replace(" 1 at a time", "")
+    return "cuda" if gpu else "cpu", f"Training on {placement.devices(needs)}."
 
 
 def train_defaults(
     draft: Draft, device: str, on_epoch: Callable[[EpochDocument], None]
 ) -> dict[str, Any]:
     plan = draft.plan
-    if plan.spec.task.kind == "external":
+    if plan.kind.ask_and_tell:
         raise InputError(
-            "task.kind is 'external', so there is nothing here to train. Use `submit`."
+            f"task.kind is {plan.kind.name!r}, so there is nothing here to train. Use `submit`."
         )
-    trial, last, ending = _first_trial(draft), None, None
+    trial, lifecycle, last = _first_trial(draft), TrialLifecycle(plan), None
+
+    def hung() -> Ending | None:
+        return lifecycle.hung(trial, time.monotonic() - since)
+
     # What an environment prints must not end up in the command's JSON.
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
         work = first_assignment(draft, Path(scratch)).model_copy(update={"device": device})
-        reports = trials.run(work, stopping=lambda: time.monotonic() > deadline)
-        deadline = time.monotonic() + plan.spec.budget.epoch_time
+        reports, since = trials.run(work, stopping=lambda: bool(hung())), time.monotonic()
         try:
             with closing(cast(Generator[Report, None, None], reports)):
-                for last in reports:
-                    deadline = time.monotonic() + plan.spec.budget.epoch_time
-                    trial.record(last.epoch, plan.spec.score, plan.sign)
-                    trial.seconds += last.seconds
-                    on_epoch(EpochDocument.of(last.epoch))
-                    if ending := diagnose(trial.epochs):
-                        break
+                while trial.state == "running" and (report := next(reports, None)):
+                    last, since = report, time.monotonic()
+                    lifecycle.report(trial, report)
+                    on_epoch(EpochDocument.of(report.epoch))
+            if trial.state == "running":
+                lifecycle.exit(trial, "finished")
         except Stopped:
-            ending = Ending("hung", "no report came within budget.epoch_time")
+            lifecycle.end(trial, cast(Ending, hung()))
         except Exception as error:
-            status, detail = exit_status_of(error)
-            ending = Ending("out_of_memory" if status == "out_of_memory" else "crashed", detail)
-    trial.end(ending or (Ending() if last else Ending("crashed", "it reported no epoch")))
+            lifecycle.fail(trial, error)
     facts = ("steps", "updates", "observation_size", "device")
     document = TrialDocument.of(trial).model_dump(exclude={"number", "attempts"})
     return document | {name: getattr(last, name, None) for name in facts}

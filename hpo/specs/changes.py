@@ -32,8 +32,8 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
     if old == new or (grows and may_extend):
         changed = [key for key in changed if key not in _BUDGET_KEYS]
     differences = [f"{key} was {_was(before, key)} and is {_was(after, key)}" for key in changed]
-    pinned, given = study.plan.market, plan.market
-    if not changed and pinned and given and pinned.content_hash != given.content_hash:
+    pinned, given = study.plan.task.content_hash, plan.task.content_hash
+    if not changed and pinned and given and pinned != given:
         differences.append("the bars of task.data or task.dataset have changed since it began")
     if differences:
         raise ConflictError(

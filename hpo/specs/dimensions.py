@@ -5,12 +5,13 @@ from typing import Any
 from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
 
 from hpo.domain.errors import NotFoundError
+from trials.agents.registry import AGENTS
 from trials.contract import Value
 from trials.errors import InputError, shown, suggestion
-from trials.spaces import SPACES, Dimension, space_for
+from trials.spaces import Dimension
 from trials.spaces.dimension import Interval
+from trials.tasks.kind import KINDS
 
-TASKS = ("market", "gym")
 _RANGE_KEYS = ("low", "high", "log", "step")
 
 
@@ -54,14 +55,18 @@ def _text(value: Value) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value).lower()
 
 
+def agent_kinds() -> list[str]:
+    return [name for name, kind in KINDS.items() if kind.uses_agent]
+
+
 def describe_space(agent: str, task: str = "market") -> list[DimensionDocument]:
-    if agent.lower() not in SPACES:
+    if agent.lower() not in AGENTS:
         raise NotFoundError(
-            f"There is no agent named {shown(agent)}. {suggestion(agent[:99], SPACES)}"
+            f"There is no agent named {shown(agent)}. {suggestion(agent[:99], AGENTS)}"
         )
-    if task.lower() not in TASKS:
-        raise InputError(f"task is {shown(task)}. {suggestion(task[:99], TASKS)}")
-    space = space_for(agent.lower(), task.lower())
+    if task.lower() not in (kinds := agent_kinds()):
+        raise InputError(f"task is {shown(task)}. {suggestion(task[:99], kinds)}")
+    space = KINDS[task.lower()].space(AGENTS[agent.lower()])
 
     def listed(parent: Dimension, held: tuple[Value, ...] | Interval) -> list[Value]:
         if isinstance(held, tuple):

@@ -11,12 +11,12 @@ from hpo.domain.spec import StudySpec
 from trials.contract import Value
 from trials.errors import InputError, shown, suggestion
 from trials.fields import OneOrMany, Section, check_name, validated
-from trials.spaces import SPACES, Dimension, Space, space_for
+from trials.spaces import Dimension, Space
 from trials.spaces.dimension import Interval
+from trials.tasks.kind import KINDS, Task
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LARGEST = 1e15
-_TASKS = {"market": "a market", "goal": "an environment with goals and `compute_reward`"}
 
 
 class _Entry(Section):
@@ -31,26 +31,17 @@ class _Entry(Section):
     description: str | None = None
 
 
-def resolve_space(spec: StudySpec, *, goals: bool = True) -> Space:
-    """`goals` is false once a Gymnasium environment is known to have none."""
-    own = {} if spec.agent == "none" else space_for(spec.agent, spec.task.kind, goals=goals).by_name
-    built_in = spec.built_in
+def resolve_space(spec: StudySpec) -> Space:
+    """Keeps every dimension that a task of its kind may use. `narrowed` follows the pinning."""
+    agent, built_in = spec.agent_type, spec.kind.uses_agent
+    own = spec.kind.space(agent).by_name if agent else {}
     dimensions = dict(own)
     conditions = {}
     for name, written in spec.space.items():
         field = f"space.{name[:100]}"
-        if own and name not in own and name in SPACES[spec.agent].by_name:
-            if name == "hindsight_ratio" and written == 0:
-                continue
-            where = " or ".join(
-                _TASKS[each] for each in SPACES[spec.agent].by_name[name].tasks or ()
-            )
-            raise InputError(f"{field} is set, but it has an effect only on {where}. Remove it.")
         if own and name not in own:
-            raise InputError(
-                f"{field} is not a dimension of {spec.agent}. {_nearest(name, own)}"
-                "To search your own trainer's dimensions, set `agent: none`."
-            )
+            _refuse_unless_off(name, spec, own)
+            continue
         check_name(name, "A key of space", 100)
         if isinstance(written, list):
             raise InputError(
@@ -69,7 +60,35 @@ def resolve_space(spec: StudySpec, *, goals: bool = True) -> Space:
     for name, condition in conditions.items():
         resolved = _condition(f"space.{name}.active_when", condition, dimensions)
         dimensions[name] = dimensions[name].model_copy(update={"active_when": resolved})
-    return _checked(Space(dimensions=tuple(dimensions.values())), built_in)
+    space = _checked(Space(dimensions=tuple(dimensions.values())))
+    if agent and built_in:
+        agent.check_space(space)
+    return space
+
+
+def narrowed(space: Space, spec: StudySpec, task: Task) -> Space:
+    """Drops the dimensions that need a trait which the pinned task lacks."""
+    kept = space.on(*spec.kind.traits.keys() - task.lacking_traits())
+    for name in spec.space.keys() & space.by_name.keys() - kept.by_name.keys():
+        _refuse_unless_off(name, spec, kept.by_name)
+    return kept
+
+
+def _refuse_unless_off(name: str, spec: StudySpec, own: dict[str, Dimension]) -> None:
+    """Lets a study set a dimension that it does not have, but only to the value that it gets."""
+    agent, field = spec.agent_type, f"space.{name[:100]}"
+    assert agent is not None
+    found = next(filter(None, (k.space(agent).by_name.get(name) for k in KINDS.values())), None)
+    if found is None:
+        raise InputError(
+            f"{field} is not a dimension of {agent.name}. {_nearest(name, own)}"
+            "To search your own trainer's dimensions, set `agent: none`."
+        )
+    known = agent.config.model_fields.get(name)
+    if known is None or spec.space[name] != known.default:
+        words = {trait: text for kind in KINDS.values() for trait, text in kind.traits.items()}
+        where = " or ".join(words[each] for each in found.tasks or ()) or "another kind of task"
+        raise InputError(f"{field} is set, but it has an effect only on {where}. Remove it.")
 
 
 def _fix(value: Any) -> dict[str, Any]:
@@ -264,7 +283,7 @@ def _held(field: str, value: Any, parent: Dimension) -> Value:
     return value
 
 
-def _checked(space: Space, built_in: bool) -> Space:
+def _checked(space: Space) -> Space:
     if not space.dimensions:
         raise InputError(
             "space is empty and agent is 'none', so there is nothing to search. Add a dimension, "
@@ -275,17 +294,4 @@ def _checked(space: Space, built_in: bool) -> Space:
     except CycleError as error:
         circle = " -> ".join(error.args[1])
         raise InputError(f"The active_when keys form a circle: {circle}. Remove one.") from None
-    if built_in and "v_max" in space.by_name:
-        lowest_top = min(extremes(space.by_name["v_max"]))
-        if (highest_bottom := max(extremes(space.by_name["v_min"]))) >= lowest_top:
-            raise InputError(
-                f"space.v_min reaches {highest_bottom:g} and space.v_max {lowest_top:g}, which "
-                "leaves C51 no support. Keep v_min below v_max."
-            )
     return space
-
-
-def extremes(dimension: Dimension) -> list[float]:
-    """The numbers that bound a dimension; empty where it holds none."""
-    values = dimension.choices or dimension.bounds
-    return [value for value in values if not isinstance(value, bool | str)]

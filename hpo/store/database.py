@@ -96,9 +96,13 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, *, rebuilding: bool = False) -> Iterator[Connection]:
+        """Opens a transaction. With `rebuilding`, dropping a SQLite table deletes no other rows."""
         with self._writer, self.reachable(), self.engine.begin() as connection:
             if self.is_sqlite:
+                if rebuilding:
+                    connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+                    connection.detach()  # It must not return to the pool like this.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
 

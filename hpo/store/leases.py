@@ -55,7 +55,7 @@ def offers(database: Database, *conditions: ColumnElement[bool]) -> list[Offer]:
     columns = studies.c
     expired = columns.lease_expires.is_(None) | (columns.lease_expires < Now())
     query = select(columns.id, columns.sweep_id, columns.lease_token, columns.lease_holder, expired)
-    query = query.where(columns.state.in_(ACTIVE_STATES), columns.kind != "external", *conditions)
+    query = query.where(columns.state.in_(ACTIVE_STATES), ~columns.ask_and_tell, *conditions)
     with database.reading() as connection:
         return [Offer(*row) for row in connection.execute(query.order_by(columns.id))]
 

@@ -52,7 +52,7 @@ def upgrade(database: Database) -> str | None:
         if before is not None:
             _refuse_newer(database, before)
         _set_up_optuna(database)
-        with database.writing() as connection:
+        with database.writing(rebuilding=True) as connection:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     return before

@@ -13,7 +13,8 @@ from hpo.domain.study import Study, Tally
 from hpo.domain.trial import Trial
 
 _TRIAL = TypeAdapter(list[Trial], config=ConfigDict(ser_json_inf_nan="constants"))
-_PLAIN = ("name", "uid", "state", "error", "message", "seconds", "round", "sweep_id", "optuna_id")
+_IDENTITY = ("name", "uid", "sweep_id", "optuna_id")
+_PROGRESS = ("state", "stage", "error", "message", "seconds", "extensions")
 
 
 @lru_cache(maxsize=256)
@@ -23,7 +24,9 @@ def _plan(text: str) -> Plan:
 
 def read_study(row: Row[Any]) -> Study:
     return Study(
-        **{name: getattr(row, name) for name in (*_PLAIN, "id", "created", "events")},
+        **{
+            name: getattr(row, name) for name in (*_IDENTITY, *_PROGRESS, "id", "created", "events")
+        },
         written=json.loads(row.written),
         plan=_plan(row.plan),
         tally=Tally.model_validate_json(row.tally),
@@ -34,15 +37,19 @@ def read_study(row: Row[Any]) -> Study:
 def study_progress(study: Study) -> dict[str, Any]:
     """The columns that change as a study runs."""
     return {
-        **{name: getattr(study, name) for name in _PLAIN},
+        **{name: getattr(study, name) for name in _PROGRESS},
         "tally": study.tally.model_dump_json(),
         "result": study.result.model_dump_json() if study.result else None,
     }
 
 
+def study_identity(study: Study) -> dict[str, Any]:
+    return {name: getattr(study, name) for name in _IDENTITY}
+
+
 def study_definition(study: Study) -> dict[str, Any]:
     return {
-        "kind": study.plan.spec.task.kind,
+        "ask_and_tell": study.plan.kind.ask_and_tell,
         "written": json.dumps(study.written),
         "plan": study.plan.model_dump_json(),
     }

@@ -1,7 +1,11 @@
 """Our tables. Every change here needs a revision in `migrations/`; a test compares the two."""
 
+from typing import Any, get_args
+
 from sqlalchemy import (
     BigInteger,
+    Boolean,
+    CheckConstraint,
     Column,
     Double,
     ForeignKey,
@@ -15,10 +19,22 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
-REVISION = "0002"
+from hpo.domain.documents import EventKind, Stage, StudyState
+from hpo.domain.trial import Role, State
+
+REVISION = "0003"
 VERSION_TABLE = "hpo_alembic_version"
 
 metadata = MetaData()
+
+
+def _one_of(table: str, column: str, words: Any) -> CheckConstraint:
+    listed = ", ".join(map(repr, get_args(words)))
+    return CheckConstraint(f"{column} IN ({listed})", name=f"ck_hpo_{table}_{column}")
+
+
+# Optuna makes and owns this table. It is named here only so that ours can refer to it.
+_optuna_studies = Table("studies", MetaData(), Column("study_id", Integer, primary_key=True))
 
 # Documents are JSON in text columns: Postgres's own JSON types refuse the NaNs that are evidence.
 # Times are seconds since 1970 on the database's clock.
@@ -28,10 +44,11 @@ studies = Table(
     Column("id", Integer, primary_key=True),
     Column("name", String(200), nullable=False, unique=True),
     Column("uid", String(32), nullable=False),
-    Column("optuna_id", Integer, nullable=False),
-    Column("sweep_id", Integer, index=True),
-    Column("kind", String(20), nullable=False),
+    Column("optuna_id", ForeignKey(_optuna_studies.c.study_id), nullable=False),
+    Column("sweep_id", ForeignKey("hpo_sweeps.id"), index=True),
+    Column("ask_and_tell", Boolean, nullable=False),
     Column("state", String(20), nullable=False, index=True),
+    Column("stage", String(20), nullable=False),
     Column("written", Text, nullable=False),
     Column("plan", Text, nullable=False),
     Column("tally", Text, nullable=False),
@@ -39,12 +56,18 @@ studies = Table(
     Column("error", Text),
     Column("message", Text),
     Column("seconds", Double, nullable=False),
-    Column("round", Integer, nullable=False),
+    Column("extensions", Integer, nullable=False),
     Column("events", Integer, nullable=False),
     Column("lease_token", String(32)),
     Column("lease_holder", Text),
     Column("lease_expires", Double),
     Column("created", Double, nullable=False),
+    _one_of("studies", "state", StudyState),
+    _one_of("studies", "stage", Stage),
+    CheckConstraint("(state = 'finished') = (stage = 'done')", name="ck_hpo_studies_done"),
+    CheckConstraint(
+        "lease_token IS NULL OR state IN ('queued', 'running')", name="ck_hpo_studies_lease"
+    ),
     sqlite_autoincrement=True,
 )
 
@@ -62,6 +85,9 @@ trials = Table(
     Column("state", String(20), nullable=False),
     Column("merit", Double),
     Column("body", Text, nullable=False),
+    _one_of("trials", "role", Role),
+    _one_of("trials", "state", State),
+    CheckConstraint("merit IS NULL OR state = 'complete'", name="ck_hpo_trials_merit"),
     Index("ix_hpo_trials_state", "study_id", "role", "state", "merit"),
 )
 
@@ -72,6 +98,7 @@ events = Table(
     Column("number", Integer, primary_key=True),
     Column("kind", String(20), nullable=False),
     Column("body", Text, nullable=False),
+    _one_of("events", "kind", EventKind),
 )
 
 # Not tied to a study: deleting one does not undo its look at the test bars.

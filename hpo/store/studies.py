@@ -19,7 +19,7 @@ def add_study(connection: Connection, study: Study) -> None:
             f"The database already holds an Optuna study named {study.name!r}. Use another name."
         )
     study.optuna_id = optuna_rows.add_study(connection, study)
-    columns = {**rows.study_definition(study), **rows.study_progress(study)}
+    columns = rows.study_identity(study) | rows.study_definition(study) | rows.study_progress(study)
     statement = insert(schema.studies).values(**columns, events=0, created=Now())
     returned = statement.returning(schema.studies.c.id, schema.studies.c.created)
     study.id, study.created = connection.execute(returned).one()
@@ -39,6 +39,6 @@ def changing(database: Database, name: str) -> Iterator[Change]:
 def delete_study(database: Database, name: str) -> Study:
     with database.writing() as connection:
         study = rows.read_study(queries.study_row(connection, name, lock=True))
-        optuna_rows.delete_study(connection, study.optuna_id)
         connection.execute(delete(schema.studies).filter_by(id=study.id))
+        optuna_rows.delete_study(connection, study.optuna_id)
     return study

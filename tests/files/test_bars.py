@@ -10,8 +10,8 @@ from trials.bars.builtin import BUILTIN
 from trials.bars.hints import Hints
 from trials.bars.reader import read_bars
 from trials.bars.reading.table import Bounds
-from trials.bars.terms import infer_tick_size
 from trials.errors import InputError
+from trials.tasks.market.terms import infer_tick_size
 
 
 def read(tmp_path, text, **options):

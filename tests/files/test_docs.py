@@ -9,8 +9,8 @@ from hpo.service.planning import draft_study
 from hpo.service.sweeps.drafting import draft_sweep
 from hpo.specs import yaml_files
 from hpo.specs.dimensions import describe_space
+from tests.support.markets import SPACES
 from tests.support.product import ROOT
-from trials.spaces import SPACES
 
 
 @pytest.mark.parametrize("agent", SPACES)

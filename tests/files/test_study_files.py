@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from hpo.domain.limits import Limits
 from hpo.service.context import Context
-from hpo.service.planning import check_spec
+from hpo.service.planning import check_spec, draft_study
 from hpo.specs import yaml_files
 from trials.errors import InputError
 
@@ -18,7 +18,9 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
 
 def checked(text, tmp_path):
     content = text if isinstance(text, bytes) else text.encode()
-    return check_spec(yaml_files.parse(content, Limits(), "study.yaml"), Context(tmp_path))
+    written = yaml_files.parse(content, Limits(), "study.yaml")
+    plan = draft_study(written, Context(tmp_path), tmp_path).plan
+    return plan.spec, plan.space
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_any_space_entry_gives_a_usable_space_or_a_plain_error(tmp_path_factory,
         "space": {name: entry}
     }
     try:
-        _, space = check_spec(written, Context(tmp_path_factory.getbasetemp()))
+        space = check_spec(written, Context(tmp_path_factory.getbasetemp())).plan.space
     except InputError as error:
         assert "space" in str(error) or "active_when" in str(error)
     else:

@@ -11,10 +11,12 @@ from pathlib import Path
 import optuna
 import pandas as pd
 import pytest
+from sqlalchemy import text
 
 import hpo
 from hpo.client import ConflictError
 from hpo.store.migrate import upgrade
+from hpo.store.schema import REVISION
 from tests.release.names import public_names
 from tests.release.record import OPERATOR, documents, go_on
 from tests.support.product import Service, Workspace
@@ -55,10 +57,12 @@ def restored(release, folder, postgres=None):
     if postgres:
         restore = [postgres.binaries / "psql", "-v", "ON_ERROR_STOP=1", "-f", folder / "dump.sql"]
         subprocess.run([*restore, db], check=True, capture_output=True)
-    workspace = Workspace(folder, db, **OPERATOR)
+    return closing(Workspace(folder, db, **OPERATOR))
+
+
+def bring_up_to_date(workspace):
     with closing(workspace.context().connect()) as database:
         upgrade(database)
-    return closing(workspace)
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.name)
@@ -67,16 +71,46 @@ def release(request):
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def upgraded(request, release, tmp_path):
+def as_released(request, release, tmp_path):
     postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
     with restored(release, tmp_path, postgres) as workspace:
         yield workspace
+
+
+@pytest.fixture
+def upgraded(as_released):
+    bring_up_to_date(as_released)
+    return as_released
 
 
 @pytest.fixture(scope="module")
 def policies(release, tmp_path_factory):
     unpack(release / "policies.tar.xz", folder := tmp_path_factory.mktemp("policies"))
     return folder / "policies"
+
+
+def test_it_waits_for_db_upgrade_which_mends_what_other_tools_deleted(as_released):
+    with closing(as_released.context().connect()) as database:
+        url = database.url.render_as_string(hide_password=False)
+        optuna.delete_study(study_name="command", storage=url)
+        with database.writing() as connection:
+            newest = connection.scalar(text("SELECT max(id) FROM hpo_studies"))
+            connection.execute(text(f"DELETE FROM hpo_studies WHERE id = {newest}"))
+    local = as_released.local()
+    with pytest.raises(hpo.InputError, match="hpo db upgrade"):
+        local.studies()
+    assert as_released.json("db", "upgrade")["revision"] == REVISION
+
+    stages = {study.name: study.stage for study in local.studies().items}
+    assert [stages[name] for name in ("in-mid-trial", "in-finalists", "command")] == [
+        "search",
+        "finalists",
+        "done",
+    ]
+    assert len(local.trials("command").items) == 14
+    assert optuna.load_study(study_name="command", storage=url).direction.name == "MINIMIZE"
+    local.submit_file(as_released.write(local.study("gym").spec | {"name": "new"}))
+    assert local.stored("new").id > newest
 
 
 def test_every_study_opens_whole_and_is_reported_and_exported(upgraded):
@@ -167,6 +201,7 @@ def test_exported_policies_act_as_they_did(policies, agent):
 
 def test_no_released_name_has_gone(release, tmp_path):
     with restored(release, tmp_path) as workspace:
+        bring_up_to_date(workspace)
         unpack(release / "policies.tar.xz", tmp_path)
         service = Service(workspace, workers=0).ready()
         names = public_names(workspace, service)

@@ -10,7 +10,7 @@ from hpo.domain.trial import Ending, Trial
 from hpo.results.sentences import failure_sentence
 from hpo.search.attribution import SIGNIFICANT, _fisher, suspects
 from hpo.search.coordinates import value_at
-from trials.spaces import RAINBOW
+from tests.support.markets import RAINBOW
 
 
 def findings(fails, seed=0, count=100, reason="crashed"):
@@ -23,7 +23,7 @@ def findings(fails, seed=0, count=100, reason="crashed"):
 
 
 @given(table=st.lists(st.integers(1, 150), min_size=4, max_size=4))
-def test_the_exact_test_equals_scipys(table):
+def test_the_exact_test_is_fishers_where_failures_exceed_their_share(table):
     a, b, c, d = table
     expected = fisher_exact([[a, b], [c, d]], alternative="greater").pvalue
     assert _fisher(a, a + b, a + c, sum(table)) == pytest.approx(expected if a * d > b * c else 1)

@@ -4,8 +4,8 @@ import pytest
 
 from hpo.domain.trial import Trial
 from hpo.search.diagnosis import diagnose
-from trials.command.lines import ReportLines
 from trials.contract import Epoch
+from trials.tasks.command.lines import ReportLines
 
 
 def epochs(**series):

@@ -14,8 +14,8 @@ from hpo.search.importances import importances
 from hpo.search.ranking import sampler_rank
 from hpo.search.search import Search
 from hpo.search.warm_start import inherit
+from tests.support.markets import RAINBOW
 from trials.contract import Epoch
-from trials.spaces import RAINBOW
 
 SPACE = {
     "x": {"low": 0.0, "high": 1.0},
@@ -120,7 +120,7 @@ def test_the_best_mean_on_fresh_seeds_wins_and_not_the_luckiest_search_score():
         plan_of(finalists={"count": 3, "seeds": 2}),
         [ended(n, [9 - n]) for n in range(3)],
     )
-    assert {run.seed for run in plan_reruns(finalists, plan, first=0, round=0)}.isdisjoint(
+    assert {run.seed for run in plan_reruns(finalists, plan, first=0, extension=0)}.isdisjoint(
         map(plan.trial_seed, range(999))
     )
     outcomes = [

@@ -1,3 +1,4 @@
+import re
 import threading
 
 import optuna
@@ -5,7 +6,7 @@ import optuna_dashboard
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text, update
+from sqlalchemy import CheckConstraint, exc, inspect, text, update
 from werkzeug.test import Client as WsgiClient
 
 from hpo.domain.errors import ConflictError
@@ -29,26 +30,42 @@ def test_the_migrations_equal_the_models(on_both):
         migrated = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(migrated, schema.metadata) == []
         assert migrated.get_current_revision() == schema.REVISION
+        # Alembic does not compare checks.
+        for table in schema.metadata.tables.values():
+            stored = inspect(connection).get_check_constraints(table.name)
+            declared = [each for each in table.constraints if isinstance(each, CheckConstraint)]
+            assert {each["name"]: quoted_words(each["sqltext"]) for each in stored} == {
+                each.name: quoted_words(str(each.sqltext)) for each in declared
+            }
 
 
-def test_an_older_database_waits_for_db_upgrade_and_a_newer_one_is_refused(on_both):
+def quoted_words(condition):
+    return re.findall(r"'(\w+)'", condition)
+
+
+def test_the_database_refuses_states_and_references_that_cannot_be(on_both):
+    on_both.run(toy_study(trials=1))
+    for statement in (
+        "UPDATE hpo_studies SET state = 'finishd', stage = 'search'",
+        "UPDATE hpo_studies SET state = 'paused', stage = 'serch'",
+        "UPDATE hpo_studies SET stage = 'search'",
+        "UPDATE hpo_studies SET lease_token = 'held'",
+        "UPDATE hpo_studies SET sweep_id = 99",
+        "UPDATE hpo_studies SET optuna_id = 99",
+        "UPDATE hpo_trials SET study_id = 99",
+        "UPDATE hpo_trials SET role = 'rerun'",
+        "UPDATE hpo_trials SET state = 'done', merit = NULL",
+        "UPDATE hpo_trials SET state = 'failed'",
+        "UPDATE hpo_events SET kind = 'other'",
+    ):
+        with pytest.raises(exc.IntegrityError), on_both.context().database.writing() as connection:
+            connection.execute(text(statement))
+
+
+def test_a_newer_database_is_refused(on_both):
     local = on_both.local()
-    local.submit_file(on_both.write(toy_study()))
-
-    def execute(*statements):
-        with local.context.database.writing() as connection:
-            for statement in statements:
-                connection.execute(text(statement))
-
-    execute(
-        "DROP TABLE hpo_sweeps",
-        "DROP TABLE hpo_schedules",
-        "UPDATE hpo_alembic_version SET version_num = '0001'",
-    )
-    assert "hpo db upgrade" in on_both.hpo("studies", status=2).stderr
-    assert on_both.json("db", "upgrade")["from"] == "0001"
-    assert (local.study("toy").state, local.sweeps().items) == ("queued", [])
-    execute("UPDATE hpo_alembic_version SET version_num = '9999'")
+    with local.context.database.writing() as connection:
+        connection.execute(text("UPDATE hpo_alembic_version SET version_num = '9999'"))
     assert "newer" in on_both.hpo("db", "upgrade", status=2).stderr
 
 

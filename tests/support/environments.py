@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from trials.contract import GymTask
+from trials.tasks.gym.kind import GymTask
 from trials.tasks.gym.making import load_module
 from trials.tasks.gym.probe import describe
 

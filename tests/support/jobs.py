@@ -5,7 +5,9 @@ import time
 
 from hpo.backends.protocol import Ended, Job, Needs, Reported
 from tests.support.product import trainer
-from trials.contract import Assignment, CommandTask, Training
+from trials.contract import Training
+from trials.tasks.command.kind import CommandTask
+from trials.tasks.work import Assignment
 
 _IDS = itertools.count()
 

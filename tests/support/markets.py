@@ -1,14 +1,22 @@
 """Small markets, and trials on them."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
+from trials.agents.registry import AGENTS
 from trials.bars.builtin import planted
 from trials.bars.reader import read_bars
-from trials.bars.terms import fit_terms
-from trials.contract import Assignment, MarketTask, Training
-from trials.spaces import space_for
+from trials.contract import Training
+from trials.tasks.kind import KINDS
+from trials.tasks.market.dimensions import TradingConfig
+from trials.tasks.market.kind import MarketTask
+from trials.tasks.market.terms import fit_terms
+from trials.tasks.work import Assignment
 
+SPACES = {name: KINDS["market"].space(agent) for name, agent in AGENTS.items()}
+RAINBOW = SPACES["rainbow"]
 SMALL = {
     "dueling_hidden_dim": 16,
     "batch_size": 16,
@@ -36,19 +44,29 @@ def ohlc(rows):
 def market_task(folder, table=None):
     bars = bars_of(frame() if table is None else table)
     validation_start = len(bars) * 2 // 3
-    bars.save(path := folder / "bars.safetensors")
+    bars.save(path := folder / "search-bars.safetensors")
     terms = fit_terms(bars, validation_start=validation_start)
     return MarketTask(
-        bars=path, terms=terms, validation_start=validation_start, test_start=len(bars)
+        source=str(path), terms=terms, validation_start=validation_start, test_start=len(bars)
     )
 
 
 def assignment(task, params=None, training=None, agent="rainbow", **fields):
-    goals = task.kind == "gym" and task.terms.goals
+    kind, folder = KINDS[task.kind], Path(getattr(task, "source", "")).parent
+    space = kind.space(AGENTS[agent]).on(*kind.traits.keys() - task.lacking_traits())
     return Assignment(
         task=task,
+        inputs=task.inputs(folder, test=False),
         agent=agent,
-        params=space_for(agent, task.kind, goals=goals).configure(SMALL | (params or {})),
+        params=space.configure(SMALL | (params or {})),
         training=Training(**BRIEF | (training or {})),
         **{"seed": 1, **fields},
     )
+
+
+def rainbow(params=None):
+    return AGENTS["rainbow"].configure(RAINBOW.configure(params))
+
+
+def trading(params=None):
+    return TradingConfig(**RAINBOW.configure(params))

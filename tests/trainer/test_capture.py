@@ -108,7 +108,11 @@ def test_a_step_runs_the_same_kernels_on_the_same_addresses_each_time(
         with Auditor("cpu") as audit:
             for step in steps_of(trainer.agent):
                 trainer.steps.run(step)
-        state = [trainer.agent.actions, trainer.agent.totals, *trainer.agent.tensors().values()]
+        state = [
+            trainer.agent.actions,
+            trainer.agent.totals.sums,
+            *trainer.agent.tensors().values(),
+        ]
         assert not any(tensor.untyped_storage()._cdata in audit.made for tensor in state)
         traces.append((audit.trace, [tensor.data_ptr() for tensor in state]))
     assert traces[0] == traces[1]
@@ -140,7 +144,7 @@ def test_replayed_steps_equal_eager_ones_to_the_last_bit(tasks, kind, agent, par
             trainer.train_epoch(epoch)
     assert set(taped.steps.replays) == set(steps_of(taped.agent))
     torch.testing.assert_close(taped.agent.tensors(), eager.agent.tensors(), atol=0, rtol=0)
-    assert torch.equal(taped.agent.totals, eager.agent.totals)
+    assert torch.equal(taped.agent.totals.sums, eager.agent.totals.sums)
 
 
 def test_a_step_that_reads_a_value_is_not_taped():

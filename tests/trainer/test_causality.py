@@ -2,25 +2,24 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.markets import SMALL, bars_of, frame
+from tests.support.markets import SMALL, bars_of, frame, rainbow, trading
 from trials.agents.rainbow.network import QNetwork
-from trials.bars.terms import fit_terms
-from trials.spaces import RAINBOW
 from trials.tasks.market.backtest import straight_through
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.ledger import Market
+from trials.tasks.market.terms import fit_terms
 
 
 def seen_and_done(table):
     bars = bars_of(table, features=["signal"])
     market = Market.of(bars, fit_terms(bars, validation_start=300))
-    params = RAINBOW.configure(
-        SMALL | {"kelly_floor": 0.25, "kelly_window": 50, "kelly_fraction": 0.1}
+    params = SMALL | {"kelly_floor": 0.25, "kelly_window": 50, "kelly_fraction": 0.1}
+    network = QNetwork(
+        rainbow(params), market_shape(market.features.shape[1]), 16, torch.device("cpu")
     )
-    network = QNetwork(params, market_shape(market.features.shape[1]), 16, torch.device("cpu"))
     weights = torch.randn(network.layout.size, generator=torch.Generator().manual_seed(0))
     policy = network.policy(network.layout.views(weights))
-    return market.features, straight_through(policy, market, params, 0)
+    return market.features, straight_through(policy, market, trading(params), 0)
 
 
 @pytest.mark.parametrize("cut", [300, 301, 555])

@@ -84,7 +84,7 @@ def test_the_policy_gains_nothing_beyond_the_clip_but_can_always_lose():
 
 def test_new_statistics_leave_the_critics_raw_outputs_as_they_were(task):
     trainer = Trainer(assignment(task, agent="ppo"))
-    agent, probes = trainer.agent, trainer.task.probes
+    agent, probes = trainer.agent, trainer.session.probes
     before = agent.network.raw_quantiles(agent._weights, probes)
     agent._normaliser.observe(torch.tensor([90.0, 110]))
     assert [float(each) for each in agent.network.scale(agent._weights)] == [100, 10]

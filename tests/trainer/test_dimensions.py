@@ -6,8 +6,7 @@ import torch
 
 import trials
 from hpo.search.coordinates import value_at
-from tests.support.markets import assignment
-from trials.spaces import SPACES
+from tests.support.markets import SPACES, assignment
 from trials.training import Trainer
 
 C51, ENSEMBLE = {"value_head": "c51"}, {"use_ensemble": True}

@@ -6,19 +6,18 @@ import pytest
 import torch
 from torch.nn import functional
 
-from tests.support.markets import SMALL, assignment
+from tests.support.markets import SMALL, assignment, rainbow
 from trials.agents.rainbow.curiosity import Curiosity
 from trials.agents.rainbow.exploration import NoisyNets
 from trials.agents.rainbow.network import QNetwork
 from trials.agents.rainbow.targets import HardFollow, SoftChoice
+from trials.environments import TaskShape
 from trials.maths.distributions import categorical_projection, quantile_loss
 from trials.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
 from trials.nets.picked_rows import BaggedRows, CopiedRows
 from trials.nets.products import affine
 from trials.nets.value_heads import Target
 from trials.selfcheck import compare
-from trials.spaces import RAINBOW
-from trials.tasks.base import TaskShape
 
 CPU, BATCH, SHAPE = torch.device("cpu"), 9, TaskShape(7, 5, 3, 2.0)
 HEADS = ("scalar", "c51", "qr")
@@ -45,7 +44,7 @@ def close(actual, expected):
 
 
 def network_of(params):
-    network = QNetwork(RAINBOW.configure(SMALL | params), SHAPE, 8, CPU)
+    network = QNetwork(rainbow(SMALL | params), SHAPE, 8, CPU)
     return network, 0.4 * torch.randn(network.layout.size)
 
 

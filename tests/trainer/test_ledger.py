@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support.markets import bars_of, frame, ohlc
-from trials.bars.terms import fit_terms, infer_tick_size
-from trials.contract import MarketTerms
-from trials.spaces import RAINBOW
+from tests.support.markets import bars_of, frame, ohlc, trading
 from trials.tasks.market.backtest import joined_books, straight_through, stretches, walk
 from trials.tasks.market.environments import MarketEnvironments
 from trials.tasks.market.ledger import Market
 from trials.tasks.market.tables import build_tables, load_tables
+from trials.tasks.market.terms import MarketTerms, fit_terms, infer_tick_size
 
 SHORT, HALF_SHORT, FLAT, HALF_LONG, LONG = range(5)
 MARKET, LIMIT, IOC = range(3)
@@ -42,7 +40,7 @@ def scripted(market, params, first, actions):
 
 def books(rows, actions, terms=TERMS, **params):
     market = Market.of(ohlc(STILL + rows), terms, np.float64)
-    return scripted(market, RAINBOW.configure(params), 2, actions)
+    return scripted(market, trading(params), 2, actions)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +97,7 @@ def test_sizing_follows_kelly_and_resizing_pays_like_a_trade():
 def test_the_training_reward_is_the_scored_return_with_its_adjustments():
     bars = bars_of(frame())
     terms = fit_terms(bars, validation_start=500)
-    params = RAINBOW.configure({"transaction_cost_multiplier": 2.0, "hold_penalty_weight": 1.5})
+    params = trading({"transaction_cost_multiplier": 2.0, "hold_penalty_weight": 1.5})
     market = Market.of(bars, terms)
     envs = MarketEnvironments(market, params, end=190, envs=1, seed=0, risk_charge=1.3)
     actions = torch.tensor(
@@ -118,7 +116,7 @@ def test_the_training_reward_is_the_scored_return_with_its_adjustments():
 def test_training_visits_each_bar_once_and_never_crosses_into_validation():
     bars = bars_of(frame())
     market = Market.of(bars, fit_terms(bars, validation_start=500))
-    envs = MarketEnvironments(market, RAINBOW.configure(), end=500, envs=1, seed=3)
+    envs = MarketEnvironments(market, trading(), end=500, envs=1, seed=3)
     reached = []
     for _ in range(435):
         outcome = envs.step(torch.tensor([action(LONG, MARKET, AGGRESSIVE)]))
@@ -159,12 +157,10 @@ def test_a_long_run_in_legs_equals_one_that_goes_bar_by_bar(monkeypatch, stubbor
             signal > 0, action(LONG, MARKET, NORMAL), action(SHORT, MARKET, AGGRESSIVE)
         )
 
-    plain = straight_through(policy, market, RAINBOW.configure(), 64)
+    plain = straight_through(policy, market, trading(), 64)
     monkeypatch.setattr("trials.tasks.market.backtest.LEGS_FROM_BARS", 0)
     monkeypatch.setattr("trials.tasks.market.backtest.LEG_BARS", 50)
-    np.testing.assert_array_equal(
-        straight_through(policy, market, RAINBOW.configure(), 64).net, plain.net
-    )
+    np.testing.assert_array_equal(straight_through(policy, market, trading(), 64).net, plain.net)
 
 
 def test_tables_built_in_pieces_and_shared_equal_those_built_whole(tmp_path, monkeypatch):

@@ -8,11 +8,23 @@ place and reads nothing back to the host, so that it can be recorded once and re
 from collections.abc import Iterable
 from typing import Protocol
 
+import torch
 from torch import Generator, Tensor
 
 from trials.capture.steps import Step
+from trials.environments import Policy
 from trials.nets.layout import Layout, Weights
-from trials.tasks.base import Policy
+
+
+class Totals:
+    """Sums named metrics on the device, so that an update reads nothing back to the host."""
+
+    def __init__(self, names: Iterable[str], device: torch.device) -> None:
+        self.names = tuple(names)
+        self.sums = torch.zeros(len(self.names), device=device)
+
+    def add(self, **metrics: Tensor) -> None:
+        self.sums.add_(torch.stack([metrics[name] for name in self.names]))
 
 
 class Network(Protocol):
@@ -31,8 +43,8 @@ class Agent(Protocol):
     """What the last decision chose: [envs]."""
     averaged: Tensor
     """The flat weights that are scored."""
-    totals: Tensor
-    """Loss, gradient norm and edge mass, summed over the epoch's updates."""
+    totals: Totals
+    """It holds `loss`, `grad_norm` and any other metric of the epoch's updates."""
 
     @property
     def network(self) -> Network: ...

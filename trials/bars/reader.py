@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -121,20 +122,7 @@ class _Interpreter:
             at: numbers.read(at)
             for at in dict.fromkeys([*roles.values(), *self._features.values()])
         }
-        for at in (roles[role] for role in _PRICES if role in roles):
-            if (bad := values[at] <= 0).any():
-                raise table.refusal(
-                    int(bad.argmax()),
-                    at,
-                    ", but returns need prices above zero. Correct the row, or choose another "
-                    "column, or none, in task.columns (--column).",
-                )
-        for role in (each for each in ("open", "high", "low") if each in roles):
-            if (missing := np.isnan(values[roles[role]])).any():
-                self._notes.append(
-                    f"The {role} is missing from {missing.sum():,} of the bars, first at "
-                    f"{table.where(int(missing.argmax()))}, and was made from the other prices."
-                )
+        self._check_prices({role: (at, values[at]) for role, at in roles.items()})
         kept, notes = rows.in_time_order(table, self._times, list(values.values()))
         self._notes += notes
         given = {role: values[at][kept] for role, at in roles.items()}
@@ -143,16 +131,8 @@ class _Interpreter:
         if "adj_close" in given:
             factor = np.nan_to_num(_filled_forward(given["adj_close"] / given["close"]), nan=1)
         bars = _assemble(self._times[kept], given, features, factor if adjusted else None)
-        unused = [
-            at for at in range(len(table.names)) if screen and at not in (*values, *self._time)
-        ]
-        others = {
-            table.label(at): Numbers(table, (), numbers.marks.get(roles["close"], ".")).attempt(at)[
-                0
-            ][kept]
-            for at in unused[:_MOST_SCREENED]
-            if is_numeric(table, at)
-        }
+        mark = numbers.marks.get(roles["close"], ".")
+        others = self._unused_numbers({*values, *self._time}, mark, kept) if screen else {}
         warnings = data_warnings(bars, None if adjusted else factor, has_open="open" in roles)
         warnings += foresight_warnings(bars, features | others)
         bars = self._from_first_features(bars)
@@ -166,6 +146,33 @@ class _Interpreter:
             | {r: marks[numbers.marks.get(at)] for r, at in named.items()},
             self._notes + warnings,
         )
+
+    def _check_prices(self, columns: dict[str, tuple[int, Floats]]) -> None:
+        """Takes each role's column with its values."""
+        for at, prices in (columns[role] for role in _PRICES if role in columns):
+            if (bad := prices <= 0).any():
+                raise self._table.refusal(
+                    int(bad.argmax()),
+                    at,
+                    ", but returns need prices above zero. Correct the row, or choose another "
+                    "column, or none, in task.columns (--column).",
+                )
+        for role in (each for each in ("open", "high", "low") if each in columns):
+            if (missing := np.isnan(columns[role][1])).any():
+                where = self._table.where(int(missing.argmax()))
+                self._notes.append(
+                    f"The {role} is missing from {missing.sum():,} of the bars, first at {where}, "
+                    "and was made from the other prices."
+                )
+
+    def _unused_numbers(self, used: set[int], mark: Any, kept: Any) -> dict[str, Floats]:
+        table = self._table
+        unused = [at for at in range(len(table.names)) if at not in used][:_MOST_SCREENED]
+        return {
+            table.label(at): Numbers(table, (), mark).attempt(at)[0][kept]
+            for at in unused
+            if is_numeric(table, at)
+        }
 
     def _from_first_features(self, bars: Bars) -> Bars:
         _require_bars(len(bars))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trials.contract import Params
+from trials.nets.config import EncoderConfig
 from trials.nets.layers import NORMALISATIONS, Linear, SpectralLinear, relu_backward
 from trials.nets.layout import Layout, Weights
 
@@ -14,10 +14,17 @@ _TOKEN_WIDTH = 16
 
 class MlpEncoder:
     def __init__(
-        self, layout: Layout, params: Params, name: str, *, inputs: int, sequence: int, width: int
+        self,
+        layout: Layout,
+        config: EncoderConfig,
+        name: str,
+        *,
+        inputs: int,
+        sequence: int,
+        width: int,
     ) -> None:
-        norm = NORMALISATIONS[str(params["norm_type"])]
-        last = SpectralLinear if params["spectral_norm"] else Linear
+        norm = NORMALISATIONS[config.norm_type]
+        last = SpectralLinear if config.spectral_norm else Linear
         self._prefix, self._width = f"{name}.", width
         self.first = Linear(layout, f"{name}.first", inputs, width)
         self.first_norm = norm(layout, f"{name}.first_norm", width)
@@ -89,14 +96,21 @@ class AttentionEncoder(MlpEncoder):
     """Self-attention over the observation's sequence; its summary joins the observation."""
 
     def __init__(
-        self, layout: Layout, params: Params, name: str, *, inputs: int, sequence: int, width: int
+        self,
+        layout: Layout,
+        config: EncoderConfig,
+        name: str,
+        *,
+        inputs: int,
+        sequence: int,
+        width: int,
     ) -> None:
         self._sequence = sequence
         self._embedding = layout.add(f"{name}.embedding", _TOKEN_WIDTH, spread=1.0)
         self._places = layout.add(f"{name}.places", sequence, _TOKEN_WIDTH, spread=1.0)
         self._project = Linear(layout, f"{name}.attention", _TOKEN_WIDTH, 3 * _TOKEN_WIDTH)
         super().__init__(
-            layout, params, name, inputs=inputs + _TOKEN_WIDTH, sequence=sequence, width=width
+            layout, config, name, inputs=inputs + _TOKEN_WIDTH, sequence=sequence, width=width
         )
 
     def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
@@ -111,14 +125,14 @@ class AttentionEncoder(MlpEncoder):
 
 
 def make_encoder(
-    layout: Layout, params: Params, name: str, *, inputs: int, sequence: int, width: int
+    layout: Layout, config: EncoderConfig, name: str, *, inputs: int, sequence: int, width: int
 ) -> MlpEncoder:
-    return _encoder_class(params)(
-        layout, params, name, inputs=inputs, sequence=sequence, width=width
+    return _encoder_class(config)(
+        layout, config, name, inputs=inputs, sequence=sequence, width=width
     )
 
 
-def _encoder_class(params: Params) -> type[MlpEncoder]:
-    if params["encoder"] != "mlp":
-        return {"residual": ResidualEncoder, "attention": AttentionEncoder}[str(params["encoder"])]
-    return MlpEncoder if params["norm_type"] != "none" or params["spectral_norm"] else PlainEncoder
+def _encoder_class(config: EncoderConfig) -> type[MlpEncoder]:
+    if config.encoder != "mlp":
+        return {"residual": ResidualEncoder, "attention": AttentionEncoder}[config.encoder]
+    return MlpEncoder if config.norm_type != "none" or config.spectral_norm else PlainEncoder

@@ -4,14 +4,15 @@ Shapes: K heads, M horizons, B samples, A actions, N outputs. Each head writes o
 of its loss, which saves autograd a dozen operations on large tensors; tests hold it to autograd.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trials.contract import Params
 from trials.maths.distributions import even_projection
+from trials.nets.config import ValueHeadConfig
 from trials.nets.layout import Weights
 from trials.nets.streams import SingleStream
 from trials.runtime import full_precision
@@ -33,13 +34,15 @@ class Fit(NamedTuple):
     loss: Tensor  # [K, B]
     gradient: Tensor  # [K, B, N], of the loss with respect to the outputs
     error: Tensor  # [K, B], the expected value's distance from the target's
-    edge_mass: Tensor | None = None
+    metrics: Mapping[str, Tensor] = {}
 
 
 class ValueHead:
     """A head whose expected value is the mean of its outputs."""
 
     outputs: int
+    metrics: tuple[str, ...] = ()
+    """These name what each of its fits adds to an epoch's metrics."""
 
     def values(self, streams: SingleStream, weights: Weights, features: Tensor) -> Tensor:
         """[K, B, A]"""
@@ -60,8 +63,8 @@ class ValueHead:
 class ScalarHead(ValueHead):
     outputs = 1
 
-    def __init__(self, params: Params, value_scale: float, device: torch.device) -> None:
-        self._delta = float(params["huber_delta"])
+    def __init__(self, config: ValueHeadConfig, value_scale: float, device: torch.device) -> None:
+        self._delta = config.huber_delta
 
     def fit(self, outputs: Tensor, target: Target) -> Fit:
         returns = torch.addcmul(target.reward, target.discount, target.outputs)
@@ -72,10 +75,12 @@ class ScalarHead(ValueHead):
 
 
 class CategoricalHead(ValueHead):
-    def __init__(self, params: Params, value_scale: float, device: torch.device) -> None:
-        self.outputs = int(params["num_atoms"])
-        self._low = float(params["v_min"]) * value_scale
-        self._high = float(params["v_max"]) * value_scale
+    metrics = ("edge_mass",)
+
+    def __init__(self, config: ValueHeadConfig, value_scale: float, device: torch.device) -> None:
+        self.outputs = config.num_atoms
+        self._low = config.v_min * value_scale
+        self._high = config.v_max * value_scale
         self.support = torch.linspace(self._low, self._high, self.outputs, device=device)
 
     def values(self, streams: SingleStream, weights: Weights, features: Tensor) -> Tensor:
@@ -98,7 +103,7 @@ class CategoricalHead(ValueHead):
         gradient = log_probabilities.exp() - wanted
         edge_mass = (wanted[..., 0] + wanted[..., -1]).mean()
         loss = -(wanted * log_probabilities).sum(2)
-        return Fit(loss, gradient, self._expected(gradient), edge_mass)
+        return Fit(loss, gradient, self._expected(gradient), {"edge_mass": edge_mass})
 
     def _expected(self, probabilities: Tensor) -> Tensor:
         with full_precision(probabilities):
@@ -108,8 +113,8 @@ class CategoricalHead(ValueHead):
 class QuantileHead(ValueHead):
     """The quantile Huber loss with a threshold of 1."""
 
-    def __init__(self, params: Params, value_scale: float, device: torch.device) -> None:
-        self.outputs = int(params["num_quantiles"])
+    def __init__(self, config: ValueHeadConfig, value_scale: float, device: torch.device) -> None:
+        self.outputs = config.num_quantiles
         self.taus = (torch.arange(self.outputs, device=device) + 0.5) / self.outputs
         self._skews = 2 * self.taus - 1
 

@@ -1,1 +1,1 @@
-"""A trained policy after its trial: examined on the test segment, exported, and run on new bars."""
+"""Writes and reads trained policies, whatever their task."""

@@ -3,14 +3,14 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from safetensors import safe_open
 from safetensors.numpy import save
 
 from trials.bars.hints import Hints
-from trials.contract import AgentName, GymTerms, MarketTerms, Params
+from trials.contract import Params
 from trials.errors import InputError, shown
 
 FORMAT_VERSION = 1
@@ -18,20 +18,47 @@ MANIFEST = "policy.json"
 WEIGHTS = "weights.safetensors"
 POLICY_PREFIX = "policy."
 
+_Model = TypeVar("_Model", bound=BaseModel)
 
-class Manifest(BaseModel):
+
+class Manifest(BaseModel, extra="allow"):
+    """Describes a policy. Its task's terms are a further field, named for the kind of task."""
+
     format_version: int = FORMAT_VERSION
-    agent: AgentName = "rainbow"
+    agent: str = "rainbow"
     study: str
     trial: int
     params: Params
     width: int
-    market: MarketTerms | None = None
     reading: Hints = Hints()
-    gym: GymTerms | None = None
     result: dict[str, Any] | None
     """The study's result; None if the policy was never tested."""
     weights_sha256: str = ""
+
+    def terms(self, kind: str) -> Any:
+        return (self.model_extra or {}).get(kind)
+
+
+class ExportedPolicy:
+    def __init__(self, folder: Path, manifest: Manifest) -> None:
+        self._folder, self._subject = folder, f"the task of {manifest.study}"
+        self.result = manifest.result
+        """This is the result of the study that made it, or None if it was never tested."""
+
+    def predict(self, bars: Any, *, start: str | None = None, position: float | None = None) -> Any:
+        raise InputError(
+            f"{self._folder} holds a policy for {self._subject}, which trades no bars. Run it in "
+            "Python, with `hpo.load_policy(folder).act(observation)`."
+        )
+
+
+def manifest_part(folder: Path, model: type[_Model], fields: Any, *name: str) -> _Model:
+    """Checks the manifest in `folder`, or the part of it that has this `name`."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        field = ".".join(map(str, (*name, *error.errors()[0]["loc"])))
+        raise damaged(folder / MANIFEST, f"{field} is missing or wrong") from None
 
 
 def export_files(checkpoint: Path, manifest: Manifest) -> dict[str, bytes]:
@@ -62,13 +89,7 @@ def read_manifest(folder: Path) -> Manifest:
             f"{path} has format_version {shown(version)}, and this release reads "
             f"{FORMAT_VERSION}. Upgrade rainbow-hpo."
         )
-    try:
-        manifest = Manifest.model_validate(fields)
-    except ValidationError as error:
-        field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise damaged(path, f"{field} is missing or wrong") from None
-    if (manifest.market is None) == (manifest.gym is None):
-        raise damaged(path, "it needs exactly one of market and gym")
+    manifest = manifest_part(folder, Manifest, fields)
     if hashlib.sha256(weights.read_bytes()).hexdigest() != manifest.weights_sha256:
         raise damaged(weights, f"its checksum is not the one in {MANIFEST}")
     return manifest

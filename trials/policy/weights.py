@@ -2,21 +2,28 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 import torch
 from safetensors import SafetensorError, safe_open
 
-from trials.agents.catalogue import NETWORKS
-from trials.contract import AgentName, FinalTest, Params
-from trials.policy.folder import MANIFEST, POLICY_PREFIX, WEIGHTS, Manifest, damaged
-from trials.tasks.base import Policy, TaskShape
+from trials.agents.base import Network
+from trials.agents.registry import AGENTS, AgentConfig
+from trials.environments import Policy, TaskShape
+from trials.policy.folder import MANIFEST, POLICY_PREFIX, WEIGHTS, Manifest, damaged, manifest_part
+
+if TYPE_CHECKING:
+    from trials.tasks.work import FinalTest
 
 
 def read_policy(
-    path: Path, agent: AgentName, params: Params, shape: TaskShape, width: int
+    path: Path, agent: str, config: AgentConfig, shape: TaskShape, width: int
 ) -> Policy:
     """From a checkpoint or an export, which name the weights alike. It runs on the CPU."""
-    network = NETWORKS[agent](params, shape, width, torch.device("cpu"))
+    network: Network = resolve_name(AGENTS[agent].network)(
+        config, shape, width, torch.device("cpu")
+    )
     with safe_open(path, framework="pt") as file:
         weights = {name: file.get_tensor(POLICY_PREFIX + name) for name in network.layout.slots}
     for name, slot in network.layout.slots.items():
@@ -27,17 +34,17 @@ def read_policy(
     return network.policy(network.layout.views(flat))
 
 
-def read_exported(folder: Path, manifest: Manifest, shape: Callable[[], TaskShape]) -> Policy:
+def read_exported(
+    folder: Path, manifest: Manifest, shape: Callable[[AgentConfig], TaskShape]
+) -> Policy:
+    if manifest.agent not in AGENTS:
+        raise damaged(folder / MANIFEST, "agent is missing or wrong")
+    config = manifest_part(folder, AGENTS[manifest.agent].config, manifest.params, "params")
     try:
-        return read_policy(
-            folder / WEIGHTS, manifest.agent, manifest.params, shape(), manifest.width
-        )
+        return read_policy(folder / WEIGHTS, manifest.agent, config, shape(config), manifest.width)
     except (SafetensorError, KeyError, ValueError, TypeError, ArithmeticError) as error:
         raise damaged(folder / MANIFEST, f"it does not fit {WEIGHTS} ({error})") from None
 
 
-def read_finalists(examination: FinalTest, shape: TaskShape) -> list[Policy]:
-    return [
-        read_policy(path, examination.agent, examination.params, shape, examination.width)
-        for path in examination.checkpoints
-    ]
+def read_finalists(work: "FinalTest", shape: TaskShape) -> list[Policy]:
+    return [read_policy(p, work.agent, work.config, shape, work.width) for p in work.checkpoints]

@@ -13,8 +13,6 @@ POSITIVE_SHARE = Interval(low=_TINY, high=1)
 COUNT = Interval(low=1)
 SEVERAL = Interval(low=2)
 
-MARKET = ("market",)
-
 
 def ranged(
     name: str,

@@ -39,7 +39,7 @@ class Dimension(BaseModel):
     choices: tuple[Value, ...] | None = None
     active_when: dict[str, tuple[Value, ...] | Interval] | None = None
     tasks: tuple[str, ...] | None = None
-    """Where it has an effect: `market`, or `goal` for goal environments. None is everywhere."""
+    """It has an effect on the tasks that have one of these traits, or with None on all."""
     allowed: Interval = Interval()
     """How far a study may widen the range before the trainer could make no sense of it."""
     description: str = ""
@@ -52,6 +52,12 @@ class Dimension(BaseModel):
     @property
     def fixed(self) -> bool:
         return len(self.choices) == 1 if self.choices else self.low == self.high
+
+    @property
+    def extremes(self) -> list[float]:
+        """Lists the numbers that bound it. The list is empty where it holds no number."""
+        values = self.choices or self.bounds
+        return [value for value in values if not isinstance(value, bool | str)]
 
     def is_active(self, params: Mapping[str, Value]) -> bool:
         conditions = self.active_when or {}

@@ -1,1 +1,1 @@
-"""What an agent can be trained on."""
+"""Gives each kind of task one folder. `kind` says what such a folder must provide."""

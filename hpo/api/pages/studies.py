@@ -14,7 +14,7 @@ from hpo.api.pages.rendering import page
 from hpo.api.problems import status_of
 from hpo.service import datasets, lifecycle
 from hpo.service.local import Local
-from hpo.service.planning import check_spec, draft_study
+from hpo.service.planning import draft_study
 from hpo.specs import yaml_files
 from hpo.specs.uploads import dataset_name
 from hpo.store.workers import live_workers
@@ -66,7 +66,6 @@ def launch(request: Request, service: Service, form: Annotated[Launch, Form()]) 
         if not isinstance(form.bars, str | None) and form.bars.filename:
             form.dataset = _upload(service, form.bars)
         written = _study_file(form, service)
-        check_spec(written, context)
         study, _ = lifecycle.submit(context, draft_study(written, context, None), may_extend=False)
     except InputError as error:
         return _home(request, service, form, error)
@@ -96,10 +95,9 @@ def _study_file(form: Launch, service: Local) -> dict[str, Any]:
     if form.time.strip():
         budget["time"] = form.time.strip()
     for key, fields in (("task", task), ("budget", budget)):
-        if (
-            isinstance(given := written.get(key) or {}, dict)
-            and given.get("kind", "market") == "market"
-        ):
+        given = written.get(key) or {}
+        # Settings that name another kind of task replace the form's task.
+        if isinstance(given, dict) and given.get("kind") in (None, fields.get("kind")):
             written[key] = fields | given
     return {**written, "name": form.name.strip()}
 
@@ -111,6 +109,7 @@ def study(request: Request, name: Name, service: Service, cursor: Cursor = None)
         request,
         "study.html",
         study=stored.document(),
+        has_policy=stored.policy_trial and not stored.plan.kind.ask_and_tell,
         optuna_id=stored.optuna_id,
         trials=service.trials(name, 2 * _ROWS, cursor),
     )

@@ -1,8 +1,8 @@
 """Spaces, workers, probes and metrics."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
-from fastapi import APIRouter, Path, Request, Response
+from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel
 from sqlalchemy import select
 
@@ -11,7 +11,7 @@ from hpo.api.problems import documented
 from hpo.domain.documents import Page, WorkerDocument
 from hpo.domain.errors import UnavailableError
 from hpo.service.studies import position
-from hpo.specs.dimensions import DimensionDocument, describe_space
+from hpo.specs.dimensions import DimensionDocument, agent_kinds, describe_space
 from hpo.store.workers import live_workers
 
 router = APIRouter(tags=["Service"])
@@ -25,7 +25,7 @@ class Status(BaseModel):
 @router.get("/v1/spaces/{agent}", responses=documented(404))
 def get_space(
     agent: Annotated[str, Path(examples=["rainbow"])],
-    task: Literal["market", "gym"] = "market",
+    task: Annotated[str, Query(json_schema_extra={"enum": [*agent_kinds()]})] = "market",
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[DimensionDocument]:

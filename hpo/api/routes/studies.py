@@ -119,8 +119,10 @@ def get_replay(name: Name, number: Number, service: Service) -> dict[str, Any]:
 )
 def get_bars(name: Name, service: Service) -> Response:
     """The study's own copy of its bars, which replaying a trial needs."""
-    path = service.context.home.study(service.stored(name).uid).all_bars
-    if not path.is_file():
+    study = service.stored(name)
+    folder = service.context.home.study(study.uid).path
+    path = study.plan.task.inputs(folder, test=True).get("bars")
+    if path is None or not path.is_file():
         raise NotFoundError(f"The study {name!r} keeps no bars.")
     return FileResponse(path, media_type="application/octet-stream")
 

@@ -13,8 +13,8 @@ import ray
 from hpo.backends.cluster.transfer import Changes, Watcher, apply_changes, in_folder, with_inputs
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Event, Job, Reported, WorkerState
-from trials.contract import Assignment
 from trials.files import write_atomically
+from trials.tasks.work import Assignment
 
 _UNUSED_SECONDS = 86_400
 _LOG_SECONDS = 2.0
@@ -68,19 +68,18 @@ class TrialActor:
             changes = self._watcher.changes()
             for used in self._inputs:
                 os.utime(used)
-        if self._job.work.task.kind != "command":
-            # The controller deletes a checkpoint of ours, once it has committed the next.
-            changes = {name: content for name, content in changes.items() if content is not None}
-            self._forget_checkpoints(events)
+        self._forget_checkpoints(events)
         if any(isinstance(event, Ended) for event in events):
             shutil.rmtree(self._folder, ignore_errors=True)
         return Update(events, changes, self._backend.workers()[0])
 
     def _forget_checkpoints(self, events: list[Event]) -> None:
+        """The controller has its own copy, and deletes that once it has committed the next."""
         work = self._job.work
         for event in events:
-            if isinstance(event, Reported) and isinstance(work, Assignment) and work.folder:
-                (work.folder / str(event.report.checkpoint)).unlink(missing_ok=True)
+            name = event.report.checkpoint if isinstance(event, Reported) else None
+            if name and isinstance(work, Assignment) and work.folder:
+                self._watcher.discard(work.folder / name)
 
     def _fetch(self, original: Path, given: Input) -> Path:
         path = self._scratch / given.key / original.name

@@ -15,9 +15,8 @@ from hpo.backends.cluster.actor import Input, TrialActor, Update
 from hpo.backends.cluster.connection import connect, living_nodes
 from hpo.backends.cluster.transfer import Watcher, apply_changes, with_inputs
 from hpo.backends.local import IDLE_GPU_SECONDS
-from hpo.backends.placement import MOST_TRIALS_PER_GPU
-from hpo.backends.protocol import WAITING, Ended, Event, Job, Needs, WorkerState
-from hpo.domain.trial import printable
+from hpo.backends.protocol import Ended, Event, Job, Needs, WorkerState
+from trials.errors import printable
 
 _POLL_SECONDS = 0.2
 _STOP_SECONDS = 8.0
@@ -91,7 +90,7 @@ class RayBackend:
         where, count = f"the Ray cluster at {self._address}", self.capacity(needs)
         kind = "GPUs" if self._gpu_parts(needs) else "CPUs"
         if not count:
-            return f"{WAITING} a node with {kind} to join {where}."
+            return f"Waiting for a node with {kind} to join {where}."
         why = ", which has no GPU" if needs.device == "auto" and kind == "CPUs" else ""
         return f"Training {count} at a time on the {kind} of {where}{why}."
 
@@ -103,7 +102,7 @@ class RayBackend:
             return path
 
         try:
-            with_inputs(job, ship)
+            job = with_inputs(job, ship)
             files = Watcher(job.log.parent).changes()
         except OSError as error:
             detail = f"its files could not be read: {error}"
@@ -151,8 +150,7 @@ class RayBackend:
         if needs.device == "cpu" or (needs.device == "auto" and not nodes):
             return 0
         by_cores = max((-(-node.cores // node.gpus) for node in nodes), default=1)
-        wanted = 1 if needs.alone else needs.trials_per_gpu or min(by_cores, MOST_TRIALS_PER_GPU)
-        return max(1, _PARTS // min(wanted, self._most_per_gpu or wanted))
+        return max(1, _PARTS // needs.most_per_gpu(self._most_per_gpu, by_cores))
 
     def _actor_for(self, gpu_parts: int) -> _Actor:
         idle = [actor for actor in self._actors if actor.job is None]

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from hpo.backends.protocol import Job
-from trials.contract import Assignment
 from trials.files import write_atomically
+from trials.tasks.work import Assignment
 
 Changes: TypeAlias = dict[str, bytes | None]
 """Files by their path within a trial's folder. None for one that was deleted."""
@@ -15,17 +15,12 @@ Changes: TypeAlias = dict[str, bytes | None]
 
 def with_inputs(job: Job, move: Callable[[Path], Path]) -> Job:
     """Puts `move` of each file that the job only reads in its place."""
-    work, task = job.work, job.work.task
-    if task.kind == "market":
-        task = task.model_copy(update={"bars": move(task.bars)})
-    elif task.kind == "gym" and task.module:
-        # A package does not travel: nodes must have it installed.
-        module = move(task.module) if task.module.suffix == ".py" else None
-        task = task.model_copy(update={"module": module})
-    changes: dict[str, Any] = {"task": task}
+    work = job.work
+    # A folder, such as a package, does not travel: nodes must have it installed.
+    files = {name: move(path) for name, path in work.inputs.items() if not path.is_dir()}
+    changes: dict[str, Any] = {"inputs": files}
     if not isinstance(work, Assignment):
         changes["checkpoints"] = tuple(map(move, work.checkpoints))
-        changes["search_bars"] = work.search_bars and move(work.search_bars)
     return job.model_copy(update={"work": work.model_copy(update=changes)})
 
 
@@ -69,3 +64,8 @@ class Watcher:
         found |= dict.fromkeys(self._known.keys() - present.keys())
         self._known = present
         return found
+
+    def discard(self, path: Path) -> None:
+        """Deletes a file without counting that as a change."""
+        self._known.pop(str(path.relative_to(self._folder)), None)
+        path.unlink(missing_ok=True)

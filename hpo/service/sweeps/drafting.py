@@ -3,29 +3,26 @@
 import glob
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Connection
 
 from hpo.domain.errors import UnavailableError
-from hpo.domain.plan import PinnedMarket, Plan
-from hpo.domain.spec import MarketSpec
 from hpo.domain.study import Study
 from hpo.domain.sweep import Cell, Run, RunBody
 from hpo.service import lifecycle
 from hpo.service.context import Context
-from hpo.service.markets import data_path, pin_market
-from hpo.service.planning import Draft, check_spec, draft_study
+from hpo.service.planning import Draft, Planner, check_spec
 from hpo.service.warm_start import warmed
 from hpo.specs import matrix
 from hpo.specs.sweep_file import SweepSpec
 from hpo.store import studies, sweeps
-from trials.bars.series import Bars
 from trials.errors import InputError, shown
 from trials.fields import check_name, validated
 from trials.files import with_home
+from trials.tasks.kind import UNPINNED
+from trials.tasks.origin import Origin
 
 _RUNS_TO_LEARN_FROM = 10
 
@@ -40,8 +37,7 @@ class CellDraft:
 
     @property
     def content(self) -> str | None:
-        market = self.draft.plan.market
-        return self.error or (market.content_hash if market else None)
+        return self.error or self.draft.plan.task.content_hash
 
 
 @dataclass(frozen=True)
@@ -79,12 +75,12 @@ def draft_sweep(
 
     A file that cannot be read then fails its own study, where otherwise it refuses the sweep.
     """
-    spec, matched = check_sweep(written, context), []
+    spec, planner, matched = check_sweep(written, context), Planner(context, folder), []
 
     def match(pattern: str) -> list[str]:
         if not glob.has_magic(pattern):
             return [pattern]
-        found = _glob(pattern, context, folder)
+        found = _glob(pattern, planner.origin)
         matched.extend(found)
         missing = [path for path in expected or () if Path(path).match(pattern)]
         if not found and not missing:
@@ -92,48 +88,39 @@ def draft_sweep(
         return sorted({*found, *missing})
 
     combinations = matrix.cells(matrix.axes(spec, match), context.limits)
-    files = [matrix.study_file(spec, values, "cell") for _, values in combinations]
-    for (key, values), file in zip(combinations, files, strict=True):  # Before any file is read.
-        try:
-            check_spec(file, context)
-        except InputError as error:
-            raise _in_cell(key, values, error) from None
-    pinned = cache(lambda task: pin_market(MarketSpec.model_validate_json(task), context, folder))
-
-    def pin(task: MarketSpec) -> tuple[PinnedMarket, Bars]:
-        return pinned(task.model_dump_json())
-
     cells = []
-    for (key, values), file in zip(combinations, files, strict=True):
+    for key, values in combinations:  # All are checked before any file is read.
+        file = matrix.study_file(spec, values, "cell")
         try:
-            cells.append(CellDraft(key, values, draft_study(file, context, folder, pin)))
+            cells.append(CellDraft(key, values, check_spec(file, context)))
+        except InputError as error:
+            raise _in_cell(values, error) from None
+    for place, cell in enumerate(cells):
+        try:
+            cells[place] = replace(cell, draft=planner.pin(cell.draft))
         except UnavailableError:
             raise
         except InputError as error:
             if expected is None:
-                raise _in_cell(key, values, error) from None
-            cells.append(_failed(CellDraft(key, values, _bare(file, context)), str(error)))
+                raise _in_cell(cell.values, error) from None
+            cells[place] = _failed(cell, str(error))
     return SweepDraft(spec, written, cells, matched)
 
 
-def _in_cell(key: str, values: matrix.Values, error: InputError) -> InputError:
+def _in_cell(values: matrix.Values, error: InputError) -> InputError:
     where = ", ".join(f"matrix.{name} = {shown(value)}" for name, value in values.items())
     return InputError(f"In the study with {where}: {error}" if where else f"In `study`: {error}")
 
 
-def _bare(file: dict[str, Any], context: Context) -> Draft:
-    spec, space = check_spec(file, context)
-    return Draft(file, Plan(spec=spec, space=space, trials=spec.budget.trials or 1), None)
-
-
 def _failed(cell: CellDraft, error: str) -> CellDraft:
-    plan = cell.draft.plan.model_copy(update={"market": None})
-    return replace(cell, draft=Draft(cell.draft.written, plan, None), error=error)
+    plan = cell.draft.plan.model_copy(update={"task": UNPINNED})
+    return replace(cell, draft=Draft(cell.draft.written, plan), error=error)
 
 
-def _glob(pattern: str, context: Context, folder: Path | None) -> list[str]:
-    data_path(pattern, context, folder)  # A request's pattern must not even look outside data_dir.
-    root = folder or context.operator.data_dir
+def _glob(pattern: str, origin: Origin) -> list[str]:
+    origin.data_path(pattern)  # A request's pattern must not even look outside data_dir.
+    folder = origin.folder
+    root = folder or origin.permissions.data_dir
     assert root is not None
     if folder is None and ".." in Path(pattern).parts:
         raise InputError(f"{matrix.DATA} is {shown(pattern)}. Write the pattern without '..'.")
@@ -143,20 +130,12 @@ def _glob(pattern: str, context: Context, folder: Path | None) -> list[str]:
 
 def refuse_shrunken(context: Context, draft: SweepDraft) -> SweepDraft:
     """A file cut off at the end of a line reads cleanly; only an earlier run shows that it was."""
-    pinned = _latest(context, draft.spec.name, lambda study: study.plan.market)
-    earlier = {key: study.plan.market for key, study in pinned.items()}
+    earlier = _latest(context, draft.spec.name, lambda study: study.plan.task.content_hash)
     cells = []
     for cell in draft.cells:
-        now, then = cell.draft.plan.market, earlier.get(cell.key)
-        if now and then and now.source:
-            new, old = now.summary.segments, then.summary.segments
-            if new["train"].start == old["train"].start and new["test"].end < old["test"].end:
-                cell = _failed(
-                    cell,
-                    f"task.data {shown(cell.draft.written['task']['data'])} ends at "
-                    f"{new['test'].end}, and in an earlier run it went on to {old['test'].end}, so "
-                    "it may be half written. Save it again, or trigger with --force.",
-                )
+        plan, before = cell.draft.plan, earlier.get(cell.key)
+        if before and (why := plan.task.truncation(before.plan.task, plan.spec.task)):
+            cell = _failed(cell, f"{why}. Save it again, or trigger with --force.")
         cells.append(cell)
     return replace(draft, cells=cells)
 
@@ -164,7 +143,7 @@ def refuse_shrunken(context: Context, draft: SweepDraft) -> SweepDraft:
 def named(cell: CellDraft, name: str) -> Draft:
     plan = cell.draft.plan
     renamed = plan.model_copy(update={"spec": plan.spec.model_copy(update={"name": name})})
-    return Draft({**cell.draft.written, "name": name}, renamed, cell.draft.bars)
+    return Draft({**cell.draft.written, "name": name}, renamed, cell.draft.writers)
 
 
 def store_run(
@@ -184,7 +163,7 @@ def store_run(
                 own = replace(own, plan=warmed(context, own.plan, teachers[cell.key].name))
             made.append(study := lifecycle.new_study(context, own))
             if cell.error:
-                study.state, study.error = "failed", cell.error
+                study.fail(cell.error)
             cells.append(
                 Cell(
                     key=cell.key,

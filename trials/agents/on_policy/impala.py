@@ -3,19 +3,24 @@
 import torch
 from torch import Tensor
 
+from trials.agents.on_policy.config import ImpalaConfig
 from trials.agents.on_policy.learner import OnPolicyLearner
 from trials.capture.steps import Step
-from trials.contract import Params, Training
+from trials.contract import Training
+from trials.environments import Environments
 from trials.maths.returns import gae
-from trials.tasks.base import Environments
 
 
 class Impala(OnPolicyLearner):
-    def __init__(self, params: Params, training: Training, envs: Environments, seed: int) -> None:
-        super().__init__(params, training, envs, seed)
+    _config: ImpalaConfig
+
+    def __init__(
+        self, config: ImpalaConfig, training: Training, envs: Environments, seed: int
+    ) -> None:
+        super().__init__(config, training, envs, seed)
         span = self.network.actor.span
         # The actor's weights after each of the last updates; the slot to write next is the oldest.
-        self._history = self._flat[span].repeat(int(params["policy_lag"]) + 1, 1)
+        self._history = self._flat[span].repeat(config.policy_lag + 1, 1)
         self._slot = self.actions.new_zeros(1)
         lagging = self._flat.clone()
         self._acting, self._lagging = self.network.layout.views(lagging), lagging[span]
@@ -28,9 +33,9 @@ class Impala(OnPolicyLearner):
 
     @torch.no_grad()
     def update(self) -> None:
-        params, rollout = self._params, self._rollout
+        config, rollout = self._config, self._rollout
         seen = self._envs.observe(rollout.states)
-        if params["off_policy_correction"] == "none":
+        if config.off_policy_correction == "none":
             found = gae(**self._look_back(self.network.values(self._weights, seen)), lam=1.0)
         else:
             found = self._vtrace(seen)

@@ -6,31 +6,34 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from trials.agents.base import named_parts
+from trials.agents.base import Totals, named_parts
+from trials.agents.on_policy.config import OnPolicyConfig
 from trials.agents.on_policy.network import ActorCritic
 from trials.agents.on_policy.normaliser import ReturnNormaliser
 from trials.agents.on_policy.rollout import Rollout
 from trials.capture.steps import Step
-from trials.contract import Params, Training
+from trials.contract import Training
+from trials.environments import Environments
 from trials.maths.clipping import ReturnScale
 from trials.maths.returns import Estimates, vtrace
 from trials.nets.optimiser import FlatAdam
 from trials.runtime import full_precision, generator_on
-from trials.tasks.base import Environments
 
 Losses = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From the log-probabilities of the actions taken and the critic's outputs, the two losses: [B]."""
 
 
 class OnPolicyLearner:
-    def __init__(self, params: Params, training: Training, envs: Environments, seed: int) -> None:
+    def __init__(
+        self, config: OnPolicyConfig, training: Training, envs: Environments, seed: int
+    ) -> None:
         device = envs.state.device
-        self._params, self._envs = params, envs
+        self._config, self._envs = config, envs
         # No longer than an epoch, so that every report has learning to show.
-        steps = min(int(params["rollout_steps"]), training.rounds // training.epochs)
+        steps = min(config.rollout_steps, training.rounds // training.epochs)
         self._rollout = Rollout(max(1, steps), envs.state)
         self.generator = generator_on(device)
-        self.network = network = ActorCritic(params, envs.shape, training.width, device)
+        self.network = network = ActorCritic(config, envs.shape, training.width, device)
         self._flat = network.layout.initial(seed).to(device)
         self.averaged, self._gradient = self._flat.clone(), torch.zeros_like(self._flat)
         self._weights = self._acting = network.layout.views(self._flat)
@@ -38,25 +41,26 @@ class OnPolicyLearner:
         self._scale = ReturnScale(*network.scale(self._weights))
         self._towers = (network.actor, network.critic)
         self._optimisers = [
-            FlatAdam(self._flat[t.span], float(params["max_grad_norm"]), self._gradient[t.span])
+            FlatAdam(self._flat[t.span], config.max_grad_norm, self._gradient[t.span])
             for t in self._towers
         ]
         self._normaliser = (
-            ReturnNormaliser(network, self._weights) if params["normalize_returns"] else None
+            ReturnNormaliser(network, self._weights) if config.normalize_returns else None
         )
         self._updates = max(1, self.updates_after(training.rounds))
-        rate = float(params["learning_rate"])
-        self._rates = torch.tensor([rate, rate * float(params["critic_rate_ratio"])], device=device)
+        rate = config.learning_rate
+        self._rates = torch.tensor([rate, rate * config.critic_rate_ratio], device=device)
         self.actions = torch.zeros(training.envs, dtype=torch.long, device=device)
         self._log_probs = torch.zeros(training.envs, device=device)
-        self._largest_reward, self.totals = self._flat.new_zeros(()), self._flat.new_zeros(3)
+        self._largest_reward = self._flat.new_zeros(())
+        self.totals = Totals(("loss", "grad_norm"), device)
 
     def updates_after(self, rounds: int) -> int:
         raise NotImplementedError
 
     def begin_epoch(self, seed: int) -> None:
         self.generator.manual_seed(seed)
-        self.totals.zero_()
+        self.totals.sums.zero_()
 
     def deciding(self, done: int) -> Step:
         return self.decide
@@ -87,8 +91,8 @@ class OnPolicyLearner:
             **self._look_back(self.network.values(self._weights, seen)),
             behaviour_log_probs=rollout.log_probs,
             target_log_probs=taken.view(rollout.actions.shape),
-            rho_bar=float(self._params["rho_bar"]),
-            c_bar=float(self._params["c_bar"]),
+            rho_bar=self._config.rho_bar,
+            c_bar=self._config.c_bar,
         )
 
     def _look_back(self, values: Tensor) -> dict[str, Any]:
@@ -103,11 +107,11 @@ class OnPolicyLearner:
             "bootstrap": next_values[-1],
             "terminated": rollout.terminated,
             "truncation": rollout.truncation(next_values),
-            "gamma": float(self._params["gamma"]),
+            "gamma": self._config.gamma,
         }
 
     def _scaled(self, advantages: Tensor) -> Tensor:
-        if not self._params["normalize_advantages"]:
+        if not self._config.normalize_advantages:
             return advantages / self._scale.deviation
         return advantages / advantages.square().mean().sqrt().add(1e-8)
 
@@ -121,24 +125,23 @@ class OnPolicyLearner:
             logs = logits.log_softmax(1)
             policy_loss, value_loss = losses(logs.gather(1, actions[:, None]).squeeze(1), critic)
             loss = policy_loss + value_loss
-            if bonus := float(self._params["entropy_coefficient"]):
+            if bonus := self._config.entropy_coefficient:
                 loss = loss.add((logs.exp() * logs).sum(1), alpha=bonus)
             slopes = torch.autograd.grad(loss.mean(), (logits, critic))
         for backward, slope in zip(backwards, slopes, strict=True):
             backward(self._gradients, slope)
         # The policy's loss can have either sign, and its size says nothing about health.
-        self.totals[0].add_(value_loss.detach().mean())
-        self._apply_gradients()
+        self.totals.add(loss=value_loss.detach().mean(), grad_norm=self._apply_gradients())
 
-    def _apply_gradients(self) -> None:
-        shape, decay = self._envs.shape, 1 - float(self._params["final_rate_share"])
+    def _apply_gradients(self) -> Tensor:
+        shape, decay = self._envs.shape, 1 - self._config.final_rate_share
         rates = self._rates * (self._optimisers[0].steps * (-decay / self._updates)).add_(1)
         norms = []
         for tower, optimiser, rate in zip(self._towers, self._optimisers, rates, strict=True):
             norms.append(optimiser.step(rate))
             tower.encoder.after_update(self._weights, rate, shape.input_lasso)
-        self.totals[1].add_(torch.hypot(*norms))
         self.averaged.lerp_(self._flat, 1 / max(1.0, shape.averaging_share * self._updates))
+        return torch.hypot(*norms)
 
     def tensors(self) -> dict[str, Tensor]:
         own = {"weights": self._flat, "averaged": self.averaged, "reward": self._largest_reward}

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trials.contract import Params
+from trials.agents.on_policy.config import OnPolicyConfig
+from trials.environments import Policy, TaskShape
 from trials.maths.clipping import ReturnScale
 from trials.nets.encoders import make_encoder
 from trials.nets.layers import Linear
 from trials.nets.layout import Layout, Weights
 from trials.runtime import full_precision
-from trials.tasks.base import Policy, TaskShape
 
 # The first policy is then nearly uniform.
 _ACTOR_GAIN = 0.01
@@ -23,7 +23,7 @@ class Tower:
     def __init__(
         self,
         layout: Layout,
-        params: Params,
+        config: OnPolicyConfig,
         name: str,
         shape: TaskShape,
         width: int,
@@ -33,7 +33,7 @@ class Tower:
         start = layout.size
         self.encoder = make_encoder(
             layout,
-            params,
+            config,
             f"{name}.encoder",
             inputs=shape.observation_size,
             sequence=shape.sequence_length,
@@ -60,11 +60,13 @@ class Tower:
 
 
 class ActorCritic:
-    def __init__(self, params: Params, shape: TaskShape, width: int, device: torch.device) -> None:
+    def __init__(
+        self, config: OnPolicyConfig, shape: TaskShape, width: int, device: torch.device
+    ) -> None:
         self.layout = Layout()
-        self.quantiles = int(params.get("num_quantiles", 1))
-        self.actor = Tower(self.layout, params, "actor", shape, width, shape.actions, _ACTOR_GAIN)
-        self.critic = Tower(self.layout, params, "critic", shape, width, self.quantiles)
+        self.quantiles = config.num_quantiles
+        self.actor = Tower(self.layout, config, "actor", shape, width, shape.actions, _ACTOR_GAIN)
+        self.critic = Tower(self.layout, config, "critic", shape, width, self.quantiles)
         self._mean = self.layout.add("returns.mean")
         self._deviation = self.layout.add("returns.deviation", centre=1.0)
 

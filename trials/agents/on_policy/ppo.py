@@ -1,26 +1,28 @@
 """PPO (Schulman et al. 2017), with a critic that predicts quantiles of the return."""
 
-from typing import cast
-
 import torch
 from torch import Tensor
 
+from trials.agents.on_policy.config import PpoConfig
 from trials.agents.on_policy.learner import OnPolicyLearner
 from trials.capture.steps import Step
-from trials.contract import Params, Training
+from trials.contract import Training
+from trials.environments import Environments
 from trials.maths.clipping import (
-    ClipMode,
     clip_quantiles,
     clipped_policy_loss,
     clipped_quantile_loss,
 )
 from trials.maths.returns import gae
-from trials.tasks.base import Environments
 
 
 class Ppo(OnPolicyLearner):
-    def __init__(self, params: Params, training: Training, envs: Environments, seed: int) -> None:
-        super().__init__(params, training, envs, seed)
+    _config: PpoConfig
+
+    def __init__(
+        self, config: PpoConfig, training: Training, envs: Environments, seed: int
+    ) -> None:
+        super().__init__(config, training, envs, seed)
         size, quantiles = self._rollout.size, self.network.quantiles
         self._fields = [envs.shape.observation_size, quantiles, 1, 1, 1, 1]
         # For each sample: its observation, raw quantiles, action, log-probability, advantage and
@@ -33,22 +35,22 @@ class Ppo(OnPolicyLearner):
 
     def _batches(self) -> int:
         """Batches are of one size, as near to `batch_size` as the rollout allows."""
-        return max(1, round(self._rollout.size / int(self._params["batch_size"])))
+        return max(1, round(self._rollout.size / self._config.batch_size))
 
     def updates_after(self, rounds: int) -> int:
-        return rounds // self._rollout.steps * self._batches() * int(self._params["update_epochs"])
+        return rounds // self._rollout.steps * self._batches() * self._config.update_epochs
 
     def learning(self, done: int) -> list[Step]:
         if (done + 1) % self._rollout.steps:
             return []
         one_pass = [self.shuffle, *[self.update] * len(self._order)]
         # After a pass the rollout is off-policy, which V-trace allows for and GAE cannot.
-        again = [self.estimate] * (self._params["advantage"] == "vtrace") + one_pass
+        again = [self.estimate] * (self._config.advantage == "vtrace") + one_pass
         return [
             self.store,
             self.estimate,
             *one_pass,
-            *again * (int(self._params["update_epochs"]) - 1),
+            *again * (self._config.update_epochs - 1),
         ]
 
     @torch.no_grad()
@@ -62,15 +64,15 @@ class Ppo(OnPolicyLearner):
 
     @torch.no_grad()
     def estimate(self) -> None:
-        params = self._params
+        config = self._config
         seen, quantiles, *_, advantages, targets = self._samples.split(self._fields, dim=1)
-        if params["advantage"] == "gae":
-            found = gae(**self._look_back(quantiles.mean(1)), lam=float(params["gae_lambda"]))
+        if config.advantage == "gae":
+            found = gae(**self._look_back(quantiles.mean(1)), lam=config.gae_lambda)
         else:
             found = self._vtrace(seen)
         if self._normaliser:
             self._normaliser.observe(found.targets)
-        centre = found.advantages.mean() if params["normalize_advantages"] else 0.0
+        centre = found.advantages.mean() if config.normalize_advantages else 0.0
         advantages.copy_(self._scaled(found.advantages - centre).reshape(-1, 1))
         targets.copy_(found.targets.reshape(-1, 1))
 
@@ -82,7 +84,7 @@ class Ppo(OnPolicyLearner):
 
     @torch.no_grad()
     def update(self) -> None:
-        params, scale = self._params, self._scale
+        config, scale = self._config, self._scale
         rows = self._samples.index_select(0, self._order.index_select(0, self._batch).view(-1))
         self._batch.add_(1)
         seen, old_quantiles, *columns, targets = rows.split(self._fields, dim=1)
@@ -93,14 +95,14 @@ class Ppo(OnPolicyLearner):
                 log_probs=log_probs,
                 old_log_probs=old_log_probs,
                 advantages=advantages,
-                clip_range=float(params["clip_range"]),
+                clip_range=config.clip_range,
             )
             clipped = clip_quantiles(
                 quantiles=quantiles,
                 old_quantiles=old_quantiles,
-                clip_range=float(params.get("clip_range_vf", 0)),
-                mode=cast(ClipMode, params["distributional_vf_clip_mode"]),
-                spread_factor=float(params.get("vf_spread_factor", 1)),
+                clip_range=config.clip_range_vf,
+                mode=config.distributional_vf_clip_mode,
+                spread_factor=config.vf_spread_factor,
                 scale=scale,
             )
             value_loss = clipped_quantile_loss(

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
+from trials.environments import Outcome
 from trials.maths.returns import Truncation
-from trials.tasks.base import Outcome
 
 
 class Rollout:

@@ -3,21 +3,22 @@
 import torch
 from torch import Tensor
 
-from trials.agents.base import named_parts
+from trials.agents.base import Totals, named_parts
+from trials.agents.rainbow.config import RainbowConfig
 from trials.agents.rainbow.curiosity import Curiosity
 from trials.agents.rainbow.exploration import EpsilonGreedy, NoisyNets
 from trials.agents.rainbow.network import QNetwork
 from trials.agents.rainbow.schedule import Schedule
 from trials.agents.rainbow.targets import GreedyChoice, HardFollow, SoftChoice, SoftFollow
 from trials.capture.steps import Step
-from trials.contract import Params, Training
+from trials.contract import Training
+from trials.environments import Environments, Outcome, Transitions
 from trials.nets.optimiser import FlatAdam
-from trials.nets.value_heads import Fit, Target
+from trials.nets.value_heads import Target
 from trials.replay.horizons import Horizons
 from trials.replay.ring import Ring, Windows
 from trials.replay.samplers import PrioritisedSampler, UniformSampler
 from trials.runtime import generator_on
-from trials.tasks.base import Environments, Outcome, Transitions
 
 _RANDOM_STEPS = 1_000
 # Neighbouring updates differ little, so this many stand for all those that an average covers.
@@ -25,36 +26,36 @@ _AVERAGED_SAMPLES = 32
 
 
 class Rainbow:
-    def __init__(self, params: Params, training: Training, envs: Environments, seed: int) -> None:
+    def __init__(
+        self, config: RainbowConfig, training: Training, envs: Environments, seed: int
+    ) -> None:
         device = envs.state.device
         self._envs, self._training = envs, training
         random_steps = min(_RANDOM_STEPS, training.steps // training.epochs // 4)
-        self._random_rounds = max(int(params["n_steps"]), random_steps // training.envs)
+        self._random_rounds = max(config.n_steps, random_steps // training.envs)
         updates = self.updates_after(training.rounds)
         self.generator = generator_on(device)
         self.actions = torch.zeros(training.envs, dtype=torch.long, device=device)
-        self.network = QNetwork(params, envs.shape, training.width, device)
-        self._schedule = Schedule(params, updates, envs.shape.exploring_share, device)
-        self._build_weights(params, seed)
-        self._build_replay(params, training, device)
-        temperature, curiosity = params["entropy_coefficient"], params["curiosity_weight"]
-        self._choose = SoftChoice(float(temperature)) if temperature else GreedyChoice()
+        self.network = QNetwork(config, envs.shape, training.width, device)
+        self._schedule = Schedule(config, updates, envs.shape.exploring_share, device)
+        self._build_weights(config, seed)
+        self._build_replay(config, training, device)
+        temperature, curiosity = config.entropy_coefficient, config.curiosity_weight
+        self._choose = SoftChoice(temperature) if temperature else GreedyChoice()
         follow = HardFollow if training.target_update == "hard" else SoftFollow
-        self._follow = follow(float(params["tau"]))
-        self._curiosity = (
-            Curiosity(envs.shape, float(curiosity), seed + 1, device) if curiosity else None
-        )
+        self._follow = follow(config.tau)
+        self._curiosity = Curiosity(envs.shape, curiosity, seed + 1, device) if curiosity else None
         averaged_over = max(1.0, envs.shape.averaging_share * updates)
         self._averaging_gap = max(1, int(averaged_over / _AVERAGED_SAMPLES))
         self._averaging_rate = self._averaging_gap / averaged_over
-        self.totals = torch.zeros(3, device=device)
+        self.totals = Totals(("loss", "grad_norm", *self.network.head.metrics), device)
 
-    def _build_weights(self, params: Params, seed: int) -> None:
+    def _build_weights(self, config: RainbowConfig, seed: int) -> None:
         layout = self.network.layout
         initial = self.network.initial(seed)
         self._exploration = (
-            NoisyNets(initial, self.network, float(params["noisy_sigma_init"]))
-            if params["use_noisy_nets"]
+            NoisyNets(initial, self.network, config.noisy_sigma_init)
+            if config.use_noisy_nets
             else EpsilonGreedy(initial, self._envs.shape.actions)
         )
         self._mean = layout.views(self._exploration.mean)
@@ -64,10 +65,12 @@ class Rainbow:
         self._optimiser = FlatAdam(self._exploration.trainable)
         self._gradients = layout.views(self._optimiser.gradient)
 
-    def _build_replay(self, params: Params, training: Training, device: torch.device) -> None:
-        n_steps, batch_size = int(params["n_steps"]), int(params["batch_size"])
+    def _build_replay(
+        self, config: RainbowConfig, training: Training, device: torch.device
+    ) -> None:
+        n_steps, batch_size = config.n_steps, config.batch_size
         self.ring = Ring(
-            capacity=min(int(params["buffer_size"]), training.steps + training.envs),
+            capacity=min(config.buffer_size, training.steps + training.envs),
             envs=training.envs,
             n_steps=n_steps,
             state_size=self._envs.state.shape[1],
@@ -75,24 +78,24 @@ class Rainbow:
             device=device,
         )
         self._sampler = (
-            PrioritisedSampler(self.ring, batch_size, float(params["per_alpha"]))
-            if params["use_per"]
+            PrioritisedSampler(self.ring, batch_size, config.per_alpha)
+            if config.use_per
             else UniformSampler(self.ring, batch_size)
         )
         self._horizons = Horizons(
             n_steps=n_steps,
-            gamma=float(params["gamma"]),
-            mixing=float(params.get("gae_lambda", 1)),
+            gamma=config.gamma,
+            mixing=config.gae_lambda,
             device=device,
         )
         self._head_mask = torch.ones(training.envs, self.network.heads, device=device)
-        self._bootstrap = float(params.get("ensemble_bootstrap", 1))
-        self._optimism = float(params.get("ensemble_optimism", 0))
-        self._relabelled = round(float(params.get("hindsight_ratio", 0)) * batch_size)
+        self._bootstrap = config.ensemble_bootstrap
+        self._optimism = config.ensemble_optimism
+        self._relabelled = round(config.hindsight_ratio * batch_size)
 
     def begin_epoch(self, seed: int) -> None:
         self.generator.manual_seed(seed)
-        self.totals.zero_()
+        self.totals.sums.zero_()
         self._schedule.advance(self._optimiser.steps)
         self._exploration.perturb(self.generator)
 
@@ -159,7 +162,7 @@ class Rainbow:
         norm = self._descend()
         if own < len(rows):
             self._sampler.learnt(rows[own:], fit.error[:, own:])
-        self._record(fit, shares, norm)
+        self.totals.add(loss=(fit.loss * shares).sum(), grad_norm=norm, **fit.metrics)
 
     def average(self) -> None:
         self.averaged.lerp_(self._exploration.mean, self._averaging_rate)
@@ -197,10 +200,6 @@ class Rainbow:
         self._schedule.advance(optimiser.steps)
         exploration.perturb(self.generator)
         return norm
-
-    def _record(self, fit: Fit, shares: Tensor, norm: Tensor) -> None:
-        edge_mass = torch.zeros_like(norm) if fit.edge_mass is None else fit.edge_mass
-        self.totals.add_(torch.stack([(fit.loss * shares).sum(), norm, edge_mass]))
 
     def tensors(self) -> dict[str, Tensor]:
         weights = {

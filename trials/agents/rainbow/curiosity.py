@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
+from trials.environments import TaskShape
 from trials.nets.layers import Linear, relu_backward
 from trials.nets.layout import Layout
 from trials.nets.optimiser import FlatAdam
 from trials.runtime import full_precision
-from trials.tasks.base import TaskShape
 
 _HIDDEN = 64
 _MEMORY = 0.99

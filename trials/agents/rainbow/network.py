@@ -5,36 +5,38 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from trials.contract import Params
+from trials.agents.rainbow.config import RainbowConfig
+from trials.environments import Policy, TaskShape
 from trials.nets.encoders import make_encoder
 from trials.nets.layout import Layout, Weights
 from trials.nets.streams import DuelingStreams, SingleStream
 from trials.nets.value_heads import VALUE_HEADS
 from trials.runtime import full_precision
-from trials.tasks.base import Policy, TaskShape
 
 
 class QNetwork:
-    def __init__(self, params: Params, shape: TaskShape, width: int, device: torch.device) -> None:
+    def __init__(
+        self, config: RainbowConfig, shape: TaskShape, width: int, device: torch.device
+    ) -> None:
         self.layout = Layout()
         self._device, self._first_deviation = device, shape.return_spread
-        self.heads = int(params.get("ensemble_size", 1))
-        self._caution = float(params.get("ensemble_caution", 0))
-        self.head = VALUE_HEADS[str(params["value_head"])](params, shape.value_scale, device)
+        self.heads = config.ensemble_size
+        self._caution = config.ensemble_caution
+        self.head = VALUE_HEADS[config.value_head](config, shape.value_scale, device)
         self.encoder = make_encoder(
             self.layout,
-            params,
+            config,
             "encoder",
             inputs=shape.observation_size,
             sequence=shape.sequence_length,
             width=width,
         )
-        self.streams = (DuelingStreams if params["use_dueling"] else SingleStream)(
+        self.streams = (DuelingStreams if config.use_dueling else SingleStream)(
             self.layout,
             shape.actions,
             device,
             width=width,
-            hidden=int(params["dueling_hidden_dim"]),
+            hidden=config.dueling_hidden_dim,
             heads=self.heads,
             outputs=self.head.outputs,
         )

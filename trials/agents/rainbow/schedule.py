@@ -3,20 +3,20 @@
 import torch
 from torch import Tensor
 
-from trials.contract import Params
+from trials.agents.rainbow.config import RainbowConfig
 
 _FINAL_EPSILON = 0.05
 
 
 class Schedule:
     def __init__(
-        self, params: Params, updates: int, exploring: float, device: torch.device
+        self, config: RainbowConfig, updates: int, exploring: float, device: torch.device
     ) -> None:
-        rate = float(params["learning_rate"])
-        warmup = max(1.0, float(params["warmup_ratio"]) * updates)
+        rate = config.learning_rate
+        warmup = max(1.0, config.warmup_ratio * updates)
         ramps = [  # First value, last value, and the updates between them.
             (rate / warmup, rate, warmup),
-            (float(params.get("per_beta_start", 1)), 1.0, updates),
+            (config.per_beta_start, 1.0, updates),
             (1.0, _FINAL_EPSILON, exploring * updates),
         ]
         self._first, self._last, lengths = torch.tensor(ramps, device=device).unbind(1)

@@ -7,19 +7,22 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from trials.contract import GymTask, GymTerms, Params, Training
-from trials.tasks.base import Outcome, TaskShape, Transitions
+from trials.agents.registry import AgentConfig
+from trials.contract import Training
+from trials.environments import Outcome, TaskShape, Transitions
 from trials.tasks.gym.hindsight import Hindsight, Move
+from trials.tasks.gym.kind import GymTask
 from trials.tasks.gym.making import make
 from trials.tasks.gym.observations import Inputs
+from trials.tasks.gym.terms import GymTerms
 
 FIRST_TRAINING_SEED = 2**31
 """Evaluation and the test use seeds below it."""
 _LONGEST_SEQUENCE = 64
 
 
-def gym_shape(terms: GymTerms, params: Params) -> TaskShape:
-    gamma = float(params["gamma"])
+def gym_shape(terms: GymTerms, config: AgentConfig) -> TaskShape:
+    gamma = config.gamma
     horizon = 1 / (1 - gamma) if gamma < 1 else terms.max_episode_steps
     return TaskShape(
         len(terms.centre),
@@ -41,9 +44,9 @@ class GymEnvironments:
     relabels_in_place = False
 
     def __init__(
-        self, task: GymTask, params: Params, training: Training, device: torch.device
+        self, task: GymTask, config: AgentConfig, training: Training, device: torch.device
     ) -> None:
-        self.shape, self._first_action = gym_shape(task.terms, params), task.terms.first_action
+        self.shape, self._first_action = gym_shape(task.terms, config), task.terms.first_action
         self._envs, self._inputs = [make(task) for _ in range(training.envs)], Inputs(task.terms)
         self._seen: list[Any] = []
         size = self.shape.observation_size
@@ -52,8 +55,8 @@ class GymEnvironments:
         self._following, next_state, figures = self._arrived.split([size, size, 3], dim=1)
         self._outcome = Outcome(next_state, *figures.unbind(1))
         self._hindsight = None
-        if params.get("hindsight_ratio"):
-            steps = min(int(params["buffer_size"]), training.steps)
+        if config.hindsight_steps:
+            steps = min(config.hindsight_steps, training.steps)
             self._hindsight = Hindsight(self._envs[0], self._inputs, self.state, steps)
 
     def begin_epoch(self, seed: int) -> None:

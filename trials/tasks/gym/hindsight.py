@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from trials.tasks.base import Outcome, Transitions
+from trials.environments import Outcome, Transitions
 from trials.tasks.gym.making import Env
 from trials.tasks.gym.observations import Inputs
 

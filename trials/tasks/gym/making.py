@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import gymnasium
 
-from trials.contract import GymTask
+from trials.tasks.gym.kind import GymTask
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 

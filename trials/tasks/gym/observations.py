@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trials.contract import GymTerms, Part
+from trials.tasks.gym.terms import GymTerms, Part
 
 _CLIP = 10.0
 

@@ -18,10 +18,10 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from trials.contract import GymTerms, Part
 from trials.errors import InputError, shown
 from trials.tasks.gym.making import Env, load_module
 from trials.tasks.gym.observations import flatten
+from trials.tasks.gym.terms import GymTerms, Part
 
 DEFAULT_EPISODE_STEPS = 1_000
 _MOST_INPUTS = _MOST_ACTIONS = 20_000

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from trials.bars.series import Floats
-from trials.contract import Params, Stopped
-from trials.tasks.base import Policy
-from trials.tasks.market.ledger import DUST, Market, position_limit
+from trials.contract import Stopped
+from trials.environments import Policy
+from trials.tasks.market.dimensions import TradingConfig
+from trials.tasks.market.ledger import DUST, Market
 from trials.tasks.market.orders import FULL_MARKET_ORDER
 from trials.tasks.market.sizing import kelly_scales
 
@@ -83,15 +84,19 @@ def walk(
 
 
 def joined_books(
-    market: Market, params: Params, bars: Tensor, actions: Tensor, exposures: Tensor
+    market: Market, config: TradingConfig, bars: Tensor, actions: Tensor, exposures: Tensor
 ) -> Backtest:
     """Of a `walk`, with its columns one after another."""
-    return _keep_books(market, params, *(t.T.flatten() for t in (bars, actions, exposures[:-1])))
+    return _keep_books(market, config, *(t.T.flatten() for t in (bars, actions, exposures[:-1])))
 
 
 @torch.inference_mode()
 def straight_through(
-    policy: Policy, market: Market, params: Params, first: int, stopping: Callable[[], bool] = bool
+    policy: Policy,
+    market: Market,
+    config: TradingConfig,
+    first: int,
+    stopping: Callable[[], bool] = bool,
 ) -> Backtest:
     """From flat at bar `first` to the market's last bar.
 
@@ -108,18 +113,18 @@ def straight_through(
         again = walk(policy, market, bars[:, stale], stopping, exposures[-1, stale - 1])
         actions[:, stale], exposures[:, stale] = again
     record = (each.T.flatten()[:count] for each in (bars, actions, exposures[:-1]))
-    return _keep_books(market, params, *record)
+    return _keep_books(market, config, *record)
 
 
 @torch.inference_mode()
 def _keep_books(
-    market: Market, params: Params, bar: Tensor, action: Tensor, exposure: Tensor
+    market: Market, config: TradingConfig, bar: Tensor, action: Tensor, exposure: Tensor
 ) -> Backtest:
-    limit = position_limit(params)
+    limit = config.position_limit
     order = market.trade(bar=bar, exposure=exposure, action=action)
     gross = market.gross_return(bar=bar, exposure=exposure, trade=order)
     traded = _numbers(order.size.abs()) >= DUST
-    scales = kelly_scales(limit * _numbers(gross - order.cost), traded, params)
+    scales = kelly_scales(limit * _numbers(gross - order.cost), traded, config)
     scale = torch.from_numpy(limit * scales[:-1]).to(exposure)
     held = exposure * torch.cat([scale[:1], scale[:-1]])
     style = torch.full_like(action, FULL_MARKET_ORDER)

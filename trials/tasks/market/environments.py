@@ -3,12 +3,12 @@
 import torch
 from torch import Generator, Tensor
 
-from trials.bars.terms import LOOKBACK
-from trials.contract import Params
-from trials.tasks.base import Outcome, TaskShape, Transitions
+from trials.environments import Outcome, TaskShape, Transitions
+from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.features import RECENT_RETURNS
-from trials.tasks.market.ledger import DUST, Market, position_limit
+from trials.tasks.market.ledger import DUST, Market
 from trials.tasks.market.orders import ACTIONS
+from trials.tasks.market.terms import LOOKBACK
 
 EPISODE_BARS = 128
 _VALUE_SCALE = 10.0
@@ -50,7 +50,7 @@ class MarketEnvironments:
     def __init__(
         self,
         market: Market,
-        params: Params,
+        config: TradingConfig,
         *,
         end: int,
         envs: int,
@@ -58,13 +58,13 @@ class MarketEnvironments:
         risk_charge: float = 0,
     ) -> None:
         """`end` is the first bar beyond the training segment."""
-        device, limit = market.features.device, position_limit(params)
+        device, limit = market.features.device, config.position_limit
         self._market = market
         self.shape = market_shape(market.features.shape[1])
         self._reward_scale = limit / market.terms.return_deviation
         self._risk_charge = limit * risk_charge / market.terms.bars_per_year**0.5
-        self._cost_multiplier = float(params["transaction_cost_multiplier"])
-        self._flat_penalty = float(params["hold_penalty_weight"]) * _FLAT_PENALTY
+        self._cost_multiplier = config.transaction_cost_multiplier
+        self._flat_penalty = config.hold_penalty_weight * _FLAT_PENALTY
         bars, continues = _route(end, seed)
         self._route, self._continues = bars.to(device), continues.to(device)
         self._cursor = torch.arange(envs, device=device) * len(bars) // envs

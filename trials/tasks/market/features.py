@@ -5,8 +5,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from trials.bars.series import NANOSECONDS, Bars, Floats
-from trials.bars.terms import LOOKBACK
-from trials.contract import MarketTerms
+from trials.tasks.market.terms import LOOKBACK, MarketTerms
 
 RECENT_RETURNS = 5
 _MOMENTUM_BARS = (10, 20, 60)

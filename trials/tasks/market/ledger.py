@@ -11,16 +11,12 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from trials.bars.series import Bars
-from trials.contract import MarketTerms, Params
 from trials.tasks.market import orders
 from trials.tasks.market.tables import Tables, build_tables
+from trials.tasks.market.terms import MarketTerms
 
 DUST = 0.02
 """Less exposure than this is flat, and a smaller change is no trade, though it still pays."""
-
-
-def position_limit(params: Params) -> float:
-    return float(params["max_position_absolute"]) / 4
 
 
 class Trade(NamedTuple):

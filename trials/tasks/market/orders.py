@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from trials.bars.series import Bars, Floats
-from trials.contract import MarketTerms
 from trials.tasks.market.features import trailing_deviation
+from trials.tasks.market.terms import MarketTerms
 
 TARGETS = (-1.0, -0.5, 0.0, 0.5, 1.0)
 ORDER_TYPES = ("market", "limit", "ioc")

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from trials.bars.series import Bars
-from trials.bars.terms import LOOKBACK
-from trials.contract import TABLES_SUFFIX, MarketTerms
+from trials.contract import TABLES_SUFFIX
 from trials.files import replacing
 from trials.tasks.market import orders
 from trials.tasks.market.features import observation_size, observations
+from trials.tasks.market.terms import LOOKBACK, MarketTerms
 
 # Smaller bars take less time to work through than to share.
 SHARED_FROM_BYTES = 10_000_000

@@ -12,28 +12,17 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from trials.command import processes
-from trials.command.lines import ReportLines
-from trials.contract import Assignment, CommandTask, Report, Stopped, TrainerError
+from trials import processes
+from trials.contract import Report, Stopped, TrainerError
 from trials.files import write_atomically
 from trials.gpus import VISIBLE
+from trials.tasks.command.kind import CommandTask
+from trials.tasks.command.lines import ReportLines
+from trials.tasks.work import Assignment
 
-SECRETS = (
-    "HPO_DB",
-    "HPO_TOKEN",
-    "HPO_READ_TOKEN",
-    "HPO_SERVER",
-    "HPO_CONFIG",
-    "PGPASSWORD",
-    "RAY_AUTH_TOKEN",
-)
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 1.0
 _TAIL_BYTES = 4_000
-
-
-def without_secrets() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in SECRETS}
 
 
 def run_command(
@@ -61,7 +50,7 @@ def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
     fields = assignment.model_dump(include={"number", "params", "seed", "attempt", "last_epoch"})
     fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
     write_atomically(brief, json.dumps(fields, indent=1).encode())
-    environment = without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
+    environment = processes.without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
     if assignment.device == "cpu":
         environment[VISIBLE] = ""
     try:

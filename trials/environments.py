@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from torch import Generator, Tensor
 
-from trials.contract import Health
+from trials.contract import Metrics
 
 Policy: TypeAlias = Callable[[Tensor], Tensor]
 """Observations [B, size] to actions [B]."""
@@ -76,10 +76,12 @@ class Environments(Protocol):
 class Validation:
     score: float
     active: bool = True
-    health: Health = field(default_factory=Health)
+    metrics: Metrics = field(default_factory=dict)
 
 
-class Task(Protocol):
+class Session(Protocol):
+    """Holds what one trial needs of its task: environments to train in, and a way to score."""
+
     envs: Environments
     probes: Tensor
     """Unlike observations, for a look at a network's outputs."""

@@ -1,56 +1,33 @@
 """Reads a study's bars, splits them and fits their terms."""
 
-from pathlib import Path
-
-from hpo.domain.documents import DataSummary, SegmentName
-from hpo.domain.plan import PinnedMarket
-from hpo.domain.spec import MarketSpec
-from hpo.service import datasets
-from hpo.service.context import Context
-from trials.bars.series import Bars
-from trials.bars.terms import LOOKBACK, fit_terms
+from trials.bars.reader import read_bars
+from trials.bars.reading.table import Bounds
+from trials.bars.segments import DataSummary, SegmentName, dated, segments
 from trials.errors import InputError, shown
-from trials.files import with_home
 from trials.maths.performance import detectable_sharpe
+from trials.tasks.kind import Pinned
+from trials.tasks.market.kind import MarketSpec, MarketTask
+from trials.tasks.market.terms import LOOKBACK, fit_terms
+from trials.tasks.origin import Origin
 
 _LEAST_BARS = {"train": LOOKBACK + 86, "validation": 50, "test": 50}
 # Few real strategies keep a higher Sharpe ratio than this.
 _PLAUSIBLE_SHARPE = 2.0
 
 
-def data_path(written: str, context: Context, folder: Path | None) -> Path:
-    """`folder` is that of a local file. Without one, the path came in a request."""
-    if folder is not None:
-        return (folder / with_home(written)).resolve()
-    root = context.operator.data_dir
-    if root is None:
-        raise InputError(
-            f"task.data is {shown(written)}, but the operator has set no data_dir. Upload the "
-            "file with PUT /v1/datasets/NAME, and name it in task.dataset."
-        )
-    try:
-        path = (root / written).resolve()
-    except (OSError, RuntimeError):
-        path = root.parent
-    if not path.is_relative_to(root):
-        raise InputError(
-            f"task.data is {shown(written)}, which is outside the operator's data_dir. Name a "
-            "file inside it, or upload a dataset."
-        )
-    return path
-
-
-def pin_market(
-    task: MarketSpec, context: Context, folder: Path | None
-) -> tuple[PinnedMarket, Bars]:
-    path = None if task.data is None else data_path(task.data, context, folder)
+def pin_market(task: MarketSpec, origin: Origin) -> Pinned:
+    path = None if task.data is None else origin.data_path(task.data)
     label = f"task.data {shown(task.data, 200)}" if path else f"task.dataset {task.dataset!r}"
-    source = path or datasets.source(context, str(task.dataset))
-    reading = datasets.read(
-        context, source, label, features=task.features, adjusted=task.adjusted, hints=task.hints
+    reading = read_bars(
+        path or origin.dataset(str(task.dataset)),
+        features=task.features,
+        adjusted=task.adjusted,
+        hints=task.hints,
+        label=label,
+        bounds=Bounds(origin.most_bytes, origin.most_bars),
     )
     bars = reading.bars
-    spans = datasets.segments(bars, task.split)
+    spans = segments(bars, task.split)
     validation_start, test_start = spans["validation"].start, spans["test"].start
     _check_lengths(label, task, spans)
     terms = fit_terms(
@@ -78,7 +55,7 @@ def pin_market(
     price = float(bars.close[test_start - 1])
     summary = DataSummary.model_validate(
         {
-            "segments": datasets.dated(bars, spans),
+            "segments": dated(bars, spans),
             "bars_per_year": terms.bars_per_year,
             "price": price,
             "fee": price * terms.fee_bps / 1e4,
@@ -88,15 +65,18 @@ def pin_market(
             "warnings": warnings,
         }
     )
-    pinned = PinnedMarket(
+    pinned = MarketTask(
         content_hash=bars.content_hash(),
         source=str(path) if path else None,
         terms=terms,
         validation_start=validation_start,
         test_start=test_start,
         summary=summary,
+        reading=task.hints,
+        min_trades=task.min_trades,
+        risk_charge=task.risk_charge,
     )
-    return pinned, bars
+    return Pinned(pinned, {"search_bars": bars[:test_start].save, "bars": bars.save})
 
 
 def _check_lengths(label: str, task: MarketSpec, spans: dict[SegmentName, range]) -> None:

@@ -6,20 +6,19 @@ from typing import Any
 import torch
 
 from trials.errors import InputError, shown
-from trials.policy.folder import Manifest
+from trials.policy.folder import ExportedPolicy, Manifest, manifest_part
 from trials.policy.weights import read_exported
 from trials.tasks.gym.environments import gym_shape
 from trials.tasks.gym.observations import Inputs
+from trials.tasks.gym.terms import GymTerms
 
 
-class GymPolicy:
+class GymPolicy(ExportedPolicy):
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        terms = manifest.gym
-        assert terms is not None
-        self._terms, self._inputs = terms, Inputs(terms)
-        self._policy = read_exported(folder, manifest, lambda: gym_shape(terms, manifest.params))
-        self.result = manifest.result
-        """The result of the study that made it; None if it was never tested."""
+        super().__init__(folder, manifest)
+        self._terms = terms = manifest_part(folder, GymTerms, manifest.terms("gym"), "gym")
+        self._subject, self._inputs = terms.env, Inputs(terms)
+        self._policy = read_exported(folder, manifest, lambda config: gym_shape(terms, config))
 
     @torch.inference_mode()
     def act(self, observation: Any) -> int:

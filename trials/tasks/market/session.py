@@ -7,14 +7,16 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from trials.bars.terms import LOOKBACK
-from trials.contract import Assignment, Health, MarketTask, MarketTerms
+from trials.environments import Environments, Policy, Validation
 from trials.maths.performance import sharpe, skew_and_kurtosis
-from trials.tasks.base import Environments, Policy, Validation
 from trials.tasks.market.backtest import joined_books, stretch_bars, walk
+from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import MarketEnvironments
+from trials.tasks.market.kind import MarketTask
 from trials.tasks.market.ledger import Market
 from trials.tasks.market.tables import load_tables
+from trials.tasks.market.terms import LOOKBACK, MarketTerms
+from trials.tasks.work import Assignment
 
 _PROBES = 64
 
@@ -28,14 +30,15 @@ def _markets(
     return Market(tables, terms), Market(tables, terms, device)
 
 
-class Trading:
+class MarketSession:
     def __init__(self, task: MarketTask, assignment: Assignment, device: torch.device) -> None:
-        self._task, self._params = task, assignment.params
-        modified = task.bars.stat().st_mtime_ns
-        self._books, self._market = _markets(task.bars, modified, task.terms, device)
+        self._task, self._config = task, TradingConfig.model_validate(assignment.params)
+        bars = assignment.inputs["search_bars"]
+        modified = bars.stat().st_mtime_ns
+        self._books, self._market = _markets(bars, modified, task.terms, device)
         self.envs: Environments = MarketEnvironments(
             self._market,
-            assignment.params,
+            self._config,
             end=task.validation_start,
             envs=assignment.training.envs,
             seed=assignment.seed,
@@ -51,13 +54,13 @@ class Trading:
         return {"actions": actions, "exposures": exposures}
 
     def judge(self, played: dict[str, Tensor]) -> Validation:
-        books = joined_books(self._books, self._params, self._bars, **played)
+        books = joined_books(self._books, self._config, self._bars, **played)
         net = books.net
         skew, kurtosis = skew_and_kurtosis(net)
         return Validation(
             score=sharpe(net, self._task.terms.bars_per_year),
             active=books.trades >= self._task.min_trades,
-            health=Health(trades=books.trades, bars=len(net), skew=skew, kurtosis=kurtosis),
+            metrics={"trades": books.trades, "bars": len(net), "skew": skew, "kurtosis": kurtosis},
         )
 
     def close(self) -> None:

@@ -7,11 +7,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trials.contract import Assignment, GymTask, Stopped
-from trials.tasks.base import Environments, Policy, Validation
+from trials.contract import Stopped
+from trials.environments import Environments, Policy, Validation
 from trials.tasks.gym.environments import GymEnvironments
+from trials.tasks.gym.kind import GymTask
 from trials.tasks.gym.making import make
 from trials.tasks.gym.observations import Inputs
+from trials.tasks.work import Assignment
 
 FIRST_TEST_SEED = 2**30
 """Evaluation counts from 0, and training draws from far above."""
@@ -54,9 +56,10 @@ class Episodes:
             env.close()
 
 
-class Playing:
+class GymSession:
     def __init__(self, task: GymTask, assignment: Assignment, device: torch.device) -> None:
-        self._copies = GymEnvironments(task, assignment.params, assignment.training, device)
+        task = task.on_worker(assignment)
+        self._copies = GymEnvironments(task, assignment.config, assignment.training, device)
         self.envs: Environments = self._copies
         self._seeds = range(task.eval_episodes)
         self.episodes = Episodes(task, task.eval_episodes, device)

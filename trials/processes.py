@@ -1,4 +1,4 @@
-"""Makes sure that no process of a trainer outlives its trial."""
+"""Keeps our secrets from a trainer's processes, and ends them all with their trial."""
 
 import ctypes
 import os
@@ -9,9 +9,22 @@ from contextlib import suppress
 
 import psutil
 
+SECRETS = (
+    "HPO_DB",
+    "HPO_TOKEN",
+    "HPO_READ_TOKEN",
+    "HPO_SERVER",
+    "HPO_CONFIG",
+    "PGPASSWORD",
+    "RAY_AUTH_TOKEN",
+)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else lambda *_: 0
+
+
+def without_secrets() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in SECRETS}
 
 
 def adopt_orphans() -> None:

@@ -7,23 +7,22 @@ from typing import Any
 
 import torch
 
-from trials.contract import FinalTest, GymTask
 from trials.policy.weights import read_finalists
 from trials.tasks.gym.environments import gym_shape
-from trials.tasks.gym.task import FIRST_TEST_SEED, Episodes
+from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.session import FIRST_TEST_SEED, Episodes
+from trials.tasks.work import FinalTest
 
 _EPISODES_A_VALIDATION = 5
 
 
-def examine_gym(
-    examination: FinalTest, task: GymTask, stopping: Callable[[], bool]
-) -> dict[str, Any]:
+def run_test(task: GymTask, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
     seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + _EPISODES_A_VALIDATION * task.eval_episodes)
     runs = []
-    with closing(Episodes(task, len(seeds), torch.device("cpu"))) as episodes:
-        for policy in read_finalists(examination, gym_shape(task.terms, examination.params)):
+    with closing(Episodes(task.on_worker(work), len(seeds), torch.device("cpu"))) as episodes:
+        for policy in read_finalists(work, gym_shape(task.terms, work.config)):
             runs.append((episodes.returns(policy, seeds, stopping), episodes.successes))
-    returns, successes = runs[examination.chosen]
+    returns, successes = runs[work.chosen]
     margin = NormalDist().inv_cdf(0.95) * float(returns.std(ddof=1)) / len(seeds) ** 0.5
     test = {
         "score": (score := float(returns.mean())),

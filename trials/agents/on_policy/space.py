@@ -2,15 +2,11 @@
 
 from typing import Any
 
+from trials.agents.rainbow.space import ENCODER
 from trials.spaces.declaring import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, choice, ranged, switch
 from trials.spaces.dimension import Dimension, Interval, Space
-from trials.spaces.rainbow import RAINBOW
 
 _CLIPPED = {"distributional_vf_clip_mode": ("per_quantile", "mean_and_variance")}
-_SHARED = (
-    *(RAINBOW.by_name[name] for name in ("encoder", "norm_type", "spectral_norm")),
-    *(each for each in RAINBOW.dimensions if each.tasks == ("market",)),
-)
 
 
 # fmt: off
@@ -42,7 +38,7 @@ _LEARNER = (
     switch("normalize_advantages", True, "Gives each rollout's advantages unit size"),
 )
 
-PPO = Space(dimensions=(
+PPO = (
     *_LEARNER,
     ranged("batch_size", (64, 512), 256, COUNT,
            "Samples in one update, as nearly as the rollout divides", log=True),
@@ -62,8 +58,8 @@ PPO = Space(dimensions=(
     ranged("vf_spread_factor", (1.1, 3.0), 2.0, Interval(low=1),
            "How many times the quantiles' deviation may grow",
            active_when={"distributional_vf_clip_mode": ("mean_and_variance",)}),
-    *_SHARED,
-))
+    *ENCODER,
+)
 
 IMPALA = Space(dimensions=(
     *_LEARNER,
@@ -72,29 +68,31 @@ IMPALA = Space(dimensions=(
     choice("off_policy_correction", ("vtrace", "none"), "vtrace",
            "V-trace, or plain returns as if the actor did not lag"),
     *_truncations("off_policy_correction"),
-    *_SHARED,
+    *ENCODER,
 )).changed(
     learning_rate={"low": 1e-4, "high": 5e-3, "default": 2e-3},
     entropy_coefficient={"default": 0.06},
     rollout_steps={"low": 2, "high": 32, "default": 8},
-)
+).dimensions
 # fmt: on
 
-_ON_GYM: dict[str, dict[str, Any]] = {
+_Changes = dict[str, dict[str, Any]]
+
+_ON_GYM: _Changes = {
     "gamma": {"low": 0.95, "high": 0.999, "default": 0.99},
     "c_bar": {"low": 0.8, "default": 1.0},
     "entropy_coefficient": {"low": 0.0, "high": 0.05, "default": 0.01},
     "final_rate_share": {"default": 0.1},
 }
-PPO_ON_GYM = PPO.changed(
-    **_ON_GYM,
-    learning_rate={"default": 5e-4},
-    rollout_steps={"low": 16, "high": 256, "default": 64},
-    batch_size={"default": 128},
-    update_epochs={"low": 2, "high": 20, "default": 8},
-    gae_lambda={"low": 0.8, "high": 1.0, "default": 0.95},
-    clip_range_vf={"low": 1.0, "high": 100.0, "default": 10.0},
-)
-IMPALA_ON_GYM = IMPALA.changed(
-    **_ON_GYM, learning_rate={"default": 1e-3}, rollout_steps={"low": 4, "high": 64, "default": 16}
-)
+PPO_ON_GYM: _Changes = _ON_GYM | {
+    "learning_rate": {"default": 5e-4},
+    "rollout_steps": {"low": 16, "high": 256, "default": 64},
+    "batch_size": {"default": 128},
+    "update_epochs": {"low": 2, "high": 20, "default": 8},
+    "gae_lambda": {"low": 0.8, "high": 1.0, "default": 0.95},
+    "clip_range_vf": {"low": 1.0, "high": 100.0, "default": 10.0},
+}
+IMPALA_ON_GYM: _Changes = _ON_GYM | {
+    "learning_rate": {"default": 1e-3},
+    "rollout_steps": {"low": 4, "high": 64, "default": 16},
+}

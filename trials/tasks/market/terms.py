@@ -3,7 +3,7 @@
 import numpy as np
 
 from trials.bars.series import Bars
-from trials.contract import FeatureScale, MarketTerms
+from trials.contract import Message
 
 LOOKBACK = 64
 """Bars that an observation looks back on. No order is placed before that many have passed."""
@@ -16,6 +16,25 @@ _TICKS = sorted(
     | {2.0**-power for power in range(3, 9)},
     reverse=True,
 )
+
+
+class FeatureScale(Message):
+    name: str
+    mean: float
+    deviation: float
+
+
+class MarketTerms(Message):
+    """All that turns bars into observations, fills and a score. Fitted on training bars only."""
+
+    fee_bps: float
+    spread_bps: float
+    tick_size: float
+    bars_per_year: float
+    bar_seconds: float
+    return_deviation: float
+    adjusted: bool = False
+    features: tuple[FeatureScale, ...] = ()
 
 
 def infer_tick_size(bars: Bars) -> float:

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from trials.bars.series import Bars, Floats, iso_times
-from trials.bars.terms import LOOKBACK
-from trials.contract import FinalTest, MarketTask
+from trials.environments import Policy
 from trials.maths.performance import drawdowns, sharpe, wealth
 from trials.maths.verdict import judge
 from trials.policy.weights import read_finalists
-from trials.tasks.base import Policy
 from trials.tasks.market.backtest import (
     Backtest,
     joined_books,
@@ -19,43 +17,46 @@ from trials.tasks.market.backtest import (
     stretch_bars,
     walk,
 )
+from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.features import observation_size
+from trials.tasks.market.kind import MarketTask
 from trials.tasks.market.ledger import Market
 from trials.tasks.market.tables import load_tables
+from trials.tasks.market.terms import LOOKBACK
+from trials.tasks.work import FinalTest
 
 _COST_MULTIPLES = (0, 1, 2, 5)
 _CURVE_POINTS = 700
 
 
-def examine_market(
-    examination: FinalTest, task: MarketTask, stopping: Callable[[], bool]
-) -> dict[str, Any]:
-    """Returns `edge`, the figures under `test`, and `curves` for the report."""
-    params = examination.params
-    bars, start, per_year = Bars.load(task.bars), task.test_start, task.terms.bars_per_year
-    policies = read_finalists(examination, market_shape(observation_size(task.terms)))
+def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
+    """Returns the figures under `test`, and `curves` for the report."""
+    config = TradingConfig.model_validate(work.params)
+    bars = Bars.load(work.inputs["bars"])
+    start, per_year = task.test_start, task.terms.bars_per_year
+    policies = read_finalists(work, market_shape(observation_size(task.terms)))
     # With enough before the test for every window to be full, as it is for `hpo predict`.
     lead = min(start, 2 * LOOKBACK)
     sealed = bars[start - lead :]
     market = Market.of(sealed, task.terms, np.float64)
 
     def straight(policy: Policy, market: Market) -> Backtest:
-        return straight_through(policy, market, params, lead, stopping)
+        return straight_through(policy, market, config, lead, stopping)
 
     def from_flat(values: Floats) -> Floats:
         """The test's first bar passes before any order is placed, and is one of its bars."""
         return np.r_[0.0, values]
 
     runs = [straight(policy, market) for policy in policies]
-    policy, run = policies[examination.chosen], runs[examination.chosen]
+    policy, run = policies[work.chosen], runs[work.chosen]
     net, instrument = from_flat(run.net), from_flat(bars.returns[start + 1 :])
     judgement = judge(
         net=net,
         position=from_flat(run.position),
         instrument=instrument,
         bars_per_year=per_year,
-        seed=examination.seed,
+        seed=work.seed,
     )
     late = None
     if task.terms.features:
@@ -63,6 +64,7 @@ def examine_market(
         late = sharpe(from_flat(straight(policy, delayed).net), per_year)
     profit = float(run.gross.sum())
     test = {
+        "edge": judgement.edge,
         "score": judgement.net.score,
         "low": judgement.net.low,
         "high": judgement.net.high,
@@ -92,13 +94,13 @@ def examine_market(
         "train": (LOOKBACK, task.validation_start),
         "validation": (task.validation_start, start),
     }
-    searched = Market(load_tables(examination.search_bars or task.bars, task.terms), task.terms)
+    searched = Market(load_tables(work.inputs["search_bars"], task.terms), task.terms)
     for name, span in spans.items():
         placed = stretch_bars(*span)
-        earlier = joined_books(searched, params, placed, *walk(policy, searched, placed, stopping))
+        earlier = joined_books(searched, config, placed, *walk(policy, searched, placed, stopping))
         curves[name] = _curve(bars, placed.T.flatten().numpy() + 1, earlier.net)
     curves["test"] = _curve(bars, np.arange(start + 1, len(bars)), run.net)
-    return {"edge": judgement.edge, "test": test, "curves": curves}
+    return {"test": test, "curves": curves}
 
 
 def _curve(bars: Bars, rows: np.ndarray, net: Floats) -> dict[str, list[Any]]:

@@ -6,23 +6,22 @@ import sys
 from functools import lru_cache
 from pathlib import Path
 
-from hpo.domain.spec import GymSpec
-from hpo.domain.trial import printable
-from hpo.service.context import Context
-from trials.command.runner import without_secrets
-from trials.contract import GymTask, GymTerms
-from trials.errors import InputError, shown, suggestion
+from trials.errors import InputError, printable, shown, suggestion
+from trials.processes import without_secrets
+from trials.tasks.gym.kind import GymSpec, GymTask
+from trials.tasks.gym.terms import GymTerms
+from trials.tasks.origin import Origin
 
 _PROBE_SECONDS = 60
 # These would draw on the server's screen, read one of its files, or import a module.
 _LOCAL_ARGUMENTS = {"render_mode", "xml_file", "env_id"}
 
 
-def pin_environment(task: GymSpec, context: Context, folder: Path | None) -> GymTask:
-    """`folder` is that of a local study file; None for a request, which may import nothing."""
-    env, module = task.env, None
+def pin_environment(task: GymSpec, origin: Origin) -> GymTask:
+    """Lets only a local study file name a module to import."""
+    env, module, folder = task.env, None, origin.folder
     if folder is None:
-        env = _allowed(task, context)
+        env = _allowed(task, origin)
     elif ":" in env:
         module = _beside((folder / (task.cwd or "")).resolve(), env.partition(":")[0])
     request = {
@@ -39,13 +38,13 @@ def pin_environment(task: GymSpec, context: Context, folder: Path | None) -> Gym
     return GymTask(terms=terms, eval_episodes=task.eval_episodes, module=module)
 
 
-def _allowed(task: GymSpec, context: Context) -> str:
+def _allowed(task: GymSpec, origin: Origin) -> str:
     """The operator's own spelling of the id, which may name a module where a request may not."""
     if task.cwd is not None:
         raise InputError("task.cwd cannot be given in a request. Remove it.")
     if local := sorted(_LOCAL_ARGUMENTS & task.kwargs.keys()):
         raise InputError(f"task.kwargs.{local[0]} cannot be given in a request. Remove it.")
-    listed = context.operator.environments
+    listed = origin.permissions.environments
     if listed is None:
         from gymnasium import registry
 

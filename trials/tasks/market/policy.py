@@ -10,25 +10,19 @@ import torch
 
 from trials.bars.reader import read_bars
 from trials.bars.series import Bars, iso_times
-from trials.bars.terms import LOOKBACK
 from trials.errors import InputError, shown
 from trials.maths.performance import sharpe
-from trials.policy.folder import MANIFEST, Manifest, damaged
+from trials.policy.folder import ExportedPolicy, Manifest, manifest_part
 from trials.policy.weights import read_exported
 from trials.tasks.market import orders
 from trials.tasks.market.backtest import Backtest, straight_through
+from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.features import observation_size, trailing_deviation
-from trials.tasks.market.ledger import Market, position_limit
+from trials.tasks.market.ledger import Market
+from trials.tasks.market.terms import LOOKBACK, MarketTerms
 
 _BAR_LENGTH_TOLERANCE = 1.5
-_SIZING = (
-    "max_position_absolute",
-    "kelly_floor",
-    "kelly_window",
-    "kelly_fraction",
-    "kelly_min_trades",
-)
 
 
 @dataclass(frozen=True)
@@ -60,27 +54,20 @@ class Prediction:
     warnings: list[str]
 
 
-class TradingPolicy:
+class TradingPolicy(ExportedPolicy):
     def __init__(self, folder: Path, manifest: Manifest) -> None:
-        assert manifest.market is not None
-        self._manifest, self._terms = manifest, manifest.market
-        size = observation_size(self._terms)
-        self._policy = read_exported(folder, manifest, lambda: market_shape(size))
-        if missing := [name for name in _SIZING if name not in manifest.params]:
-            raise damaged(folder / MANIFEST, f"params.{missing[0]} is missing")
-        self._limit = position_limit(manifest.params)
-
-    @property
-    def result(self) -> dict[str, object] | None:
-        """The result of the study that made it; None if it was never tested."""
-        return self._manifest.result
+        super().__init__(folder, manifest)
+        self._terms = manifest_part(folder, MarketTerms, manifest.terms("market"), "market")
+        self._config = manifest_part(folder, TradingConfig, manifest.params, "params")
+        self._hints, size = manifest.reading, observation_size(self._terms)
+        self._policy = read_exported(folder, manifest, lambda config: market_shape(size))
 
     def next_action(self, bars: pd.DataFrame | str | Path, position: float = 0.0) -> Order:
         """The order to place at the last bar's close, given the position that is held."""
         read, _ = self._read(bars)
         # Sizing needs the policy's own recent record; without sizing, only the last bar matters.
-        sized = float(self._manifest.params["kelly_floor"]) < 1
-        recent = read[-LOOKBACK - 1 - sized * int(self._manifest.params["kelly_window"]) :]
+        sized = self._config.kelly_floor < 1
+        recent = read[-LOOKBACK - 1 - sized * self._config.kelly_window :]
         market, run = self._run(recent, LOOKBACK)
         return self._order(recent, market, run, position)
 
@@ -107,7 +94,7 @@ class TradingPolicy:
             source if isinstance(source, pd.DataFrame) else Path(source),
             features=[feature.name for feature in terms.features],
             adjusted=terms.adjusted,
-            hints=self._manifest.reading,
+            hints=self._hints,
         )
         bars, warnings = reading.bars, list(reading.warnings)
         if len(bars) <= LOOKBACK:
@@ -144,7 +131,7 @@ class TradingPolicy:
 
     def _run(self, bars: Bars, first: int) -> tuple[Market, Backtest]:
         market = Market.of(bars, self._terms, np.float64)
-        return market, straight_through(self._policy, market, self._manifest.params, first)
+        return market, straight_through(self._policy, market, self._config, first)
 
     def _table(self, bars: Bars, first: int, run: Backtest, last_action: int) -> pd.DataFrame:
         prices = np.zeros(len(run.action))
@@ -167,7 +154,7 @@ class TradingPolicy:
         )
 
     def _order(self, bars: Bars, market: Market, run: Backtest, position: float | None) -> Order:
-        full = self._limit * run.next_scale
+        full = self._config.position_limit * run.next_scale
         if position is None:
             position, exposure = (
                 float(np.r_[0, each][-1]) for each in (run.position, run.exposure)

@@ -1,8 +1,9 @@
-"""The 39 dimensions of Rainbow. Sampling, validation, `hpo space` and the docs all read this."""
+"""Declares Rainbow's dimensions. With those that a market adds, there are 39."""
+
+from typing import Any
 
 from trials.spaces.declaring import (
     COUNT,
-    MARKET,
     NOT_NEGATIVE,
     POSITIVE,
     POSITIVE_SHARE,
@@ -12,29 +13,33 @@ from trials.spaces.declaring import (
     ranged,
     switch,
 )
-from trials.spaces.dimension import Interval, Space
+from trials.spaces.dimension import Dimension, Interval
 
 _C51 = {"value_head": ("c51",)}
 _PER = {"use_per": (True,)}
 _ENSEMBLE = {"use_ensemble": (True,)}
 
 # fmt: off
-RAINBOW = Space(dimensions=(
+ENCODER = (
+    choice("encoder", ("mlp", "residual", "attention"), "mlp",
+            "Two plain layers, the same with a skip, or attention over the recent bars first"),
+    choice("norm_type", ("none", "layer", "rms"), "none", "Normalisation in the encoder"),
+    switch("spectral_norm", False, "Spectral normalisation of the encoder's last layer"),
+)
+
+DIMENSIONS: tuple[Dimension | str, ...] = (
     ranged("learning_rate", (1e-5, 3e-4), 3e-4, POSITIVE, "Adam's step size", log=True),
     ranged("batch_size", (64, 160), 128, COUNT, "Transitions in one update"),
     ranged("gamma", (0.95, 0.99), 0.97, SHARE, "Discount for each step"),
     ranged("buffer_size", (50_000, 100_000), 100_000, COUNT,
            "Transitions that replay remembers", log=True),
-    ranged("hold_penalty_weight", (1.0, 2.0), 1.0, NOT_NEGATIVE,
-           "Training reward lost for each bar spent flat, in units of 0.005", tasks=MARKET),
-    ranged("max_position_absolute", (4, 8), 4, COUNT,
-           "Position limit, in quarters of equity", tasks=MARKET),
+    "hold_penalty_weight",
+    "max_position_absolute",
     ranged("huber_delta", (10.0, 40.0), 20.0, POSITIVE, "Huber threshold, in reward units",
            log=True, active_when={"value_head": ("scalar",)}),
     ranged("entropy_coefficient", (0.0, 0.1), 0.0, NOT_NEGATIVE,
            "Temperature c of the soft target, which adds c times the entropy; 0 is argmax"),
-    ranged("transaction_cost_multiplier", (0.5, 2.0), 1.0, NOT_NEGATIVE,
-           "Scales costs in the training reward, never in a score", tasks=MARKET),
+    "transaction_cost_multiplier",
     ranged("per_alpha", (0.4, 0.8), 0.6, SHARE,
            "Exponent that turns a TD error into a priority", active_when=_PER),
     ranged("per_beta_start", (0.2, 0.6), 0.4, SHARE,
@@ -50,14 +55,10 @@ RAINBOW = Space(dimensions=(
     ranged("n_steps", (1, 5), 3, Interval(low=1, high=100), "Length of the multi-step return"),
     ranged("num_atoms", (51, 201), 51, SEVERAL, "Atoms in the support",
            step=50, active_when=_C51),
-    ranged("kelly_fraction", (0.1, 1.0), 0.5, POSITIVE,
-           "Share of the Kelly size that is taken", log=True, tasks=MARKET),
-    ranged("kelly_floor", (0.25, 1.0), 1.0, SHARE,
-           "Least share of the limit that sizing keeps; 1 turns sizing off", tasks=MARKET),
-    ranged("kelly_window", (100, 1000), 250, SEVERAL, "Bars behind the Kelly estimate",
-           log=True, tasks=MARKET),
-    ranged("kelly_min_trades", (10, 50), 20, NOT_NEGATIVE,
-           "Trades in the window before the estimate counts", tasks=MARKET),
+    "kelly_fraction",
+    "kelly_floor",
+    "kelly_window",
+    "kelly_min_trades",
     switch("use_ensemble", False, "Several heads on one encoder"),
     ranged("ensemble_size", (3, 10), 3, SEVERAL, "Heads in the ensemble", active_when=_ENSEMBLE),
     ranged("ensemble_bootstrap", (0.5, 1.0), 0.8, POSITIVE_SHARE,
@@ -86,24 +87,21 @@ RAINBOW = Space(dimensions=(
     ranged("gae_lambda", (0.5, 1.0), 1.0, SHARE,
            "Mixes the 1- to n-step targets; 1 is the plain n-step target",
            active_when={"n_steps": Interval(low=2)}),
-    choice("encoder", ("mlp", "residual", "attention"), "mlp",
-            "Two plain layers, the same with a skip, or attention over the recent bars first"),
-    choice("norm_type", ("none", "layer", "rms"), "none", "Normalisation in the encoder"),
-    switch("spectral_norm", False, "Spectral normalisation of the encoder's last layer"),
-))
+    *ENCODER,
+)
 # fmt: on
 
-RAINBOW_ON_GYM = RAINBOW.changed(
-    learning_rate={"low": 1e-4, "high": 3e-3, "default": 1e-3},
-    batch_size={"low": 32, "high": 160, "default": 64},
-    gamma={"low": 0.95, "high": 0.997, "default": 0.99},
-    buffer_size={"low": 10_000, "default": 50_000},
-    huber_delta={"low": 0.5, "default": 5.0},
-    noisy_sigma_init={"default": 0.5},
-    dueling_hidden_dim={"low": 64, "high": 256, "step": 64, "default": 64},
-    n_steps={"high": 8},
+ON_GYM: dict[str, dict[str, Any]] = {
+    "learning_rate": {"low": 1e-4, "high": 3e-3, "default": 1e-3},
+    "batch_size": {"low": 32, "high": 160, "default": 64},
+    "gamma": {"low": 0.95, "high": 0.997, "default": 0.99},
+    "buffer_size": {"low": 10_000, "default": 50_000},
+    "huber_delta": {"low": 0.5, "default": 5.0},
+    "noisy_sigma_init": {"default": 0.5},
+    "dueling_hidden_dim": {"low": 64, "high": 256, "step": 64, "default": 64},
+    "n_steps": {"high": 8},
     # Where every step costs the same until the goal, nothing else tells one state from another.
-    curiosity_weight={"default": 0.3},
-    use_noisy_nets={"default": False},
-    tau={"low": 0.003, "high": 0.1, "default": 0.02},
-)
+    "curiosity_weight": {"default": 0.3},
+    "use_noisy_nets": {"default": False},
+    "tau": {"low": 0.003, "high": 0.1, "default": 0.02},
+}

@@ -1,0 +1,119 @@
+"""Takes a trial through its attempts to its end, whoever trains it.
+
+The driver, the routes for outside workers and `hpo train` each bring events here, and keep only
+their own transport and clock. Every step changes the trial in memory, and `save` then stores it.
+"""
+
+from typing import TYPE_CHECKING
+
+from hpo.backends.exit_status import exit_status_of
+from hpo.backends.logs import log_tail
+from hpo.backends.protocol import ExitStatus
+from hpo.domain.home import StudyFolder
+from hpo.domain.limits import MAX_EPOCHS
+from hpo.domain.plan import Plan
+from hpo.domain.trial import Ending, Trial
+from hpo.search.diagnosis import diagnose
+from hpo.search.pacing import Pace, overrun
+from trials.contract import Epoch, Report
+
+if TYPE_CHECKING:
+    from hpo.search.search import Search
+    from hpo.store.change import Change
+
+_MOST_STALLS = 5
+_SAVING_SECONDS = 300
+_LOG_LINES = 15
+_NO_REPORT = (
+    "the trainer exited without reporting an epoch; after each it must print a line such as "
+    '{"epoch": 1, "score": 0.5}, counting from 1'
+)
+
+
+class TrialLifecycle:
+    def __init__(self, plan: Plan, search: "Search | None" = None) -> None:
+        """Without a `search`, a trial stands alone: it is diagnosed, but never pruned."""
+        self._plan, self._search = plan, search
+
+    def report(self, trial: Trial, report: Report) -> Epoch | None:
+        """Records an epoch, and ends the trial if that calls for it. Returns what it recorded."""
+        epoch, furthest, known = report.epoch, trial.last_epoch, len(trial.epochs)
+        if epoch.epoch > MAX_EPOCHS:
+            detail = f"the trainer reported epoch {epoch.epoch}, past the limit of {MAX_EPOCHS}"
+            self.end(trial, Ending("crashed", detail))
+            return None
+        trial.checkpoint, trial.device = report.checkpoint, report.device
+        trial.seconds += report.seconds
+        trial.record(epoch, self._plan.spec.score, self._plan.sign)
+        ending = diagnose([each for each in trial.epochs if each.epoch <= epoch.epoch])
+        if self._search and trial.role == "search":
+            self._search.study.tally.tries += len(trial.epochs) - known
+            if ending is None and epoch.epoch > furthest:
+                ending = self._search.prune(trial, furthest)
+        if ending or report.last:
+            self.end(trial, ending or Ending())
+        return epoch
+
+    def exit(self, trial: Trial, status: ExitStatus, detail: str = "") -> None:
+        """Closes an attempt. If it was lost, the trial goes on running, unless that keeps on."""
+        if status in ("crashed", "out_of_memory"):
+            self.end(trial, Ending(status, detail))
+        elif status == "finished":
+            reported = trial.epochs or trial.role == "test"
+            self.end(trial, Ending() if reported else Ending("crashed", _NO_REPORT))
+        elif trial.stalls >= _MOST_STALLS:
+            stalled = f"{trial.stalls} attempts in a row made no progress; last, {detail}"
+            self.end(trial, Ending("lost", stalled))
+
+    def fail(self, trial: Trial, error: Exception) -> None:
+        """Ends a trial with an error, where nobody would give it a further attempt."""
+        status, detail = exit_status_of(error)
+        self.exit(trial, "crashed" if status == "lost" else status, detail)
+
+    def hung(self, trial: Trial, silent: float) -> Ending | None:
+        """Judges a trial whose epoch in progress has taken `silent` seconds."""
+        limit = self._plan.spec.budget.epoch_time
+        if silent <= limit:
+            return None
+        after = f"after epoch {trial.last_epoch}" if trial.epochs else "from its start"
+        return Ending("hung", f"no report came within budget.epoch_time, {limit:g} s, {after}")
+
+    def out_of_time(self, trial: Trial, spent: float, pace: Pace) -> Ending | None:
+        """Judges a trial of a study that has run for `spent` seconds."""
+        deadline = pace.search_ends if trial.role == "search" else pace.finalists_end
+        if trial.role == "test" or spent < deadline:
+            return None
+        return Ending("budget", f"budget.time left no room for it after epoch {trial.last_epoch}")
+
+    def overdue(self, trial: Trial, silent: float, spent: float, pace: Pace) -> Ending | None:
+        """Holds a trial that is training to every limit on its time."""
+        if trial.role == "test":
+            return None
+        ending = self.hung(trial, silent) or self.out_of_time(trial, spent, pace)
+        if trial.last_epoch == self._plan.training.epochs and silent < _SAVING_SECONDS:
+            return ending  # Its trainer is saving, on its way out.
+        return ending or overrun(trial, trial.seconds + silent, pace, self._plan)
+
+    def end(self, trial: Trial, ending: Ending) -> None:
+        if self._search:
+            self._search.end(trial, ending)
+        else:
+            trial.end(ending)
+
+    def save(
+        self, change: "Change", folder: StudyFolder, trial: Trial, epoch: Epoch | None = None
+    ) -> None:
+        """Stores the trial with its new `epoch`, and fails a study whose trainer is broken."""
+        assert self._search is not None
+        change.save_trial(trial, epoch)
+        if trial.role == "search" and trial.state != "running" and (dead := self._search.broken()):
+            for other in self._search.abandon():
+                change.save_trial(other)
+            change.study.fail(self._search.broken_sentence(dead) + log_ending(folder, dead[-1]))
+
+
+def log_ending(folder: StudyFolder, trial: Trial) -> str:
+    """Returns the end of a trial's log, to follow the sentence of a study's error."""
+    tail = log_tail(folder.log(trial.role, trial.number), _LOG_LINES)
+    shown = "".join(c if c.isprintable() or c == "\n" else " " for c in tail)
+    return shown and f"\nThe end of its log:\n{shown}"

@@ -1,0 +1,1 @@
+"""Says what the result of a market study means: its verdict, its sentences and its charts."""

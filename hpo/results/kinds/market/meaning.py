@@ -1,0 +1,169 @@
+"""Puts a market's result into words. The database and the charts load only when needed."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpo.domain.documents import Result, SealedResult
+from hpo.domain.study import Study
+from hpo.results.meaning import Chart, Meaning
+from hpo.results.sentences import counted, moment
+from trials.bars.segments import DataSummary
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from trials.tasks.market.policy import Order, Prediction
+
+_ORDER_TYPES = {
+    "market": "market order",
+    "limit": "limit order",
+    "ioc": "immediate-or-cancel order",
+}
+_EQUITY_NOTE = (
+    "Each segment starts again from 1. The policy was fitted on train and picked on validation, "
+    "so only test is evidence."
+)
+_COSTS_NOTE = "The same trades on the test segment, at other fees and spreads."
+
+
+def _test(result: Result) -> SealedResult:
+    assert result.sealed is not None
+    return result.sealed
+
+
+class MarketMeaning(Meaning):
+    name = "market"
+    unit, search_unit, test_heading = "Sharpe", "Validation Sharpe", "test Sharpe"
+    gives_verdict = True
+
+    def conclude(
+        self, result: Result, test: dict[str, Any], study: Study, folder: Path, db: "Connection"
+    ) -> None:
+        from hpo.results.kinds.market.verdict import add_verdict
+
+        add_verdict(result, test, study, folder, db)
+
+    def launch_sentences(self, data: DataSummary) -> list[str]:
+        segments = "; ".join(
+            f"{name} {each.bars:,} bars, {moment(each.start)} to {moment(each.end)}"
+            for name, each in data.segments.items()
+        )
+        tick = f"the tick is {data.tick_size:g}" if data.tick_size else "prices lie on no tick grid"
+        return [
+            f"Data: {segments}.",
+            f"Costs at a price of {data.price:,.6g}: a fee of {data.fee:.3g} and a spread of "
+            f"{data.spread:.3g} a unit; {tick}.",
+            f"A test this long finds a true Sharpe of {data.detectable_sharpe:.2f} four times in "
+            "five; a smaller edge will often be missed.",
+        ]
+
+    def headline(self, result: Result) -> str:
+        return "Edge found" if result.verdict == "edge" else "No edge found"
+
+    def sentences(self, result: Result, sign: int) -> list[str]:
+        test, fresh = _test(result), result.validation
+        over = result.search_score - test.score
+        sentences = [
+            f"On test bars that the search never saw ({moment(test.start)} to {moment(test.end)}), "
+            f"the policy's Sharpe after costs was {test.score:.2f}, with a 90% interval of "
+            f"{test.low:.2f} to {test.high:.2f}. Buy-and-hold scored {test.buy_and_hold:.2f}.",
+            _advice(result, test),
+            f"The search's best score, {result.search_score:.2f}, "
+            + (f"overstated this by {over:.2f}" if over >= 0.005 else "did not overstate this")
+            + f"; on fresh seeds the winner averaged {fresh.score:.2f} on validation. Allowing for "
+            f"{counted(result.tries or 0, 'scored epoch')}, the chance that the best score is more "
+            f"than luck (the deflated Sharpe ratio) is {_chance(result.deflated_sharpe or 0)}.",
+        ]
+        if test.trades:
+            costs = (
+                f", and costs took {test.cost_share:.0%} of its profit" if test.cost_share else ""
+            )
+            sentences.append(
+                f"With positions of up to {result.leverage:g}× equity, its worst drawdown was "
+                f"{-test.max_drawdown:.0%}. It traded {test.turnover:,.0f}× equity a year{costs}."
+            )
+        if test.late_features is not None:
+            sentences.append(
+                f"With the features one bar late, its Sharpe is {test.late_features:.2f}."
+            )
+        return sentences
+
+    def key_figures(self, result: Result) -> dict[str, str]:
+        test = _test(result)
+        return {
+            "Test Sharpe": f"{test.score:.2f}",
+            "90% interval": f"{test.low:.2f} to {test.high:.2f}",
+            "Buy and hold": f"{test.buy_and_hold:.2f}",
+            "Search's best": f"{result.search_score:.2f}",
+            "Worst drawdown": f"{abs(test.max_drawdown):.0%}",
+            "Trades": f"{test.trades:,}",
+        }
+
+    def charts(self, result: Result, curves: dict[str, Any]) -> list[Chart]:
+        from hpo.results.kinds.market.charts import costs, equity
+
+        return [
+            Chart("equity", "Equity and drawdown", _EQUITY_NOTE, equity(curves)),
+            Chart("costs", "If costs were different", _COSTS_NOTE, costs(_test(result))),
+        ]
+
+    def baseline(self, result: Result) -> float:
+        return _test(result).buy_and_hold
+
+    def p_value(self, result: Result) -> float:
+        return _test(result).p_value
+
+    def prediction_sentences(self, prediction: "Prediction", result: Result | None) -> list[str]:
+        verdict = "none, since this policy was never tested."
+        if result and (test := result.sealed):
+            verdict = (
+                f"{self.headline(result).lower()} (test Sharpe {test.score:.2f}, 90% interval "
+                f"{test.low:.2f} to {test.high:.2f})."
+            ) + ("" if result.verdict == "edge" else " Do not trade it.")
+        return [
+            f"From {prediction.start} on, its Sharpe on these bars is {prediction.sharpe:.4f}.",
+            _order_sentence(prediction.order),
+            f"Verdict: {verdict}",
+        ]
+
+
+def _chance(probability: float) -> str:
+    if 0.01 <= probability <= 0.99:
+        return f"{probability:.0%}"
+    return "over 99%" if probability > 0.99 else "under 1%"
+
+
+def _advice(result: Result, test: SealedResult) -> str:
+    if result.verdict == "edge":
+        return (
+            "The interval is above zero, and stays so once the policy's average exposure is taken "
+            f"out ({test.timing_low:.2f} to {test.timing_high:.2f}), so its timing earned this. "
+            "Fills are simulated with no market impact: trade it on paper first."
+        )
+    if not test.trades:
+        return "The policy never traded on them, so there is nothing here to trade."
+    if test.low > 0:
+        return (
+            f"The gain came from holding the instrument ({test.average_position:+.2f}× equity on "
+            f"average), not from timing it: without that, the interval is {test.timing_low:.2f} to "
+            f"{test.timing_high:.2f}. Do not trade this policy."
+        )
+    found = "It lost money beyond doubt" if test.high < 0 else "That cannot be told from luck"
+    return (
+        f"{found}, so do not trade this policy. A true Sharpe below "
+        f"{result.detectable_sharpe:.2f} could go unseen in a test this short."
+    )
+
+
+def _order_sentence(order: "Order") -> str:
+    held = f"At the close of {order.time}, holding {order.position:+.3f}× equity, the policy would"
+    if order.side == "hold":
+        return f"{held} place no order."
+    price = "for the next open" if order.price is None else f"at {order.price:.8g}"
+    return (
+        f"{held} {order.side} {order.size:.3f}× equity with a {order.urgency} "
+        f"{_ORDER_TYPES[order.order_type]} {price}, toward a position of {order.target:+.3f}."
+    ).replace("a aggressive", "an aggressive")
+
+
+meanings = [MarketMeaning()]

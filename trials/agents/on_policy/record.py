@@ -1,0 +1,34 @@
+"""Registers PPO and IMPALA."""
+
+from trials.agents.on_policy.config import ImpalaConfig, PpoConfig
+from trials.agents.on_policy.cost import OnPolicyCost
+from trials.agents.on_policy.space import IMPALA, IMPALA_ON_GYM, PPO, PPO_ON_GYM
+from trials.agents.registry import AgentType, Preset
+from trials.contract import Training
+
+agents = [
+    AgentType(
+        name="ppo",
+        dimensions=PPO,
+        config=PpoConfig,
+        cost=OnPolicyCost,
+        agent="trials.agents.on_policy.ppo:Ppo",
+        network="trials.agents.on_policy.network:ActorCritic",
+        presets={
+            "market": Preset(Training(steps=320_000, epochs=8, envs=64, width=64)),
+            "gym": Preset(Training(steps=100_000, epochs=10, envs=8, width=64), PPO_ON_GYM),
+        },
+    ),
+    AgentType(
+        name="impala",
+        dimensions=IMPALA,
+        config=ImpalaConfig,
+        cost=OnPolicyCost,
+        agent="trials.agents.on_policy.impala:Impala",
+        network="trials.agents.on_policy.network:ActorCritic",
+        presets={
+            "market": Preset(Training(steps=480_000, epochs=8, envs=64, width=64)),
+            "gym": Preset(Training(steps=300_000, epochs=10, envs=16, width=64), IMPALA_ON_GYM),
+        },
+    ),
+]

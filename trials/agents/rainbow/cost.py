@@ -1,0 +1,45 @@
+"""Counts what a configuration of Rainbow costs."""
+
+from trials.agents.cost import ATTENTION, MEMORY_PASS, OVERHEAD, Sizes
+from trials.agents.rainbow.config import RainbowConfig
+from trials.contract import Training
+
+
+class RainbowCost:
+    def __init__(self, config: RainbowConfig, training: Training, sizes: Sizes) -> None:
+        self._config, self._training, self._sizes = config, training, sizes
+        self._outputs = config.num_atoms or config.num_quantiles or 1
+        self._heads = config.ensemble_size
+        self._hidden = self._heads * config.dueling_hidden_dim
+        streams = 2 if config.use_dueling else 1
+        # Weights in the layers that every sample passes, and in the action layer.
+        self._shared = training.width * (
+            sizes.observation + training.width + streams * self._hidden
+        )
+        self._action_layer = self._hidden * sizes.actions * self._outputs
+
+    def operations(self) -> float:
+        config, heads, outputs = self._config, self._heads, self._outputs
+        horizons = config.n_steps if config.gae_lambda < 1 else 1
+        passes = 3 + 2 * horizons
+        sample = passes * (self._shared + MEMORY_PASS * self._hidden * outputs * (outputs > 1))
+        if config.value_head == "c51":
+            softmax = 4 * MEMORY_PASS * heads * self._sizes.actions * outputs
+            sample += horizons * (self._action_layer + softmax)
+        elif config.value_head == "qr":
+            sample += horizons * 3 * MEMORY_PASS * heads * outputs**2
+        else:
+            sample += passes * self._action_layer
+        sample += passes * ATTENTION * (config.encoder == "attention")
+        weight_passes = (14 if config.use_noisy_nets else 8) * MEMORY_PASS
+        update = config.batch_size * sample + weight_passes * (self._shared + self._action_layer)
+        return (OVERHEAD + update) * self._training.steps / self._training.steps_per_update
+
+    def tensor_bytes(self) -> float:
+        config, training = self._config, self._training
+        weights = (12 if config.use_noisy_nets else 7) * (self._shared + self._action_layer)
+        row = training.width + (self._hidden + self._heads * self._sizes.actions) * self._outputs
+        activations = (config.batch_size + training.envs) * row
+        transition = 2 * self._sizes.state + 5 + self._heads
+        replay = min(config.buffer_size, training.steps) * transition
+        return 4 * (weights + activations + replay)

@@ -1,0 +1,44 @@
+"""Registers Rainbow."""
+
+from collections.abc import Iterable
+
+from trials.agents.rainbow.config import RainbowConfig
+from trials.agents.rainbow.cost import RainbowCost
+from trials.agents.rainbow.space import DIMENSIONS, ON_GYM
+from trials.agents.registry import AgentType, Preset
+from trials.contract import Params, Training
+from trials.errors import InputError
+from trials.spaces import Space
+
+
+def _check_support(space: Space) -> None:
+    lowest_top = min(space.by_name["v_max"].extremes)
+    if (highest_bottom := max(space.by_name["v_min"].extremes)) >= lowest_top:
+        raise InputError(
+            f"space.v_min reaches {highest_bottom:g} and space.v_max {lowest_top:g}, which "
+            "leaves C51 no support. Keep v_min below v_max."
+        )
+
+
+def _each_head(space: Space, written: Iterable[str]) -> list[Params]:
+    switches: Params = {}
+    if "ensemble_size" in written:
+        switches["use_ensemble"] = True in (space.by_name["use_ensemble"].choices or ())
+    return [switches | {"value_head": head} for head in space.by_name["value_head"].choices or ()]
+
+
+_GYM_TRAINING = Training(steps=50_000, epochs=10, envs=4, steps_per_update=4, width=64)
+
+agents = [
+    AgentType(
+        name="rainbow",
+        dimensions=DIMENSIONS,
+        config=RainbowConfig,
+        cost=RainbowCost,
+        agent="trials.agents.rainbow.agent:Rainbow",
+        network="trials.agents.rainbow.network:QNetwork",
+        presets={"gym": Preset(_GYM_TRAINING, ON_GYM)},
+        check_space=_check_support,
+        costly_choices=_each_head,
+    )
+]

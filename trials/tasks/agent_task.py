@@ -1,0 +1,67 @@
+"""Trains, exports and loads policies for the kinds of task that our own agents learn."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+from trials.agents.cost import Sizes
+from trials.contract import Report
+from trials.policy.folder import MANIFEST, ExportedPolicy, Manifest, damaged, export_files
+from trials.tasks.kind import KINDS, Output, Stopping, Task
+from trials.tasks.work import Assignment, FinalTest
+
+
+class AgentTask(Task):
+    """Names the three parts of a kind that need torch, each as `module:name`."""
+
+    uses_agent = True
+    session: ClassVar[str]
+    """It makes a trial's `Session` from the task, the `Assignment` and the device."""
+    final_test: ClassVar[str]
+    """From the task, the `FinalTest` and `stopping`, it returns `test` and perhaps `curves`."""
+    policy: ClassVar[str]
+    """It makes an `ExportedPolicy` from its folder and its `Manifest`."""
+
+    def sizes(self) -> Sizes:
+        raise NotImplementedError
+
+    def manifest_fields(self) -> dict[str, Any]:
+        """Returns what an exported policy needs. One of the keys must be the kind's name."""
+        raise NotImplementedError
+
+    def warm_up(self) -> None:
+        for name in ("trials.training", self.session):
+            resolve_name(name)
+
+    def test(self, work: FinalTest, stopping: Stopping) -> dict[str, Any]:
+        from trials.runtime import tune_process
+
+        tune_process()
+        return resolve_name(self.final_test)(self, work, stopping)
+
+    def run(
+        self, work: Assignment, checkpoint: str | None, stopping: Stopping, output: Output
+    ) -> Iterator[Report]:
+        from trials.training import train
+
+        return train(work, checkpoint, stopping, output)
+
+    def export(self, saved: Path, manifest: Manifest) -> dict[str, bytes]:
+        fields = dict.fromkeys(_agent_tasks()) | self.manifest_fields()
+        return export_files(saved, Manifest(**manifest.model_dump() | fields))
+
+
+def _agent_tasks() -> dict[str, type[AgentTask]]:
+    return {name: kind.task for name, kind in KINDS.items() if issubclass(kind.task, AgentTask)}
+
+
+def kind_of(folder: Path, manifest: Manifest) -> str:
+    named = [name for name in _agent_tasks() if manifest.terms(name) is not None]
+    if len(named) != 1:
+        raise damaged(folder / MANIFEST, f"it needs exactly one of {' and '.join(_agent_tasks())}")
+    return named[0]
+
+
+def open_policy(folder: Path, manifest: Manifest) -> ExportedPolicy:
+    return resolve_name(_agent_tasks()[kind_of(folder, manifest)].policy)(folder, manifest)

@@ -1,0 +1,93 @@
+"""Registers the task that runs a user's own trainer."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from trials.contract import Report
+from trials.errors import InputError, shown, suggestion
+from trials.fields import Command, Direction, Text
+from trials.tasks.kind import Kind, Output, Pinned, Stopping, Task, TaskSpec
+from trials.tasks.market.dimensions import DIMENSIONS, TRAITS
+from trials.tasks.origin import Origin
+from trials.tasks.work import Assignment
+
+
+class CommandSpec(TaskSpec):
+    """Run the user's own trainer: a command from a local file, or one that the operator names."""
+
+    kind: Literal["command"] = "command"
+    command: Command | None = None
+    cwd: Text | None = Field(None, description="Where `command` starts, if not beside the file.")
+    trainer: Text | None = None
+    direction: Direction = "maximize"
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.command is None) == (self.trainer is None):
+            raise InputError(
+                "task needs exactly one of task.command (such as [python, train.py]) and "
+                "task.trainer (a name from the operator's file)."
+            )
+        if self.cwd is not None and self.command is None:
+            raise InputError("task.cwd goes with task.command; a trainer has its own. Remove it.")
+        return self
+
+    def pin(self, origin: Origin) -> Pinned:
+        return Pinned(_resolved(self, origin))
+
+
+class CommandTask(Task):
+    kind: str = "command"
+    command: tuple[str, ...]
+    cwd: Path
+
+    def run(
+        self, work: Assignment, checkpoint: str | None, stopping: Stopping, output: Output
+    ) -> Iterator[Report]:
+        from trials.tasks.command.runner import run_command
+
+        return run_command(work, stopping, output)
+
+    def replay(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
+        return written | {"cwd": str(self.cwd)} if "command" in written else written
+
+
+def _resolved(task: CommandSpec, origin: Origin) -> CommandTask:
+    folder, trainers = origin.folder, origin.permissions.trainers
+    if task.command is not None:
+        if folder is None:
+            raise InputError(
+                "task.command cannot be given in a request. Use task.trainer, with a name from "
+                "the operator's file."
+            )
+        field, command, cwd = "task.command", task.command, (folder / (task.cwd or "")).resolve()
+        if not cwd.is_dir():
+            raise InputError(f"task.cwd is {shown(task.cwd)}, which is no folder. Check the path.")
+    elif task.trainer in trainers:
+        trainer = trainers[task.trainer]
+        field, command, cwd = f"trainers.{task.trainer}.command", trainer.command, trainer.cwd
+    else:
+        advice = suggestion(str(task.trainer)[:100], trainers) if trainers else "It lists none."
+        raise InputError(
+            f"task.trainer is {shown(task.trainer)}, which the operator's file (HPO_CONFIG) does "
+            f"not list. {advice}"
+        )
+    program = command[0]
+    if not shutil.which(cwd / program if os.sep in program else program):
+        if program not in ("python", "python3"):
+            raise InputError(
+                f"{field} starts {shown(program)}, which is not a program on PATH or in {cwd}. "
+                "Write it as [python, train.py], or as [./train.sh] for an executable file."
+            )
+        program = sys.executable
+    return CommandTask(command=(program, *command[1:]), cwd=cwd)
+
+
+# A user's trainer that names an agent searches all that the agent would on a market.
+kinds = [Kind("command", CommandSpec, CommandTask, "market", DIMENSIONS, TRAITS)]

@@ -1,0 +1,1 @@
+"""Leaves the training to outside workers, which ask, report and tell."""

@@ -1,0 +1,67 @@
+"""Registers the Gymnasium task. Whatever needs torch is imported where it is used."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, JsonValue
+
+from trials.agents.cost import Sizes
+from trials.fields import Number, Text, Whole
+from trials.tasks.agent_task import AgentTask
+from trials.tasks.gym.terms import GymTerms
+from trials.tasks.kind import Kind, Pinned, TaskSpec
+from trials.tasks.origin import Origin
+from trials.tasks.work import Work
+
+
+class GymSpec(TaskSpec):
+    """A Gymnasium environment with discrete actions: an id, or `module:Id-v0` for your own."""
+
+    kind: Literal["gym"] = "gym"
+    env: Text
+    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
+    max_episode_steps: Whole | None = Field(None, ge=1, le=10**9)
+    eval_episodes: Whole = Field(20, ge=1, le=100_000)
+    value_scale: Number | None = Field(None, gt=0, le=1e30)
+    cwd: Text | None = Field(None, description="Where the module is, if not beside the file.")
+
+    def pin(self, origin: Origin) -> Pinned:
+        from trials.tasks.gym.pinning import pin_environment
+
+        return Pinned(pin_environment(self, origin))
+
+
+class GymTask(AgentTask):
+    session = "trials.tasks.gym.session:GymSession"
+    final_test = "trials.tasks.gym.final_test:run_test"
+    policy = "trials.tasks.gym.policy:GymPolicy"
+
+    kind: str = "gym"
+    terms: GymTerms
+    eval_episodes: int = 20
+    module: Path | None = None
+    """This is the user's file or package that registers the environment."""
+
+    def sizes(self) -> Sizes:
+        return Sizes(len(self.terms.centre), self.terms.actions, len(self.terms.centre))
+
+    def lacking_traits(self) -> set[str]:
+        return set() if self.terms.goals else {"goal"}
+
+    def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
+        return {"module": self.module} if self.module else {}
+
+    def manifest_fields(self) -> dict[str, Any]:
+        return {"gym": self.terms}
+
+    def replay(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
+        return written | {"cwd": str(self.module.parent)} if self.module else written
+
+    def on_worker(self, work: Work) -> Self:
+        """Finds the module where the worker has it, which on a cluster is elsewhere."""
+        return self.model_copy(update={"module": work.inputs.get("module")})
+
+
+_TRAITS = {"goal": "an environment with goals and `compute_reward`"}
+
+kinds = [Kind("gym", GymSpec, GymTask, "gym", traits=_TRAITS)]

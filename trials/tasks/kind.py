@@ -1,0 +1,140 @@
+"""Defines what a kind of task provides, and lists the kinds. Their records load no torch."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+
+from pydantic import BeforeValidator, SerializeAsAny
+
+from trials.agents.registry import AgentType, Preset
+from trials.bars.hints import Hints
+from trials.bars.segments import DataSummary
+from trials.contract import Epoch, Message, Report, Training
+from trials.fields import Section
+from trials.registry import Registry
+from trials.spaces import Dimension, Space
+from trials.tasks.origin import Origin
+
+if TYPE_CHECKING:
+    from trials.policy.folder import Manifest
+    from trials.tasks.work import Assignment
+
+Stopping = Callable[[], bool]
+Output = Callable[[bytes], object] | None
+
+
+class Task(Message):
+    """Holds a task as it was pinned at submission. The plan stores it, and workers receive it."""
+
+    uses_agent: ClassVar[bool] = False
+
+    kind: str
+    content_hash: str | None = None
+    """It changes with the task's data. It is None where that data cannot be seen."""
+    summary: DataSummary | None = None
+
+    def lacking_traits(self) -> set[str]:
+        """Names the traits of its kind that this task has turned out not to have."""
+        return set()
+
+    def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
+        """Names the files that a trial or the test reads. The study's own are in `folder`."""
+        return {}
+
+    def warm_up(self) -> None:
+        """Loads libraries in a worker, before the trial's time starts to count."""
+
+    def run(
+        self, work: "Assignment", checkpoint: str | None, stopping: Stopping, output: Output
+    ) -> Iterator[Report]:
+        """Trains in a worker, as `trials.run` describes."""
+        raise NotImplementedError
+
+    def inactivity(self, epochs: list[Epoch]) -> str:
+        """Says why none of these epochs was active."""
+        return "its policy did too little to be ranked"
+
+    def truncation(self, earlier: "Task", spec: Any) -> str | None:
+        """Says why its data looks like that of the `earlier` task cut short, if it does."""
+        return None
+
+    def replay(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
+        """Changes the `task` of a study file so that it gives this task from any folder."""
+        return written
+
+    def export(self, saved: Path, manifest: "Manifest") -> Mapping[str, bytes | Path]:
+        """Names the files of a policy. `saved` is its checkpoint, or its trainer's own folder."""
+        # A link that leads out of the folder would hand a caller any file of the service's.
+        return {
+            str(path.relative_to(saved)): path
+            for path in sorted(saved.rglob("*"))
+            if path.is_file() and path.resolve().is_relative_to(saved.resolve())
+        }
+
+
+UNPINNED = Task(kind="unpinned")
+"""A plan holds this until its task is pinned, and for good if its inputs could not be read."""
+
+
+class Pinned(NamedTuple):
+    task: Task
+    writers: Mapping[str, Callable[[Path], None]] = {}
+    """Each writes the input of its name, for the study to keep."""
+
+
+class TaskSpec(Section):
+    """Describes the `task` of a study file."""
+
+    kind: str
+
+    def pin(self, origin: Origin) -> Pinned:
+        """Reads and checks all that the task names, so that no later change can affect it."""
+        raise NotImplementedError
+
+    def upload(self) -> tuple[str, Hints] | None:
+        """Returns the file that a client should upload as a dataset, and how to read it."""
+        return None
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    spec: type[TaskSpec]
+    task: type[Task]
+    preset: str = ""
+    """It names the agents' defaults that suit this kind."""
+    dimensions: tuple[Dimension, ...] = ()
+    traits: Mapping[str, str] = field(default_factory=dict)
+    """Each is a trait that a dimension may need, with words for a task that has it."""
+    budget: Mapping[str, float] = field(default_factory=dict)
+    """These replace the defaults of a study's budget."""
+    ask_and_tell: bool = False
+    """Outside workers train its trials, so it has no controller, finalists or policy."""
+    tells_score: bool = False
+    """A trial ends with a score of its own, which need not be that of any epoch."""
+
+    @property
+    def uses_agent(self) -> bool:
+        return self.task.uses_agent
+
+    def space(self, agent: AgentType) -> Space:
+        return agent.space(self.preset, self.dimensions).on(*self.traits)
+
+    def training(self, agent: AgentType | None) -> Training:
+        presets = agent.presets if agent and self.uses_agent else {}
+        return presets.get(self.preset, Preset()).training
+
+
+KINDS = Registry[Kind](
+    "kinds", *(f"trials.tasks.{name}.kind" for name in ("market", "gym", "command", "external"))
+)
+
+
+def _by_tag(task: Any) -> Any:
+    if isinstance(task, dict) and task["kind"] != UNPINNED.kind:
+        return KINDS[task["kind"]].task.model_validate(task)
+    return task
+
+
+TaggedTask = Annotated[SerializeAsAny[Task], BeforeValidator(_by_tag)]

@@ -1,0 +1,57 @@
+"""Says where a study file came from, and so which files and programs it may name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from trials.errors import InputError, shown
+from trials.fields import Command, OneOrMany, Section, Text
+from trials.files import with_home
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class NamedTrainer(Section):
+    command: Command
+    cwd: Path = Path()
+
+
+class Permissions(Section):
+    """Holds the part of the operator's file that says what a request may use."""
+
+    data_dir: Path | None = None
+    trainers: dict[str, NamedTrainer] = {}  # noqa: RUF012
+    environments: Annotated[tuple[Text, ...], OneOrMany] | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    folder: Path | None
+    """This is the folder of a local file. It is None for a request, which is trusted less."""
+    permissions: Permissions
+    dataset: Callable[[str], "Path | DataFrame"]
+    """It finds a built-in or uploaded dataset by its name."""
+    most_bytes: int
+    most_bars: int
+
+    def data_path(self, written: str) -> Path:
+        if self.folder is not None:
+            return (self.folder / with_home(written)).resolve()
+        root = self.permissions.data_dir
+        if root is None:
+            raise InputError(
+                f"task.data is {shown(written)}, but the operator has set no data_dir. Upload the "
+                "file with PUT /v1/datasets/NAME, and name it in task.dataset."
+            )
+        try:
+            path = (root / written).resolve()
+        except (OSError, RuntimeError):
+            path = root.parent
+        if not path.is_relative_to(root):
+            raise InputError(
+                f"task.data is {shown(written)}, which is outside the operator's data_dir. Name a "
+                "file inside it, or upload a dataset."
+            )
+        return path

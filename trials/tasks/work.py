@@ -1,0 +1,43 @@
+"""Describes the two pieces of work that a worker can be given."""
+
+from pathlib import Path
+
+from trials.agents.registry import AGENTS, AgentConfig
+from trials.contract import Message, Params, ScoreRule, Training
+from trials.tasks.kind import TaggedTask
+
+
+class Work(Message):
+    task: TaggedTask
+    inputs: dict[str, Path] = {}  # noqa: RUF012
+    """These are the task's `inputs`, at the places where this worker can read them."""
+    agent: str = "rainbow"
+    params: Params
+    seed: int
+
+    @property
+    def config(self) -> AgentConfig:
+        return AGENTS[self.agent].configure(self.params)
+
+
+class Assignment(Work):
+    """Asks for one attempt at training one configuration."""
+
+    training: Training = Training()
+    score: ScoreRule = "best"
+    device: str = "cpu"
+    number: int = 0
+    attempt: int = 1
+    last_epoch: int = 0
+    folder: Path | None = None
+    """Checkpoints go here. Without it, nothing is written."""
+
+
+class FinalTest(Work):
+    """Asks for the one look at what the search never saw."""
+
+    width: int
+    checkpoints: tuple[Path, ...]
+    """There is one for each of the winner's seeds."""
+    chosen: int
+    """This is the index of the study's policy among them."""
