@@ -4,13 +4,15 @@ import json
 from functools import lru_cache
 from typing import Any
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 from sqlalchemy import Row
 
 from hpo.domain.documents import Result
 from hpo.domain.plan import Plan
 from hpo.domain.study import Study, Tally
 from hpo.domain.trial import Trial
+from trials.errors import InputError
+from trials.registry import PLUGINS
 
 _TRIAL = TypeAdapter(list[Trial], config=ConfigDict(ser_json_inf_nan="constants"))
 _IDENTITY = ("name", "uid", "sweep_id", "optuna_id")
@@ -19,7 +21,14 @@ _PROGRESS = ("state", "stage", "error", "message", "seconds", "extensions")
 
 @lru_cache(maxsize=256)
 def _plan(text: str) -> Plan:
-    return Plan.model_validate_json(text)
+    try:
+        return Plan.model_validate_json(text)
+    except (ValidationError, KeyError):
+        spec = json.loads(text)["spec"]
+        raise InputError(
+            f"The study {spec['name']!r}, with task.kind {spec['task']['kind']!r} and agent "
+            f"{spec['agent']!r}, cannot be read here. Use the release and {PLUGINS} that made it."
+        ) from None
 
 
 def read_study(row: Row[Any]) -> Study:
