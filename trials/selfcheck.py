@@ -25,11 +25,11 @@ from trials.training import Trainer
 
 # A GPU adds in no fixed order, so two runs drift apart by a little of the way that they go.
 TOLERANCE = 0.05
-_CHECKED: dict[str, tuple[str, Params]] = {
-    "rainbow": ("rainbow", {}),
-    "rainbow, c51": ("rainbow", {"value_head": "c51", "norm_type": "layer"}),
-    "ppo": ("ppo", {"rollout_steps": 4, "batch_size": 32}),
-}
+_CHECKED: tuple[tuple[str, str, Params], ...] = (
+    ("rainbow", "rainbow", {}),
+    ("rainbow, c51", "rainbow", {"value_head": "c51", "norm_type": "layer"}),
+    ("ppo", "ppo", {"rollout_steps": 4, "batch_size": 32}),
+)
 _EPOCHS = 4
 
 
@@ -68,7 +68,7 @@ def main(device: str) -> None:
         bars.save(path := Path(scratch, "bars.safetensors"))
         task = MarketTask(terms=terms, validation_start=1_500, test_start=len(bars))
         found = []
-        for name, (agent, params) in _CHECKED.items():
+        for name, agent, params in _CHECKED:
             work = Assignment(
                 task=task,
                 inputs={"search_bars": path},
