@@ -1,6 +1,6 @@
-"""The service: decides what to run, and remembers it.
+"""Decides which trials to run, and stores what comes of them.
 
-Public: the `hpo` command, `load_policy`, `InputError` and the module `hpo.client`.
+The public interface is the `hpo` command, `load_policy`, `InputError` and the module `hpo.client`.
 """
 
 from trials import InputError, load_policy

@@ -1,1 +1,1 @@
-"""The REST API, the service's own pages and the Optuna dashboard."""
+"""Serves the REST API, the service's own pages and the Optuna dashboard."""

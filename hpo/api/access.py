@@ -1,4 +1,4 @@
-"""The one check in front of the API, the pages and the dashboard."""
+"""Checks access in one place, in front of the API, the pages and the dashboard."""
 
 import hashlib
 import hmac
@@ -79,7 +79,7 @@ class Tokens:
 
 
 def session(token: str, expires: int) -> str:
-    """A cookie that proves the token without holding it, so changing the token ends it."""
+    """Makes a cookie that proves the token without holding it, so changing the token ends it."""
     return (
         f"{expires}.{hmac.new(_bytes(token), b'session %d' % expires, hashlib.sha256).hexdigest()}"
     )
@@ -154,7 +154,10 @@ class Guard:
         return problem(request, 401, detail, {"WWW-Authenticate": "Bearer"})
 
     def _same_site(self, request: Request, host: str) -> bool:
-        """Programs send none of these headers; browsers send one with every change."""
+        """Says whether a request came from our own pages or from a program, not another site.
+
+        Programs send none of these headers, and browsers send one with every change.
+        """
         headers = request.headers
         if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
             return False
@@ -173,7 +176,7 @@ class Guard:
         return limits.file_bytes, "file_bytes"
 
     def _bounded(self, request: Request, receive: Receive) -> Receive:
-        """A body need not declare its length, so it is counted as it streams in."""
+        """Wraps `receive` to refuse a body past its limit, since it need not declare its length."""
         (most, key), seen = self._most_bytes(request), 0
 
         async def counting() -> Message:

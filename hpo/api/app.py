@@ -1,4 +1,4 @@
-"""Puts the service together."""
+"""Builds the FastAPI application from its routes, pages and middleware."""
 
 from collections.abc import Callable
 from importlib.metadata import version
@@ -36,7 +36,7 @@ _UNSEEN_MODELS: tuple[type[BaseModel], ...] = (
 
 class _Api(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """Adds what FastAPI cannot see: the bodies that we read ourselves, and the guard."""
+        """Adds what FastAPI cannot see: the bodies that we read ourselves, and the bearer token."""
         document = super().openapi()
         if "security" not in document:
             tasks = {name: kind.spec for name, kind in KINDS.items()}

@@ -1,4 +1,4 @@
-"""The real optuna-dashboard, in this process, with the writes that could do harm shut off."""
+"""Serves the stock optuna-dashboard in this process, and refuses writes that could do harm."""
 
 import csv
 import io

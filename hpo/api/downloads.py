@@ -1,4 +1,4 @@
-"""Responses that are files."""
+"""Builds the responses that are files."""
 
 import tempfile
 from collections.abc import Iterator

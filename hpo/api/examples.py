@@ -1,4 +1,4 @@
-"""Made-up responses for the OpenAPI document, by the name of their schema."""
+"""Holds made-up responses for the OpenAPI document, by the name of their schema."""
 
 from typing import Any
 

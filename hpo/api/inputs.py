@@ -1,4 +1,4 @@
-"""What routes take. Bodies are read here, so that they are refused in the commands' words."""
+"""Defines the routes' inputs. Bodies are read here, so that errors match those of the commands."""
 
 import json
 from collections.abc import Awaitable, Callable
@@ -37,7 +37,10 @@ Cursor = Annotated[str | None, Query(description="The `next` of the page before.
 
 
 def json_body(model: type[_Model]) -> Callable[[Request], Awaitable[_Model]]:
-    """Unlike a study file, a report may hold NaN."""
+    """Returns a dependency that reads a JSON body as `model`.
+
+    Unlike a study file, a worker's report may hold NaN.
+    """
 
     async def read(request: Request) -> _Model:
         body = await request.body()
@@ -53,7 +56,7 @@ def json_body(model: type[_Model]) -> Callable[[Request], Awaitable[_Model]]:
 
 
 def takes(model: type[BaseModel], *, yaml: bool = False) -> dict[str, Any]:
-    """The OpenAPI description of a body that is read here."""
+    """Returns the OpenAPI description of a body that is read here."""
     schema = {"schema": {"$ref": f"#/components/schemas/{model.__name__}"}}
     types = ("application/json", "application/yaml") if yaml else ("application/json",)
     return {"requestBody": {"required": True, "content": dict.fromkeys(types, schema)}}

@@ -1,4 +1,4 @@
-"""Prometheus metrics."""
+"""Collects the service's metrics for Prometheus."""
 
 import time
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Every error as `application/problem+json` (RFC 9457)."""
+"""Answers every error as `application/problem+json` (RFC 9457)."""
 
 import errno
 from collections.abc import Mapping
@@ -53,7 +53,7 @@ def wants_page(request: Request) -> bool:
 def problem(
     request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None
 ) -> Response:
-    """For a browser, the same as a page."""
+    """Builds an error's response, which is a problem document or, for a browser, a page."""
     detail = detail.encode(errors="replace").decode()
     found = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     if wants_page(request):

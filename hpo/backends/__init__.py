@@ -1,1 +1,1 @@
-"""Where trials run. Workers never connect to the database."""
+"""Provides the back ends on which trials run. Their workers never connect to the database."""

@@ -1,4 +1,4 @@
-"""Tells a configuration's own death from bad luck with the machine."""
+"""Tells a crash that a configuration caused from a fault of the machine."""
 
 import re
 import signal

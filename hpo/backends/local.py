@@ -1,4 +1,4 @@
-"""The back end of one machine: warm worker processes, started as they are needed."""
+"""Runs jobs on one machine, in worker processes that are started as needed and then reused."""
 
 import math
 import selectors
@@ -18,7 +18,7 @@ from trials.gpus import find_gpus
 from trials.tasks.work import Assignment
 
 IDLE_GPU_SECONDS = 20.0
-"""A process holds some of a GPU's memory for as long as it lives."""
+"""An idle GPU worker is ended after this long, since it holds GPU memory as long as it lives."""
 _STOP_SECONDS = 3.0
 _START_UP_SECONDS = 300.0
 _MEASURE_SECONDS = 1.0
@@ -167,7 +167,10 @@ class LocalBackend:
         return [self._ended(worker, Ended(job=worker.job.id, status=status, detail=detail))]
 
     def _ended(self, worker: WorkerProcess, ended: Ended) -> Ended:
-        """A bare SIGKILL is no evidence, but one that strikes with the memory nearly full is."""
+        """Frees a job's slot, and counts a job lost with the memory nearly full as out of memory.
+
+        A SIGKILL alone is no evidence of that.
+        """
         crowded = self._placement.slots.pop(ended.job).crowded
         if ended.status != "lost" or worker.memory < _NEARLY_ALL_MEMORY * self._memory_bytes:
             return ended.model_copy(update={"crowded": crowded})

@@ -1,4 +1,4 @@
-"""A trial's log, which keeps its beginning and its end however much is written."""
+"""Writes a trial's log, keeping its beginning and its end however much is written."""
 
 import os
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What this machine, or the container in it, really offers."""
+"""Finds the cores and memory that this machine, or the container on it, really offers."""
 
 import math
 import os

@@ -18,7 +18,7 @@ class Slot:
 
 class Placement:
     def __init__(self, inventory: Inventory, workers: int, most_per_gpu: int | None = None) -> None:
-        """Each worker takes a core, so `workers` bounds all jobs together."""
+        """Takes `workers` as the bound on all jobs together, since each worker takes a core."""
         self.inventory, self._workers, self._cap = inventory, workers, most_per_gpu
         self.slots: dict[int, Slot] = {}
 
@@ -33,7 +33,10 @@ class Placement:
         return bool(self._open(needs)) if self._usable(needs).gpus else needs.device != "cuda"
 
     def take(self, job: int, needs: Needs, warm: Counter[str] | None = None) -> Slot:
-        """The emptiest GPU; of equals, the one with most idle workers in `warm`, by UUID."""
+        """Gives a job a slot on the GPU with the fewest jobs, or on the CPU if it can use none.
+
+        A tie goes to the GPU with the most idle workers, which `warm` counts by UUID.
+        """
         idle = warm or Counter()
         gpu = min(self._open(needs), key=lambda c: (len(self._on(c)), -idle[c.uuid]), default=None)
         self.slots[job] = slot = Slot(needs, gpu)
@@ -43,7 +46,7 @@ class Placement:
         return slot
 
     def may_begin(self, job: int) -> bool:
-        """A job that is to be alone holds its GPU, and waits for those on it to end."""
+        """Says whether a job may begin. One that needs a GPU alone waits for those on it to end."""
         slot = self.slots[job]
         return not (slot.needs.alone and slot.gpu and len(self._on(slot.gpu)) > 1)
 
@@ -70,7 +73,10 @@ class Placement:
         return max(1, int(min(needs.most_per_gpu(self._cap), fitting)))
 
     def _roomy(self, needs: Needs) -> list[Gpu]:
-        """A GPU that others have filled is used only if all are: the estimate may be too high."""
+        """Returns the usable GPUs that have enough free memory for the job.
+
+        If none has, it returns them all, since the estimate of the job's memory may be too high.
+        """
         gpus = self._usable(needs).gpus
         return [gpu for gpu in gpus if gpu.free_bytes >= needs.gpu_bytes] or list(gpus)
 

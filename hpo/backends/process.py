@@ -1,4 +1,4 @@
-"""A worker process, as the back end that started it sees it."""
+"""Starts, measures and kills a worker process on behalf of its back end."""
 
 import math
 import os
@@ -18,7 +18,7 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 
 class WorkerProcess:
     def __init__(self, gpu: Gpu | None) -> None:
-        """It is pinned to `gpu` before it can touch CUDA."""
+        """Starts the process, which is pinned to `gpu` before it can touch CUDA."""
         self.gpu = gpu.uuid if gpu else ""
         environment = _ONE_THREAD | without_secrets() | {VISIBLE: self.gpu}
         self.channel, theirs = socket.socketpair()
@@ -35,7 +35,7 @@ class WorkerProcess:
         self.job: Job | None = None
         self.stopping = False
         self.kill_at = math.inf
-        """When it has been too long in starting, in stopping, or idle on a GPU."""
+        """It is when to kill a worker that is too slow to start or stop, or idles on a GPU."""
         self.memory = 0
         self.unread = b""
 
@@ -44,7 +44,7 @@ class WorkerProcess:
             self.channel.sendall(line.encode() + b"\n")
 
     def family(self) -> list[psutil.Process]:
-        """The worker and all that it started, including what its death has orphaned."""
+        """Returns the worker and all the processes that it started, even those it left orphaned."""
         found = []
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):

@@ -1,4 +1,4 @@
-"""What a controller asks of a back end, and what it hears back."""
+"""Defines what a controller asks of a back end, and what it hears back."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeAlias
@@ -14,19 +14,22 @@ MOST_TRIALS_PER_GPU = 16
 
 
 class Needs(Message):
-    """Where a job may run. The back end settles `auto`, and writes the device into the work."""
+    """Says where a job may run. The back end resolves `auto`, and puts the device in the work."""
 
     device: Literal["auto", "cpu", "cuda"] = "cpu"
     trials_per_gpu: int | None = None
-    """None packs as many as memory and cores allow."""
+    """It caps the trials that share a GPU. None packs as many as memory and cores allow."""
     gpu_bytes: float = 0.0
     torch: bool = False
-    """Whether it trains with our own torch, and so can use a GPU only if that can."""
+    """It is true if the job trains with our own torch, and so can use a GPU only if that can."""
     alone: bool = False
-    """It ran out of memory beside others, and is to have a whole GPU."""
+    """It is true if the job ran out of memory beside others, and is to have a whole GPU."""
 
     def most_per_gpu(self, cap: int | None, fitting: int = MOST_TRIALS_PER_GPU) -> int:
-        """Counts how many may share a GPU. `cap` is the operator's, and `fitting` settles auto."""
+        """Counts how many such jobs may share a GPU.
+
+        `cap` is the operator's limit. `fitting` is the count to use if `trials_per_gpu` is None.
+        """
         wanted = 1 if self.alone else self.trials_per_gpu or min(fitting, MOST_TRIALS_PER_GPU)
         return min(wanted, cap or wanted)
 
@@ -40,14 +43,14 @@ class Job(Message):
 
 
 class Started(Message):
-    """The worker has loaded its libraries, so the trial's time counts from here."""
+    """Says that the worker has loaded its libraries, so the trial's time counts from here."""
 
     kind: Literal["started"] = "started"
     job: int
 
 
 class Reported(Message):
-    """The worker goes on to the next epoch without waiting for an answer."""
+    """Carries an epoch's report. The worker goes on without waiting for an answer."""
 
     kind: Literal["reported"] = "reported"
     job: int
@@ -55,16 +58,16 @@ class Reported(Message):
 
 
 class Ended(Message):
-    """Every job's last event. By then nothing writes to its folder."""
+    """Says how a job ended. It is every job's last event, and by then nothing writes its folder."""
 
     kind: Literal["ended"] = "ended"
     job: int
     status: ExitStatus
     detail: str = ""
     outcome: dict[str, Any] | None = None
-    """What an examination found."""
+    """It holds what the final test found, and is None for any other job."""
     crowded: bool = False
-    """Whether it shared a GPU."""
+    """It is true if the job shared a GPU."""
 
 
 class WorkerState(NamedTuple):
@@ -79,21 +82,27 @@ EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="k
 
 class Backend(Protocol):
     def capacity(self, needs: Needs) -> int:
-        """How many such jobs could run at once, with nothing else running."""
+        """Counts how many such jobs could run at once, with nothing else running."""
 
     def has_room(self, needs: Needs) -> bool: ...
 
     def describe(self, needs: Needs) -> str:
-        """A sentence on where such jobs run, and why there."""
+        """Returns a sentence that says where such jobs run, and why there."""
 
     def start(self, job: Job) -> None:
-        """Only while it `has_room`. The job may still wait its turn before it has `Started`."""
+        """Starts a job, which may still wait its turn before it sends `Started`.
+
+        Call it only while `has_room` is true of the job's needs.
+        """
 
     def poll(self, timeout: float) -> list[Event]:
-        """Waits up to `timeout` seconds for the first event."""
+        """Returns the new events, waiting up to `timeout` seconds for the first."""
 
     def stop(self, job: int) -> None:
-        """Returns at once; the job ends within seconds, by force if need be."""
+        """Tells a job to stop, and returns at once.
+
+        The job ends within seconds, by force if need be.
+        """
 
     def workers(self) -> list[WorkerState]: ...
 

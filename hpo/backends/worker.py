@@ -1,6 +1,6 @@
-"""A local worker process: `python -m hpo.backends.worker SOCKET`.
+"""Runs a local worker process, as `python -m hpo.backends.worker SOCKET`.
 
-It reads a job, or the id of one to stop, from each line, and writes an event to each line.
+Each line that it reads is a job, or the id of one to stop. Each line that it writes is an event.
 """
 
 import faulthandler
@@ -37,7 +37,7 @@ class Worker:
         except OSError as error:
             return Ended(job=job.id, status="lost", detail=f"its log could not be opened: {error}")
         with closing(log):
-            for stream in (sys.stdout, sys.stderr):  # What native code prints as it dies, too.
+            for stream in (sys.stdout, sys.stderr):  # This also logs what native code prints.
                 os.dup2(log.descriptor, stream.fileno())
             return execute(job, log, self._send, lambda: self._stopped == job.id)
 

@@ -1,1 +1,4 @@
-"""The `hpo` command. Each subcommand imports what it needs when it runs, so `--help` is quick."""
+"""Defines the `hpo` command.
+
+Each subcommand imports what it needs when it runs, so `--help` is quick.
+"""

@@ -1,4 +1,7 @@
-"""The commands that only read: `studies`, `show`, `trials`, `logs`, `space` and `data check`."""
+"""Defines the commands that only read.
+
+They are `studies`, `show`, `trials`, `logs`, `space` and `data check`.
+"""
 
 import sys
 from collections.abc import Callable
@@ -81,7 +84,7 @@ def trials(
 
 
 def _download_bars(settings: Settings, client: "Client", name: str) -> Path:
-    """`hpo train` runs here, so it needs the server's copy of the bars here too."""
+    """Downloads the server's copy of a study's bars, which `hpo train` needs on this machine."""
     folder = settings.context.home.path / "replays"
     settings.context.make_folder(folder)
     path = folder / f"{name}.safetensors"

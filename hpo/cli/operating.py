@@ -1,4 +1,4 @@
-"""The commands that control studies and the service."""
+"""Defines the commands that control studies and the service."""
 
 from typing import TYPE_CHECKING, Annotated
 

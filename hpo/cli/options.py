@@ -1,4 +1,4 @@
-"""The options that every command takes, before or after its name."""
+"""Defines the options that every command takes, before or after its name."""
 
 import functools
 import inspect
@@ -79,7 +79,7 @@ class Settings:
 
     @property
     def sweeps(self) -> "Local | Client":
-        """Apart from `studies`, because it takes pandas to load."""
+        """Returns the service for sweeps. It is kept apart from `studies`, as it loads pandas."""
         if self.client:
             return self.client
         from hpo.service.local import Local

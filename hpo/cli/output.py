@@ -1,4 +1,4 @@
-"""Printing. Users' text is never read as markup, as a terminal code or as a formula."""
+"""Prints the output. Users' text is never read as markup, as a terminal code or as a formula."""
 
 import csv
 import json
@@ -33,7 +33,7 @@ def say(text: str = "", style: str | None = None, *, stderr: bool = False) -> No
 
 
 def note(text: str = "", style: str | None = None) -> None:
-    """Progress and advice, which go to standard error."""
+    """Prints progress or advice to standard error."""
     say(text, style, stderr=True)
 
 

@@ -58,7 +58,7 @@ class StudyWatch:
         self._studies, self.study, self._after = studies, study, study.last_event
 
     def __call__(self) -> str | None:
-        """The status line; None once the study has stopped."""
+        """Prints the newly ended trials. Returns the status line, or None once the study stops."""
         self.study = self._studies.study(self.study.name)
         while self._after < self.study.last_event:
             for event in self._studies.events(self.study.name, self._after):
@@ -77,7 +77,7 @@ class SweepWatch:
         self._read_at = 0.0
 
     def __call__(self) -> str | None:
-        """The status line; None once no study is left to run."""
+        """Prints the newly ended studies. Returns the status line, or None once all stop."""
         # A large leaderboard takes long to read, and the controller shares this thread.
         if time.monotonic() > self._read_at:
             before = {study.name for study in self._active()}
@@ -112,7 +112,10 @@ def caught_signals() -> Iterator[list[int]]:
 
 
 def follow(watch: Callable[[], str | None], controller: "Controller | None") -> None:
-    """Turns the controller, where the work is done here, until `watch` returns None."""
+    """Shows the status line from `watch` until it returns None.
+
+    Meanwhile it steps the `controller`, which is None if a service does the work.
+    """
     console = output.console(stderr=True)
     refresh_at, print_at = 0.0, time.monotonic() + 2
     live = Live(console=console, auto_refresh=False, transient=True)

@@ -1,4 +1,4 @@
-"""The commands that hand over a result: `report`, `export` and `predict`."""
+"""Defines the commands that hand over a result: `report`, `export` and `predict`."""
 
 import tempfile
 import zipfile

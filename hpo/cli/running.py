@@ -1,4 +1,4 @@
-"""The commands that train: `run`, `train` and `demo`."""
+"""Defines the commands that train: `run`, `train` and `demo`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The `sweep` and `schedule` commands."""
+"""Defines the `sweep` and `schedule` commands."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -46,7 +46,7 @@ def run_sweep(settings: Settings, file: SweepFile, workers: Workers = None) -> N
         try:
             progress.follow(watch, start_sweep_controller(settings.context, workers, sweep.name))
         except typer.Exit:
-            service.pause_sweep(sweep.name)  # Its studies that had not begun, too.
+            service.pause_sweep(sweep.name)  # This also pauses the studies not yet begun.
             raise
         retention.close_runs(settings.context)
         webhooks.deliver_webhooks(settings.context)

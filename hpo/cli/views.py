@@ -1,4 +1,4 @@
-"""Studies and trials as the terminal shows them."""
+"""Prints studies, trials and sweeps for the terminal."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -119,7 +119,7 @@ def print_trials_csv(trials: list[TrialDocument]) -> None:
 
 
 def trial_line(trial: dict[str, Any]) -> str:
-    """`trial` is the data of a `trial` event."""
+    """Describes an ended trial in one line. `trial` is the data of a `trial` event."""
     score = "" if trial["score"] is None else f", score {trial['score']:.4g}"
     why = f" ({trial['reason']}: {trial['detail']})" if trial["reason"] else ""
     return f"trial {trial['number']}: {trial['state']} after {trial['seconds']:.1f}s{score}{why}"

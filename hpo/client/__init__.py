@@ -1,4 +1,4 @@
-"""A typed client for the REST API.
+"""Provides a typed client for the REST API.
 
 with Client("http://localhost:8000", token) as client:
     client.submit({"name": "first", "task": {"kind": "market", "dataset": "nasdaq"}})
@@ -26,4 +26,7 @@ __all__ = [
 
 
 class Client(StudyClient, SweepClient):
-    """Each method is one route. All of the errors above are kinds of `hpo.InputError`."""
+    """Calls the REST API, with a method for each route.
+
+    All of the errors that this module exports are kinds of `hpo.InputError`.
+    """

@@ -1,4 +1,4 @@
-"""The client's methods for studies, trials and outside workers."""
+"""Defines the client's methods for studies, trials and outside workers."""
 
 import json
 import time
@@ -27,7 +27,7 @@ from trials.files import with_home
 
 class StudyClient(Transport):
     def submit(self, spec: dict[str, Any], *, extend: bool = False) -> StudyDocument:
-        """`spec` is a study file's content. With `extend`, it may raise a study's budget."""
+        """Queues a study from a study file's content. With `extend`, it may raise a budget."""
         try:
             return self._call(StudyDocument, "POST", route("studies"), json=spec)
         except ConflictError:
@@ -39,7 +39,10 @@ class StudyClient(Transport):
             raise
 
     def submit_file(self, path: str | Path) -> StudyDocument:
-        """Uploads `task.data` if it is a file here; otherwise the service looks in its data_dir."""
+        """Submits a study file, and uploads `task.data` if that is a file on this machine.
+
+        Otherwise the service looks for the data in its `data_dir`.
+        """
         written = yaml_files.read_file(Path(path), Limits())
         file, hints = validated(StudySpec, written).task.upload() or ("", Hints())
         if not (local := Path(path).parent / with_home(file)).is_file():
@@ -55,7 +58,7 @@ class StudyClient(Transport):
         return self._page(Page[StudyDocument], route("studies"), limit, cursor)
 
     def wait(self, name: str, timeout: float | None = None) -> StudyDocument:
-        """Until the study is neither queued nor running. It outlasts a restart of the service."""
+        """Waits until the study is neither queued nor running, even across a service's restart."""
         started, study = time.monotonic(), self.study(name)
         while study.state in ACTIVE_STATES:
             if timeout is not None and time.monotonic() - started > timeout:
@@ -87,14 +90,14 @@ class StudyClient(Transport):
         return self._send("GET", route("studies", name, "trials", number, "log")).text
 
     def replay(self, name: str, number: int) -> dict[str, Any]:
-        """A study file that repeats the trial. Its `task.data` is a path on the server."""
+        """Returns a study file that repeats the trial. Its `task.data` is a path on the server."""
         spec: dict[str, Any] = self._send(
             "GET", route("studies", name, "trials", number, "config")
         ).json()
         return spec
 
     def events(self, name: str, after: int = 0) -> list[EventDocument]:
-        """Those that have happened, without waiting for more."""
+        """Returns the events past the id `after` that have happened, without waiting for more."""
         params = {"after": after, "follow": False}
         text = self._send("GET", route("studies", name, "events"), params=params).text
         blocks = [
@@ -114,22 +117,25 @@ class StudyClient(Transport):
         return shares
 
     def report(self, name: str) -> str:
-        """The study's report, as HTML."""
+        """Returns the study's report, as HTML."""
         return self._send("GET", route("studies", name, "report")).text
 
     def write_policy(self, name: str, target: IO[bytes]) -> None:
-        """As a zip archive of the exported folder's files."""
+        """Writes the study's policy to `target`, as a zip archive of the exported files."""
         self._download(route("studies", name, "policy"), target)
 
     def write_bars(self, name: str, target: IO[bytes]) -> None:
-        """The study's own copy of its bars, as a safetensors file."""
+        """Writes the study's own copy of its price bars to `target`, as a safetensors file."""
         self._download(route("studies", name, "bars"), target)
 
     def workers(self, limit: int = 100, cursor: str | None = None) -> Page[WorkerDocument]:
         return self._page(Page[WorkerDocument], route("workers"), limit, cursor)
 
     def ask(self, name: str) -> LeasedTrial | None:
-        """None while other workers have every trial. `ConflictError` once the study has ended."""
+        """Leases a trial to train, or returns None while other workers have every trial.
+
+        It raises `ConflictError` once the study has ended, or while it is paused.
+        """
         response = self._send("POST", route("studies", name, "ask"))
         return LeasedTrial.model_validate_json(response.content) if response.content else None
 
@@ -143,7 +149,7 @@ class StudyClient(Transport):
         loss: float | None = None,
         grad_norm: float | None = None,
     ) -> bool:
-        """Returns whether to stop training."""
+        """Reports an epoch, and returns whether to stop training."""
         sent = {
             "attempt": trial.attempt,
             "epoch": epoch,
@@ -157,7 +163,7 @@ class StudyClient(Transport):
     def tell(
         self, name: str, trial: LeasedTrial, *, score: float | None = None, error: str | None = None
     ) -> TrialDocument:
-        """With neither `score` nor `error`, the reported epochs give the score."""
+        """Ends the trial. With neither `score` nor `error`, the reported epochs give the score."""
         given = {"attempt": trial.attempt, "score": score, "error": error}
         sent = json.dumps(
             {key: value for key, value in given.items() if value is not None}, default=float

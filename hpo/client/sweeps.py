@@ -1,4 +1,4 @@
-"""The client's methods for sweeps and schedules."""
+"""Defines the client's methods for sweeps and schedules."""
 
 import glob
 from contextlib import suppress
@@ -18,13 +18,16 @@ from trials.fields import validated
 
 class SweepClient(Transport):
     def submit_sweep(self, spec: dict[str, Any]) -> SweepDocument:
-        """As `hpo sweep run`: it creates the sweep, extends it, or starts its next run."""
+        """Creates the sweep, extends it or starts its next run, as `hpo sweep run` does."""
         with suppress(NotFoundError):
             return self._call(SweepDocument, "PATCH", route("sweeps", spec.get("name")), json=spec)
         return self._call(SweepDocument, "POST", route("sweeps"), json=spec)
 
     def submit_sweep_file(self, path: str | Path) -> SweepDocument:
-        """Uploads `task.data` if all of it is here; otherwise the service looks in its data_dir."""
+        """Submits a sweep file, and uploads the files of `task.data` if all are on this machine.
+
+        Otherwise the service looks for them in its `data_dir`.
+        """
         written, folder = yaml_files.read_file(Path(path), Limits()), Path(path).parent
         spec = validated(SweepSpec, written)
 
@@ -66,7 +69,10 @@ class SweepClient(Transport):
         self._send("DELETE", route("sweeps", name))
 
     def add_schedule(self, spec: dict[str, Any]) -> ScheduleDocument:
-        """Replaces one of that name. Its `task.data` names files in the service's data_dir."""
+        """Adds a schedule, or replaces the one of that name.
+
+        Its `task.data` names files in the service's `data_dir`.
+        """
         with suppress(NotFoundError):
             return self._call(
                 ScheduleDocument, "PATCH", route("schedules", spec.get("name")), json=spec
@@ -74,7 +80,7 @@ class SweepClient(Transport):
         return self._call(ScheduleDocument, "POST", route("schedules"), json=spec)
 
     def add_schedule_file(self, path: str | Path) -> ScheduleDocument:
-        """Uploads nothing: a schedule must read fresh files at every firing."""
+        """Adds a sweep file's schedule. It uploads nothing: each firing must read fresh files."""
         return self.add_schedule(yaml_files.read_file(Path(path), Limits()))
 
     def schedule(self, name: str) -> ScheduleDocument:

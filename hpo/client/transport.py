@@ -1,4 +1,4 @@
-"""Requests to the service, and its problems as the errors that the commands raise."""
+"""Sends requests to the service, and raises its problems as the errors that commands raise."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -58,7 +58,10 @@ class Transport:
         self._http.close()
 
     def upload(self, name: str, path: str | Path, **settings: Any) -> DatasetDocument:
-        """`settings` settle an ambiguous file: `columns`, `date_format`, `symbol` and so on."""
+        """Uploads a file of price bars as the dataset `name`.
+
+        `settings` say how to read an ambiguous file: `columns`, `date_format`, `symbol` and so on.
+        """
         query = as_query(validated(Hints, settings))
         with Path(path).open("rb") as file:
             return self._call(
@@ -76,7 +79,10 @@ class Transport:
 
     @contextmanager
     def _uploaded(self, paths: list[Path], hints: Hints) -> Iterator[list[str]]:
-        """Yields the files' names as datasets; if the block is refused, the new ones go again."""
+        """Uploads the files, and yields their names as datasets.
+
+        If the block raises an `InputError`, the datasets that were new are deleted again.
+        """
         names, new = [dataset_name(path.stem, path) for path in paths], []
         try:
             for name, path in zip(names, paths, strict=True):

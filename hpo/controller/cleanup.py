@@ -14,7 +14,7 @@ from trials.contract import TABLES_SUFFIX
 
 
 def policy_trials(study: Study) -> set[tuple[Role, int]]:
-    """The ended trials whose checkpoint is a policy, or may become one after an extension."""
+    """Returns the trials whose checkpoint is the policy, or may become it after an extension."""
     leader, policy = study.tally.leader, study.tally.policy
     kept = {policy} if policy else set()
     if leader:
@@ -27,7 +27,10 @@ def drop_checkpoints(folder: StudyFolder, role: Role, number: int) -> None:
 
 
 def drop_uncommitted(folder: StudyFolder, trial: Trial) -> None:
-    """Only while no worker has the trial. A trainer command's files are its own affair."""
+    """Deletes a trial's checkpoints, except the one that the database names.
+
+    Call it only while no worker has the trial. A trainer command's files are left alone.
+    """
     if trial.checkpoint is None:
         return
     with suppress(OSError):
@@ -37,7 +40,10 @@ def drop_uncommitted(folder: StudyFolder, trial: Trial) -> None:
 
 
 def remove_unneeded(folder: StudyFolder, study: Study, needed: Iterable[Trial] = ()) -> None:
-    """Catches whatever a crash or a cancellation left behind."""
+    """Deletes the checkpoints and cached tables that a crash or a cancellation left behind.
+
+    It keeps the checkpoints of the study's policy and of the `needed` trials.
+    """
     kept = policy_trials(study) | {(trial.role, trial.number) for trial in needed}
     paths = {folder.checkpoints(role, number) for role, number in kept}
     for path in folder.path.glob("*/checkpoints"):
@@ -49,7 +55,7 @@ def remove_unneeded(folder: StudyFolder, study: Study, needed: Iterable[Trial] =
 
 
 def after_release(database: Database, home: Home, released: Study) -> None:
-    """A stopped worker may have written again after its study was cancelled or deleted."""
+    """Deletes what a stopped worker wrote after its study was cancelled or deleted."""
     with database.reading() as connection:
         found = queries.studies_where(connection, schema.studies.c.id == released.id)
     if not found:

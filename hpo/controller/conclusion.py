@@ -8,7 +8,7 @@ from hpo.search.finalists import Winner
 
 
 def result_of(study: Study, winner: Winner) -> Result:
-    """Without a test, and so without a verdict."""
+    """Builds the result from the finalists' reruns, as yet without a test or a verdict."""
     assert study.tally.leader is not None
     return Result(
         trial=winner.source.number,

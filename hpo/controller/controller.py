@@ -41,7 +41,7 @@ _RETRY_SECONDS = 1.0
 _IDLE_SECONDS = 5.0
 
 Party: TypeAlias = tuple[str, int]
-"""Who gets a fair share: a study, or all of a sweep's studies together."""
+"""A party gets a fair share of the workers. It is a study, or all of a sweep's studies together."""
 
 
 def _party(study_id: int, sweep_id: int | None) -> Party:
@@ -57,25 +57,25 @@ class Controller:
         limits: Limits,
         *only: ColumnElement[bool],
     ) -> None:
-        """`only` are conditions on `hpo_studies`; without any, it drives every study."""
+        """Drives the studies that meet `only`, conditions on `hpo_studies`, or else every study."""
         self._database, self._home, self._backend = database, home, backend
         self._limits, self._only = limits, only
         self._holder = identity.new_holder()
         self._drivers: dict[int, Driver] = {}
         self._jobs: dict[int, Study] = {}
-        """Every job that has yet to end, those of dropped drivers too."""
+        """It maps every job that has yet to end to its study, even if the driver was dropped."""
         self._offers: dict[int, Offer] = {}
         self._served: dict[Party, float] = {}
         self._busy: dict[int, float] = {}
         self._needs: dict[int, Needs] = {}
-        """It holds what each study would start next, and outlasts the study's driver."""
+        """It holds the needs of each study's next job, and outlasts the study's driver."""
         self._job_ids = itertools.count()
         self._look_at = 0.0
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
         self._outage = False
 
     def step(self) -> None:
-        """One turn of the loop. It waits only briefly."""
+        """Runs one turn of the loop, and waits only briefly."""
         pending = self._backend.poll(_POLL_SECONDS if self._look_at else 0)
         try:
             while pending:
@@ -96,7 +96,10 @@ class Controller:
                     del self._jobs[event.job]
 
     def close(self, *, pause: str | None = None) -> None:
-        """Hands every study back, to be taken over, or with `pause` to wait for its user."""
+        """Stops the workers, and hands every study back for another controller to take over.
+
+        With `pause`, a message for the user, the studies are paused instead.
+        """
         self._backend.close()
         with suppress(UnavailableError):  # The leases then simply run out.
             for driver in self._drivers.values():
@@ -105,7 +108,7 @@ class Controller:
             workers.announce(self._database, self._holder, [])
 
     def placement(self, plan: Plan) -> str:
-        """A sentence on where the plan's trials run."""
+        """Returns a sentence that says where the plan's trials run."""
         return self._backend.describe(needs_of(plan))
 
     @property
@@ -167,7 +170,10 @@ class Controller:
         )
 
     def _wanting(self, fits: Callable[[Needs], object]) -> dict[int, Party]:
-        """A dropped driver's jobs must end first: a new attempt would share their folders."""
+        """Maps each study that wants a worker, and whose needs `fits` accepts, to its party.
+
+        A dropped driver's jobs must end first, since a new attempt would share their folders.
+        """
         draining = {study.id for study in self._jobs.values()}
         self._needs |= {study_id: driver.needs for study_id, driver in self._drivers.items()}
         sweeps = {key: offer.sweep_id for key, offer in self._offers.items() if key not in draining}
@@ -178,7 +184,7 @@ class Controller:
         return Counter(_party(study.id, study.sweep_id) for study in self._jobs.values())
 
     def _fill(self) -> None:
-        """A free worker goes to the party with the fewest; of equals, to the longest waiting."""
+        """Gives each free worker to the party with the fewest or, in a tie, the longest wait."""
         has_room = self._backend.has_room
         while has_room(Needs()) and (wanting := self._wanting(has_room)):
             shares = self._shares()
@@ -223,7 +229,7 @@ class Controller:
 
     @contextmanager
     def _guarding(self, lease: Lease) -> Iterator[None]:
-        """Keeps one study's trouble from the others."""
+        """Catches an error in one study and drops its driver, so that the other studies go on."""
         try:
             yield
         except UnavailableError:

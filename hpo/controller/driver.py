@@ -22,11 +22,11 @@ from trials.tasks.work import Assignment, FinalTest
 class Attempt:
     trial: Trial
     since: float = field(default_factory=time.monotonic)
-    """When the epoch in progress began."""
+    """It is when the epoch in progress began."""
     started: bool = False
     reported: int = 0
     dismissed: bool = False
-    """Told to stop: whatever else it reports is stale."""
+    """It is true once the job has been told to stop, after which its reports are stale."""
 
     @property
     def epoch_seconds(self) -> float:
@@ -34,7 +34,10 @@ class Attempt:
 
 
 class Driver:
-    """If any method raises, its memory may be ahead of the database: discard the driver."""
+    """Starts one study's trials on the back end, and commits what they report.
+
+    If any method raises, the driver's state may be ahead of the database, so discard it.
+    """
 
     def __init__(self, lease: Lease, home: Home, backend: Backend) -> None:
         self.lease, self.study, self._backend = lease, lease.study, backend
@@ -48,7 +51,7 @@ class Driver:
         self._clock = time.monotonic()
         self._needs = work.needs_of(self._plan)
         self._alone: set[tuple[Role, int]] = set()
-        """The trials that ran out of memory while they shared a GPU."""
+        """These are the trials that ran out of memory while they shared a GPU."""
         self._pace, self._leader = self._set_pace(), self.study.tally.leader
         with lease.changing():
             self.study.state = "running"
@@ -76,7 +79,7 @@ class Driver:
 
     @property
     def needs(self) -> Needs:
-        """Of the job that it would start next."""
+        """Returns the needs of the job that it would start next."""
         trial = self._waiting[0] if self._waiting else None
         if trial and trial.role == "test":
             return Needs()
@@ -110,12 +113,15 @@ class Driver:
         self.attempts[job_id] = Attempt(trial)
 
     def sample_ahead(self) -> None:
-        """Done while the workers train, so that none of them waits for the sampler."""
+        """Samples the next trial while the workers train, so that none waits for the sampler."""
         if self.active and self.attempts and self._may_ask():
             self._search.prepare(self._trial_seconds())
 
     def handle(self, event: Event, outranked: Callable[[], bool]) -> None:
-        """`outranked` says whether another study has a better claim to this worker."""
+        """Acts on an event from one of the study's jobs.
+
+        `outranked` says whether another study has a better claim to the job's worker.
+        """
         self._count_time()
         attempt = self.attempts[event.job]
         if isinstance(event, Ended):
@@ -125,12 +131,12 @@ class Driver:
             attempt.started, attempt.since = True, time.monotonic()
         elif isinstance(event, Reported) and not attempt.dismissed:
             self._on_report(attempt, event.report)
-            # Only at a checkpoint does giving way cost nothing.
+            # A trial gives up its worker only at a checkpoint, where no training is lost.
             if attempt.trial.state != "running" or (event.report.checkpoint and outranked()):
                 self._dismiss(event.job)
 
     def watch(self) -> None:
-        """Acts on what only the clock can tell, and moves the study on when a stage is done."""
+        """Ends trials that are past a time limit, and moves the study on when a stage is done."""
         self._count_time()
         spent = self.study.seconds
         for job, attempt in self.attempts.items():
@@ -150,7 +156,10 @@ class Driver:
             self._waiting = self._stages.advance()
 
     def release(self, *, pause: str | None = None) -> None:
-        """Hands the study back. Being interrupted in good order is held against no trial."""
+        """Gives up the lease, and queues the study or pauses it with the message `pause`.
+
+        The attempts that this interrupts do not count against their trials.
+        """
         self._count_time()
         with self.lease.changing() as change:
             for trial in [*self._waiting, *(each.trial for each in self.attempts.values())]:
@@ -171,11 +180,11 @@ class Driver:
 
     def _may_ask(self) -> bool:
         if self._asking and self.study.seconds >= self._deadlines().search_ends:
-            self._asking = False  # For good, even if the pace later leaves a little more.
+            self._asking = False  # This is final, even if the deadline later moves out.
         return self._asking and not self._search.exhausted
 
     def _deadlines(self) -> Pace:
-        """Keeps no time back for the finalists until some trial has a score."""
+        """Returns the deadlines, keeping no time back for finalists until a trial has a score."""
         pace = self._pace
         return pace if self.study.tally.tries else replace(pace, search_ends=pace.finalists_end)
 
@@ -184,7 +193,7 @@ class Driver:
 
     def _on_report(self, attempt: Attempt, report: Report) -> None:
         trial, superseded = attempt.trial, attempt.trial.checkpoint
-        if report.epoch.epoch != attempt.reported:  # Saying one thing for ever is a way to hang.
+        if report.epoch.epoch != attempt.reported:  # Repeating one epoch counts as hanging.
             attempt.since, attempt.reported = time.monotonic(), report.epoch.epoch
         self._save(trial, self._lifecycle.report(trial, report))
         if superseded and superseded != trial.checkpoint:

@@ -12,7 +12,7 @@ import psutil
 
 @cache
 def _process_space() -> str:
-    """Equal only where process ids mean the same: one boot, and one container."""
+    """Returns a name shared only where process ids mean the same: in one boot and one container."""
     with suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}:{Path('/proc/self/ns/pid').stat().st_ino}"
@@ -24,7 +24,10 @@ def new_holder() -> str:
 
 
 def known_dead(holder: str) -> bool:
-    """False when in doubt: the lease then simply runs out."""
+    """Says whether the controller that holds a lease has certainly died.
+
+    In doubt it returns False, and the lease then simply runs out.
+    """
     space, pid, _ = holder.rsplit(" ", 2)
     if space != _process_space():
         return False

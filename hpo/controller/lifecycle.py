@@ -32,7 +32,7 @@ _NO_REPORT = (
 
 class TrialLifecycle:
     def __init__(self, plan: Plan, search: "Search | None" = None) -> None:
-        """Without a `search`, a trial stands alone: it is diagnosed, but never pruned."""
+        """Takes the study's `search`. Without one, a trial is diagnosed but never pruned."""
         self._plan, self._search = plan, search
 
     def report(self, trial: Trial, report: Report) -> Epoch | None:
@@ -55,7 +55,10 @@ class TrialLifecycle:
         return epoch
 
     def exit(self, trial: Trial, status: ExitStatus, detail: str = "") -> None:
-        """Closes an attempt. If it was lost, the trial goes on running, unless that keeps on."""
+        """Closes an attempt, and ends the trial unless the attempt was lost.
+
+        Too many attempts in a row without progress end the trial too.
+        """
         if status in ("crashed", "out_of_memory"):
             self.end(trial, Ending(status, detail))
         elif status == "finished":
@@ -66,12 +69,12 @@ class TrialLifecycle:
             self.end(trial, Ending("lost", stalled))
 
     def fail(self, trial: Trial, error: Exception) -> None:
-        """Ends a trial with an error, where nobody would give it a further attempt."""
+        """Ends a trial with an error, in settings where no further attempt would be made."""
         status, detail = exit_status_of(error)
         self.exit(trial, "crashed" if status == "lost" else status, detail)
 
     def hung(self, trial: Trial, silent: float) -> Ending | None:
-        """Judges a trial whose epoch in progress has taken `silent` seconds."""
+        """Decides whether a trial has hung, when its current epoch has taken `silent` seconds."""
         limit = self._plan.spec.budget.epoch_time
         if silent <= limit:
             return None
@@ -79,14 +82,17 @@ class TrialLifecycle:
         return Ending("hung", f"no report came within budget.epoch_time, {limit:g} s, {after}")
 
     def out_of_time(self, trial: Trial, spent: float, pace: Pace) -> Ending | None:
-        """Judges a trial of a study that has run for `spent` seconds."""
+        """Decides whether the time budget ends a trial, once its study has run `spent` seconds."""
         deadline = pace.search_ends if trial.role == "search" else pace.finalists_end
         if trial.role == "test" or spent < deadline:
             return None
         return Ending("budget", f"budget.time left no room for it after epoch {trial.last_epoch}")
 
     def overdue(self, trial: Trial, silent: float, spent: float, pace: Pace) -> Ending | None:
-        """Holds a trial that is training to every limit on its time."""
+        """Checks a trial that is training against every limit on its time.
+
+        `silent` is the seconds of its epoch in progress, and `spent` those of its whole study.
+        """
         if trial.role == "test":
             return None
         ending = self.hung(trial, silent) or self.out_of_time(trial, spent, pace)

@@ -1,4 +1,4 @@
-"""A study's way from its search, through the finalists and the test, to its end."""
+"""Takes a study from its search, through the finalists and the test, to its end."""
 
 from typing import Any
 
@@ -16,7 +16,10 @@ from hpo.store.leases import Lease
 
 
 class Stages:
-    """All of it is rebuilt from the database, so any controller can go on from any point."""
+    """Tracks a study's stage and its trials.
+
+    All of its state is rebuilt from the database, so any controller can go on from any point.
+    """
 
     def __init__(self, lease: Lease, folder: StudyFolder) -> None:
         self._lease, self._folder = lease, folder
@@ -32,7 +35,7 @@ class Stages:
         self._next_rerun, self._next_test = len(reruns), len(tests)
         everything = [*self.search.history, *self.reruns, *tests]
         self.unfinished = [trial for trial in everything if trial.state == "running"]
-        """As they were found: each needs a further attempt."""
+        """These trials were running when the study was loaded, so each needs a further attempt."""
 
     def winner(self) -> Winner:
         return choose_winner(self._finalists, self.reruns, self._study.plan)
@@ -97,13 +100,13 @@ class Stages:
         self._finish(self.winner().policy)
 
     def clean_up(self) -> None:
-        """Only while no worker has one of the study's trials."""
+        """Deletes unneeded checkpoints. Call it only while no worker has a trial of the study."""
         running = [trial for trial in self.search.history if trial.state == "running"]
         reruns = [] if self._study.stage == "done" else self.reruns
         cleanup.remove_unneeded(self._folder, self._study, [*running, *reruns])
 
     def _adds_nothing(self) -> bool:
-        """Whether an extension has nothing as sound as the result that it would replace."""
+        """Says whether an extension has nothing as sound as the result that it would replace."""
         if self._study.stage != "search":
             return not any(run.usable and not run.interrupted for run in self.reruns)
         latest = self._study.extensions

@@ -17,7 +17,7 @@ _HEADROOM = 4
 
 
 def needs_of(plan: Plan) -> Needs:
-    """Of each of the study's trials. Nothing is known of a trainer command's memory."""
+    """Returns what each of the study's trials needs. A trainer command's memory use is unknown."""
     resources = plan.spec.resources
     packed = None if resources.trials_per_gpu == "auto" else resources.trials_per_gpu
     if not isinstance(plan.task, AgentTask):

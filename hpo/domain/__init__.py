@@ -1,1 +1,1 @@
-"""Studies and trials as values: no database, clock or process."""
+"""Defines studies and trials as plain values, which use no database, clock or process."""

@@ -1,4 +1,4 @@
-"""What an outside worker sends and receives in ask, report and tell."""
+"""Defines what an outside worker sends and receives in ask, report and tell."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -15,7 +15,7 @@ class LeasedTrial(TrialDocument):
 
 
 class EpochReport(BaseModel):
-    """Sending one again only renews the lease."""
+    """Reports one epoch of a trial. Sending the same report again only renews the lease."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -34,7 +34,7 @@ class Advice(BaseModel):
 
 
 class FinalReport(BaseModel):
-    """With neither `score` nor `error`, the reported epochs give the score."""
+    """Ends a trial. With neither `score` nor `error`, the reported epochs give the score."""
 
     model_config = ConfigDict(
         extra="forbid", json_schema_extra={"examples": [{"attempt": 1, "score": 0.52}]}

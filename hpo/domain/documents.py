@@ -1,4 +1,4 @@
-"""What commands print with `--json` and what the API returns."""
+"""Defines the documents that commands print with `--json` and that the API returns."""
 
 import math
 from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, cast
@@ -19,7 +19,7 @@ _Item = TypeVar("_Item")
 
 
 def finite(number: float | None) -> float | None:
-    """Strict JSON has no NaN or infinity."""
+    """Returns the number if it is finite, or else None: strict JSON has no NaN or infinity."""
     return number if number is not None and math.isfinite(number) else None
 
 
@@ -29,7 +29,7 @@ class Page(BaseModel, Generic[_Item]):
 
     @classmethod
     def of(cls, items: list[_Item], limit: int, first: int | None) -> Self:
-        """A page of a list that is held whole."""
+        """Cuts a page of up to `limit` items from a whole list, starting at the index `first`."""
         end = (first or 0) + limit
         return cls(items=items[first:end], next=str(end) if end < len(items) else None)
 
@@ -87,7 +87,7 @@ class TrialCounts(BaseModel):
 
 
 class Best(BaseModel):
-    """The search's best trial. Its score is the best of many, so it is too high."""
+    """Describes the search's best trial. Its score is the best of many, so it is too high."""
 
     number: int
     score: float
@@ -95,7 +95,7 @@ class Best(BaseModel):
 
 
 class Failure(BaseModel):
-    """A value, or one end of a range, on which failures concentrate."""
+    """Describes a parameter's value, or one end of its range, on which failures concentrate."""
 
     param: str
     value: Value = Field(description="The value; for a range, text such as `>= 384`.")
@@ -122,7 +122,7 @@ class Failure(BaseModel):
         )
 
     def refuted_by(self, trials: list[Trial]) -> bool:
-        """Whether a later study's trials have gone too long without failing here."""
+        """Says whether a later study has tried these values too often without a failure."""
         ended = [trial for trial in trials if trial.state != "running" and not trial.interrupted]
         inside = [trial for trial in ended if self.covers(trial.params)]
         if any(trial.state == "failed" for trial in inside):
@@ -180,7 +180,10 @@ class FinalistResult(BaseModel):
 
 
 class Result(BaseModel):
-    """Off markets there is no verdict, and the market's figures are null."""
+    """Gives a study's winner and its scores.
+
+    Only a market task has a verdict and the market's figures. For other tasks they are null.
+    """
 
     verdict: Verdict | None = None
     trial: int
@@ -198,7 +201,7 @@ class Result(BaseModel):
 
     @property
     def sealed(self) -> SealedResult | None:
-        """The test, if it was on a market."""
+        """Returns the test's result if the test was on a market, or else None."""
         return self.test if isinstance(self.test, SealedResult) else None
 
 
@@ -236,7 +239,7 @@ class Bar(BaseModel):
 
 
 class DataDocument(BaseModel):
-    """How a file of bars was read."""
+    """Describes how a file of price bars was read."""
 
     bars: int
     first: str

@@ -1,4 +1,4 @@
-"""Errors that are shown to the user as they are, with no traceback."""
+"""Defines the errors that are shown to the user as they are, with no traceback."""
 
 from trials.errors import InputError
 
@@ -16,7 +16,7 @@ class TooLargeError(InputError):
 
 
 class AccessError(InputError):
-    """The token is missing or wrong, or may only look."""
+    """The token is missing or wrong, or it gives only read access."""
 
 
 class UnavailableError(InputError):

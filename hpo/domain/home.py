@@ -1,4 +1,4 @@
-"""Where files live under the home."""
+"""Says where files live under the home, the folder that `HPO_HOME` names."""
 
 from dataclasses import dataclass
 from pathlib import Path

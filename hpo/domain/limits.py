@@ -1,4 +1,4 @@
-"""Bounds on what one request may ask for. The operator's file can change them."""
+"""Sets bounds on what one request may ask for. The operator's file can change them."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -21,6 +21,6 @@ class Limits(BaseModel):
     sweep_studies: int = Field(1_000, ge=1)
     name_length: int = Field(100, ge=1, le=LONGEST_NAME)
     worker_bytes: int | None = Field(None, ge=1)
-    """None is this machine's memory."""
+    """It is the memory that a worker may use. None stands for all of this machine's memory."""
     free_disk_bytes: int = Field(200_000_000, ge=0)
-    """With less than this free in the home, running studies pause."""
+    """Running studies pause when the home's disk has fewer bytes free than this."""

@@ -1,4 +1,7 @@
-"""A study as it was resolved at submission. It is stored, so a study keeps its defaults."""
+"""Defines the plan, which is a study file as it was resolved at submission.
+
+The plan is stored, so a study keeps the defaults that it started with.
+"""
 
 from functools import cached_property
 from typing import Literal
@@ -19,7 +22,7 @@ _SEED_STRIDE = 2_654_435_761
 
 
 class WarmStart(BaseModel):
-    """What earlier studies pass on. It holds no score: none would be valid on new data."""
+    """Holds what earlier studies pass on, but no score: none would be valid on new data."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -36,13 +39,13 @@ class Plan(BaseModel):
     spec: StudySpec
     space: Space
     trials: int
-    """The most trials that search may run."""
+    """It is the most trials that the search may run."""
     task: TaggedTask = UNPINNED
     warm_start: WarmStart | None = None
 
     @cached_property
     def sign(self) -> int:
-        """Multiplies a score so that more is better."""
+        """Returns 1 or -1, whichever multiplies a score so that higher is better."""
         return -1 if getattr(self.spec.task, "direction", None) == "minimize" else 1
 
     @cached_property
@@ -54,7 +57,7 @@ class Plan(BaseModel):
         return self.spec.kind
 
     def cost(self, params: Params) -> Cost:
-        """Counts what a trial costs. It applies only to a pinned task that uses an agent."""
+        """Counts what a trial costs. It applies only once the task is pinned and uses an agent."""
         agent = self.spec.agent_type
         assert agent and isinstance(self.task, AgentTask)
         return agent.cost(agent.configure(params), self.training, self.task.sizes())
@@ -69,9 +72,16 @@ class Plan(BaseModel):
         return 0 if self.kind.ask_and_tell else finalists.count * finalists.seeds
 
     def trial_seed(self, number: int) -> int:
-        """Trial n of seed s is trial 0 of seed `trial_seed(n)`, which is how one is replayed."""
+        """Returns the seed of a search trial.
+
+        Trial n of this study has the seed of trial 0 of a study seeded with `trial_seed(n)`, which
+        is how a trial is replayed.
+        """
         return (self.spec.search.seed + number * _SEED_STRIDE) % _SEEDS
 
     def finalist_seed(self, number: int) -> int:
-        """Those of the trials before trial 0, so no search trial has used them."""
+        """Returns the seed of a finalist's rerun.
+
+        It is the seed that a trial before trial 0 would have, so no search trial has used it.
+        """
         return self.trial_seed(-1 - number)

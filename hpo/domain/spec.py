@@ -1,4 +1,4 @@
-"""The study file, key by key."""
+"""Describes the study file, key by key."""
 
 from typing import Any, Literal, Self
 
@@ -61,7 +61,7 @@ def _word(value: Any) -> str:
 
 
 class StudySpec(Section):
-    """A study file. Only `name` and `task` are required."""
+    """Describes a study file. Only `name` and `task` are required."""
 
     model_config = ConfigDict(
         json_schema_extra={

@@ -1,4 +1,4 @@
-"""A study as the service remembers it."""
+"""Defines a study as the service stores it."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -21,7 +21,7 @@ from trials.contract import Epoch
 
 
 class Leader(BaseModel):
-    """The best search trial, with what a challenger must beat."""
+    """Holds the best search trial, with the rank that another trial must beat to replace it."""
 
     best: Best
     rank: tuple[bool, bool, float]
@@ -29,19 +29,19 @@ class Leader(BaseModel):
 
 
 class Tally(BaseModel):
-    """Kept up as trials end, so that no request has to read them all."""
+    """Holds a study's running totals, updated as trials end so that no request reads them all."""
 
     counts: TrialCounts = TrialCounts()
     leader: Leader | None = None
     failures: list[Failure] = []
     tries: int = 0
-    """Scored epochs of the search: each was a chance to be lucky."""
+    """It counts the search's scored epochs, each of which was a chance to be lucky."""
     retried_from: int = 0
-    """The first trial since the study was last resumed after failing."""
+    """It is the number of the first trial since the study was last resumed after failing."""
     policy: tuple[Role, int] | None = None
-    """The trial whose checkpoint is the result's policy."""
+    """It is the role and number of the trial whose checkpoint is the result's policy."""
     clock: float | None = None
-    """For a study that outside workers drive: when its seconds were last brought up to date."""
+    """It is when the study's `seconds` were last updated, if outside workers drive the study."""
     files_removed: bool = False
 
 
@@ -51,7 +51,7 @@ class Study:
     written: dict[str, Any]
     plan: Plan
     uid: str
-    """Names its folder, so that no user's text becomes a path."""
+    """It names the study's folder, so that no user's text becomes a path."""
     state: StudyState = "queued"
     stage: Stage = "search"
     tally: Tally = field(default_factory=Tally)
@@ -68,7 +68,10 @@ class Study:
 
     @property
     def policy_trial(self) -> tuple[Role, int] | None:
-        """Before there is a result, or without finalists, the policy is the best trial's."""
+        """Returns the role and number of the trial whose checkpoint is the study's policy.
+
+        Before there is a result, or without finalists, that is the best search trial.
+        """
         leader = self.tally.leader
         return self.tally.policy or (("search", leader.best.number) if leader else None)
 
@@ -76,7 +79,7 @@ class Study:
         self.state, self.stage, self.message = "finished", "done", message
 
     def fail(self, error: str) -> None:
-        """Keeps its stage, from which it goes on if it is resumed."""
+        """Marks the study as failed. It keeps its stage, and goes on from there if resumed."""
         self.state, self.error, self.message = "failed", error, None
 
     def document(self) -> StudyDocument:

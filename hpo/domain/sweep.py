@@ -1,4 +1,4 @@
-"""A sweep's runs and its schedule, as the service remembers them."""
+"""Defines a sweep's runs and its schedule, as the service stores them."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,11 +8,11 @@ from pydantic import BaseModel
 
 class Cell(BaseModel):
     key: str
-    """The same in every run of the sweep."""
+    """It names one combination of the matrix, and is the same in every run of the sweep."""
     values: dict[str, Any]
     study: str
     content: str | None = None
-    """The hash of its bars, or why they could not be read."""
+    """It is the hash of the study's price bars, or the reason why they could not be read."""
     unread: bool = False
 
 
@@ -44,9 +44,9 @@ class ScheduleBody(BaseModel):
     version: Literal[1] = 1
     written: dict[str, Any]
     folder: str | None
-    """That of the sweep file; None if it came in a request."""
+    """It is the folder of the sweep file, or None if the sweep came in a request."""
     files: list[str]
-    """What its globs last matched, so that a file which goes missing is noticed."""
+    """These are the files that the globs last matched, kept so that a missing one is noticed."""
     firings: list[Firing] = []
 
 
@@ -55,6 +55,6 @@ class Schedule:
     name: str
     body: ScheduleBody
     next_firing: float | None
-    """None while it is paused."""
+    """It is the time of the next firing, or None while the schedule is paused."""
     version: str = ""
-    """Changes with every write, so that of two services that fire it, only one can commit."""
+    """It changes with every write, so that if two services fire the schedule, only one commits."""

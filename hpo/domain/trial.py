@@ -1,4 +1,4 @@
-"""A trial as the service remembers it."""
+"""Defines a trial as the service stores it."""
 
 import math
 from dataclasses import dataclass, field
@@ -29,7 +29,7 @@ _LONGEST_DETAIL = 1_000
 
 @dataclass(frozen=True)
 class Ending:
-    """A decision to end a trial. Without a reason, it is complete."""
+    """Holds a decision to end a trial. Without a reason, the trial is complete."""
 
     reason: Reason | None = None
     detail: str | None = None
@@ -44,14 +44,14 @@ class Ending:
 @dataclass
 class Trial:
     number: int
-    """Counted from 0 within its role."""
+    """It counts from 0 within the trial's role: search, finalist or test."""
     params: Params
     seed: int
     role: Role = "search"
     extension: int = 0
-    """The study had been extended this often when the trial was made."""
+    """It is the number of times that the study had been extended when the trial was made."""
     source: int | None = None
-    """For a finalist, the search trial that it repeats."""
+    """For a finalist or a test, it is the number of the search trial whose parameters it uses."""
     state: State = "running"
     reason: Reason | None = None
     detail: str | None = None
@@ -59,7 +59,7 @@ class Trial:
     epochs: list[Epoch] = field(default_factory=list)
     attempts: int = 0
     stalls: int = 0
-    """Attempts in a row that reached no new epoch."""
+    """It counts the attempts in a row that reached no new epoch."""
     seconds: float = 0.0
     device: str | None = None
     checkpoint: str | None = None
@@ -77,12 +77,12 @@ class Trial:
 
     @property
     def usable(self) -> bool:
-        """It has a score, and nothing says that the configuration is broken."""
+        """Says whether the trial has a score, and no sign that its configuration is broken."""
         return self.score is not None and self.state != "failed"
 
     @property
     def interrupted(self) -> bool:
-        """It ended for a reason that says nothing about its configuration."""
+        """Says whether the trial ended for a reason that says nothing about its configuration."""
         return self.reason in ("budget", "cancelled", "lost")
 
     def begin_attempt(self) -> None:
@@ -90,7 +90,10 @@ class Trial:
         self.stalls += 1
 
     def record(self, epoch: Epoch, rule: ScoreRule, sign: int) -> None:
-        """An epoch that is reported again replaces its earlier report."""
+        """Adds an epoch, replacing any earlier report of it, and updates the trial's score.
+
+        `rule` says whether the best or the last epoch counts. `sign` is -1 where lower is better.
+        """
         if epoch.epoch > self.last_epoch:
             self.epochs.append(epoch)
             self.stalls = 0
@@ -109,7 +112,10 @@ class Trial:
 
 
 def counted_epoch(epochs: list[Epoch], rule: ScoreRule, sign: int) -> Epoch | None:
-    """Finds the epoch whose score is the trial's. An active one outranks any that is not."""
+    """Finds the epoch whose score is the trial's, or None if no score is finite.
+
+    Where the best epoch counts, one with an active policy outranks any with an idle one.
+    """
     scored = [epoch for epoch in epochs if math.isfinite(epoch.score)]
     if not scored:
         return None

@@ -1,4 +1,4 @@
-"""A sweep's leaderboard as rows, as CSV and as charts."""
+"""Renders a sweep's leaderboard as rows, as CSV and as charts."""
 
 import csv
 import io
@@ -51,7 +51,10 @@ def leaderboard_csv(sweep: SweepDocument) -> str:
 
 
 def intervals(sweep: SweepDocument) -> go.Figure | None:
-    """Each study's test Sharpe with its interval; off markets, its score on fresh seeds."""
+    """Draws each study's test Sharpe with its interval.
+
+    Where no study has a market's verdict, it draws their scores on fresh seeds instead.
+    """
     entries = [entry for entry in sweep.studies if entry.result or entry.best][:_MOST_PLOTTED]
     if not entries:
         return None
@@ -96,7 +99,10 @@ def intervals(sweep: SweepDocument) -> go.Figure | None:
 
 
 def over_time(runs: list[SweepDocument]) -> go.Figure | None:
-    """Each cell's test Sharpe from run to run; a filled marker is an edge."""
+    """Draws each cell's test score from run to run, or its validation score if it has no test.
+
+    A filled marker means that the study found an edge.
+    """
     series: dict[str, list[tuple[int, float, bool]]] = {}
     for run in reversed(runs):
         for entry in run.studies:

@@ -1,4 +1,4 @@
-"""Self-contained HTML pages: a study's report, and a sweep's leaderboard."""
+"""Renders a study's report and a sweep's leaderboard as self-contained HTML pages."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""CSV cells that a spreadsheet will not run."""
+"""Escapes CSV cells, so that a spreadsheet will not run them as formulas."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""The Jinja environment of the report and of the service's pages."""
+"""Sets up the Jinja environment of the report and of the service's pages."""
 
 from functools import cache
 
@@ -10,7 +10,7 @@ from hpo.results.meaning import headline, meaning_of
 
 @cache
 def templates(package: str = "hpo.report") -> Environment:
-    """Templates of `package`, which can include the report's too."""
+    """Returns the environment for the templates of `package`, which can include the report's."""
     loader = ChoiceLoader([PackageLoader(package), PackageLoader("hpo.report")])
     environment = Environment(
         loader=loader,

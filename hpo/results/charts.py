@@ -1,4 +1,4 @@
-"""The report's plotly figures."""
+"""Draws the report's Plotly figures."""
 
 from collections.abc import Sequence
 from html import escape
@@ -91,7 +91,10 @@ def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
 
 
 def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
-    """One trace for each state, with gaps between trials: hundreds of traces would draw slowly."""
+    """Draws each trial's score by epoch.
+
+    Each state is one trace, with gaps between trials, since hundreds of traces would draw slowly.
+    """
     figure = go.Figure()
     for state in ("pruned", "running", "failed", "complete"):
         x: list[int | None] = []
@@ -122,7 +125,7 @@ def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
 
 
 def importances(shares: dict[str, float], conditional: set[str]) -> go.Figure:
-    """The largest, and every conditional dimension among the rest that has a visible share."""
+    """Draws the largest shares, and every other conditional dimension's that would be visible."""
     names = [
         name
         for place, name in enumerate(shares)

@@ -22,7 +22,7 @@ class Chart(NamedTuple):
 
 class Meaning:
     name = ""
-    """This is the kind of task that it speaks for."""
+    """It names the kind of task whose results this class describes."""
     unit = search_unit = "Score"
     test_heading = "test"
     gives_verdict = False

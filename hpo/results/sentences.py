@@ -1,4 +1,4 @@
-"""A study's facts in plain sentences, for the terminal, the report and the pages alike."""
+"""Puts a study's facts into plain sentences, for the terminal, the report and the pages alike."""
 
 from hpo.domain.documents import (
     Failure,

@@ -11,7 +11,7 @@ _LEVEL = 0.05
 
 
 def holm(p_values: list[float], tests: int) -> list[float]:
-    """Holm's step-down correction. Of `tests` in all, those without a p-value count as 1."""
+    """Applies Holm's step-down correction for `tests` tests. Those without a p-value count as 1."""
     corrected, highest = [1.0] * len(p_values), 0.0
     for place, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = corrected[index] = min(1.0, max(highest, (tests - place) * p_values[index]))
@@ -19,7 +19,7 @@ def holm(p_values: list[float], tests: int) -> list[float]:
 
 
 def sweep_state(states: list[StudyState]) -> StudyState:
-    """One study that fails does not fail the sweep."""
+    """Derives a sweep's state from its studies'. It has failed only if all of them have."""
     present = set(states)
     if len(present) == 1:
         return states[0]
@@ -31,11 +31,11 @@ def sweep_state(states: list[StudyState]) -> StudyState:
 def sweep_document(
     run: Run, studies: list[Study], before: dict[str, Verdict | None]
 ) -> SweepDocument:
-    """`before` has the verdict of each cell in the previous run."""
+    """Builds a run's leaderboard. `before` has the verdict of each cell in the previous run."""
     meanings = {study.name: meaning_for(study.plan.kind.name) for study in studies}
     p_values = {s.name: meanings[s.name].p_value(s.result) for s in studies if s.result}
     tested = {name: p_value for name, p_value in p_values.items() if p_value is not None}
-    # Deleting a study does not undo its try, but one whose data could not be read never had one.
+    # A deleted study still counts as a test, but one whose data could not be read does not.
     untried = [s for s in studies if not meanings[s.name].gives_verdict or s.plan.task == UNPINNED]
     tests = len(run.body.cells) - len(untried)
     corrected = dict(zip(tested, holm(list(tested.values()), tests), strict=True))

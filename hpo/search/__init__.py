@@ -1,1 +1,1 @@
-"""Decisions: what to try, what to stop, what to blame. No database, process or clock."""
+"""Decides what to try, what to prune and what to blame, with no database, process or clock."""

@@ -24,7 +24,7 @@ _REMEMBERED = 4
 
 
 class Suspects:
-    """Remembers its latest findings, which the sampler asks for again two trials later."""
+    """Caches recent results of `suspects`, which the sampler asks for again two trials later."""
 
     def __init__(self, space: Space) -> None:
         self._space = space
@@ -39,7 +39,7 @@ class Suspects:
 
 
 def suspects(trials: Iterable[Trial], space: Space) -> list[Failure]:
-    """The significant findings, and after them the likeliest cause of any failures left over.
+    """Returns the significant findings, then the likeliest cause of any failures left over.
 
     A finding's trials are set aside before the next is sought, so that dimensions which merely
     went along with the cause are not blamed for it.
@@ -74,7 +74,11 @@ def _likeliest(dimensions: list[Dimension], searched: int, trials: list[Trial]) 
 def _candidates(
     dimension: Dimension, trials: list[Trial]
 ) -> Iterator[tuple[tuple[int, int, int, int], int, dict[str, Any]]]:
-    """Yields each with the counts for its test, and the number of tests that it stands for."""
+    """Yields each value or end of a range that might be to blame for failures.
+
+    A candidate is the counts for `_fisher`, the number of tests to correct for, and the fields of
+    its `Failure`.
+    """
     name = dimension.name
     active = [trial for trial in trials if name in trial.params]
     tried = Counter(trial.params[name] for trial in active)
@@ -128,5 +132,5 @@ def _describe(fields: dict[str, Any], p_value: float, trials: list[Trial]) -> Fa
 
 
 def _failing_epoch(trial: Trial) -> int:
-    """A trial that died without a report did so in the epoch after its last."""
+    """Returns the epoch in which a trial failed: the next one, if it died without a report."""
     return trial.last_epoch + (trial.reason in ("crashed", "hung", "out_of_memory"))

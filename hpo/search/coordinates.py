@@ -8,7 +8,10 @@ from trials.spaces import Dimension
 
 
 def value_at(dimension: Dimension, share: float) -> Value:
-    """A uniform `share` in [0, 1) gives a draw from the dimension's own distribution."""
+    """Maps `share` in [0, 1) to a value.
+
+    A uniform `share` gives a draw from the dimension's own distribution.
+    """
     if dimension.choices:
         return dimension.choices[int(share * len(dimension.choices))]
     low, high = dimension.bounds

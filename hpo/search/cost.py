@@ -1,4 +1,4 @@
-"""What a configuration will cost: counted from its sizes, then corrected by finished trials."""
+"""Predicts a configuration's cost from its sizes, and corrects that by the trials that ended."""
 
 import math
 from collections.abc import Iterable
@@ -14,21 +14,27 @@ _RIDGE = 0.3
 
 
 def relative_operations(params: Params, plan: Plan) -> float:
-    """As a multiple of the study's default configuration; 1 for a trainer we cannot count."""
+    """Returns a configuration's count of operations as a multiple of the study's default's.
+
+    It is 1 for a trainer whose operations we cannot count.
+    """
     if not plan.task.uses_agent:
         return 1.0
     return plan.cost(params).operations() / plan.default_operations
 
 
 def full_seconds(trial: Trial, plan: Plan) -> float:
-    """What the trial took, or would take if it ran to its end. A lower bound without an epoch."""
+    """Returns the seconds that the trial took, or would take if it ran to its end.
+
+    For a trial that has reported no epoch, this is only a lower bound.
+    """
     if trial.state == "complete":
         return trial.seconds
     return trial.seconds * max(1, plan.training.epochs / max(1, trial.last_epoch))
 
 
 def timed(trials: Iterable[Trial]) -> list[Trial]:
-    """The ended trials whose seconds say how fast their configuration is."""
+    """Returns the ended trials whose seconds say how fast their configuration is."""
     return [
         trial
         for trial in trials
@@ -39,7 +45,10 @@ def timed(trials: Iterable[Trial]) -> list[Trial]:
 
 
 class CostModel:
-    """Ridge regression of log seconds, less the counted cost, on the configuration."""
+    """Predicts a trial's seconds from its configuration.
+
+    It fits a ridge regression to the logarithm of the seconds per counted operation.
+    """
 
     def __init__(self, trials: list[Trial], plan: Plan) -> None:
         self._plan = plan

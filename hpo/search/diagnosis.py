@@ -24,7 +24,7 @@ _INPUT_DEPENDENCE = 1e-6
 
 
 def diagnose(epochs: Sequence[Epoch]) -> Ending | None:
-    """Judges the last of `epochs`, in the light of those before it."""
+    """Returns a failure if the last of `epochs`, given those before, shows a broken trial."""
     *earlier, latest = epochs
     for check in (_non_finite, _diverged, _dead_gradient, _support_saturated, _collapsed):
         if ending := check(latest, earlier):

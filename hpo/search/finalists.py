@@ -1,4 +1,4 @@
-"""Which configurations are trained again, and which of them wins."""
+"""Chooses the finalists, which are trained again on fresh seeds, and the winner among them."""
 
 import statistics
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from hpo.search.ranking import result_rank, sampler_rank
 
 
 def choose_finalists(trials: Iterable[Trial], plan: Plan) -> list[Trial]:
-    """The best distinct configurations, best first."""
+    """Returns the trials with the best distinct configurations, best first."""
     chosen: list[Trial] = []
     usable = [trial for trial in trials if trial.usable]
     # The search's best is always among them: it is the one that the result is compared with.
@@ -25,7 +25,11 @@ def choose_finalists(trials: Iterable[Trial], plan: Plan) -> list[Trial]:
 
 
 def plan_reruns(finalists: list[Trial], plan: Plan, *, first: int, extension: int) -> list[Trial]:
-    """Seed by seed, so that a study short of time has still rerun each finalist equally."""
+    """Makes the finalists' reruns, numbered from `first`.
+
+    They go seed by seed, so that a study short of time has still rerun each finalist equally.
+    `extension` is the number of times that the study has been extended.
+    """
     sources = finalists * plan.spec.finalists.seeds
     return [
         Trial(
@@ -39,7 +43,7 @@ def plan_reruns(finalists: list[Trial], plan: Plan, *, first: int, extension: in
 class Winner:
     source: Trial
     runs: list[Trial]
-    """Its reruns that count; the search trial alone when no finalist has one."""
+    """These are the winner's reruns that count, or its search trial if no finalist has any."""
     policy: Trial
     table: list[FinalistResult]
 
@@ -53,9 +57,10 @@ def _scores(runs: list[Trial]) -> list[float]:
 
 
 def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Winner:
-    """The best mean on fresh seeds wins. The search's own score is the lucky one, and is left out.
+    """Picks the finalist with the best mean on fresh seeds.
 
-    A configuration that broke or sat still on a seed ranks below those that never did.
+    The search's own score is the lucky one, and is left out. A configuration that failed or was
+    inactive on a seed ranks below those that never were.
     """
     # A rerun that was cut short would drag its mean down, so it counts only as a last resort.
     whole = [run for run in reruns if run.usable and not run.interrupted]

@@ -1,4 +1,4 @@
-"""The bounded part of a study's past that samplers and pruners read."""
+"""Keeps the bounded part of a study's past that samplers and pruners read."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,7 +9,7 @@ ELITE = 100
 
 
 class History:
-    """The running trials, the most recent ones and the best, in the order of their numbers."""
+    """Holds the running, the most recent and the best trials, in the order of their numbers."""
 
     def __init__(self, trials: Iterable[Trial], sign: int) -> None:
         self._sign = sign

@@ -1,4 +1,4 @@
-"""How much each dimension matters to a trial's rank."""
+"""Estimates how much each dimension matters to a trial's rank."""
 
 import warnings
 
@@ -14,9 +14,10 @@ LEAST_TRIALS = 4
 
 
 def importances(trials: list[Trial], plan: Plan) -> dict[str, float]:
-    """PED-ANOVA, which keeps conditional dimensions. Sums to 1, largest first; empty if too few.
+    """Returns each dimension's importance by PED-ANOVA, which keeps conditional dimensions.
 
-    It runs on the sampler's ranks, so that pruned and failed trials count too.
+    The shares sum to 1, and the largest comes first. With too few trials there are none. It runs on
+    the sampler's ranks, so that pruned and failed trials count too.
     """
     ended = [trial for trial in trials if trial.state != "running" and not trial.interrupted]
     ended.sort(key=lambda trial: sampler_rank(trial, plan))

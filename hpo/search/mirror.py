@@ -23,11 +23,11 @@ class _Listed(InMemoryStorage):
         return [trial for trial in self._listed if states is None or trial.state in states]
 
     def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
-        """Samplers leave notes here for other processes, and there are none."""
+        """Discards the notes that samplers leave for other processes, since there are none."""
 
 
 def mirror(trials: Sequence[FrozenTrial]) -> optuna.Study:
-    """A study that maximises."""
+    """Returns an Optuna study that maximises, and whose trials are `trials`."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     storage = _Listed(trials)
     storage.create_new_study([StudyDirection.MAXIMIZE], "mirror")
@@ -42,7 +42,10 @@ def frozen(
     distributions: dict[str, BaseDistribution] | None = None,
     steps: dict[int, float] | None = None,
 ) -> FrozenTrial:
-    """Complete if it has a value, and running if not."""
+    """Builds an Optuna trial, which is complete if it has a value and running if not.
+
+    `steps` are its intermediate values.
+    """
     return FrozenTrial(
         number=number,
         trial_id=number,

@@ -17,12 +17,15 @@ _LEAST_TRIALS_A_WORKER = 6
 
 @dataclass(frozen=True)
 class Pace:
-    """Times are seconds of the study's running, and infinite without a time budget."""
+    """Holds a study's deadlines, in seconds of its running time.
+
+    They are infinite without a time budget.
+    """
 
     search_ends: float = math.inf
     finalists_end: float = math.inf
     trial_share: float = math.inf
-    """The most that one trial may take without crowding out the others."""
+    """It is the most seconds that one trial may take without crowding out the others."""
 
 
 def set_pace(history: History, plan: Plan, workers: int) -> Pace:
@@ -44,7 +47,10 @@ def set_pace(history: History, plan: Plan, workers: int) -> Pace:
 
 
 def overrun(trial: Trial, seconds: float, pace: Pace, plan: Plan) -> Ending | None:
-    """`seconds` is the trial's time so far, with that of the epoch in progress."""
+    """Decides whether to prune a trial as too slow.
+
+    `seconds` is the trial's time so far, including the epoch in progress.
+    """
     limit = plan.spec.budget.trial_time
     where = f"{trial.last_epoch} of {plan.training.epochs} epochs"
     if limit is not None and seconds > limit:

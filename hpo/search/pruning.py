@@ -11,7 +11,8 @@ from hpo.domain.trial import Ending, Trial
 from hpo.search.mirror import frozen, mirror
 from hpo.search.ranking import standing
 
-# Where, as a share of a trial, and how many go on. The first is mild: early scores are noisy.
+# Each rung has its place, as a share of a trial's epochs, and the share of trials that go on.
+# The first is mild, since early scores are noisy.
 _AUTO_RUNGS = ((0.2, 0.6), (0.3, 0.45), (0.6, 0.5))
 _LEAST_PEERS = 3
 _MOST_PEERS = 200
@@ -21,11 +22,14 @@ _MOST_PEERS = 200
 class Rung:
     epoch: int
     kept: float
-    """The share of the trials that get here which go on."""
+    """It is the share of the trials reaching this rung that go on."""
 
 
 def rungs(pruner: str, epochs: int) -> list[Rung]:
-    """`auto` never judges a first epoch: slow starters look worst there, and faults show later."""
+    """Returns the epochs at which the pruner compares trials, with the share that each keeps.
+
+    `auto` never judges a first epoch: slow starters look worst there, and faults show later.
+    """
     if pruner == "median":
         found = [Rung(epoch, 1 / 2) for epoch in range(1, epochs)]
     elif pruner == "asha":
@@ -42,7 +46,10 @@ def rungs(pruner: str, epochs: int) -> list[Rung]:
 
 
 def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan) -> Ending | None:
-    """`since` is the trial's furthest epoch before this report: a trainer may skip a rung."""
+    """Returns the ending of a trial that should be pruned, or None if it should go on.
+
+    `since` is the trial's furthest epoch before this report, as a trainer may skip past a rung.
+    """
     spec, epoch = plan.spec, trial.last_epoch
     if spec.search.pruner == "none" or epoch >= spec.training.epochs:
         return None

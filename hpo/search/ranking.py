@@ -10,15 +10,16 @@ _AVERAGED_SHARE = 0.4
 
 
 def result_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float]:
-    """For naming the best of the usable trials."""
+    """Returns the sort key that picks the best of the usable trials. Higher is better."""
     assert trial.score is not None
     return trial.active, trial.state == "complete", plan.sign * trial.score
 
 
 def standing(trial: Trial, epoch: int, plan: Plan) -> tuple[bool, float] | None:
-    """How a trial stood after `epoch`, for comparison with others then; None if it had no score.
+    """Returns whether a trial was active after `epoch`, and its score then, with higher better.
 
-    Where the last epoch counts, the latest few are averaged: one score alone is noisy.
+    It returns None if the trial had no score yet. Where the last epoch counts, the latest few are
+    averaged, since one score alone is noisy.
     """
     epochs = [each for each in trial.epochs if each.epoch <= epoch]
     counted = counted_epoch(epochs, plan.spec.score, plan.sign)
@@ -31,7 +32,10 @@ def standing(trial: Trial, epoch: int, plan: Plan) -> tuple[bool, float] | None:
 
 
 def sampler_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float, float]:
-    """For the sampler and the finalists. Broken is worse than healthy, however late it broke."""
+    """Returns the sort key for the sampler and for choosing finalists. Higher is better.
+
+    A failed trial ranks below every healthy one, however late it failed.
+    """
     stood = standing(trial, trial.last_epoch, plan) if trial.usable else None
     if not trial.usable:
         return trial.state != "failed", False, 0, 0

@@ -51,7 +51,7 @@ class Sampler:
         self._stand_ins: dict[int, Params] = {}
 
     def suggest(self, number: int, history: Sequence[Trial], seconds: float = math.inf) -> Params:
-        """`seconds` is the most that the trial should take.
+        """Returns the parameters of trial `number`, which should take at most `seconds`.
 
         The trial just before this one counts as running, whether or not it has ended: so the
         suggestion is the same when it is made ahead of time, or after an interruption.
@@ -97,7 +97,10 @@ class Sampler:
         return {each.name: nearest_value(each, proposed[each.name]) for each in self._dimensions}
 
     def _random_trials(self) -> int:
-        """A model of many dimensions has nothing to go on until it has seen more of them."""
+        """Returns how many trials are drawn at random before the model takes over.
+
+        A model of many dimensions has nothing to go on until it has seen more trials.
+        """
         if self._kind != "auto":
             return 10
         if self._plan.warm_start and self._plan.warm_start.winners:
@@ -117,7 +120,10 @@ class Sampler:
         values |= {name: value for name, value in self._draw(rng).items() if rng.random() < chance}
 
     def _completed(self, trial: Trial) -> Params:
-        """Inactive dimensions get random stand-ins, which favour no value, so one model serves."""
+        """Returns a trial's parameters, with random values for its inactive dimensions.
+
+        These stand-ins favour no value, and let one model serve the whole conditional space.
+        """
         if trial.number in self._stand_ins:
             return self._stand_ins[trial.number]
         drawn = self._draw(random.Random(f"inactive {trial.number}"))
@@ -171,7 +177,10 @@ class Sampler:
         return values
 
     def _steer(self, values: Params, number: int, ended: list[Trial], rng: random.Random) -> None:
-        """Tests a suspect until it is cleared or blamed, then avoids it but for rare probes."""
+        """Samples a value suspected of failures until it is cleared or blamed.
+
+        Once blamed, the value is avoided except for rare probes.
+        """
         inherited = self._plan.warm_start.failures if self._plan.warm_start else ()
         unrefuted = [each for each in inherited if not each.refuted_by(ended)]
         for finding in (*reversed(self._suspects.among(ended)), *unrefuted):
@@ -189,7 +198,10 @@ class Sampler:
                     _move(values, dimension, finding, rng, inside=True)
 
     def _distinct(self, values: Params, history: Sequence[Trial], rng: random.Random) -> Params:
-        """In a discrete space TPE repeats itself, and would give two workers the same trial."""
+        """Redraws dimensions until the configuration is new, or at least is not running.
+
+        In a discrete space TPE repeats itself, and would give two workers the same trial.
+        """
         params = self._space.configure(values)
         running = [trial.params for trial in history if trial.state == "running"]
         for taken in ([trial.params for trial in history], running):
@@ -204,7 +216,10 @@ class Sampler:
 
 
 def _avoidance(finding: Failure) -> float:
-    """Grows with the certainty of the finding, and with how much more often its trials fail."""
+    """Returns the chance of steering a trial away from a finding's values.
+
+    It grows with the certainty of the finding, and with how much more often its trials fail.
+    """
     excess = finding.failed / finding.trials - finding.other_failed / max(1, finding.other_trials)
     return min(1, excess / _TELLING_RATE) / (1 + finding.p_value / 4)
 

@@ -1,4 +1,4 @@
-"""A study's search in memory. The controller, outside workers and benchmarks all drive this."""
+"""Runs a study's search in memory, for the controller, outside workers and benchmarks alike."""
 
 import math
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _BROKEN_REGARDLESS = 8
 
 
 class Search:
-    """Changes the study's tally and its trials; storing them is left to the caller."""
+    """Samples, prunes and ends trials, and updates the study's tally. The caller stores them."""
 
     def __init__(self, study: Study, trials: Iterable[Trial] = ()) -> None:
         self.study = study
@@ -38,7 +38,10 @@ class Search:
         return self.study.tally.counts.total >= self.plan.trials
 
     def prepare(self, seconds: float = math.inf) -> Params:
-        """Samples the next trial, which can be done while the workers are busy."""
+        """Samples the next trial's parameters, which can be done while the workers are busy.
+
+        `seconds` is the most that the trial should take.
+        """
         if self._prepared is None:
             number = self.study.tally.counts.total
             self._prepared = self._sampler.suggest(number, list(self.history), seconds)
@@ -54,7 +57,7 @@ class Search:
         return trial
 
     def prune(self, trial: Trial, since: int) -> Ending | None:
-        """Decides on a trial's latest epoch. `since` is the furthest that it had before."""
+        """Decides whether to prune after the latest epoch. `since` is the furthest before it."""
         return decide_pruning(trial, since, self.history, self.plan)
 
     def end(self, trial: Trial, ending: Ending) -> None:
@@ -77,7 +80,10 @@ class Search:
             tally.failures = [each for each in found if each.p_value < attribution.SIGNIFICANT]
 
     def broken(self) -> list[Trial]:
-        """The study's first trials, if so many have failed that the trainer must be at fault."""
+        """Returns the study's first trials if so many failed that the trainer must be at fault.
+
+        Otherwise it returns an empty list.
+        """
         tally = self.study.tally
         if tally.leader is not None:
             return []
@@ -104,7 +110,7 @@ class Search:
         )
 
     def _unlike(self, trials: list[Trial]) -> bool:
-        """No choice, and no half of a range, is common to them all."""
+        """Says whether the trials vary: no choice, and no half of a range, is common to all."""
         for dimension in self.plan.space.searched():
             if all(dimension.name in trial.params for trial in trials):
                 values = [trial.params[dimension.name] for trial in trials]

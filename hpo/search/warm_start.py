@@ -34,7 +34,10 @@ def inherit(earlier: Study, trials: list[Trial], plan: Plan) -> WarmStart:
 
 
 def _fit(params: Params, plan: Plan) -> Params:
-    """Values move to the nearest that the new space has; new dimensions take their defaults."""
+    """Fits an earlier study's parameters to the new space.
+
+    Each value moves to the nearest that the space has, and new dimensions take their defaults.
+    """
     dimensions = plan.space.by_name
     shared = {name: value for name, value in params.items() if name in dimensions}
     return plan.space.configure({n: nearest_value(dimensions[n], v) for n, v in shared.items()})

@@ -1,1 +1,1 @@
-"""What the commands and the API can do, written once for both."""
+"""Implements what the commands and the API can do, once for both."""

@@ -1,4 +1,4 @@
-"""The process beside the API that runs the controller: `python -m hpo.service.background`.
+"""Runs the controller in a process beside the API, as `python -m hpo.service.background`.
 
 It has its own process so that no slow page can cost it a lease. Its settings come on standard
 input, where no process list shows a password, and it leaves when that input ends.
@@ -31,7 +31,7 @@ _DRAIN_SECONDS = 6.0
 
 
 class Background:
-    """Keeps that process running, from the API's side."""
+    """Starts the controller's process from the API's, and restarts it whenever it dies."""
 
     def __init__(self, context: Context, workers: int | None) -> None:
         self._settings = json.dumps({**context.settings, "workers": workers}).encode() + b"\n"

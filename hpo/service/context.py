@@ -1,4 +1,4 @@
-"""The home, the operator's file and the database that a command or a service works with."""
+"""Holds the home, the operator's file and the database that a command or a service works with."""
 
 import threading
 from pathlib import Path
@@ -24,13 +24,13 @@ class Context:
             "db": db,
             "config": config and str(config.resolve()),
         }
-        """What another process needs to build the same context."""
+        """It holds what another process needs to build the same context."""
         self._database: Database | None = None
         self._opening = threading.Lock()
 
     @property
     def database(self) -> "Database":
-        """Opened on first use, so that bad input is refused before anything is created."""
+        """Opens the database on first use, so that bad input is refused before anything is made."""
         from hpo.store.migrate import require_current
 
         with self._opening:
@@ -41,7 +41,7 @@ class Context:
         return self._database
 
     def connect(self) -> "Database":
-        """Whatever the database's revision."""
+        """Returns the database without checking the revision of its schema."""
         from hpo.store.database import Database, database_url
 
         url = database_url(self._db, self.home.path)

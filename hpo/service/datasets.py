@@ -1,4 +1,4 @@
-"""Named files of bars: the built-in ones, and uploads."""
+"""Manages datasets, which are named files of price bars, either built in or uploaded."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ _SHOWN_BARS = 3
 
 
 def read(context: Context, source: Path | pd.DataFrame, label: str, **options: Any) -> Reading:
-    """`options` are those of `read_bars`."""
+    """Reads price bars within the operator's limits. `options` are those of `read_bars`."""
     bounds = Bounds(context.limits.dataset_bytes, context.limits.dataset_bars)
     return read_bars(source, label=label, bounds=bounds, **options)
 
@@ -117,7 +117,10 @@ def receiving(context: Context) -> Iterator[Path]:
 def put(
     context: Context, name: str, upload: Path, hints: Hints | None = None
 ) -> tuple[DatasetDocument, bool]:
-    """Also says whether the name is new. Studies keep their own copies of a replaced dataset."""
+    """Stores an upload as a dataset. Returns its document, and whether the name is new.
+
+    Studies keep their own copies of a dataset that is replaced.
+    """
     check_upload_name(context, name)
     described = describe(read(context, upload, f"The dataset {name!r}", hints=hints))
     document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(upload))

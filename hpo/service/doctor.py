@@ -27,7 +27,10 @@ class Comparison(BaseModel):
     name: str
     agrees: bool
     difference: float | None
-    """Between the two runs' weights, as a share of how far training moved them."""
+    """It is the distance between the eager and the captured run's weights.
+
+    It is measured as a share of how far training moved them.
+    """
     eager_updates_a_second: float
     captured_updates_a_second: float
     not_captured: dict[str, str]
@@ -55,7 +58,10 @@ class Checkup(BaseModel):
 
 
 def check_up(context: Context) -> Checkup:
-    """Without a GPU, it checks the CPU. Each check has a process, so this one touches no CUDA."""
+    """Checks the database, the back end and each GPU, or the CPU if no GPU is usable.
+
+    Each device is checked in a process of its own, so this one never touches CUDA.
+    """
     found = find_gpus(context.operator.gpus)
     if usable := found.for_torch().gpus:
         devices = [_check_device(gpu) for gpu in usable]

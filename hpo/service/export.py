@@ -13,7 +13,7 @@ from trials.policy.folder import Manifest
 
 
 def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
-    """As a zip archive of the exported folder's files."""
+    """Writes the study's policy to `target`, as a zip archive of the exported folder's files."""
     with context.database.reading() as connection:
         study = queries.study(connection, name)
         if study.plan.kind.ask_and_tell:

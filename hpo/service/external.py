@@ -1,4 +1,4 @@
-"""Ask, report and tell, for studies that outside workers drive. Each is one transaction."""
+"""Serves ask, report and tell for studies that outside workers drive, each in one transaction."""
 
 import math
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from trials.errors import InputError, printable, shown
 
 
 class _Session:
-    """One request's view of the study, under its lock."""
+    """Holds one request's view of the study, while the study's row is locked."""
 
     def __init__(self, change: Change, folder: StudyFolder) -> None:
         self.change, self.study, self.now = change, change.study, change.now()
@@ -45,7 +45,10 @@ class _Session:
         trial.lease_expires = self.now + self.plan.spec.budget.epoch_time
 
     def held(self, number: int, attempt: int) -> Trial:
-        """The trial, if this attempt may still speak for it. Counts the time since it last did."""
+        """Returns the trial if `attempt` still holds its lease, or raises `ConflictError`.
+
+        It adds the time since the lease was last renewed to the trial's seconds.
+        """
         connection, lease = self.change.connection, self.plan.spec.budget.epoch_time
         trial = self.search.history.get(number) or queries.trial(
             connection, self.study, "search", number
@@ -92,7 +95,7 @@ def _session(context: Context, name: str) -> Iterator[_Session]:
 
 
 def ask(context: Context, name: str) -> LeasedTrial | None:
-    """None when every trial that the budget allows is with another worker."""
+    """Leases out a trial, or returns None if other workers have all that the budget allows."""
     with _session(context, name) as session:
         trial = _next_trial(session) if session.study.state == "running" else None
     if trial:
@@ -132,7 +135,7 @@ def _next_trial(session: _Session) -> Trial | None:
 
 
 def report(context: Context, name: str, number: int, sent: EpochReport) -> bool:
-    """Returns whether the worker should stop."""
+    """Records an epoch, and returns whether the worker should stop."""
     with _session(context, name) as session:
         trial = session.held(number, sent.attempt)
         if trial.state != "running":
@@ -183,7 +186,10 @@ def _told_ending(trial: Trial, sent: FinalReport) -> Ending:
 
 
 def end_overdue(context: Context) -> None:
-    """A time budget runs out even when every worker has gone, and no request will come."""
+    """Ends the studies whose time budget has run out.
+
+    It runs out even when every worker has gone, and no request will come to notice it.
+    """
     columns = schema.studies.c
     with context.database.reading() as connection:
         found = queries.studies_where(connection, columns.ask_and_tell, columns.state == "running")

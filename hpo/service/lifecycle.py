@@ -1,4 +1,4 @@
-"""Creating, extending, pausing, resuming, cancelling and deleting studies."""
+"""Creates, extends, pauses, resumes, cancels and deletes studies."""
 
 import shutil
 import uuid
@@ -23,7 +23,7 @@ from trials.tasks.kind import UNPINNED
 
 
 def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, bool]:
-    """Also says whether the study is new."""
+    """Creates the study, or finds or extends the one of its name. Also says whether it is new."""
     try:
         return _submit_again(context, draft, may_extend), False
     except NotFoundError:
@@ -41,7 +41,7 @@ def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, 
 
 
 def new_study(context: Context, draft: Draft) -> Study:
-    """Writes its files, and leaves storing it to the caller."""
+    """Builds a study and writes its input files. Storing it is left to the caller."""
     plan = draft.plan
     if plan.spec.warm_start and not plan.warm_start:
         plan = warmed(context, plan, plan.spec.warm_start)
@@ -102,7 +102,7 @@ def _queue(study: Study) -> None:
 
 
 def _forgive_attempts(change: Change) -> None:
-    """The attempts that a user interrupts do not count toward `lost`."""
+    """Keeps the attempts that a user interrupts from counting toward a trial being `lost`."""
     for role in get_args(Role):
         for trial in queries.running_trials(change.connection, change.study, role):
             trial.stalls = 0
@@ -143,7 +143,7 @@ def pause(context: Context, name: str) -> Study:
 
 
 def resume(context: Context, name: str) -> Study:
-    """A failed study can be resumed too, once its trainer has been mended."""
+    """Resumes a paused study, or a failed one whose trainer has since been mended."""
     with studies.changing(context.database, name) as change:
         study = change.study
         if study.state in ("paused", "failed"):

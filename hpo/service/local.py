@@ -1,4 +1,4 @@
-"""All that the commands need of the database: the counterpart of `hpo.client.Client`."""
+"""Gathers all that the commands need of the database, as `hpo.client.Client` does of a server."""
 
 from hpo.service.context import Context
 from hpo.service.studies import Studies

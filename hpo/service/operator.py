@@ -1,4 +1,4 @@
-"""The operator's file: what a service allows, beyond what any request can change."""
+"""Reads the operator's file, which sets what a service allows and which no request can change."""
 
 import re
 from pathlib import Path
@@ -51,7 +51,7 @@ class Operator(Permissions):
 
 
 def read_operator(path: Path | None) -> Operator:
-    """Its paths are relative to the file."""
+    """Reads the operator's file, or gives the defaults. Paths in the file are relative to it."""
     if path is None:
         return Operator()
     written = yaml_files.read_file(path, Limits())

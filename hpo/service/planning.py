@@ -35,7 +35,7 @@ class Draft:
 
 
 def check_spec(written: dict[str, Any], context: Context) -> Draft:
-    """Makes the checks that read no file and no database. The task is left unpinned."""
+    """Makes the checks that read no file and no database. `Planner.pin` makes the rest."""
     spec, most = validated(StudySpec, written), context.limits.trials
     check_name(spec.name, "name", context.limits.name_length)
     if (spec.budget.trials or 0) > most:
@@ -52,10 +52,13 @@ def draft_study(written: dict[str, Any], context: Context, folder: Path | None) 
 
 
 class Planner:
-    """Pins tasks. It looks at each file and at the GPUs once, however many studies name them."""
+    """Pins tasks: reads and checks their inputs, so that no later change can affect a study.
+
+    It looks at each file and at the GPUs once, however many studies name them.
+    """
 
     def __init__(self, context: Context, folder: Path | None) -> None:
-        """`folder` is that of a local study file, or None for a request."""
+        """Takes the `folder` of a local study file, or None for a study sent in a request."""
         self._context, limits = context, context.limits
         self.origin = Origin(
             folder, context.operator, self._dataset, limits.dataset_bytes, limits.dataset_bars
@@ -96,7 +99,10 @@ class Planner:
 
 
 def _check_memory(plan: Plan, context: Context) -> None:
-    """Tries the largest values that the file itself asks for, with the agent's costly choices."""
+    """Refuses a study that would not fit in a worker's memory.
+
+    It tries the largest values that the file itself asks for, with the agent's costly choices.
+    """
     spec, space, training = plan.spec, plan.space, plan.training
     assert spec.agent_type is not None
     written = [space.by_name[name] for name in spec.space if name in space.by_name]

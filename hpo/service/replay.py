@@ -8,7 +8,7 @@ from hpo.service.context import Context
 
 
 def replay_spec(context: Context, study: Study, trial: Trial) -> dict[str, Any]:
-    """A study file whose first trial, the one that `hpo train` runs, is `trial`."""
+    """Returns a study file whose first trial, the one that `hpo train` runs, repeats `trial`."""
     plan = study.plan
     task = plan.spec.task.model_dump(mode="json", exclude_none=True)
     return {

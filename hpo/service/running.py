@@ -14,7 +14,7 @@ from trials.errors import InputError
 
 
 def open_backend(context: Context, workers: int | None) -> Backend:
-    """Without `workers`, one for each core."""
+    """Opens the back end that the operator chose, by default with one worker for each core."""
     operator, memory = context.operator, context.limits.worker_bytes
     if operator.backend.address is None or workers == 0:
         count = machine.cores() if workers is None else workers

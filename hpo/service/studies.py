@@ -1,4 +1,4 @@
-"""Studies in the database, with the same methods as the client has for those on a server."""
+"""Serves studies from the database, with the methods that the client has for those on a server."""
 
 import json
 from pathlib import Path
@@ -78,7 +78,7 @@ class Studies:
         return replay_spec(self.context, study, trial)
 
     def events(self, name: str, after: int = 0) -> list[EventDocument]:
-        """The next of those that have happened, without waiting for more."""
+        """Returns the next batch of events past the id `after`, without waiting for more."""
         with self.context.database.reading() as connection:
             rows = queries.events_after(connection, queries.study_row(connection, name).id, after)
         return [

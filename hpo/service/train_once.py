@@ -30,13 +30,16 @@ def _first_trial(draft: Draft) -> Trial:
 
 
 def first_assignment(draft: Draft, scratch: Path) -> Assignment:
-    """Writes the trial's inputs to `scratch`."""
+    """Describes the study's first trial for a trainer, and writes its inputs to `scratch`."""
     draft.write_inputs(scratch, test=False)
     return assignment(draft.plan, _first_trial(draft), scratch, None)
 
 
 def take_device(plan: Plan, context: Context) -> tuple[str, str]:
-    """Pins this process to the freest GPU, if the plan can use one. Also says what it chose."""
+    """Pins this process to the GPU with the most free memory, if the plan can use one.
+
+    It returns the device, and a sentence that says what it chose.
+    """
     found = find_gpus(context.operator.gpus)
     freest = sorted(found.gpus, key=lambda gpu: -gpu.free_bytes)[:1]
     placement, needs = Placement(replace(found, gpus=tuple(freest)), 1), needs_of(plan)

@@ -1,4 +1,4 @@
-"""What a study learns from an earlier one: where to look first, and what to avoid."""
+"""Loads what a study learns from an earlier one: where to look first, and what to avoid."""
 
 from hpo.domain.errors import NotFoundError
 from hpo.domain.plan import Plan

@@ -1,4 +1,4 @@
-"""What it means to submit a spec under a name that is taken."""
+"""Decides what it means to submit a study or a sweep under a name that is taken."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,10 @@ def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_extend: bool) -> bool:
-    """False for the same study again, True for a larger budget; any other change is refused."""
+    """Returns False for the same study again, and True for the same with a larger budget.
+
+    Any other change raises `ConflictError`, as does a larger budget without `may_extend`.
+    """
     before, after = dict(_leaves(study.written)), dict(_leaves(written))
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     old, new = _allowance(study.plan), _allowance(plan)
@@ -45,7 +48,10 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
 
 
 def sweep_changes(before: dict[str, Any], after: dict[str, Any]) -> set[str]:
-    """The keys in which two sweep files make different studies. Uploads count as bars, not keys."""
+    """Returns the keys in which two sweep files differ so as to make different studies.
+
+    Uploaded datasets are left out: a change in them counts as new data, not as a changed key.
+    """
 
     def defining(written: dict[str, Any]) -> dict[str, Any]:
         leaves = dict(_leaves({key: written.get(key) for key in ("study", "matrix", "warm_start")}))

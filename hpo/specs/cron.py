@@ -1,4 +1,4 @@
-"""When a schedule fires."""
+"""Checks cron lines and time zones, and works out when a schedule fires."""
 
 from datetime import datetime
 from difflib import get_close_matches
@@ -43,7 +43,10 @@ def checked_zone(name: str) -> str:
 
 
 def next_firing(line: str, zone: str, after: float) -> float:
-    """A time that the clocks skip fires when they land, and a repeated one fires once."""
+    """Returns the first time past `after` at which the cron `line` fires, in seconds since 1970.
+
+    When the clocks change, a skipped time fires just after the jump, and a repeated one fires once.
+    """
     # In the repeated hour, the next local time can be one that has passed already.
     firings = CronSim(line, datetime.fromtimestamp(after, ZoneInfo(zone)))
     return next(moment.timestamp() for moment in firings if moment.timestamp() > after)

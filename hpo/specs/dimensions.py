@@ -1,4 +1,4 @@
-"""An agent's space, as `hpo space`, the API and the docs describe it."""
+"""Describes an agent's search space for `hpo space`, the API and the docs."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _RANGE_KEYS = ("low", "high", "log", "step")
 
 
 class DimensionDocument(BaseModel):
-    """It has `low`, `high`, `log` and `step`, or else `choices`."""
+    """Describes one dimension. It has `low`, `high`, `log` and `step`, or else `choices`."""
 
     name: str
     type: str

@@ -1,4 +1,4 @@
-"""A dimension as Optuna describes it."""
+"""Converts a dimension to an Optuna distribution."""
 
 from optuna.distributions import (
     BaseDistribution,

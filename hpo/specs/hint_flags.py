@@ -1,4 +1,4 @@
-"""The reader's settings as flags and query parameters spell them."""
+"""Converts the hints for reading a file of bars to and from flags and query parameters."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,11 @@ from trials.fields import validated
 
 
 def hints_from(columns: Sequence[str] | None, **settings: str | None) -> Hints:
-    """Each of `columns` is ROLE=NAME. The time may be DATE,CLOCK, and pairs may share a flag."""
+    """Builds the hints for reading a file of bars from flags or query parameters.
+
+    Each of `columns` is ROLE=NAME, or several such pairs with commas between them. The time may
+    name two columns, as in time=DATE,CLOCK.
+    """
     named: dict[str, Any] = {}
     for pair in (each for flag in columns or () for each in re.split(r",\s*(?=\w+=)", flag)):
         role, equals, name = (part.strip() for part in pair.partition("="))

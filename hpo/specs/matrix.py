@@ -24,7 +24,7 @@ Values = dict[str, Any]
 
 
 def axes(spec: SweepSpec, match: Callable[[str], list[str]]) -> dict[str, list[Any]]:
-    """The values of each key, with globs replaced by the files that `match` finds."""
+    """Returns each matrix key's values, with globs replaced by the files that `match` finds."""
     if "name" in spec.study:
         raise InputError("study.name is set, but a sweep names its studies itself. Remove it.")
     matrix = dict(spec.matrix)
@@ -54,7 +54,7 @@ def _check_key(key: str) -> None:
 
 
 def cells(matrix: dict[str, list[Any]], limits: Limits) -> list[tuple[str, Values]]:
-    """Each combination, with a short name that stays the same from run to run."""
+    """Returns each combination of values, with a short name that is the same in every run."""
     count = math.prod(len(values) for values in matrix.values())
     if count > limits.sweep_studies:
         sizes = " × ".join(f"{len(values):,} {key}" for key, values in matrix.items())

@@ -1,4 +1,4 @@
-"""Applies a study's `space` to its agent's own."""
+"""Applies a study file's `space` to its agent's default search space."""
 
 import math
 from graphlib import CycleError
@@ -32,7 +32,10 @@ class _Entry(Section):
 
 
 def resolve_space(spec: StudySpec) -> Space:
-    """Keeps every dimension that a task of its kind may use. `narrowed` follows the pinning."""
+    """Builds the study's search space, with every dimension that a task of its kind may use.
+
+    Once the task is pinned (its inputs are read), `narrowed` drops those that do not apply.
+    """
     agent, built_in = spec.agent_type, spec.kind.uses_agent
     own = spec.kind.space(agent).by_name if agent else {}
     dimensions = dict(own)
@@ -75,7 +78,7 @@ def narrowed(space: Space, spec: StudySpec, task: Task) -> Space:
 
 
 def _refuse_unless_off(name: str, spec: StudySpec, own: dict[str, Dimension]) -> None:
-    """Lets a study set a dimension that it does not have, but only to the value that it gets."""
+    """Lets a study set a dimension that does not apply to it, but only to its default."""
     agent, field = spec.agent_type, f"space.{name[:100]}"
     assert agent is not None
     found = next(filter(None, (k.space(agent).by_name.get(name) for k in KINDS.values())), None)
@@ -232,7 +235,10 @@ class _Builder:
 
 
 def nearest_value(dimension: Dimension, wanted: Value | None) -> Value:
-    """The dimension's closest value; a range's middle when nothing numeric is wanted."""
+    """Returns the dimension's value that is closest to `wanted`.
+
+    An unknown choice gives the default. A range gives its middle if `wanted` is not a number.
+    """
     if dimension.choices:
         if wanted in dimension.choices:
             return dimension.choices[dimension.choices.index(wanted)]

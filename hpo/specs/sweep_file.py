@@ -19,7 +19,7 @@ class ScheduleSpec(Section):
 
 
 class SweepSpec(Section):
-    """A sweep file: one study for each combination of the matrix."""
+    """Describes a sweep file, which makes one study for each combination of the matrix."""
 
     model_config = ConfigDict(
         json_schema_extra={

@@ -1,4 +1,4 @@
-"""Names for the datasets that are uploaded on a user's behalf."""
+"""Names the datasets that are uploaded on a user's behalf."""
 
 import hashlib
 import re
@@ -11,11 +11,14 @@ def file_hash(path: Path) -> str:
 
 
 def dataset_name(stem: str, content: Path) -> str:
-    """The same bars get the same name again, and other bars never replace them."""
+    """Names a file by its stem and its hash, so that other content never replaces it.
+
+    The same file gets the same name again.
+    """
     words = re.sub(r"\W+", "_", stem).strip("_")[:40] or "bars"
     return f"{words}-{file_hash(content)[:12]}"
 
 
 def without_hash(name: str) -> str:
-    """The part of such a name that stays when the file's bars change."""
+    """Returns the part of a dataset's name that stays the same when the file's content changes."""
     return re.sub(r"-[0-9a-f]{12}$", "", name)

@@ -21,7 +21,10 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class _Loader(yaml.SafeLoader):
-    """YAML 1.1 reads 1e-4 as text, 010 as eight, 12:30 as 750 and 2024-01-31 as a date."""
+    """Reads numbers and dates as a person means them.
+
+    YAML 1.1 would read 1e-4 as text, 010 as eight, 12:30 as 750 and 2024-01-31 as a date.
+    """
 
     yaml_implicit_resolvers = {  # noqa: RUF012
         first: [(tag, rule) for tag, rule in rules if tag[len(_TAG) :] in ("bool", "null", "merge")]
@@ -35,7 +38,7 @@ _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_"
 
 
 class Dumper(yaml.SafeDumper):
-    """Quotes the text that `_Loader` would take for a number, as well as YAML 1.1's."""
+    """Quotes any text that either `_Loader` or YAML 1.1 would take for a number."""
 
 
 Dumper.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
@@ -51,7 +54,10 @@ def read_file(path: Path, limits: Limits) -> dict[str, Any]:
 
 
 def parse(content: bytes, limits: Limits, label: str) -> dict[str, Any]:
-    """Returns plain JSON data: text keys, finite numbers, no aliases."""
+    """Returns plain JSON data, with text keys, finite numbers and no aliases.
+
+    `label` names the content in errors.
+    """
     if len(content) > limits.file_bytes:
         raise _too_large(label, limits)
     text = _decode(content)

@@ -1,1 +1,1 @@
-"""Everything that is remembered, in Postgres or SQLite."""
+"""Keeps the service's state in Postgres or SQLite."""

@@ -1,4 +1,4 @@
-"""One transaction on one study, made while its row is locked."""
+"""Changes one study in one transaction, while its row is locked."""
 
 import json
 from typing import Any
@@ -19,7 +19,7 @@ class Change:
     """Writes our rows, Optuna's and the event stream together. `study` is saved at the end."""
 
     def __init__(self, connection: Connection, study: Study, state: str, events: int) -> None:
-        """`state` and `events` are as stored."""
+        """Takes the study's `state` and its count of `events` as the database holds them."""
         self.connection, self.study = connection, study
         self._stored_state, self._events_before = state, events
         self._events: list[tuple[str, dict[str, Any]]] = []
@@ -36,7 +36,10 @@ class Change:
         self.connection.execute(insert(schema.trials), {**self._key(trial), **columns})
 
     def save_trial(self, trial: Trial, epoch: Epoch | None = None) -> None:
-        """`epoch` is the one just reported. A trial is saved once at most after it has ended."""
+        """Stores a trial, with the `epoch` that it has just reported, if any.
+
+        A trial may be saved at most once after it has ended.
+        """
         statement = update(schema.trials).filter_by(**self._key(trial))
         self.connection.execute(statement, rows.trial_columns(self.study, trial))
         if trial.role != "search":
@@ -50,7 +53,7 @@ class Change:
             self._announce(trial)
 
     def redefine(self) -> None:
-        """Stores the study's plan too, and takes the study from whoever drives the old one."""
+        """Stores the study's new plan too, and revokes the lease of whoever drives the old one."""
         self._columns |= rows.study_definition(self.study)
         self.release()
 

@@ -1,4 +1,4 @@
-"""Connections and transactions, alike on Postgres and SQLite."""
+"""Provides connections and transactions that behave alike on Postgres and SQLite."""
 
 import re
 import threading
@@ -27,7 +27,7 @@ _POSTGRES_OPTIONS = {
 
 
 class Now(FunctionElement[float]):
-    """Seconds since 1970 on the database's clock, which all services share."""
+    """Gives the seconds since 1970 on the database's clock, which all services share."""
 
     type = Double()
     inherit_cache = True
@@ -82,7 +82,7 @@ class Database:
 
     @property
     def label(self) -> str:
-        """Without the password, which the URL's query may hold too."""
+        """Names the database without the password, or the URL's query, which may hold it too."""
         url = self.url
         if self.is_sqlite:
             return str(url.database)

@@ -1,4 +1,4 @@
-"""One controller drives a study at a time, under a lease on the database's clock."""
+"""Lets one controller at a time drive a study, under a lease on the database's clock."""
 
 import uuid
 from collections.abc import Collection, Iterator
@@ -23,7 +23,7 @@ class LeaseLostError(Exception):
 
 @dataclass(frozen=True)
 class Offer:
-    """A study that wants a controller, unless it has one."""
+    """Describes a queued or running study, which needs a controller unless it has one."""
 
     study_id: int
     sweep_id: int | None
@@ -38,7 +38,10 @@ class Lease:
 
     @contextmanager
     def changing(self) -> Iterator[Change]:
-        """Each claim has a new token, so a controller that lost its lease can write nothing."""
+        """Renews the lease and yields a change to the study, or raises `LeaseLostError`.
+
+        Each claim has a new token, so a controller that has lost its lease can write nothing.
+        """
         with self.database.writing() as connection:
             fence = update(studies).filter_by(id=self.study.id, lease_token=self.token)
             renewal = fence.values(lease_expires=Now() + LEASE_SECONDS)
@@ -51,7 +54,10 @@ class Lease:
 
 
 def offers(database: Database, *conditions: ColumnElement[bool]) -> list[Offer]:
-    """Oldest first. Studies that outside workers drive need no controller."""
+    """Returns the queued and running studies, oldest first.
+
+    It leaves out those that outside workers drive, which need no controller.
+    """
     columns = studies.c
     expired = columns.lease_expires.is_(None) | (columns.lease_expires < Now())
     query = select(columns.id, columns.sweep_id, columns.lease_token, columns.lease_holder, expired)
@@ -61,7 +67,10 @@ def offers(database: Database, *conditions: ColumnElement[bool]) -> list[Offer]:
 
 
 def claim(database: Database, offer: Offer, holder: str) -> Lease | None:
-    """None if anyone has claimed or changed the study since the offer was read."""
+    """Takes the study's lease for the controller named `holder`.
+
+    It returns None if the study has stopped, or its lease has changed, since the offer was read.
+    """
     token = uuid.uuid4().hex
     statement = update(studies).filter_by(id=offer.study_id, lease_token=offer.token)
     statement = statement.where(studies.c.state.in_(ACTIVE_STATES))
@@ -74,7 +83,7 @@ def claim(database: Database, offer: Offer, holder: str) -> Lease | None:
 
 
 def renew(database: Database, leases: Collection[Lease]) -> set[str]:
-    """Returns the tokens that still hold."""
+    """Renews the leases, and returns the tokens of those that still hold."""
     if not leases:
         return set()
     statement = update(studies).where(

@@ -41,7 +41,7 @@ def require_current(database: Database) -> None:
 
 
 def upgrade(database: Database) -> str | None:
-    """Returns the revision that the database had before."""
+    """Brings the schema up to date, and returns the revision that the database had before."""
     from alembic import command
     from alembic.config import Config
 
@@ -59,7 +59,7 @@ def upgrade(database: Database) -> str | None:
 
 
 def _scripts() -> Path:
-    """Inside the package in a wheel, and beside it in a checkout."""
+    """Finds the migrations, which are inside the package in a wheel and beside it in a checkout."""
     package = Path(__file__).parent.parent
     return next(p for p in (package / "migrations", package.parent / "migrations") if p.is_dir())
 
@@ -86,7 +86,7 @@ def _set_up_optuna(database: Database) -> None:
 
 @contextmanager
 def _alone(database: Database) -> Iterator[None]:
-    """Several services may start on an empty database at the same moment."""
+    """Holds a lock on migrating, since several services may start on an empty database at once."""
     if database.is_sqlite:
         with Path(f"{database.url.database}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

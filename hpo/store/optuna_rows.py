@@ -1,8 +1,8 @@
 """Writes Optuna's own rows inside our transactions.
 
-Optuna's storage commits each statement by itself, so it could not be fenced by a lease. Its
-table models are private, which is why its version is pinned; a test holds these rows to stock
-`optuna.load_study`.
+Optuna's storage commits each statement by itself, so a lease could not guard its writes. Its table
+models are private, which is why its version is pinned; a test checks that the stock
+`optuna.load_study` reads these rows.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Reads of studies, trials and events, in or out of a transaction."""
+"""Reads studies, trials and events, in or out of a transaction."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +18,7 @@ _LARGEST_INTEGER = 2**31 - 1
 
 
 def storable(name: str) -> str:
-    """A name that cannot be sent to the database matches nothing, like the empty one."""
+    """Returns the name or, if the database could not take it, an empty one that matches nothing."""
     return name if name.isprintable() else ""
 
 
@@ -40,7 +40,7 @@ def study(connection: Connection, name: str) -> Study:
 def studies_where(
     connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[Study]:
-    """Newest first."""
+    """Returns the studies that meet the conditions, newest first."""
     query = select(studies).where(*conditions).order_by(studies.c.id.desc()).limit(limit)
     return [rows.read_study(row) for row in connection.execute(query)]
 
@@ -89,7 +89,7 @@ def history(connection: Connection, study: Study, *, recent: int, elite: int) ->
 
 
 def overview(connection: Connection, study: Study) -> list[Trial]:
-    """The trials for a chart: all of them, or of a very large study, the latest and the best."""
+    """Returns the trials to chart: all of them or, in a very large study, the latest and best."""
     found = history(connection, study, recent=_CHARTED, elite=_CHARTED // 10)
     return sorted(found, key=lambda each: each.number)
 

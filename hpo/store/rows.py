@@ -1,4 +1,4 @@
-"""Studies and trials to and from our rows."""
+"""Converts studies and trials to and from the rows of our tables."""
 
 import json
 from functools import lru_cache
@@ -44,7 +44,7 @@ def read_study(row: Row[Any]) -> Study:
 
 
 def study_progress(study: Study) -> dict[str, Any]:
-    """The columns that change as a study runs."""
+    """Returns the columns that change as a study runs."""
     return {
         **{name: getattr(study, name) for name in _PROGRESS},
         "tally": study.tally.model_dump_json(),

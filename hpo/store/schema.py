@@ -1,4 +1,4 @@
-"""Our tables. Every change here needs a revision in `migrations/`; a test compares the two."""
+"""Defines our tables. Each change needs a revision in `migrations/`; a test compares the two."""
 
 from typing import Any, get_args
 
@@ -101,7 +101,7 @@ events = Table(
     _one_of("events", "kind", EventKind),
 )
 
-# Not tied to a study: deleting one does not undo its look at the test bars.
+# A row is one use of test bars. It is not tied to a study, since deleting one does not undo that.
 seals = Table(
     "hpo_seals",
     metadata,

@@ -1,4 +1,4 @@
-"""Remembers which bars have served as a test, whatever file or study they came in."""
+"""Remembers which price bars have served as a test set, whatever file or study they came in."""
 
 import zlib
 
@@ -16,7 +16,7 @@ _ADVISORY_LOCK = 0x7365616C
 
 
 def break_seal(connection: Connection, test: Bars) -> int:
-    """Records a look at `test`, and returns how many earlier ones saw any of the same bars."""
+    """Records a use of the `test` bars, and returns how many earlier tests saw any of them."""
     if connection.dialect.name == "postgresql":  # Two studies may finish at the same moment.
         connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
     bars = np.empty(len(test), _BAR)
@@ -33,7 +33,10 @@ def break_seal(connection: Connection, test: Bars) -> int:
 
 
 def _share_bars(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    """Two instruments can cross at one price now and then; that alone is not the same bar."""
+    """Says whether two test sets have bars in common, judging by their times and closes.
+
+    Two instruments can cross at one price now and then, so a stray match is not enough.
+    """
     _, here, there = np.intersect1d(ours["time"], theirs["time"], True, return_indices=True)
     same = np.isclose(ours["close"][here], theirs["close"][there], rtol=_SAME_CLOSE, atol=0)
     if not same.any():

@@ -1,4 +1,4 @@
-"""Creating, changing and deleting studies."""
+"""Creates, changes and deletes the rows of studies."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,11 @@ from hpo.store.database import Database, Now
 
 
 def add_study(connection: Connection, study: Study) -> None:
-    """Raises `ConflictError` or, when another transaction wins a race, `IntegrityError`."""
+    """Inserts a study, and fills in its ids and its time of creation.
+
+    A name that is taken raises `ConflictError` or, if another transaction wins a race for it,
+    `IntegrityError`.
+    """
     if optuna_rows.has_study(connection, study.name):
         raise ConflictError(
             f"The database already holds an Optuna study named {study.name!r}. Use another name."
@@ -28,7 +32,10 @@ def add_study(connection: Connection, study: Study) -> None:
 
 @contextmanager
 def changing(database: Database, name: str) -> Iterator[Change]:
-    """For users' requests, which need no lease. The study is read afresh under the lock."""
+    """Locks a study, reads it afresh and yields a change to it.
+
+    It serves users' requests, which need no lease.
+    """
     with database.writing() as connection:
         row = queries.study_row(connection, name, lock=True)
         change = Change(connection, rows.read_study(row), row.state, row.events)

@@ -1,4 +1,4 @@
-"""Runs of sweeps, and schedules."""
+"""Reads and writes schedules and the runs of sweeps."""
 
 import uuid
 from typing import Any
@@ -28,7 +28,7 @@ def _run(row: Row[Any]) -> Run:
 def runs_where(
     connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[Run]:
-    """Newest first."""
+    """Returns the runs that meet the conditions, newest first."""
     query = select(sweeps).where(*conditions).order_by(sweeps.c.id.desc()).limit(limit)
     return [_run(row) for row in connection.execute(query)]
 
@@ -38,7 +38,7 @@ def runs_of(connection: Connection, name: str, limit: int | None = None) -> list
 
 
 def find_run(connection: Connection, name: str, number: int | None = None) -> Run | None:
-    """The latest, unless `number` says which."""
+    """Returns the sweep's run `number`, by default its latest, or None if there is no such run."""
     which = [] if number is None else [sweeps.c.run == (number if 0 < number < 2**31 else 0)]
     found = runs_where(connection, sweeps.c.name == queries.storable(name), *which, limit=1)
     return found[0] if found else None

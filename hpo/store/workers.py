@@ -1,4 +1,4 @@
-"""What each controller's workers are doing, for the API to show."""
+"""Records what each controller's workers are doing, for the API to show."""
 
 from pydantic import TypeAdapter
 from sqlalchemy import delete, insert, select

@@ -1,1 +1,1 @@
-"""The service's own pages: rendered here, with nothing loaded from elsewhere."""
+"""Serves the service's own pages, which are rendered here and load nothing from elsewhere."""

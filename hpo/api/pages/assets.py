@@ -1,4 +1,4 @@
-"""Styles and scripts, and the API's documentation, all from installed packages."""
+"""Serves styles, scripts and the API's documentation, all from installed packages."""
 
 from functools import cache
 from importlib.resources import files

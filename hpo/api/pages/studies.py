@@ -1,4 +1,4 @@
-"""The pages about studies and workers, and the form that launches a study."""
+"""Serves the pages about studies and workers, and the form that launches a study."""
 
 import shutil
 from pathlib import PurePath
@@ -60,7 +60,10 @@ def _home(
 
 @router.post("/launch")
 def launch(request: Request, service: Service, form: Annotated[Launch, Form()]) -> Response:
-    """A refused form comes back as it was filled in, with its upload kept as a dataset."""
+    """Submits the form's study. A refused form comes back filled in, and keeps its upload.
+
+    The upload is kept as a dataset, which the form then names.
+    """
     context = service.context
     try:
         if not isinstance(form.bars, str | None) and form.bars.filename:

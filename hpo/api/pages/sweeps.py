@@ -1,4 +1,4 @@
-"""The pages about sweeps and schedules."""
+"""Serves the pages about sweeps and schedules."""
 
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse

@@ -1,1 +1,1 @@
-"""The routes under /v1, and the service's probes."""
+"""Holds the routes under /v1, and the service's health probes."""

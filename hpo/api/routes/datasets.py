@@ -1,4 +1,4 @@
-"""Uploaded and built-in files of bars."""
+"""Serves the routes for datasets, which are uploaded or built-in files of price bars."""
 
 from typing import Annotated
 
@@ -40,9 +40,10 @@ async def put_dataset(
     symbol: str | None = None,
     decimal: str | None = None,
 ) -> DatasetDocument:
-    """The body is the file itself. Studies that used an earlier one keep their own copy.
+    """Uploads a dataset. The body is the file itself.
 
-    The parameters settle an ambiguous file for this check. A study gives them again in `task`.
+    Studies that used an earlier file of this name keep their own copy. The parameters say how to
+    read an ambiguous file, for this check only: a study gives them again in `task`.
     """
     hints = hints_from(
         column, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
@@ -63,17 +64,17 @@ async def put_dataset(
 def list_datasets(
     service: Service, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[DatasetDocument]:
-    """By name, the built-in ones included."""
+    """Lists the datasets by name, including the built-in ones."""
     return datasets.page(service.context, limit, cursor)
 
 
 @router.get("/{name}")
 def get_dataset(name: Name, service: Service) -> DatasetDocument:
-    """How the file was read."""
+    """Describes how the dataset's file was read."""
     return datasets.get(service.context, name)
 
 
 @router.delete("/{name}", status_code=204)
 def delete_dataset(name: Name, service: Service) -> None:
-    """Studies that used it keep their own copy."""
+    """Deletes an uploaded dataset. Studies that used it keep their own copy."""
     datasets.remove(service.context, name)

@@ -1,4 +1,4 @@
-"""A study's events as they happen."""
+"""Streams a study's events as they happen."""
 
 import asyncio
 import json
@@ -36,7 +36,7 @@ async def follow_events(
     follow: Annotated[bool, Query(description="False stops at the present.")] = True,
     last_event_id: Annotated[int | None, Header(ge=0, le=_LARGEST)] = None,
 ) -> Response:
-    """Server-sent events, from the first or after `Last-Event-ID`, until the study ends."""
+    """Streams server-sent events, from the first or after `Last-Event-ID`, until the study ends."""
     study = await run_in_threadpool(service.stored, name)
     first = after if last_event_id is None else last_event_id
     return StreamingResponse(

@@ -1,4 +1,4 @@
-"""Ask, report and tell."""
+"""Serves ask, report and tell to outside workers."""
 
 from typing import Annotated
 
@@ -19,7 +19,7 @@ router = APIRouter(prefix="/v1/studies", tags=["Outside workers"], responses=doc
     responses={204: {"description": "Every trial is with another worker. Ask again later."}},
 )
 def ask(name: Name, service: Service) -> LeasedTrial | Response:
-    """A trial to train, under a lease. 409 once the study has ended, or while it is paused."""
+    """Leases out a trial to train. It answers 409 if the study has ended or is paused."""
     return external.ask(service.context, name) or Response(
         status_code=204, headers={"Retry-After": "2"}
     )
@@ -32,7 +32,10 @@ def report(
     sent: Annotated[EpochReport, Depends(json_body(EpochReport))],
     service: Service,
 ) -> Advice:
-    """Reports an epoch, and renews the lease. 409 if the attempt has lost it. Safe to repeat."""
+    """Reports an epoch, and renews the lease.
+
+    It answers 409 if the attempt has lost the lease. It is safe to repeat.
+    """
     return Advice(stop=external.report(service.context, name, number, sent))
 
 
@@ -43,5 +46,5 @@ def tell(
     sent: Annotated[FinalReport, Depends(json_body(FinalReport))],
     service: Service,
 ) -> TrialDocument:
-    """Ends the trial with a score or an error. Safe to repeat."""
+    """Ends the trial with a score or an error. It is safe to repeat."""
     return external.tell(service.context, name, number, sent)

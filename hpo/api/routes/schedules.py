@@ -1,4 +1,4 @@
-"""Schedules."""
+"""Serves the routes for schedules."""
 
 from typing import Annotated
 
@@ -22,7 +22,7 @@ router = APIRouter(prefix="/v1/schedules", tags=["Schedules"], responses=documen
     responses={200: {"model": ScheduleDocument, "description": "The same schedule again."}},
 )
 def create_schedule(written: Written, service: Service, response: Response) -> ScheduleDocument:
-    """The body is a sweep file with a `schedule`. Safe to repeat."""
+    """Creates a schedule. The body is a sweep file with a `schedule`. It is safe to repeat."""
     schedule, created = service.add_schedule(written, None, may_change=False)
     response.status_code = 201 if created else 200
     return schedule
@@ -30,7 +30,10 @@ def create_schedule(written: Written, service: Service, response: Response) -> S
 
 @router.patch("/{name}", openapi_extra=takes(SweepSpec, yaml=True))
 def change_schedule(name: Name, written: Written, service: Service) -> ScheduleDocument:
-    """Replaces its sweep file from the next firing on. Its runs and its record stay."""
+    """Replaces the schedule's sweep file from the next firing on.
+
+    Its runs and its record of firings stay.
+    """
     service.schedule(name)
     check_same_name(name, written)
     return service.add_schedule(written, None, may_change=True)[0]
@@ -40,31 +43,31 @@ def change_schedule(name: Name, written: Written, service: Service) -> ScheduleD
 def list_schedules(
     service: Service, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[ScheduleDocument]:
-    """By name."""
+    """Lists the schedules by name."""
     return service.schedules(limit, cursor)
 
 
 @router.get("/{name}")
 def get_schedule(name: Name, service: Service) -> ScheduleDocument:
-    """Its next firing, and the record of those before."""
+    """Returns the schedule, with its next firing and the record of those before."""
     return service.schedule(name)
 
 
 @router.delete("/{name}", status_code=204)
 def delete_schedule(name: Name, service: Service) -> None:
-    """Its runs stay, as a sweep of the same name."""
+    """Deletes the schedule. Its runs stay, as a sweep of the same name."""
     service.remove_schedule(name)
 
 
 @router.post("/{name}/pause")
 def pause_schedule(name: Name, service: Service) -> ScheduleDocument:
-    """No firing until it is resumed. A run that is going goes on."""
+    """Stops the schedule from firing until it is resumed. A run in progress goes on."""
     return service.pause_schedule(name)
 
 
 @router.post("/{name}/resume")
 def resume_schedule(name: Name, service: Service) -> ScheduleDocument:
-    """Firings that were missed while it was paused are not made up."""
+    """Lets the schedule fire again. Firings missed while it was paused are not made up."""
     return service.resume_schedule(name)
 
 
@@ -74,13 +77,13 @@ def trigger_schedule(
     service: Service,
     force: Annotated[bool, Query(description="Run even if nothing has changed.")] = False,
 ) -> ScheduleDocument:
-    """Fires now. The first of `firings` says whether a run started."""
+    """Fires the schedule now. The first of `firings` says whether a run started."""
     return service.trigger_schedule(name, force=force)
 
 
 @router.get("/{name}/cells/{cell}")
 def get_newest_study(name: Name, cell: str, service: Service) -> StudyDocument:
-    """The cell's newest finished study."""
+    """Returns the newest finished study of a cell, which is one combination of the matrix."""
     return service.study(service.newest_study(name, cell))
 
 
@@ -90,5 +93,5 @@ def get_newest_study(name: Name, cell: str, service: Service) -> StudyDocument:
     responses=gives("application/zip", "The files that `hpo export` writes."),
 )
 def get_newest_policy(name: Name, cell: str, service: Service) -> Response:
-    """A stable address for the policy of the cell's newest finished study."""
+    """Returns the policy of the cell's newest finished study, at an address that never changes."""
     return downloads.policy_archive(service, service.newest_study(name, cell))

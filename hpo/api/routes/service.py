@@ -1,4 +1,4 @@
-"""Spaces, workers, probes and metrics."""
+"""Serves the routes for search spaces, workers, health probes and metrics."""
 
 from typing import Annotated
 
@@ -29,7 +29,7 @@ def get_space(
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[DimensionDocument]:
-    """The dimensions that a study of this agent searches."""
+    """Lists the dimensions that a study of this agent searches."""
     return Page.of(describe_space(agent, task), limit, position(cursor))
 
 
@@ -37,25 +37,25 @@ def get_space(
 def list_workers(
     service: Service, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[WorkerDocument]:
-    """The workers of every controller on this database."""
+    """Lists the workers of every controller on this database."""
     return Page.of(live_workers(service.context.database), limit, position(cursor))
 
 
 @router.get("/metrics", response_class=Response, responses=gives("text/plain", "For Prometheus."))
 def get_metrics(request: Request) -> Response:
-    """Studies, trials and workers by state, and this service's requests."""
+    """Counts studies, trials and workers by state, and times this service's requests."""
     return Response(request.app.state.metrics.render(), media_type="text/plain; version=0.0.4")
 
 
 @probes.get("/healthz", openapi_extra={"security": []})
 async def check_alive() -> Status:
-    """The process answers."""
+    """Confirms that the process answers."""
     return Status(status="ok")
 
 
 @probes.get("/readyz", openapi_extra={"security": []}, responses=documented(503))
 def check_ready(request: Request, service: Service) -> Status:
-    """The database answers, and the controller is running."""
+    """Confirms that the database answers, and that the controller is running."""
     try:
         with service.context.database.reading() as connection:
             connection.execute(select(1))

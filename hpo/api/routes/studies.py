@@ -1,4 +1,4 @@
-"""Studies and their trials."""
+"""Serves the routes for studies and their trials."""
 
 from typing import Any
 from urllib.parse import quote
@@ -33,7 +33,7 @@ def check_same_name(name: str, written: dict[str, Any]) -> None:
     responses={200: {"model": StudyDocument, "description": "The same study again."}},
 )
 def create_study(written: Written, service: Service, response: Response) -> StudyDocument:
-    """Queues a study. The body is a study file, in JSON or YAML. Safe to repeat."""
+    """Queues a study. The body is a study file, in JSON or YAML. It is safe to repeat."""
     draft = draft_study(written, service.context, None)
     study, created = lifecycle.submit(service.context, draft, may_extend=False)
     response.status_code = 201 if created else 200
@@ -52,13 +52,13 @@ def extend_study(name: Name, written: Written, service: Service) -> StudyDocumen
 
 @router.get("")
 def list_studies(service: Service, limit: Limit = 20, cursor: Cursor = None) -> Page[StudyDocument]:
-    """Newest first."""
+    """Lists the studies, newest first."""
     return service.studies(limit, cursor)
 
 
 @router.get("/{name}")
 def get_study(name: Name, service: Service) -> StudyDocument:
-    """Its state, counts, best trial, failures and result."""
+    """Returns the study, with its state, counts of trials, best trial, failures and result."""
     return service.study(name)
 
 
@@ -70,7 +70,7 @@ def delete_study(name: Name, service: Service) -> None:
 
 @router.post("/{name}/pause")
 def pause_study(name: Name, service: Service) -> StudyDocument:
-    """Frees its workers. Its trials keep their checkpoints."""
+    """Pauses the study, which frees its workers. Its trials keep their checkpoints."""
     return service.pause(name)
 
 
@@ -82,7 +82,7 @@ def resume_study(name: Name, service: Service) -> StudyDocument:
 
 @router.post("/{name}/cancel")
 def cancel_study(name: Name, service: Service) -> StudyDocument:
-    """Stops it for good, and keeps its results."""
+    """Stops the study for good, and keeps its results."""
     return service.cancel(name)
 
 
@@ -90,25 +90,25 @@ def cancel_study(name: Name, service: Service) -> StudyDocument:
 def list_trials(
     name: Name, service: Service, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[TrialDocument]:
-    """The search's trials in order, without the finalists' reruns."""
+    """Lists the search's trials in order, without the finalists' reruns."""
     return service.trials(name, limit, cursor)
 
 
 @router.get("/{name}/trials/{number}")
 def get_trial(name: Name, number: Number, service: Service) -> TrialDocument:
-    """One trial, with its epochs and the reason why it stopped."""
+    """Returns one trial, with its epochs and the reason why it stopped."""
     return service.trial(name, number)
 
 
 @router.get("/{name}/trials/{number}/log", response_class=PlainTextResponse)
 def get_log(name: Name, number: Number, service: Service) -> str:
-    """What its trainer printed. A very long log loses its middle."""
+    """Returns what the trial's trainer printed. A very long log loses its middle."""
     return service.log(name, number)
 
 
 @router.get("/{name}/trials/{number}/config")
 def get_replay(name: Name, number: Number, service: Service) -> dict[str, Any]:
-    """A study file for which `hpo train` repeats the trial."""
+    """Returns a study file for which `hpo train` repeats the trial."""
     return service.replay(name, number)
 
 
@@ -118,7 +118,7 @@ def get_replay(name: Name, number: Number, service: Service) -> dict[str, Any]:
     responses=gives("application/octet-stream", "A safetensors file that `task.data` can name."),
 )
 def get_bars(name: Name, service: Service) -> Response:
-    """The study's own copy of its bars, which replaying a trial needs."""
+    """Returns the study's own copy of its price bars, which replaying a trial needs."""
     study = service.stored(name)
     folder = service.context.home.study(study.uid).path
     path = study.plan.task.inputs(folder, test=True).get("bars")
@@ -129,7 +129,7 @@ def get_bars(name: Name, service: Service) -> Response:
 
 @router.get("/{name}/report", response_class=HTMLResponse)
 def get_report(name: Name, service: Service) -> HTMLResponse:
-    """One self-contained page."""
+    """Returns the study's report as one self-contained page."""
     return downloads.self_contained(service.report(name))
 
 
@@ -139,11 +139,14 @@ def get_report(name: Name, service: Service) -> HTMLResponse:
     responses=gives("application/zip", "The files that `hpo export` writes."),
 )
 def get_policy(name: Name, service: Service) -> Response:
-    """The study's policy; before there is a result, that of its best trial."""
+    """Returns the study's policy or, before there is a result, that of its best trial."""
     return downloads.policy_archive(service, name)
 
 
 @router.get("/{name}/importances")
 def get_importances(name: Name, service: Service) -> dict[str, float]:
-    """Each dimension's share (PED-ANOVA), largest first; empty with too few trials."""
+    """Returns each dimension's share of the importance (PED-ANOVA), largest first.
+
+    The answer is empty while there are too few trials.
+    """
     return service.importances(name)

@@ -1,4 +1,4 @@
-"""Sweeps."""
+"""Serves the routes for sweeps."""
 
 from typing import Annotated
 
@@ -27,7 +27,7 @@ Run = Annotated[int | None, Query(ge=1, description="By default the latest.")]
     responses={200: {"model": SweepDocument, "description": "The same sweep again."}},
 )
 def create_sweep(written: Written, service: Service, response: Response) -> SweepDocument:
-    """Checks the whole sweep, then queues all of its studies. Safe to repeat."""
+    """Checks the whole sweep, then queues all of its studies. It is safe to repeat."""
     sweep, created = service.submit_sweep(written, None, may_change=False)
     response.status_code = 201 if created else 200
     return sweep
@@ -35,7 +35,10 @@ def create_sweep(written: Written, service: Service, response: Response) -> Swee
 
 @router.patch("/{name}", openapi_extra=takes(SweepSpec, yaml=True))
 def run_sweep_again(name: Name, written: Written, service: Service) -> SweepDocument:
-    """Starts the next run if the last has ended and the bars have changed, or extends it."""
+    """Starts the next run if the last has ended and the data has changed.
+
+    Otherwise a larger budget extends the last run.
+    """
     service.sweep(name)
     check_same_name(name, written)
     return service.submit_sweep(written, None, may_change=True)[0]
@@ -43,26 +46,26 @@ def run_sweep_again(name: Name, written: Written, service: Service) -> SweepDocu
 
 @router.get("")
 def list_sweeps(service: Service, limit: Limit = 100, cursor: Cursor = None) -> Page[SweepDocument]:
-    """The latest run of each, newest first. A schedule's runs are a sweep of its name."""
+    """Lists each sweep's latest run, newest first. A schedule's runs are a sweep of its name."""
     return service.sweeps(limit, cursor)
 
 
 @router.get("/{name}")
 def get_sweep(name: Name, service: Service, run: Run = None) -> SweepDocument:
-    """The leaderboard."""
+    """Returns the leaderboard of one run of the sweep."""
     return service.sweep(name, run)
 
 
 @router.get("/{name}/csv", response_class=Response, responses=gives("text/csv", "A row a study."))
 def get_sweep_csv(name: Name, service: Service, run: Run = None) -> Response:
-    """The leaderboard as CSV."""
+    """Returns the leaderboard as CSV."""
     text = leaderboard_csv(service.sweep(name, run))
     return Response(text, media_type="text/csv", headers=downloads.attachment(f"{name}.csv"))
 
 
 @router.get("/{name}/report", response_class=HTMLResponse)
 def get_sweep_report(name: Name, service: Service, run: Run = None) -> HTMLResponse:
-    """The leaderboard as one self-contained page."""
+    """Returns the leaderboard as one self-contained page."""
     return downloads.self_contained(render_leaderboard(service.sweep(name, run)))
 
 

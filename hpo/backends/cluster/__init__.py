@@ -1,1 +1,1 @@
-"""The back end of many machines, on a Ray cluster that its operator has started."""
+"""Runs trials on many machines, in a Ray cluster that the operator has started."""

@@ -1,4 +1,4 @@
-"""What runs on a node: a local back end of one worker, and a scratch folder for its job."""
+"""Runs a job on a Ray node, with a local back end of one worker and a scratch folder."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ _LOG_SECONDS = 2.0
 
 class Input(NamedTuple):
     key: str
-    """Names the content, so that a node fetches it once for all its workers."""
+    """It is the content's hash, so that a node fetches the file once for all its workers."""
     content: "ray.ObjectRef[Any]"
 
 
@@ -33,7 +33,7 @@ class Update(NamedTuple):
 
 
 class TrialActor:
-    """The trial has a process of its own, so it is stopped and judged as on any one machine."""
+    """Runs a trial in a process of its own, so that it is stopped and judged as a local one is."""
 
     def __init__(self, memory_bytes: int | None) -> None:
         # Ray has set CUDA_VISIBLE_DEVICES to the GPU that it gave us a share of.
@@ -74,7 +74,10 @@ class TrialActor:
         return Update(events, changes, self._backend.workers()[0])
 
     def _forget_checkpoints(self, events: list[Event]) -> None:
-        """The controller has its own copy, and deletes that once it has committed the next."""
+        """Deletes the node's copy of each checkpoint that has been reported.
+
+        The controller has its own copy, and deletes that once it has committed the next.
+        """
         work = self._job.work
         for event in events:
             name = event.report.checkpoint if isinstance(event, Reported) else None

@@ -33,9 +33,9 @@ class _Actor:
     gpu_parts: int
     job: Job | None = None
     call: Any = None
-    """The one call under way for `job`; its answer is the next update."""
+    """It is the one call under way for `job`, and its answer is the next update."""
     state: WorkerState | None = None
-    """None until Ray has found it a node."""
+    """It is None until Ray has found the actor a node."""
     stopping: bool = False
     kill_at: float = math.inf
 
@@ -54,7 +54,10 @@ class RayBackend:
         memory_bytes: int | None = None,
         trials_per_gpu: int | None = None,
     ) -> None:
-        """Without `workers`, it uses every core that the cluster has at the moment."""
+        """Joins the cluster. Without `workers`, it uses every core that the cluster has.
+
+        That count follows the nodes as they join and leave.
+        """
         connect(address)
         self._address, self._memory_bytes = address, memory_bytes
         self._most_workers, self._most_per_gpu = workers, trials_per_gpu
@@ -145,7 +148,10 @@ class RayBackend:
         ray.shutdown()
 
     def _gpu_parts(self, needs: Needs) -> int:
-        """0 for the CPU. A GPU's memory is not known from here, so cores decide the packing."""
+        """Returns a job's share of a GPU, out of `_PARTS`, or 0 if it runs on the CPU.
+
+        A GPU's memory is not known from here, so the cores decide how many jobs share one.
+        """
         nodes = [node for node in self._nodes if node.gpus and node.cores]
         if needs.device == "cpu" or (needs.device == "auto" and not nodes):
             return 0

@@ -20,7 +20,7 @@ class Node(NamedTuple):
 
 
 def connect(address: str) -> None:
-    """It never starts a cluster."""
+    """Joins the Ray cluster at `address`. It never starts a cluster."""
     if ray.is_initialized():
         return
     advice = "Check that it runs, and that this machine is one of its nodes and has its token."
@@ -37,7 +37,8 @@ def connect(address: str) -> None:
             + advice
         ) from None
     finally:
-        if signal.getsignal(signal.SIGTERM) != handler:  # Ours hands the studies back first.
+        # Ray replaces our SIGTERM handler, which hands the studies back before exiting.
+        if signal.getsignal(signal.SIGTERM) != handler:
             signal.signal(signal.SIGTERM, handler)
 
 

@@ -1,4 +1,4 @@
-"""A job's files on their way to a node and back, since the two share no disk."""
+"""Carries a job's files to a node and back, since the node and the controller share no disk."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,11 +10,11 @@ from trials.files import write_atomically
 from trials.tasks.work import Assignment
 
 Changes: TypeAlias = dict[str, bytes | None]
-"""Files by their path within a trial's folder. None for one that was deleted."""
+"""It maps paths within a trial's folder to their content, or to None for a deleted file."""
 
 
 def with_inputs(job: Job, move: Callable[[Path], Path]) -> Job:
-    """Puts `move` of each file that the job only reads in its place."""
+    """Returns the job with the path of each file that it only reads replaced by `move(path)`."""
     work = job.work
     # A folder, such as a package, does not travel: nodes must have it installed.
     files = {name: move(path) for name, path in work.inputs.items() if not path.is_dir()}
@@ -25,7 +25,7 @@ def with_inputs(job: Job, move: Callable[[Path], Path]) -> Job:
 
 
 def in_folder(job: Job, folder: Path) -> Job:
-    """The job with `folder` as its trial's own: the one that holds its log and checkpoints."""
+    """Returns the job with its trial's log and checkpoints placed in `folder`."""
     work = job.work
     if isinstance(work, Assignment) and work.folder:
         work = work.model_copy(update={"folder": folder / work.folder.relative_to(job.log.parent)})

@@ -1,1 +1,1 @@
-"""Batches of studies, run once or on a timetable."""
+"""Runs sweeps, which are batches of studies, either once or on a schedule."""

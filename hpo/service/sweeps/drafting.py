@@ -33,7 +33,7 @@ class CellDraft:
     values: matrix.Values
     draft: Draft
     error: str | None = None
-    """Why its study cannot run. Only a schedule's firing lets that pass."""
+    """It says why the study cannot run, which only a schedule's firing tolerates."""
 
     @property
     def content(self) -> str | None:
@@ -46,16 +46,19 @@ class SweepDraft:
     written: dict[str, Any]
     cells: list[CellDraft]
     files: list[str]
-    """What its globs matched."""
+    """These are the files that the sweep's globs matched."""
 
     def has_data_of(self, run: Run) -> bool:
-        """A file that was reported as unreadable, and has stayed away since, is no change."""
+        """Says whether every cell has the same data as it had in `run`.
+
+        A file that was reported as unreadable, and has been missing since, is no change.
+        """
         now = {cell.key: cell.content for cell in self.cells}
         return now == {c.key: c.content for c in run.body.cells if c.key in now or not c.unread}
 
     @property
     def sees_all_data(self) -> bool:
-        """Nobody can say that what a trainer command reads is unchanged."""
+        """Says whether all the cells' data is known. What a trainer command reads never is."""
         return all(cell.content for cell in self.cells)
 
 
@@ -71,9 +74,11 @@ def draft_sweep(
     folder: Path | None,
     expected: list[str] | None = None,
 ) -> SweepDraft:
-    """`expected` is given at a firing: the files that its globs matched last time.
+    """Checks a sweep, and drafts a study for each of its cells.
 
-    A file that cannot be read then fails its own study, where otherwise it refuses the sweep.
+    `folder` is that of a local sweep file, or None for a request. `expected` is given when a
+    schedule fires, and lists the files that the globs matched last time. A file that cannot be read
+    then fails only its own study, where otherwise the whole sweep is refused.
     """
     spec, planner, matched = check_sweep(written, context), Planner(context, folder), []
 
@@ -129,7 +134,10 @@ def _glob(pattern: str, origin: Origin) -> list[str]:
 
 
 def refuse_shrunken(context: Context, draft: SweepDraft) -> SweepDraft:
-    """A file cut off at the end of a line reads cleanly; only an earlier run shows that it was."""
+    """Fails the cells whose data looks truncated beside that of an earlier run.
+
+    A file cut off at the end of a line reads cleanly, so nothing else would show it.
+    """
     earlier = _latest(context, draft.spec.name, lambda study: study.plan.task.content_hash)
     cells = []
     for cell in draft.cells:
@@ -152,7 +160,10 @@ def store_run(
     number: int,
     first: Callable[[Connection], None] = lambda _: None,
 ) -> None:
-    """All of the run is committed, or none of it. `first` runs at the start of the transaction."""
+    """Stores run `number` of a sweep with all of its studies, or else stores nothing.
+
+    `first` is called at the start of the transaction.
+    """
     name, made, cells = draft.spec.name, [], []
     teachers = _latest(context, name, lambda s: s.tally.leader) if draft.spec.warm_start else {}
     try:
@@ -189,14 +200,14 @@ def store_run(
 
 
 def cell_studies(connection: Connection, runs: Iterable[Run]) -> Iterable[tuple[Run, str, Study]]:
-    """Each study of the runs, with its cell's key."""
+    """Yields each study of the runs, with its run and its cell's key."""
     for run in runs:
         keys = {cell.study: cell.key for cell in run.body.cells}
         yield from ((run, keys[study.name], study) for study in sweeps.studies_of(connection, run))
 
 
 def _latest(context: Context, name: str, wanted: Callable[[Study], object]) -> dict[str, Study]:
-    """For each cell, its newest study that is wanted."""
+    """Maps each cell to its newest study that `wanted` accepts, among the sweep's recent runs."""
     found: dict[str, Study] = {}
     with context.database.reading() as connection:
         runs = sweeps.runs_of(connection, name, _RUNS_TO_LEARN_FROM)

@@ -26,7 +26,10 @@ def close_runs(context: Context) -> None:
 
 
 def _remove_old_files(context: Context, latest: Run) -> None:
-    """Results stay in the database, and so does each cell's newest policy, however old."""
+    """Removes the files of the runs that are older than the sweep's `keep` allows.
+
+    Results stay in the database, and each cell's newest policy is kept however old it is.
+    """
     served: set[str] = set()
     old = []
     with context.database.reading() as connection:

@@ -1,4 +1,4 @@
-"""Sweeps in the database, with the same methods as the client has for those on a server."""
+"""Serves sweeps from the database, with the methods that the client has for those on a server."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -34,14 +34,18 @@ class Sweeps:
         self.context = context
 
     def submit_sweep_file(self, path: Path) -> SweepDocument:
-        """Resumes a run that is going; after one that has ended, fresh bars start the next."""
+        """Creates or extends the sweep. If its last run has ended, new data starts the next."""
         written = yaml_files.read_file(path, self.context.limits)
         return self.submit_sweep(written, path.resolve().parent, may_change=True)[0]
 
     def submit_sweep(
         self, written: dict[str, Any], folder: Path | None, *, may_change: bool
     ) -> tuple[SweepDocument, bool]:
-        """Also says whether a run was made."""
+        """Submits a sweep. Returns its latest run, and whether that run is new.
+
+        `folder` is that of a local sweep file, or None for a request. `may_change` allows a larger
+        budget, or a next run on new data.
+        """
         draft = drafting.draft_sweep(written, self.context, folder)
         name = draft.spec.name
         with self.context.database.reading() as connection:
@@ -94,7 +98,7 @@ class Sweeps:
             return describe(connection, sweeps.run(connection, name, run))
 
     def sweeps(self, limit: int = 100, cursor: str | None = None) -> Page[SweepDocument]:
-        """The latest run of each, newest first."""
+        """Returns the latest run of each sweep, newest first."""
         before = position(cursor)
         older = [] if before is None else [schema.sweeps.c.id < before]
         with self.context.database.reading() as connection:
@@ -123,7 +127,7 @@ class Sweeps:
         return self.sweep(name)
 
     def delete_sweep(self, name: str) -> None:
-        """Every run of it, with its studies and their files."""
+        """Deletes every run of the sweep, with its studies and their files."""
         with self.context.database.reading() as connection:
             sweeps.run(connection, name)
             runs = sweeps.runs_of(connection, name)

@@ -1,4 +1,4 @@
-"""Schedules: sweeps that fire on a timetable.
+"""Manages schedules, which start runs of a sweep on a timetable.
 
 A firing is one transaction, which moves the schedule on and stores the whole run. So a service
 that dies in the middle has done nothing, and of two that race, one commits.
@@ -35,7 +35,7 @@ _FIRINGS_KEPT = 100
 
 class Scheduler:
     def __init__(self, context: Context, clock: Callable[[], float] | None = None) -> None:
-        """By default it goes by the database's clock, which all services share."""
+        """Takes a `clock`, which by default is the database's, since all services share that."""
         self.context = context
         self._clock = clock or self._database_clock
 
@@ -50,7 +50,10 @@ class Scheduler:
     def add_schedule(
         self, written: dict[str, Any], folder: Path | None, *, may_change: bool
     ) -> tuple[ScheduleDocument, bool]:
-        """Also says whether it is new. A changed schedule keeps its runs and its record."""
+        """Adds a schedule, or with `may_change` replaces it. Also says whether it is new.
+
+        A changed schedule keeps its runs and its record of firings.
+        """
         spec = drafting.check_sweep(written, self.context)
         if spec.schedule is None:
             raise InputError(
@@ -96,7 +99,7 @@ class Scheduler:
         return self._change(name, lambda schedule: setattr(schedule, "next_firing", None))
 
     def resume_schedule(self, name: str) -> ScheduleDocument:
-        """Firings that were missed while it was paused are not made up."""
+        """Lets the schedule fire again. Firings missed while it was paused are not made up."""
 
         def resume(schedule: Schedule) -> None:
             schedule.next_firing = schedule.next_firing or self._next(schedule)
@@ -104,7 +107,7 @@ class Scheduler:
         return self._change(name, resume)
 
     def remove_schedule(self, name: str) -> None:
-        """Its runs stay, as a sweep of the same name."""
+        """Removes the schedule. Its runs stay, as a sweep of the same name."""
         with self.context.database.writing() as connection:
             sweeps.delete_schedule(connection, name)
 
@@ -126,7 +129,7 @@ class Scheduler:
                 self._fire(schedule, force=False)
 
     def newest_study(self, name: str, cell: str) -> str:
-        """The name of the latest finished study of a cell."""
+        """Returns the name of the latest finished study of a cell."""
         with self.context.database.reading() as connection:
             last = sweeps.run(connection, name)
             for _, key, study in drafting.cell_studies(
@@ -166,7 +169,7 @@ class Scheduler:
             self._save(noted(Firing(time=time, outcome="failed", reason=str(error)), body.files))
 
     def _next_run(self, schedule: Schedule, force: bool) -> tuple[drafting.SweepDraft, int] | str:
-        """The run to start and its number, or the reason to start none."""
+        """Returns the run to start and its number, or the reason to start none."""
         body = schedule.body
         with self.context.database.reading() as connection:
             last = sweeps.find_run(connection, schedule.name)

@@ -18,7 +18,10 @@ _MOST_TRIES = 36
 
 
 def deliver_webhooks(context: Context) -> None:
-    """At least once each, with ever longer waits for about a day."""
+    """Posts each ended run that is due to the webhook, at least once.
+
+    A failed delivery is tried again for about a day, with ever longer waits.
+    """
     if context.operator.webhook is None:
         return
     columns = schema.sweeps.c
@@ -46,7 +49,10 @@ def deliver_webhooks(context: Context) -> None:
 
 
 def _post(url: str, run_id: int, body: str) -> str | None:
-    """Returns what went wrong, without the URL, which often holds a secret."""
+    """Posts `body`, and returns what went wrong, if anything.
+
+    The text leaves out the URL, which often holds a secret.
+    """
     headers = {"Content-Type": "application/json", "Idempotency-Key": f"hpo-run-{run_id}"}
     try:
         with httpx.stream(

@@ -1,4 +1,4 @@
-"""Draws a market's test."""
+"""Draws the charts of a market study's test."""
 
 from typing import Any
 
@@ -12,7 +12,10 @@ _SEGMENT_SHADES = {"train": "#ffffff", "validation": "#f3f5f8", "test": "#e7effc
 
 
 def equity(curves: dict[str, dict[str, list[Any]]]) -> go.Figure:
-    """Each segment starts again from 1, or the fitted years would dwarf the test."""
+    """Draws the equity and the drawdown of the policy and of buy-and-hold.
+
+    Each segment starts again from 1, or the years of training would dwarf the test.
+    """
     figure = make_subplots(rows=2, shared_xaxes=True, row_heights=[0.7, 0.3], vertical_spacing=0.04)
     for segment, curve in curves.items():
         for key, name, colour in (

@@ -1,4 +1,4 @@
-"""Gives a market's verdict, and counts the looks that its test bars have had."""
+"""Gives a market study's verdict, and counts how often its test bars have been used."""
 
 import math
 from pathlib import Path
@@ -18,7 +18,10 @@ from trials.tasks.market.kind import MarketTask
 def add_verdict(
     result: Result, found: dict[str, Any], study: Study, folder: Path, db: Connection
 ) -> None:
-    """The seal counts as broken in the same transaction that lets anyone see the result."""
+    """Adds the test's figures, which are in `found`, and the verdict to `result`.
+
+    The use of the test bars is recorded in the same transaction that lets anyone see the result.
+    """
     task, leader, inherited = study.plan.task, study.tally.leader, study.plan.warm_start
     assert isinstance(task, MarketTask) and task.summary and leader
     bars = Bars.load(task.inputs(folder, test=True)["bars"])
