@@ -1,4 +1,7 @@
-"""Alembic's entry point. `hpo db upgrade` hands it a connection inside a transaction."""
+"""Runs the migrations for Alembic, on the connection that `hpo.store.migrate` hands it.
+
+That connection is already inside a transaction.
+"""
 
 from alembic import context
 

@@ -1,4 +1,4 @@
-"""The trainer: runs one configuration, and knows nothing of studies.
+"""Trains one configuration, and knows nothing of studies.
 
 Of this package, only `trials.maths` is public; `hpo` offers `load_policy` and `InputError`.
 """

@@ -1,4 +1,4 @@
-"""Checkpoints: safetensors files named by attempt and epoch, in a trial's own folder."""
+"""Saves and restores checkpoints: safetensors files in a trial's folder, by attempt and epoch."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -18,7 +18,7 @@ FORMAT_VERSION = "1"
 class Progress:
     epoch: int = 0
     kept_rank: tuple[bool, float] | None = None
-    """Whether the kept policy was active, and its score."""
+    """It says whether the kept policy was active, and gives its score."""
 
 
 def save_checkpoint(

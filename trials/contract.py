@@ -11,9 +11,9 @@ ScoreRule: TypeAlias = Literal["best", "last"]
 Metrics: TypeAlias = dict[str, int | float]
 
 EAGER = "HPO_EAGER"
-"""Set in a worker's environment, it turns the capture of steps off."""
+"""Setting this variable in a worker's environment turns the capture of steps off."""
 TABLES_SUFFIX = ".tables"
-"""Of the files that workers derive from large bars and share. They can always be made again."""
+"""It marks the files that workers derive from large bars and share. They can be made again."""
 
 
 class Message(BaseModel):
@@ -32,7 +32,7 @@ class Training(Message):
 
     @property
     def rounds(self) -> int:
-        """Steps of every environment in a whole trial."""
+        """Returns how many steps each environment takes in a whole trial."""
         return -(-self.steps // self.envs)
 
 
@@ -50,11 +50,14 @@ class Epoch(Message):
 class Report(Message):
     epoch: Epoch
     checkpoint: str | None = None
-    """Opaque to the controller: given back to `trials.run`, it resumes after this epoch."""
+    """It is opaque to the controller. Given it back, `trials.run` resumes after this epoch."""
     last: bool = False
     """It is true where the trainer has saved everything, so the trial can end at once."""
     seconds: float = 0.0
-    """Spent on this epoch. Like the rest below, it is never part of what a seed repeats."""
+    """It is the time that this epoch took.
+
+    Like the fields below, it is not among the results that a seed reproduces.
+    """
     steps: int | None = None
     updates: int | None = None
     observation_size: int | None = None
@@ -62,11 +65,14 @@ class Report(Message):
 
 
 class Stopped(Exception):  # noqa: N818
-    """Raised inside a trial whose caller asked it to stop in the middle of an epoch."""
+    """Ends a trial whose caller asked it to stop in the middle of an epoch."""
 
 
 class TrainerError(Exception):
-    """A process that trains ended badly. `status` is negative for a signal."""
+    """Reports that a training process ended badly.
+
+    `status` is negative for a signal, and `tail` is the end of the process's output.
+    """
 
     def __init__(self, message: str, status: int | None = None, tail: str = "") -> None:
         super().__init__(message)

@@ -1,4 +1,4 @@
-"""The seam between agents and tasks."""
+"""Defines the interface between agents and tasks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 from trials.contract import Metrics
 
 Policy: TypeAlias = Callable[[Tensor], Tensor]
-"""Observations [B, size] to actions [B]."""
+"""A policy maps observations, shaped [B, size], to actions, shaped [B]."""
 
 
 @dataclass(frozen=True)
@@ -20,24 +20,27 @@ class TaskShape:
     """The observation starts with this many entries that attention treats as a sequence."""
     value_scale: float
     input_lasso: float = 0.0
-    """Strength of a group lasso, which fades out the inputs that carry no steady signal."""
+    """It is the strength of a group lasso, which fades out inputs that carry no steady signal."""
     averaging_share: float = 0.0
     """The scored weights are averaged over about this share of the trial's updates."""
     exploring_share: float = 0.5
-    """Of the updates, over which epsilon falls."""
+    """Epsilon falls over this share of the trial's updates."""
     return_spread: float = 0.0
-    """A first guess at the deviation of the return."""
+    """It is a first guess at the standard deviation of the return, or 0 if there is none."""
 
 
 class Outcome(NamedTuple):
-    """Each is [envs], but `next_state`, which is [envs, state size] and never a reset state."""
+    """Holds the result of one step of every environment.
+
+    Each field is [envs], except `next_state`, which is [envs, state size] and never a reset state.
+    """
 
     next_state: Tensor
     reward: Tensor
     terminated: Tensor
-    """1 where nothing follows, so the value of `next_state` is 0."""
+    """It is 1 where nothing follows, so the value of `next_state` is 0."""
     continues: Tensor
-    """0 where the episode ended, by termination or by truncation."""
+    """It is 0 where the episode ended, by termination or by truncation."""
 
 
 class Transitions(NamedTuple):
@@ -47,12 +50,15 @@ class Transitions(NamedTuple):
 
 
 class Environments(Protocol):
-    """Many environments as one tensor. A state is what replay stores to rebuild an observation."""
+    """Steps many environments as one tensor.
+
+    A state is what replay stores to rebuild an observation.
+    """
 
     shape: TaskShape
     state: Tensor
     relabels_in_place: bool
-    """Whether `relabel` keeps the states that it is given."""
+    """It is true if `relabel` keeps the states that it is given."""
 
     def begin_epoch(self, seed: int) -> None:
         """Derives all that a checkpoint leaves out."""
@@ -60,16 +66,16 @@ class Environments(Protocol):
     def observe(self, states: Tensor) -> Tensor: ...
 
     def advance(self, actions: Tensor, *, last: bool) -> None:
-        """The part of a step that needs the host, if any. `last` is true as an epoch ends."""
+        """Does the part of a step that needs the host, if any. `last` is true as an epoch ends."""
 
     def step(self, actions: Tensor) -> Outcome:
-        """The rest of it: moves `state` on in place, resetting the environments that end."""
+        """Finishes the step: moves `state` on in place, and resets the environments that end."""
 
     def relabel(self, recorded: Transitions, generator: Generator) -> Transitions:
-        """As many other transitions, which hindsight shows to be true."""
+        """Returns as many other transitions as `recorded` has, which hindsight shows to be true."""
 
     def tensors(self) -> dict[str, Tensor]:
-        """What a checkpoint must hold; restored in place."""
+        """Returns the tensors that a checkpoint must hold. They are restored in place."""
 
 
 @dataclass(frozen=True)
@@ -84,12 +90,12 @@ class Session(Protocol):
 
     envs: Environments
     probes: Tensor
-    """Unlike observations, for a look at a network's outputs."""
+    """These are varied observations, on which a network's outputs are examined for diagnosis."""
 
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
         """Runs the policy on the validation data, and leaves its record on the device."""
 
     def judge(self, played: dict[str, Tensor]) -> Validation:
-        """Scores that record, once it is on the host."""
+        """Scores the record that `play` returned, once it is on the host."""
 
     def close(self) -> None: ...

@@ -1,21 +1,21 @@
-"""The error that both packages raise for input a user can correct."""
+"""Defines the error that `hpo` and `trials` raise for input that a user can correct."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """Bad input. The message names the field, the value and the fix, and is shown as it is."""
+    """Reports bad input. The message names the field, the value and the fix, and is shown as is."""
 
 
 def shown(value: object, limit: int = 80) -> str:
-    """A user's value, quoted and cut short enough for a one-line message."""
+    """Returns a user's value, quoted and cut short enough for a one-line message."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or all of them when none is near."""
+    """Returns a sentence that offers the nearest known word, or all of them when none is near."""
     options = list(known)
     nearest = get_close_matches(str(word).lower(), options, n=1)
     if nearest:
@@ -24,5 +24,8 @@ def suggestion(word: object, known: Iterable[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """One line without control characters: trainers' output ends up in terminals and SQL."""
+    """Returns one line without control characters.
+
+    A trainer's output needs this, since it ends up in terminals and SQL.
+    """
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())

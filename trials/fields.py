@@ -1,4 +1,4 @@
-"""Field types for the files that people write, and their errors in plain words."""
+"""Defines field types for the files that people write, and puts their errors in plain words."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ from trials.errors import InputError, shown, suggestion
 _Model = TypeVar("_Model", bound=BaseModel)
 
 LONGEST_NAME = 200
-"""The database holds no longer name, so an operator cannot allow more."""
+"""The database cannot hold a longer name, so an operator cannot allow one."""
 _NAME = re.compile(r"\w[\w.+-]*")
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?)\s*([a-z]*)\s*")
 _UNITS = {
@@ -45,7 +45,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _forgive_spelling(cls, data: Any) -> Any:
-        """A key left empty means its default, and a fixed word may be in any case."""
+        """Lets a key left empty mean its default, and a `Literal` field's word be in any case."""
         if not isinstance(data, dict):
             return data
         kept = {}
@@ -126,7 +126,10 @@ def check_name(name: str, field: str, longest: int) -> str:
 
 
 def validated(model: type[_Model], data: Any, prefix: str = "") -> _Model:
-    """Raises an `InputError` with a line for each mistake."""
+    """Returns `data` as a `model`, or raises an `InputError` with a line for each mistake.
+
+    `prefix` goes before each field's path in the message.
+    """
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -1,4 +1,4 @@
-"""Paths, and writing files so that a crash or a full disk never leaves half of one."""
+"""Expands paths, and writes files so that a crash or a full disk never leaves half of one."""
 
 import os
 import uuid

@@ -1,4 +1,4 @@
-"""The GPUs that this process may use, found without loading torch or touching CUDA."""
+"""Finds the GPUs that this process may use, without loading torch or touching CUDA."""
 
 import csv
 import math
@@ -20,11 +20,14 @@ _QUERY_SECONDS = 20
 @dataclass(frozen=True)
 class Gpu:
     index: int
-    """As nvidia-smi counts, by bus. Workers are pinned by `uuid`, which no ordering can change."""
+    """It follows nvidia-smi's order, by bus.
+
+    Workers are pinned by `uuid`, which no order alters.
+    """
     uuid: str
     name: str
     free_bytes: float
-    """Infinite where the driver does not say."""
+    """It is infinite where the driver does not say."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,10 @@ class Inventory:
 
 
 def find_gpus(allowed: Sequence[str] | None = None) -> Inventory:
-    """`allowed` is the operator's list, of indices and UUIDs. It only narrows what is visible."""
+    """Returns the usable GPUs, or the reason why there are none.
+
+    `allowed` is the operator's list of indices and UUIDs. It only narrows what is visible.
+    """
     visible = os.environ.get(VISIBLE)
     if allowed is not None and not allowed:
         return Inventory(why_none="`gpus` in the operator's file is empty")

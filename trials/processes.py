@@ -28,12 +28,15 @@ def without_secrets() -> dict[str, str]:
 
 
 def adopt_orphans() -> None:
-    """A trainer's grandchild then stays our descendant, even if it leaves the process group."""
+    """Makes this process adopt its orphaned descendants.
+
+    A trainer's grandchild then stays our descendant, even if it leaves the process group.
+    """
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def dies_with_parent() -> Callable[[], object]:
-    """To run in a child before it executes."""
+    """Returns a `preexec_fn` that has the child killed when its parent dies."""
     return lambda: _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
 
 
@@ -55,7 +58,7 @@ def end_descendants(spared: frozenset[int] = frozenset()) -> None:
 
 
 def has_children() -> bool:
-    """Much cheaper than listing them."""
+    """Says whether this process has children, much more cheaply than listing them would."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

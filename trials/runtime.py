@@ -19,7 +19,7 @@ def tune_process() -> None:
     # By default glibc hands each freed tensor back, and the next update faults it in again.
     _allocator("mallopt", _M_MMAP_MAX, 0)
     _allocator("mallopt", _M_TRIM_THRESHOLD, _LARGEST_INT)
-    # What the last trial left goes back now. Frozen, the libraries cost no later collection time.
+    # Frees what the last trial left. Freezing spares later collections the libraries' objects.
     gc.collect()
     if not gc.get_freeze_count():
         gc.freeze()
@@ -33,24 +33,30 @@ def _allocator(function: str, *arguments: int) -> None:
 
 
 def choose_device(name: str, precision: str = "auto") -> torch.device:
-    """A worker sees only its own GPU, so that is always the first."""
+    """Returns the torch device, and on a GPU sets the precision of matrix products.
+
+    A worker sees only its own GPU, so that is always the first.
+    """
     if name == "cuda":
         torch.backends.cuda.matmul.fp32_precision = "ieee" if precision == "fp32" else "tf32"
     return torch.device("cuda:0" if name == "cuda" else name)
 
 
 def generator_on(device: torch.device) -> Generator:
-    """The meta device, on which tests look for stray host work, has none of its own."""
+    """Returns a random generator for the device.
+
+    The meta device, on which tests look for stray host work, has none, so it gets the CPU's.
+    """
     return Generator("cpu" if device.type == "meta" else device)
 
 
 def full_precision(beside: Tensor) -> torch.autocast:
-    """Suspends mixed precision."""
+    """Returns a context that suspends mixed precision on the device of `beside`."""
     return torch.autocast("cuda" if beside.is_cuda else "cpu", enabled=False)
 
 
 def to_host(*groups: dict[str, Tensor]) -> list[dict[str, Tensor]]:
-    """Queues every copy, and then waits for the GPU once."""
+    """Copies the tensors to the host. It queues every copy, and then waits for the GPU once."""
     copies = [
         {name: tensor.to("cpu", non_blocking=True) for name, tensor in group.items()}
         for group in groups

@@ -34,7 +34,7 @@ _EPOCHS = 4
 
 
 def compare(work: Assignment) -> dict[str, Any]:
-    """Compares the weights after the first epoch, and times the others."""
+    """Compares eager and captured weights after the first epoch, and times the other epochs."""
     moved, rates = [], []
     for capture in (False, True):
         trainer = Trainer(work, capture=capture)

@@ -62,7 +62,7 @@ class Trainer:
 
     @torch.inference_mode()
     def measure(self, stopping: Callable[[], bool] = bool) -> list[dict[str, Tensor]]:
-        """What `assess` needs, still on the device."""
+        """Plays the validation, and returns what `assess` needs, still on the device."""
         agent, network = self.agent, self.agent.network
         weights = network.layout.views(agent.averaged)
         figures = {

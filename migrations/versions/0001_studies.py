@@ -1,4 +1,4 @@
-"""Studies, trials, events, seals, datasets and controllers."""
+"""Creates the tables of studies, trials, events, seals, datasets and controllers."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Sweeps and schedules."""
+"""Creates the tables of sweeps and schedules."""
 
 import sqlalchemy as sa
 from alembic import op

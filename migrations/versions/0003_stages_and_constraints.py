@@ -47,7 +47,7 @@ def _name_metrics(epoch: dict[str, Any]) -> None:
 
 
 def _convert_trials(study: sa.Row[Any], role: str) -> bool:
-    """Also says whether any of them belongs to the study's latest extension."""
+    """Converts the trials of this role, and returns whether any is of the latest extension."""
     own, key = "study_id = :id AND role = :role", {"id": study.id, "role": role}
     query = f"SELECT number, body FROM hpo_trials WHERE {own} AND number > :after ORDER BY number"
     after, latest = -1, False
@@ -82,7 +82,11 @@ def _convert(study: sa.Row[Any]) -> None:
 
 
 def _mend_references() -> None:
-    """Gives an empty Optuna study to each of ours whose own was deleted with Optuna's tools."""
+    """Mends the references that the new foreign keys would refuse.
+
+    A study whose Optuna study was deleted with Optuna's tools gets an empty one, and a study whose
+    sweep is gone loses its `sweep_id`.
+    """
     orphans = "SELECT * FROM hpo_studies WHERE optuna_id NOT IN (SELECT study_id FROM studies)"
     for study in _execute(orphans).all():
         taken = _execute("SELECT 1 FROM studies WHERE study_name = :name", {"name": study.name})

@@ -1,1 +1,1 @@
-"""Learning algorithms, each assembled from the parts in `nets` and `replay`."""
+"""Holds the learning algorithms, each assembled from parts in `trials.nets` and `trials.replay`."""

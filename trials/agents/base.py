@@ -1,8 +1,9 @@
-"""What the trainer asks of an agent.
+"""Defines what the trainer asks of an agent.
 
-A round is one step of every environment: `decide`, the host's part of the step, `remember`, and
-then whatever learning falls due. Each of an agent's steps has fixed shapes, changes its state in
-place and reads nothing back to the host, so that it can be recorded once and replayed.
+A round is one step of every environment: the step that `deciding` returns, the host's part of the
+environment step, `remember`, and then whatever learning falls due. Each of an agent's steps has
+fixed shapes, changes its state in place and reads nothing back to the host, so that it can be
+recorded once and replayed.
 """
 
 from collections.abc import Iterable
@@ -31,18 +32,18 @@ class Network(Protocol):
     layout: Layout
 
     def policy(self, weights: Weights) -> Policy:
-        """The policy that is scored and deployed."""
+        """Returns the policy that is scored and deployed."""
 
     def values(self, weights: Weights, observations: Tensor) -> Tensor:
-        """Expected returns, for diagnosis: [heads, B, any]."""
+        """Returns the expected returns, shaped [heads, B, any], for diagnosis."""
 
 
 class Agent(Protocol):
     generator: Generator
     actions: Tensor
-    """What the last decision chose: [envs]."""
+    """It holds the actions that the last decision chose, shaped [envs]."""
     averaged: Tensor
-    """The flat weights that are scored."""
+    """These are the flat weights that are scored: a moving average of the trained ones."""
     totals: Totals
     """It holds `loss`, `grad_norm` and any other metric of the epoch's updates."""
 
@@ -53,19 +54,19 @@ class Agent(Protocol):
         """Derives all that a checkpoint leaves out, so that a resumed trial matches exactly."""
 
     def deciding(self, done: int) -> Step:
-        """The step that fills `actions`, when `done` rounds have gone before."""
+        """Returns the step that fills `actions`, when `done` rounds have gone before."""
 
     def remember(self) -> None: ...
 
     def learning(self, done: int) -> Iterable[Step]:
-        """The steps that fall due at the end of that round."""
+        """Returns the learning steps due at the end of a round that had `done` rounds before it."""
 
     def updates_after(self, rounds: int) -> int: ...
 
     def largest_reward(self) -> Tensor: ...
 
     def tensors(self) -> dict[str, Tensor]:
-        """What a checkpoint must hold; restored in place."""
+        """Returns the tensors that a checkpoint must hold. They are restored in place."""
 
 
 def named_parts(**parts: dict[str, Tensor]) -> dict[str, Tensor]:

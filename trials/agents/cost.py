@@ -1,4 +1,4 @@
-"""What a configuration costs, counted from its sizes and never from a clock."""
+"""Defines what a configuration costs, counted from its sizes and never from a clock."""
 
 from typing import NamedTuple, Protocol
 

@@ -35,7 +35,7 @@ class Preset(NamedTuple):
 class AgentType:
     name: str
     dimensions: tuple[Dimension | str, ...]
-    """A name holds the place of a task's dimension, since a seed's draws follow this order."""
+    """A string holds the place of a task's dimension, since a seed's draws follow this order."""
     config: type[AgentConfig]
     cost: Callable[[Any, Training, Sizes], Cost]
     agent: str

@@ -1,1 +1,1 @@
-"""Price bars: their type, the reader and the built-in datasets. Loads no torch."""
+"""Holds the type of price bars, their reader and the built-in datasets. It loads no torch."""

@@ -1,4 +1,4 @@
-"""The datasets that need no file: `nasdaq` and `planted`."""
+"""Provides the datasets that need no file: `nasdaq` and `planted`."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -14,7 +14,7 @@ _MOVES_A_BAR = 64
 
 
 def nasdaq() -> pd.DataFrame:
-    """The NASDAQ Composite, daily from 1999 to 2018, as the `arch` package ships it."""
+    """Returns the NASDAQ Composite, daily from 1999 to 2018, as the `arch` package ships it."""
     package = find_spec("arch")  # Importing it would take over a second.
     assert package is not None and package.origin is not None
     table = pd.read_csv(Path(package.origin).parent / "data" / "nasdaq" / "nasdaq.csv.gz")
@@ -24,7 +24,7 @@ def nasdaq() -> pd.DataFrame:
 def planted(
     count: int = _PLANTED_BARS, memory: float = _PLANTED_MEMORY, seed: int = 39
 ) -> pd.DataFrame:
-    """Synthetic daily bars in which each return carries `memory` of the one before it.
+    """Returns synthetic daily bars in which each return carries `memory` of the one before it.
 
     Highs and lows come from a path inside the bar, so limit orders get no free profit.
     """
@@ -39,7 +39,10 @@ def planted(
 
 
 def bars_along(paths: np.ndarray, volume: np.ndarray, *, end: str) -> pd.DataFrame:
-    """Daily bars from 100. paths: [bars, moves], each bar's prices as multiples of its open."""
+    """Returns daily bars that start at a price of 100 and end on the date `end`.
+
+    `paths` is [bars, moves], and holds each bar's prices as multiples of its open.
+    """
     closes = 100 * paths[:, -1].cumprod()
     opens = np.r_[100, closes[:-1]]
     return pd.DataFrame(

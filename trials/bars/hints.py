@@ -1,4 +1,4 @@
-"""The settings that settle what a file of bars leaves open."""
+"""Defines the settings that settle what a file of bars leaves ambiguous."""
 
 import re
 import zoneinfo
@@ -86,7 +86,10 @@ def is_zone(name: str) -> bool:
 
 
 def date_order(date_format: str | None) -> str | None:
-    """Such as `dmy`, from `%d/%m/%Y`, `DD/MM/YYYY` or `dayfirst`."""
+    """Returns the order of a date format's fields, or None if it gives none.
+
+    For example, `%d/%m/%Y`, `DD/MM/YYYY` and `dayfirst` all give `dmy`.
+    """
     text = date_format or ""
     if "%" in text:
         letters = "".join(re.findall("%-?([dmbByY])", text.replace("%F", "%Y%m%d")))

@@ -1,4 +1,4 @@
-"""Warnings about bars that read cleanly but could mislead a study."""
+"""Warns about bars that read cleanly but could mislead a study."""
 
 import numpy as np
 import pandas as pd
@@ -20,13 +20,17 @@ Mask = NDArray[np.bool_]
 
 
 def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: bool) -> list[str]:
-    """`unused_adjustment` is Adj Close over Close, where the study trades the plain closes."""
+    """Returns warnings about jumps, gaps, and inconsistent, stale or copied prices.
+
+    `unused_adjustment` is Adj Close over Close, where the study trades the plain closes. `has_open`
+    says whether the file gave the opens.
+    """
     if len(bars) < 2:
         return []
     found = []
 
     def warn(flagged: Mask, what: str, advice: str) -> None:
-        """`flagged` leaves out the first bar, or has it."""
+        """Adds a warning if any bar is flagged. `flagged` may leave out the first bar."""
         if count := int(flagged.sum()):
             first = bars.timestamp(int(flagged.argmax()) + len(bars) - len(flagged))
             found.append(
@@ -64,7 +68,10 @@ def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: boo
 
 
 def _distance(one: Floats, other: Floats) -> NDArray[np.float32]:
-    """In single precision, which is enough for a warning; 0 exactly where the two are equal."""
+    """Returns |log(one / other)|, which is 0 exactly where the two are equal.
+
+    It works in single precision, which is enough for a warning.
+    """
     change = np.subtract(one, other, out=np.empty(len(one), np.float32))
     np.log1p(np.divide(change, other, out=change), out=change)
     return np.abs(change, out=change)
@@ -75,7 +82,10 @@ def _sample(values: np.ndarray) -> np.ndarray:
 
 
 def _long(waits: NDArray[np.int64]) -> Mask:
-    """Nights and weekends recur, so the yardstick is the wait that comes about every other week."""
+    """Flags the unusually long waits between bars.
+
+    Nights and weekends recur, so the yardstick is the wait that comes about every other week.
+    """
     place = min(max(3, int(waits.sum(dtype=float) / (14 * _DAY))), len(waits) // 2 + 1)
     usual = np.median(_sample(waits))
     longer = np.sort(waits[waits > usual])
@@ -84,7 +94,10 @@ def _long(waits: NDArray[np.int64]) -> Mask:
 
 
 def _stale(unchanged: Mask) -> Mask:
-    """On a coarse tick a close often repeats, so a run must be longer than chance would make it."""
+    """Flags the runs of unchanged closes that are too long to be chance.
+
+    On a coarse tick a close often repeats, so a short run shows nothing.
+    """
     if not unchanged.any():
         return unchanged
     edges = np.flatnonzero(np.diff(np.r_[False, unchanged, False]))
@@ -97,14 +110,17 @@ def _stale(unchanged: Mask) -> Mask:
 
 
 def _copied(same: Mask, unchanged: Mask, waits: NDArray[np.int64]) -> Mask:
-    """Within a session the two are rightly equal, so only bars that follow a break count."""
+    """Flags the opens that equal the last close, if suspiciously many do.
+
+    Within a session the two are rightly equal, so only bars that follow a break count.
+    """
     after_break = (waits > min(0.9 * _DAY, 10 * np.median(_sample(waits)))) & ~unchanged
     copied = same & after_break
     return copied & (copied.sum() > max(10, _COPIED_SHARE * after_break.sum()))
 
 
 def foresight_warnings(bars: Bars, features: dict[str, Floats]) -> list[str]:
-    """A feature, or its last change, that follows the next return too closely to be true."""
+    """Warns of each feature whose value or last change predicts the next return too well."""
     if not features or len(bars) < 30:
         return []
     returns = bars.returns
@@ -124,6 +140,6 @@ def foresight_warnings(bars: Bars, features: dict[str, Floats]) -> list[str]:
 
 
 def _rank_correlation(one: Floats, other: Floats) -> float:
-    """Its size; 0 where it has none."""
+    """Returns the absolute Spearman correlation, or 0 where it is undefined."""
     size = abs(pd.DataFrame({0: _sample(one), 1: _sample(other)}).corr("spearman", 25).iloc[0, 1])
     return float(np.nan_to_num(size))

@@ -1,4 +1,4 @@
-"""The one reader of bars. It works from evidence in the file, and guesses nothing in silence."""
+"""Reads bars from any source. It works from evidence in the file, and never guesses silently."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -31,9 +31,9 @@ _MOST_SCREENED = 50
 class Reading:
     bars: Bars
     columns: dict[str, str] = field(default_factory=dict)
-    """The file's column for each role that it has."""
+    """It names the file's column for each role, such as `close`, that the file has."""
     spellings: dict[str, str] = field(default_factory=dict)
-    """How each of those was read."""
+    """It says how each of those columns was read, such as with a decimal comma."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -47,7 +47,11 @@ def read_bars(
     label: str | None = None,
     bounds: Bounds | None = None,
 ) -> Reading:
-    """`label` is how messages name the source. `screen` checks unused columns for foresight too."""
+    """Reads a file or a DataFrame into bars, with warnings and an account of how it was read.
+
+    `adjusted` scales the prices by Adj Close over Close. `screen` checks the unused columns, too,
+    for knowledge of the future. `label` is how messages name the source.
+    """
     hints, bounds = hints or Hints(), bounds or Bounds()
     label = label or ("the DataFrame" if isinstance(source, pd.DataFrame) else str(source))
     try:
@@ -64,7 +68,7 @@ def read_bars(
 
 
 def _read_pinned(path: Path, features: Sequence[str]) -> Reading:
-    """A study's own copy of its bars, which a replayed trial names."""
+    """Reads a study's own copy of its bars, which a replayed trial names."""
     try:
         bars = Bars.load(path)
     except (SafetensorError, TypeError):
@@ -148,7 +152,10 @@ class _Interpreter:
         )
 
     def _check_prices(self, columns: dict[str, tuple[int, Floats]]) -> None:
-        """Takes each role's column with its values."""
+        """Refuses prices that are not positive, and notes missing ones.
+
+        `columns` maps each role to its column's index and values.
+        """
         for at, prices in (columns[role] for role in _PRICES if role in columns):
             if (bad := prices <= 0).any():
                 raise self._table.refusal(

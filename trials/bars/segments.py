@@ -34,7 +34,7 @@ class Segment(BaseModel):
 
 
 class DataSummary(BaseModel):
-    """What a study knows of its bars before it trains."""
+    """Holds what a study knows of its bars before it trains."""
 
     segments: dict[SegmentName, Segment]
     bars_per_year: float

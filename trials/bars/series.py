@@ -1,4 +1,4 @@
-"""Bars as arrays, and the file in which a study pins them."""
+"""Holds bars as arrays, and reads and writes the file in which a study keeps its copy of them."""
 
 import hashlib
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ _FEATURE_PREFIX = "feature:"
 
 @dataclass(frozen=True)
 class Bars:
-    """Oldest first. `time` is nanoseconds since 1970 in UTC."""
+    """Holds price bars, oldest first. `time` is in nanoseconds since 1970 in UTC."""
 
     time: NDArray[np.int64]
     open: Floats
@@ -32,7 +32,7 @@ class Bars:
     close: Floats
     volume: Floats
     adjustment: Floats
-    """What each bar's prices were multiplied by; all ones unless they are adjusted."""
+    """It is what each bar's prices were multiplied by, which is 1 unless they are adjusted."""
     features: dict[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -43,7 +43,7 @@ class Bars:
 
     @property
     def returns(self) -> Floats:
-        """Close to close; 0 for the first bar."""
+        """Returns the simple returns from close to close, with 0 for the first bar."""
         return np.diff(self.close, prepend=self.close[0]) / np.r_[self.close[0], self.close[:-1]]
 
     @property

@@ -1,4 +1,4 @@
-"""NumPy calls that do a small kernel's work on the same memory, for a third of torch's overhead.
+"""Replaces small kernels by NumPy calls on the same memory, for a third of torch's overhead.
 
 Only kernels whose every bit is fixed by IEEE arithmetic are here, so a tape still equals the
 eager step exactly. Sums and products of matrices, whose order varies, are not.
@@ -36,7 +36,10 @@ _ELEMENTWISE: dict[str, np.ufunc] = {
 
 
 def stand_in(op: OpOverload, args: list[Any], kwargs: dict[str, Any]) -> Call | None:
-    """For an operator that writes in place or to `out`; None where it has none."""
+    """Returns a NumPy call that does the work of `op`, or None if there is none.
+
+    The operator must write in place or to `out`.
+    """
     name, options = op.overloadpacket.__name__, dict(kwargs)
     out = args[0] if name.endswith("_") else options.pop("out", None)
     name = name.removesuffix("_")
@@ -56,7 +59,10 @@ def stand_in(op: OpOverload, args: list[Any], kwargs: dict[str, Any]) -> Call | 
 
 
 def _elementwise(function: np.ufunc, args: list[Any], out: Tensor) -> Call | None:
-    """The two libraries promote mixed types differently, so there must be only one."""
+    """Returns a call of `function` into `out`, or None if its result could differ from torch's.
+
+    The two libraries promote mixed types differently, so the operands must share one.
+    """
     first = args[0]
     if len(args) != function.nin or not isinstance(first, Tensor) or first.dtype == torch.bool:
         return None

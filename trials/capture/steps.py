@@ -13,7 +13,7 @@ from torch import Generator
 from trials.capture.tape import Tape
 
 Step: TypeAlias = Callable[[], None]
-"""Reads and writes only tensors that keep their addresses, and never waits for the device."""
+"""A step uses only tensors that keep their addresses, and never waits for the device."""
 
 _log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class RecordedSteps(EagerSteps):
         super().__init__(generator, mixed=mixed)
         self.replays: dict[Step, Step] = {}
         self.refusals: dict[Step, str] = {}
-        """Why each of these steps stays eager."""
+        """It gives the reason why each of these steps stays eager."""
         self._calls: Counter[Step] = Counter()
 
     def run(self, step: Step) -> None:
@@ -109,7 +109,10 @@ class GraphedSteps(RecordedSteps):
 
     @contextmanager
     def _aside(self) -> Iterator[None]:
-        """The default stream cannot be captured. The two wait for each other on the GPU."""
+        """Runs the block on a side stream, since the default stream cannot be captured.
+
+        The two streams wait for each other on the GPU.
+        """
         self._stream = self._stream or torch.cuda.Stream()
         main = torch.cuda.current_stream()
         self._stream.wait_stream(main)

@@ -1,4 +1,4 @@
-"""The CPU's counterpart of a CUDA graph: a step's kernels, recorded once and run again in place.
+"""Records a step's CPU kernels once and runs them again in place, as a CUDA graph does on a GPU.
 
 At our sizes half of a step's time goes to Python, views, allocation and autograd's bookkeeping.
 A tape holds only the kernels that write something, with their buffers already bound.
@@ -37,7 +37,7 @@ def _tensors(values: Any) -> list[Tensor]:
 
 
 def _frozen(value: Any) -> Any:
-    """The same memory, safe from later changes to its shape and free of autograd's graph."""
+    """Returns an alias of each tensor, safe from later changes of shape and free of autograd."""
     if isinstance(value, list | tuple):
         return [_frozen(each) for each in value]
     return value.detach() if isinstance(value, Tensor) else value
@@ -45,7 +45,7 @@ def _frozen(value: Any) -> Any:
 
 @cache
 def _writing_form(op: OpOverload) -> tuple[OpOverload, list[str]] | None:
-    """The overload that writes into given tensors, and the names of those arguments."""
+    """Returns the overload that writes into given tensors, and those arguments' names, or None."""
 
     def inputs(each: OpOverload) -> list[tuple[str, str]]:
         kept = (a for a in each._schema.arguments if not a.is_out and a.name not in _PLACEMENT)
@@ -60,7 +60,7 @@ def _writing_form(op: OpOverload) -> tuple[OpOverload, list[str]] | None:
 
 
 def _binding(op: OpOverload) -> Callable[..., Any] | None:
-    """torch's own Python function for an operator, which parses its arguments faster."""
+    """Returns torch's own Python function for an operator, which parses arguments faster."""
     name = op.overloadpacket.__name__
     owner = torch._C.TensorBase if name.endswith("_") else torch._C._VariableFunctions
     return None if torch.Tag.generated in op.tags else getattr(owner, name, None)
@@ -137,7 +137,10 @@ class Tape(TorchDispatchMode):
         at, boxed, binding = len(self), partial(op._op, *args, **kwargs), _binding(op)
 
         def settle() -> None:
-            """A binding may spell its arguments otherwise, and then refuses before it runs."""
+            """Tries the faster binding on the first replay, and keeps whichever call works.
+
+            A binding may spell its arguments otherwise, and then refuses before it runs.
+            """
             try:
                 self._calls[at] = partial(binding or op._op, *args, **kwargs)
                 self._calls[at]()
@@ -158,6 +161,6 @@ def _is_view(result: Any, args: Any) -> bool:
 
 
 def _as_operand(number: float, beside: Tensor) -> Tensor | float:
-    """Converted once, where that changes neither the result's type nor its rounding."""
+    """Converts a number to a tensor once, if that keeps the result's type and rounding."""
     exact = beside.dtype == torch.float32 or (beside.dtype == torch.long and type(number) is int)
     return torch.tensor(number, dtype=beside.dtype) if exact else number

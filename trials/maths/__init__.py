@@ -1,4 +1,4 @@
-"""Pure functions, for anyone to import. docs/maths.md lists them.
+"""Offers pure functions for anyone to import. docs/maths.md lists them.
 
 `returns`, `clipping` and `distributions` need torch; `performance` needs only NumPy.
 """

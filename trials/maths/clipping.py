@@ -1,4 +1,4 @@
-"""PPO's limits on how far one rollout moves the policy and a quantile critic."""
+"""Limits how far one PPO rollout moves the policy and a quantile critic."""
 
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
@@ -13,7 +13,7 @@ _LEAST_VARIANCE = 1e-12
 
 
 class ReturnScale(NamedTuple):
-    """A raw return is `mean + deviation * normalised`."""
+    """Converts between raw and normalised returns: `raw = mean + deviation * normalised`."""
 
     mean: Tensor | float = 0.0
     deviation: Tensor | float = 1.0
@@ -28,7 +28,7 @@ class ReturnScale(NamedTuple):
 def clipped_policy_loss(
     *, log_probs: Tensor, old_log_probs: Tensor, advantages: Tensor, clip_range: float
 ) -> Tensor:
-    """The clipped surrogate (Schulman et al. 2017), negated. All are [B], as the result is."""
+    """Returns the negated clipped surrogate (Schulman et al. 2017). All tensors are [B]."""
     assert log_probs.shape == old_log_probs.shape == advantages.shape
     ratios = (log_probs - old_log_probs).exp()
     held = ratios.clamp(1 - clip_range, 1 + clip_range)
@@ -84,9 +84,9 @@ def clip_quantiles(
 def clipped_quantile_loss(
     *, quantiles: Tensor, clipped: Tensor, taus: Tensor, targets: Tensor, kappa: float = 1.0
 ) -> Tensor:
-    """The larger of the two losses, sample by sample.
+    """Returns the larger of the losses of `quantiles` and `clipped` for each sample, shaped [B].
 
-    quantiles, clipped: [B, N]. taus: [N]. targets: [B, M]. Returns [B].
+    `quantiles` and `clipped` are [B, N], `taus` is [N] and `targets` is [B, M].
     """
     loss = quantile_loss(quantiles=quantiles, taus=taus, targets=targets, kappa=kappa)
     if clipped is quantiles:

@@ -1,4 +1,4 @@
-"""Return distributions: the categorical projection and the quantile loss."""
+"""Provides the categorical projection and the quantile loss for return distributions."""
 
 import torch
 from torch import Tensor
@@ -8,8 +8,9 @@ from torch.nn import functional
 def categorical_projection(*, atoms: Tensor, weights: Tensor, support: Tensor) -> Tensor:
     """Shares each atom's weight between the two support points around it, by closeness.
 
-    atoms, weights: [..., M]. support: [..., N], increasing. Returns [..., N].
-    Atoms beyond the support count as its ends. Linear in `weights`, and not renormalised.
+    `atoms` and `weights` are [..., M]. `support` is [..., N] and increasing, and the result is
+    [..., N]. Atoms beyond the support count as its ends. The result is linear in `weights`, and is
+    not renormalised.
     """
     assert atoms.shape == weights.shape
     gaps = support.diff(dim=-1)
@@ -23,7 +24,7 @@ def categorical_projection(*, atoms: Tensor, weights: Tensor, support: Tensor) -
 def even_projection(
     *, atoms: Tensor, weights: Tensor, low: float, high: float, count: int
 ) -> Tensor:
-    """`categorical_projection` onto `count` evenly spaced points, in O(M) instead of O(M N)."""
+    """Does `categorical_projection` onto `count` evenly spaced points, in O(M) and not O(M N)."""
     assert atoms.shape == weights.shape
     # A NaN must reach the loss as a NaN weight, and not become a wild index.
     place = ((atoms - low) * ((count - 1) / (high - low))).clamp_(0, count - 1)
@@ -35,10 +36,10 @@ def even_projection(
 
 
 def quantile_loss(*, quantiles: Tensor, taus: Tensor, targets: Tensor, kappa: float) -> Tensor:
-    """Quantile Huber loss: the mean over targets, summed over quantiles.
+    """Returns the quantile Huber loss, averaged over targets and summed over quantiles.
 
-    quantiles: [..., N]. taus: [..., N] or [N]. targets: [..., M]. Returns [...].
-    `kappa` 0 is the plain pinball loss. The Huber term is not divided by `kappa`.
+    `quantiles` is [..., N], `taus` is [..., N] or [N], `targets` is [..., M], and the result is
+    [...]. A `kappa` of 0 gives the plain pinball loss. The Huber term is not divided by `kappa`.
     """
     assert quantiles.shape[:-1] == targets.shape[:-1]
     error = targets.detach().unsqueeze(-2) - quantiles.unsqueeze(-1)

@@ -1,4 +1,4 @@
-"""Figures of merit for a series of simple returns."""
+"""Measures the performance of a series of simple returns."""
 
 import math
 from statistics import NormalDist
@@ -12,7 +12,7 @@ _LEAST_DEVIATION = 1e-14
 
 
 def sharpe(returns: NDArray[np.float64], bars_per_year: float) -> float:
-    """Mean over sample deviation, annualised. 0 for a series that does not vary."""
+    """Returns the annualised mean over the sample deviation, or 0 if the series does not vary."""
     deviation = float(returns.std(ddof=1)) if len(returns) > 1 else 0.0
     if deviation < _LEAST_DEVIATION:
         return 0.0
@@ -20,7 +20,10 @@ def sharpe(returns: NDArray[np.float64], bars_per_year: float) -> float:
 
 
 def skew_and_kurtosis(returns: NDArray[np.float64]) -> tuple[float, float]:
-    """Kurtosis is raw: 3 for a normal distribution, which a constant series counts as."""
+    """Returns the skew and the raw kurtosis, which is 3 for a normal distribution.
+
+    A constant series counts as normal.
+    """
     deviation = float(returns.std())
     if deviation < _LEAST_DEVIATION:
         return 0.0, 3.0
@@ -29,18 +32,21 @@ def skew_and_kurtosis(returns: NDArray[np.float64]) -> tuple[float, float]:
 
 
 def wealth(returns: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Compounded from 1. An account that loses everything stays at 0."""
+    """Returns the wealth compounded from 1. An account that loses everything stays at 0."""
     return np.maximum(1 + returns, 0).cumprod(dtype=np.float64)
 
 
 def drawdowns(returns: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Wealth against its running peak, the starting 1 included: 0 or negative."""
+    """Returns the fall of wealth from its running peak, as a fraction that is 0 or negative.
+
+    The starting wealth of 1 counts as a peak.
+    """
     compounded = wealth(returns)
     return compounded / np.maximum(np.maximum.accumulate(compounded), 1) - 1
 
 
 def expected_best_sharpe(*, tries: int, variance: float) -> float:
-    """The largest of `tries` Sharpe estimates with this variance that luck alone would give."""
+    """Returns the expected best of `tries` Sharpe estimates of this variance, by luck alone."""
     if tries < 2:
         return 0.0
     first = _NORMAL.inv_cdf(1 - 1 / tries)
@@ -51,9 +57,10 @@ def expected_best_sharpe(*, tries: int, variance: float) -> float:
 def deflated_sharpe(
     *, per_bar: float, bars: int, skew: float, kurtosis: float, tries: int, variance: float
 ) -> float:
-    """The probability that the best of `tries` beats luck (Bailey and López de Prado 2014).
+    """Returns the probability that the best of `tries` beats luck.
 
-    `per_bar` and `variance` are of Sharpe ratios that are not annualised.
+    It follows Bailey and López de Prado (2014). `per_bar` is the best Sharpe ratio, and `variance`
+    is that of all the tries' ratios; neither is annualised.
     """
     spread = 1 - skew * per_bar + (kurtosis - 1) / 4 * per_bar**2
     margin = per_bar - expected_best_sharpe(tries=tries, variance=variance)
@@ -61,5 +68,5 @@ def deflated_sharpe(
 
 
 def detectable_sharpe(*, bars: int, bars_per_year: float) -> float:
-    """The true Sharpe ratio whose 90% interval clears zero four times in five."""
+    """Returns the true Sharpe ratio whose 90% interval clears zero four times in five."""
     return (_NORMAL.inv_cdf(0.95) + _NORMAL.inv_cdf(0.8)) * math.sqrt(bars_per_year / bars)

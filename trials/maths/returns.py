@@ -1,4 +1,4 @@
-"""Value targets and advantages of a rollout: GAE and V-trace.
+"""Computes a rollout's value targets and advantages, by GAE or V-trace.
 
 A rollout is [steps, envs]. Nothing crosses an episode's end: a terminated step has no future,
 and a truncated one has the value of the state that it reached.
@@ -11,15 +11,15 @@ from torch import Tensor
 
 
 class Truncation(NamedTuple):
-    """Episodes that were cut short, by a time limit for one. Both are [steps, envs]."""
+    """Marks episodes that were cut short, as by a time limit. Both fields are [steps, envs]."""
 
     flags: Tensor
     values: Tensor
-    """Of the state that each flagged step reached, before the reset."""
+    """These are the values of the states that the flagged steps reached, before the reset."""
 
 
 class Estimates(NamedTuple):
-    """Both are [steps, envs], and carry no gradient."""
+    """Holds value targets and advantages. Both are [steps, envs], and carry no gradient."""
 
     targets: Tensor
     advantages: Tensor
@@ -36,10 +36,10 @@ def gae(
     lam: float,
     truncation: Truncation | None = None,
 ) -> Estimates:
-    """Generalised advantage estimation (Schulman et al. 2016).
+    """Returns targets and advantages by generalised advantage estimation (Schulman et al. 2016).
 
-    rewards, values, terminated: [steps, envs], as `gamma` may be. bootstrap: [envs], the value of
-    the state after the last step.
+    `rewards`, `values` and `terminated` are [steps, envs], as `gamma` may be. `bootstrap` is
+    [envs], the value of the state after the last step.
     """
     rollout = _Rollout(rewards, values, bootstrap, terminated, gamma, truncation)
     advantages = _accumulate(rollout.errors(), rollout.carry * lam)
@@ -60,7 +60,7 @@ def vtrace(
     c_bar: float = 1.0,
     truncation: Truncation | None = None,
 ) -> Estimates:
-    """V-trace (Espeholt et al. 2018). On-policy it is `gae` with `lam` 1.
+    """Returns V-trace's estimates (Espeholt et al. 2018). On-policy, it is `gae` with `lam` 1.
 
     The log-probabilities are those of the actions taken, [steps, envs]; the rest is as in `gae`.
     As in the paper, a terminal last row does not bootstrap. To have it do so, as thrust-rl 0.3
@@ -99,7 +99,7 @@ class _Rollout:
         self._rewards, self._values = rewards, values
         self._next_values = _shifted(values, bootstrap)
         self._discounts = self.carry = gamma * (1 - terminated.to(values.dtype))
-        """How much of the next step's correction reaches this one."""
+        """It is how much of the next step's correction reaches this one."""
         if truncation is not None:
             named = {f"truncation.{name}": each for name, each in truncation._asdict().items()}
             _check(rewards.shape, **named)
@@ -125,7 +125,7 @@ def _shifted(rows: Tensor, last: Tensor) -> Tensor:
 
 
 def _accumulate(terms: Tensor, carry: Tensor) -> Tensor:
-    """total[t] = terms[t] + carry[t] * total[t + 1]"""
+    """Returns `total`, where total[t] = terms[t] + carry[t] * total[t + 1]."""
     total = terms.clone()
     for step in reversed(range(len(total) - 1)):
         total[step].addcmul_(carry[step], total[step + 1])

@@ -1,4 +1,4 @@
-"""Whether a series of test returns shows an edge."""
+"""Judges whether a series of test returns shows an edge."""
 
 import math
 from dataclasses import dataclass
@@ -17,20 +17,20 @@ _FLAT = 1e-14
 
 @dataclass(frozen=True)
 class Estimate:
-    """An annualised Sharpe ratio with its 90% interval."""
+    """Holds an annualised Sharpe ratio with its 90% interval."""
 
     score: float
     low: float
     high: float
     p_value: float
-    """The share of resamples that show no gain."""
+    """It is the share of resamples that show no gain."""
 
 
 @dataclass(frozen=True)
 class Judgement:
     net: Estimate
     timing: Estimate
-    """Of what is left after taking out the policy's average exposure to the instrument."""
+    """It is for what is left after taking out the policy's average exposure to the instrument."""
 
     @property
     def edge(self) -> bool:
@@ -46,7 +46,11 @@ def judge(
     seed: int,
     resamples: int = _RESAMPLES,
 ) -> Judgement:
-    """All arrays are [bars]. Intervals come from the stationary bootstrap (Politis and Romano)."""
+    """Estimates the Sharpe ratios of a policy's net returns and of its timing.
+
+    `net` holds the policy's returns after costs, and `instrument` those of what it trades. All
+    arrays are [bars]. Intervals come from the stationary bootstrap (Politis and Romano).
+    """
     assert net.shape == position.shape == instrument.shape
     series = np.stack([net, net - position.mean() * instrument], axis=1)
     # A long series is resampled in cells of consecutive bars, each reduced to its sums.
@@ -66,14 +70,20 @@ def judge(
 
 
 def _p_value(drawn: NDArray[np.float64]) -> float:
-    """Beyond the last resample it follows a normal tail, since a large sweep needs tiny values."""
+    """Returns the share of the resampled ratios that show no gain.
+
+    Beyond the last resample it follows a normal tail, since a large sweep needs tiny values.
+    """
     if (losing := float((drawn <= 0).mean())) or not drawn.std():
         return losing
     return min(1 / len(drawn), NormalDist().cdf(-float(drawn.mean() / drawn.std())))
 
 
 def _block_length(series: NDArray[np.float64]) -> int:
-    """Politis and White's estimate, the longer of the two, and never so long that few are left."""
+    """Returns the bootstrap's block length, by Politis and White's estimate.
+
+    It is the longer of the two series' estimates, but never so long that few blocks are left.
+    """
     varying = series[:, series.std(axis=0) > _FLAT]
     if not varying.size:
         return 1

@@ -1,1 +1,1 @@
-"""Networks as pure functions of weights that live in one flat buffer."""
+"""Defines networks as pure functions of weights that live in one flat buffer."""

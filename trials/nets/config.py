@@ -10,7 +10,7 @@ class EncoderConfig(BaseModel, frozen=True):
 
 
 class ValueHeadConfig(BaseModel, frozen=True):
-    """Leaves the fields of the other heads at 0."""
+    """Holds the parameters of the chosen value head, and leaves those of the other heads at 0."""
 
     value_head: str
     huber_delta: float = 0

@@ -1,4 +1,4 @@
-"""Observation [B, size] to features [B, width]."""
+"""Encodes observations, shaped [B, size], as features, shaped [B, width]."""
 
 from collections.abc import Callable
 
@@ -37,7 +37,7 @@ class MlpEncoder:
     def traced(
         self, weights: Weights, observations: Tensor
     ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
-        """The features, and a function that turns their gradient into those of the weights."""
+        """Returns the features, and a function that turns their gradient into the weights'."""
         names = [name for name in weights if name.startswith(self._prefix)]
         with torch.inference_mode(False):
             leaves = {name: weights[name].detach().requires_grad_() for name in names}
@@ -54,7 +54,10 @@ class MlpEncoder:
         return features.detach(), backward
 
     def after_update(self, weights: Weights, rate: Tensor, lasso: float) -> None:
-        """A proximal step of the group lasso on the inputs, and the last layer's own upkeep."""
+        """Takes a proximal step of the group lasso on the inputs, and refreshes the last layer.
+
+        `rate` is the learning rate, and `lasso` is the penalty's strength.
+        """
         if lasso:
             rows = weights[self.first.weight]
             pull = rate / (rows * rows).sum(1, keepdim=True).sqrt_()
@@ -69,7 +72,10 @@ class MlpEncoder:
 
 
 class PlainEncoder(MlpEncoder):
-    """The default: no normalisation of any kind, so its backward pass is short to write out."""
+    """Serves as the default encoder.
+
+    It has no normalisation, so its backward pass is written out.
+    """
 
     def traced(
         self, weights: Weights, observations: Tensor
@@ -93,7 +99,7 @@ class ResidualEncoder(MlpEncoder):
 
 
 class AttentionEncoder(MlpEncoder):
-    """Self-attention over the observation's sequence; its summary joins the observation."""
+    """Applies self-attention to an observation's sequence, and appends the summary to the input."""
 
     def __init__(
         self,

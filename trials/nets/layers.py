@@ -1,4 +1,4 @@
-"""Layers. Each declares its tensors in a layout and is called with a set of weights."""
+"""Defines layers. Each declares its tensors in a layout and is called with a set of weights."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -11,7 +11,7 @@ from trials.nets.layout import Layout, Weights
 from trials.nets.products import affine
 
 Backward: TypeAlias = Callable[[Weights, Tensor], Tensor]
-"""Given an output's gradient, writes those of the weights and returns that of the input.
+"""Given an output's gradient, it writes the weights' gradients and returns the input's.
 
 The common layers write their backward pass out: at these sizes autograd's bookkeeping and
 copies cost about as much as the arithmetic. Tests hold each one to autograd.
@@ -24,7 +24,7 @@ def relu_backward(gradient: Tensor, output: Tensor) -> Tensor:
 
 
 class Linear:
-    """Its weight is [inputs, outputs]."""
+    """Applies an affine map, whose weight is [inputs, outputs]."""
 
     def __init__(
         self, layout: Layout, name: str, inputs: int, outputs: int, gain: float = 1
@@ -65,7 +65,7 @@ class SpectralLinear(Linear):
 
 
 class Normalisation:
-    """The identity; subclasses normalise each row."""
+    """Leaves its input as it is. Subclasses normalise each row."""
 
     def __init__(self, layout: Layout, name: str, width: int) -> None:
         pass

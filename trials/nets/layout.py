@@ -42,7 +42,7 @@ class Layout:
         return {name: flat[s.start : s.stop].view(s.shape) for name, s in self.slots.items()}
 
     def initial(self, seed: int) -> Tensor:
-        """On the CPU, so that a seed gives the same start on every device."""
+        """Returns initial weights on the CPU, so that a seed starts alike on every device."""
         flat = torch.rand(self.size, generator=Generator().manual_seed(seed)).mul_(2).sub_(1)
         for slot in self.slots.values():
             flat[slot.start : slot.stop].mul_(slot.spread).add_(slot.centre)

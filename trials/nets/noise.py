@@ -1,4 +1,4 @@
-"""Factorised Gaussian weight noise (Fortunato et al. 2018), kept outside the network.
+"""Draws factorised Gaussian weight noise (Fortunato et al. 2018), outside the network.
 
 The network runs on `mean + sigma * noise` as if those were plain weights. The gradient of the
 mean is then the gradient of those weights, and that of sigma is the same times the noise.

@@ -1,4 +1,4 @@
-"""Adam over flat buffers in one fused kernel, with the gradient's norm clipped."""
+"""Runs Adam over flat buffers in one fused kernel, with the gradient's norm clipped."""
 
 import torch
 from torch import Tensor

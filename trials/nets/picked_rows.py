@@ -1,6 +1,7 @@
-"""Products with the output weights of each sample's own action.
+"""Multiplies each sample by the output weights of its own action.
 
-Shapes: S samples, R tables (one for each head and action), N outputs, H hidden units.
+In the shapes, S counts samples, R weight tables (one for each head and action), N outputs and H
+hidden units.
 """
 
 import torch
@@ -9,20 +10,20 @@ from torch.nn import functional
 
 
 class CopiedRows:
-    """Each sample takes a copy of its table."""
+    """Computes the products by giving each sample a copy of its table."""
 
     def __init__(self, tables: Tensor, rows: Tensor, hidden: Tensor) -> None:
-        """tables: [R, N, H]. rows: [S]. hidden: [S, H]."""
+        """Takes `tables` [R, N, H], the samples' table indices `rows` [S], and `hidden` [S, H]."""
         self._rows, self._hidden, self._picked = rows, hidden, tables.index_select(0, rows)
 
     def outputs(self) -> Tensor:
-        """[S, N]"""
+        """Returns each sample's outputs, shaped [S, N]."""
         if self._picked.shape[1] == 1:  # On a CPU, `bmm` is slow when an axis has length 1.
             return (self._picked * self._hidden[:, None]).sum(2)
         return torch.bmm(self._picked, self._hidden[:, :, None]).squeeze(2)
 
     def backward(self, gradient: Tensor, out: Tensor) -> Tensor:
-        """From that of the outputs, writes the tables' gradient, and returns that of `hidden`."""
+        """Writes the tables' gradient to `out` and returns that of `hidden`, given the outputs'."""
         out.zero_().index_add_(0, self._rows, gradient[:, :, None] * self._hidden[:, None])
         if gradient.shape[1] == 1:
             return gradient * self._picked.squeeze(1)

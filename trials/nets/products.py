@@ -1,4 +1,4 @@
-"""Matrix products, by the faster of the two libraries that torch ships for this processor.
+"""Multiplies matrices with the faster of the two libraries that torch ships for this processor.
 
 Its default, MKL, leaves AVX-512 unused on AMD's processors. There oneDNN is up to twice as fast,
 once a product is large enough to repay its set-up.
@@ -43,7 +43,7 @@ def _by_onednn(x: Tensor, weight: Tensor) -> bool:
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x: [B, inputs]. weight: [inputs, outputs]. bias: [outputs]."""
+    """Returns x @ weight + bias, for x [B, inputs], weight [inputs, outputs], bias [outputs]."""
     if _by_onednn(x, weight):
         found: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, "none", [], "")
         return found
@@ -51,7 +51,10 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 def affine_by_head(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """x: [K, B, inputs]. weight: [K, inputs, outputs]. bias: [K, 1, outputs]."""
+    """Applies `affine` for each of K heads, and returns [K, B, outputs].
+
+    `x` is [K, B, inputs], `weight` is [K, inputs, outputs] and `bias` is [K, 1, outputs].
+    """
     if len(x) == 1:
         return affine(x[0], weight[0], bias[0, 0])[None]
     return torch.baddbmm(bias, x, weight)

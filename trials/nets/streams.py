@@ -1,6 +1,6 @@
-"""From features to action outputs, for all of an ensemble's heads at once.
+"""Maps features to action outputs, for all of an ensemble's heads at once.
 
-Shapes: K heads, B samples, A actions, N outputs for an action, H hidden units.
+In the shapes, K counts heads, B samples, A actions, N an action's outputs and H hidden units.
 `chosen` and `means` equal selections from `every`, without computing all A times N outputs.
 """
 
@@ -17,7 +17,7 @@ _OUTPUT_GAIN = 0.1
 
 
 class Stream:
-    """A hidden layer and an output layer for each head, with one set of N outputs."""
+    """Holds a hidden layer and an output layer for each head, with one set of N outputs."""
 
     actions = 1
 
@@ -31,12 +31,12 @@ class Stream:
         self.bias = layout.add(f"{name}.bias", heads, 1, rows, spread=spread)
 
     def every(self, weights: Weights, features: Tensor) -> Tensor:
-        """[K, B, A * N]"""
+        """Returns the outputs of every action, shaped [K, B, A * N]."""
         hidden = self._hidden(weights, features)
         return affine_by_head(hidden, weights[self.weight].mT, weights[self.bias])
 
     def means(self, weights: Weights, features: Tensor) -> Tensor:
-        """The mean over each action's outputs: [K, B, A]."""
+        """Returns the mean over each action's outputs, shaped [K, B, A]."""
         if self.outputs == 1:
             return self.every(weights, features)
         weight = weights[self.weight].view(self.heads, self.actions, self.outputs, -1).mean(2)
@@ -44,7 +44,7 @@ class Stream:
         return affine_by_head(self._hidden(weights, features), weight.mT, bias)
 
     def traced(self, weights: Weights, features: Tensor) -> tuple[Tensor, Backward]:
-        """`every`, and its backward pass."""
+        """Returns what `every` does, and its backward pass."""
         hidden, weight = self._hidden(weights, features), weights[self.weight]
 
         def backward(gradients: Weights, gradient: Tensor) -> Tensor:
@@ -56,21 +56,21 @@ class Stream:
         return affine_by_head(hidden, weight.mT, weights[self.bias]), backward
 
     def _hidden(self, weights: Weights, features: Tensor) -> Tensor:
-        """[K, B, H]"""
+        """Returns the hidden activations, shaped [K, B, H]."""
         hidden = self.hidden(weights, features).relu_()
         return hidden.view(features.shape[0], self.heads, -1).transpose(0, 1)
 
     def _through(
         self, weights: Weights, gradients: Weights, features: Tensor, hidden: Tensor, slope: Tensor
     ) -> Tensor:
-        """From the gradient of `hidden` to that of `features`."""
+        """Backpropagates `slope`, the gradient of `hidden`, and returns that of `features`."""
         slope = relu_backward(slope, hidden).transpose(0, 1).flatten(1)
         self.hidden.store_gradients(gradients, features, slope)
         return self.hidden.input_gradient(weights, slope)
 
 
 class ActionStream(Stream):
-    """N outputs for each action. If `centred`, `chosen` takes off their mean over actions."""
+    """Has N outputs for each action. If `centred`, `chosen` subtracts their mean over actions."""
 
     def __init__(
         self, layout: Layout, *, actions: int, centred: bool, device: torch.device, **sizes: int
@@ -83,7 +83,7 @@ class ActionStream(Stream):
     def chosen(
         self, weights: Weights, features: Tensor, actions: Tensor
     ) -> tuple[Tensor, Backward]:
-        """actions: [K, B]. Returns [K, B, N], and the backward pass."""
+        """Returns the outputs for `actions` [K, B], shaped [K, B, N], and the backward pass."""
         hidden = self._hidden(weights, features)
         rows = (actions + self._first_rows).view(-1)
         weight, bias = self._tables(weights[self.weight]), self._tables(weights[self.bias])
@@ -103,7 +103,10 @@ class ActionStream(Stream):
         return outputs.view(self.heads, -1, self.outputs), backward
 
     def _tables(self, tensor: Tensor) -> Tensor:
-        """[K * A, N, inputs]. The layer is linear, so it is centred by its weights."""
+        """Returns a weight or bias as one table for each head and action: [K * A, N, inputs].
+
+        The layer is linear, so centring the tables centres its outputs.
+        """
         table = tensor.view(self.heads, self.actions, self.outputs, -1)
         return (table - table.mean(1, keepdim=True) if self._centred else table).flatten(0, 1)
 
@@ -116,11 +119,11 @@ class SingleStream:
         self.streams: list[Stream] = [self.advantage]
 
     def every(self, weights: Weights, features: Tensor) -> Tensor:
-        """[K, B, A, N]"""
+        """Returns the outputs of every action, shaped [K, B, A, N]."""
         return self.advantage.every(weights, features).unflatten(2, (self.advantage.actions, -1))
 
     def means(self, weights: Weights, features: Tensor) -> Tensor:
-        """[K, B, A]"""
+        """Returns the mean over each action's outputs, shaped [K, B, A]."""
         return self.advantage.means(weights, features)
 
     def chosen(
@@ -130,7 +133,7 @@ class SingleStream:
 
 
 class DuelingStreams(SingleStream):
-    """Q = V + A - mean(A)"""
+    """Combines a value stream and an advantage stream as Q = V + A - mean(A)."""
 
     def __init__(self, layout: Layout, actions: int, device: torch.device, **sizes: int) -> None:
         self.advantage = ActionStream(layout, actions=actions, centred=True, device=device, **sizes)

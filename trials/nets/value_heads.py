@@ -1,7 +1,8 @@
-"""What an action's outputs mean, and how they are pulled toward a target.
+"""Defines what an action's outputs mean, and how they are pulled toward a target.
 
-Shapes: K heads, M horizons, B samples, A actions, N outputs. Each head writes out the gradient
-of its loss, which saves autograd a dozen operations on large tensors; tests hold it to autograd.
+In the shapes, K counts heads, M horizons, B samples, A actions and N outputs. Each head writes out
+the gradient of its loss, which saves autograd a dozen operations on large tensors; tests hold it to
+autograd.
 """
 
 from collections.abc import Mapping
@@ -22,7 +23,7 @@ _RAREST_ATOM = 8.0
 
 
 class Target(NamedTuple):
-    """A mixture over horizons of `reward + discount * next return`."""
+    """Describes a mixture over horizons of `reward + discount * next return`."""
 
     outputs: Tensor  # [K, M, B, N]
     reward: Tensor  # [K or 1, M, B, 1]
@@ -38,22 +39,22 @@ class Fit(NamedTuple):
 
 
 class ValueHead:
-    """A head whose expected value is the mean of its outputs."""
+    """Serves as the base of the heads. By default, the expected value is the outputs' mean."""
 
     outputs: int
     metrics: tuple[str, ...] = ()
     """These name what each of its fits adds to an epoch's metrics."""
 
     def values(self, streams: SingleStream, weights: Weights, features: Tensor) -> Tensor:
-        """[K, B, A]"""
+        """Returns the expected values, shaped [K, B, A]."""
         return streams.means(weights, features)
 
     def preferences(self, streams: SingleStream, weights: Weights, features: Tensor) -> Tensor:
-        """`values`, but for a term that is the same for all of a head's actions."""
+        """Returns `values` up to a term that is the same for all of a head's actions."""
         return streams.advantage.means(weights, features)
 
     def prior(self, deviation: float) -> Tensor | float:
-        """Outputs for a normal return around 0, to start from. A deviation of 0 is unknown."""
+        """Returns initial outputs for a normal return around 0. A deviation of 0 means unknown."""
         return 0.0
 
     def fit(self, outputs: Tensor, target: Target) -> Fit:
@@ -111,7 +112,7 @@ class CategoricalHead(ValueHead):
 
 
 class QuantileHead(ValueHead):
-    """The quantile Huber loss with a threshold of 1."""
+    """Fits quantiles of the return by the quantile Huber loss, with a threshold of 1."""
 
     def __init__(self, config: ValueHeadConfig, value_scale: float, device: torch.device) -> None:
         self.outputs = config.num_quantiles

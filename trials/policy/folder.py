@@ -1,4 +1,4 @@
-"""The exported folder: `policy.json` and `weights.safetensors`. Loads no torch."""
+"""Writes and reads an export's `policy.json` and `weights.safetensors`. It loads no torch."""
 
 import hashlib
 import json
@@ -32,7 +32,7 @@ class Manifest(BaseModel, extra="allow"):
     width: int
     reading: Hints = Hints()
     result: dict[str, Any] | None
-    """The study's result; None if the policy was never tested."""
+    """It is the study's result, or None if the policy was never tested."""
     weights_sha256: str = ""
 
     def terms(self, kind: str) -> Any:
@@ -74,7 +74,7 @@ def damaged(path: Path, why: str) -> InputError:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """Also checks that the weights are the ones that it was written with."""
+    """Returns the folder's manifest, after checking that the weights match its checksum."""
     path, weights = folder / MANIFEST, folder / WEIGHTS
     for needed in (path, weights):
         if not needed.is_file():

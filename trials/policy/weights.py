@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def read_policy(
     path: Path, agent: str, config: AgentConfig, shape: TaskShape, width: int
 ) -> Policy:
-    """From a checkpoint or an export, which name the weights alike. It runs on the CPU."""
+    """Loads a policy onto the CPU from a checkpoint or an export, which name the weights alike."""
     network: Network = resolve_name(AGENTS[agent].network)(
         config, shape, width, torch.device("cpu")
     )

@@ -1,1 +1,1 @@
-"""Experience replay on the trial's device: a ring of transitions, and a way to sample it."""
+"""Provides experience replay on the trial's device: a ring buffer, and ways to sample it."""

@@ -9,7 +9,7 @@ from trials.replay.ring import Windows
 
 
 class Lookahead(NamedTuple):
-    """For each of M horizons: the return so far, and where and how much to bootstrap."""
+    """Holds, for each of M horizons, the return so far, and where and how much to bootstrap."""
 
     reward: Tensor  # [M, B, 1]
     discount: Tensor  # [M, B, 1]
@@ -18,7 +18,10 @@ class Lookahead(NamedTuple):
 
 class Horizons:
     def __init__(self, *, n_steps: int, gamma: float, mixing: float, device: torch.device) -> None:
-        """`mixing` is GAE's lambda. At 1 only the longest horizon has weight, so M is 1."""
+        """Weights the horizons by `mixing`, which is GAE's lambda.
+
+        At 1 only the longest horizon has weight, so M is 1.
+        """
         self._n_steps, self._gamma = n_steps, gamma
         shares = [(1 - mixing) * mixing**k for k in range(n_steps - 1)] + [mixing ** (n_steps - 1)]
         self._first = n_steps - 1 if mixing == 1 else 0

@@ -1,4 +1,4 @@
-"""Transitions in one tensor, written a step of all environments at a time."""
+"""Stores transitions in one tensor, which is written a step of all environments at a time."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,10 @@ from torch import Tensor
 
 
 class Windows(NamedTuple):
-    """Runs of n consecutive transitions of one environment: views of one [n, B, fields] tensor."""
+    """Holds B runs of n consecutive transitions, each from one environment.
+
+    The fields are views of one [n, B, fields] tensor.
+    """
 
     state: Tensor  # [n, B, state size]
     next_state: Tensor  # [n, B, state size]
@@ -32,7 +35,7 @@ class Ring:
         self.envs = envs
         self.capacity = max(capacity // envs, n_steps) * envs
         self.unfinished = (n_steps - 1) * envs
-        """The newest rows, whose windows are not yet whole."""
+        """It counts the newest rows, whose n-step windows are not yet whole."""
         self._fields = [state_size, state_size, 1, 1, 1, 1, heads]
         self.rows = torch.zeros(self.capacity, sum(self._fields), device=device)
         self.count = torch.zeros((), dtype=torch.long, device=device)

@@ -1,4 +1,4 @@
-"""Which transitions an update learns from."""
+"""Chooses the transitions that an update learns from."""
 
 import torch
 from torch import Generator, Tensor
@@ -16,10 +16,10 @@ class UniformSampler:
         self._weights = torch.ones_like(self._shares)
 
     def added(self, written: Tensor) -> None:
-        """`written` are the rows of the step that was just stored."""
+        """Takes note of `written`, the rows of the step that was just stored."""
 
     def sample(self, generator: Generator, beta: Tensor) -> tuple[Tensor, Tensor]:
-        """Rows whose windows are whole, and their importance weights. Both are [B]."""
+        """Returns rows whose windows are whole, and their importance weights. Both are [B]."""
         ring = self._ring
         newest = ring.count - ring.unfinished
         usable = newest.clamp(max=ring.capacity - ring.unfinished)
@@ -27,7 +27,7 @@ class UniformSampler:
         return (newest - 1 - age).remainder_(ring.capacity), self._weights
 
     def learnt(self, rows: Tensor, errors: Tensor) -> None:
-        """errors: [heads, B], the TD errors of the rows last sampled."""
+        """Takes note of the TD errors of the rows last sampled. `errors` is [heads, B]."""
 
     def tensors(self) -> dict[str, Tensor]:
         return {}

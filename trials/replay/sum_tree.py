@@ -1,4 +1,4 @@
-"""A sum tree of two wide levels, so that a whole batch is drawn without a loop."""
+"""Implements a sum tree of two wide levels, so that a whole batch is drawn without a loop."""
 
 import math
 
@@ -24,7 +24,7 @@ class SumTree:
         self.sums.index_copy_(0, blocks, self._blocks.index_select(0, blocks).sum(1))
 
     def find(self, shares: Tensor) -> Tensor:
-        """The leaf at each share of the total, in [0, 1). shares: [B]. Returns [B]."""
+        """Returns the leaf at each share of the total, shaped [B]. `shares` is [B], in [0, 1)."""
         ends = self.sums.cumsum(0, dtype=torch.float64)
         points = shares * ends[-1:]
         blocks = torch.searchsorted(ends, points, right=True).clamp_(max=len(ends) - 1)

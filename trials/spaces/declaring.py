@@ -1,4 +1,4 @@
-"""Short ways to declare a dimension."""
+"""Offers short ways to declare a dimension."""
 
 from typing import Any
 

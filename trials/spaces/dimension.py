@@ -1,4 +1,4 @@
-"""A dimension of a search space, and the space as an ordered set of them."""
+"""Defines a dimension of a search space, and the space as an ordered set of them."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -11,7 +11,7 @@ from trials.contract import Params, Value
 
 
 class Interval(BaseModel):
-    """Inclusive bounds; one that is absent does not bind."""
+    """Holds inclusive bounds. One that is absent does not bind."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -39,9 +39,12 @@ class Dimension(BaseModel):
     choices: tuple[Value, ...] | None = None
     active_when: dict[str, tuple[Value, ...] | Interval] | None = None
     tasks: tuple[str, ...] | None = None
-    """It has an effect on the tasks that have one of these traits, or with None on all."""
+    """The dimension affects only tasks with one of these traits, or all tasks if this is None."""
     allowed: Interval = Interval()
-    """How far a study may widen the range before the trainer could make no sense of it."""
+    """A study may widen the range this far.
+
+    Beyond it, the trainer could make no sense of a value.
+    """
     description: str = ""
 
     @property
@@ -85,7 +88,7 @@ class Space(BaseModel):
         )
 
     def on(self, *traits: str) -> "Space":
-        """The dimensions that have an effect on a task with these traits."""
+        """Returns the space of the dimensions that have an effect on a task with these traits."""
         kept = (d for d in self.dimensions if d.tasks is None or set(d.tasks) & set(traits))
         return Space(dimensions=tuple(kept))
 
@@ -93,7 +96,7 @@ class Space(BaseModel):
         return (dimension for dimension in self.dimensions if not dimension.fixed)
 
     def configure(self, values: Mapping[str, Value] | None = None) -> Params:
-        """A whole configuration: `values` over the defaults, less the inactive dimensions."""
+        """Returns a whole configuration: `values` over the defaults, less inactive dimensions."""
         chosen: Params = {}
         for dimension in self._parents_first:
             if dimension.is_active(chosen):

@@ -106,13 +106,13 @@ class Kind:
     """It names the agents' defaults that suit this kind."""
     dimensions: tuple[Dimension, ...] = ()
     traits: Mapping[str, str] = field(default_factory=dict)
-    """Each is a trait that a dimension may need, with words for a task that has it."""
+    """It maps each trait that a dimension may need to a description of a task that has it."""
     budget: Mapping[str, float] = field(default_factory=dict)
     """These replace the defaults of a study's budget."""
     ask_and_tell: bool = False
-    """Outside workers train its trials, so it has no controller, finalists or policy."""
+    """If it is true, outside workers train the trials, with no controller, finalists or policy."""
     tells_score: bool = False
-    """A trial ends with a score of its own, which need not be that of any epoch."""
+    """If it is true, a trial ends with a score of its own, which need not be that of any epoch."""
 
     @property
     def uses_agent(self) -> bool:

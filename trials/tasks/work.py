@@ -34,7 +34,7 @@ class Assignment(Work):
 
 
 class FinalTest(Work):
-    """Asks for the one look at what the search never saw."""
+    """Asks for the final test, which runs once, on what the search never saw."""
 
     width: int
     checkpoints: tuple[Path, ...]

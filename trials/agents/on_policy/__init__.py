@@ -1,1 +1,1 @@
-"""PPO and IMPALA: an actor and a critic that learn from the latest rollout."""
+"""Implements PPO and IMPALA, in which an actor and a critic learn from the latest rollout."""

@@ -7,7 +7,10 @@ from trials.nets.config import EncoderConfig
 
 
 class OnPolicyConfig(AgentConfig, EncoderConfig, frozen=True):
-    """By its defaults, a rollout is one batch, used once, and the critic has one output."""
+    """Holds the parameters that PPO and IMPALA share.
+
+    By its defaults, a rollout is one batch, used once, and the critic has one output.
+    """
 
     learning_rate: float
     critic_rate_ratio: float

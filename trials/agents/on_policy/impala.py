@@ -1,4 +1,4 @@
-"""IMPALA (Espeholt et al. 2018): one update a rollout, from an actor whose weights lag."""
+"""Implements IMPALA (Espeholt et al. 2018): one update a rollout, from an actor that lags."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""What PPO and IMPALA share: acting, the rollout, and a step of gradient descent."""
+"""Holds what PPO and IMPALA share: acting, the rollout, and a step of gradient descent."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,10 @@ from trials.nets.optimiser import FlatAdam
 from trials.runtime import full_precision, generator_on
 
 Losses = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""From the log-probabilities of the actions taken and the critic's outputs, the two losses: [B]."""
+"""It maps the taken actions' log-probabilities and the critic's outputs to two losses.
+
+They are the policy loss and the value loss, each shaped [B].
+"""
 
 
 class OnPolicyLearner:
@@ -83,7 +86,10 @@ class OnPolicyLearner:
         self._rollout.add(state, self.actions, self._log_probs, self._envs.step(self.actions))
 
     def _vtrace(self, seen: Tensor) -> Estimates:
-        """Under the learner's weights as they are now. `seen` is the rollout's observations."""
+        """Returns V-trace's estimates under the learner's current weights.
+
+        `seen` holds the rollout's observations.
+        """
         rollout = self._rollout
         logs = self.network.actor(self._weights, seen).log_softmax(1)
         taken = logs.gather(1, rollout.actions.reshape(-1, 1).long())
@@ -96,7 +102,10 @@ class OnPolicyLearner:
         )
 
     def _look_back(self, values: Tensor) -> dict[str, Any]:
-        """What GAE and V-trace both take, given the raw values of the rollout's states."""
+        """Returns the arguments that GAE and V-trace share.
+
+        `values` holds the unnormalised values of the rollout's states.
+        """
         rollout = self._rollout
         self._largest_reward.clamp_(min=rollout.rewards.abs().max())
         reached = self.network.values(self._weights, self._envs.observe(rollout.next_states))
@@ -116,7 +125,10 @@ class OnPolicyLearner:
         return advantages / advantages.square().mean().sqrt().add(1e-8)
 
     def _descend(self, seen: Tensor, actions: Tensor, losses: Losses) -> None:
-        """Autograd takes the loss as far as the outputs, and each tower takes it from there."""
+        """Takes one step of gradient descent on `losses`, for the observations `seen`.
+
+        Autograd takes the loss as far as the outputs, and each tower takes it from there.
+        """
         outputs, backwards = zip(
             *(t.traced(self._weights, seen) for t in self._towers), strict=True
         )

@@ -1,4 +1,4 @@
-"""An actor and a critic, each with an encoder of its own, in one flat buffer."""
+"""Defines an actor and a critic, each with an encoder of its own, in one flat buffer."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ _ACTOR_GAIN = 0.01
 
 
 class Tower:
-    """An encoder and one layer of outputs."""
+    """Joins an encoder to one layer of outputs. The actor and the critic are one tower each."""
 
     def __init__(
         self,
@@ -48,7 +48,7 @@ class Tower:
     def traced(
         self, weights: Weights, observations: Tensor
     ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
-        """The outputs, and a function that turns their gradient into those of the weights."""
+        """Returns the outputs, and a function that turns their gradient into the weights'."""
         features, encoder_backward = self.encoder.traced(weights, observations)
 
         def backward(gradients: Weights, gradient: Tensor) -> None:
@@ -71,7 +71,7 @@ class ActorCritic:
         self._deviation = self.layout.add("returns.deviation", centre=1.0)
 
     def scale(self, weights: Weights) -> tuple[Tensor, Tensor]:
-        """The mean and deviation by which the critic's outputs are normalised."""
+        """Returns the mean and deviation by which the critic's outputs are normalised."""
         return weights[self._mean], weights[self._deviation]
 
     def raw_quantiles(self, weights: Weights, observations: Tensor) -> Tensor:

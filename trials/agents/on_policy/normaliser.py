@@ -11,7 +11,10 @@ _LEAST_DEVIATION = 1e-2
 
 
 class ReturnNormaliser:
-    """Van Hasselt et al. 2016. The statistics live among the weights, and travel with them."""
+    """Implements PopArt (van Hasselt et al. 2016).
+
+    The statistics are stored among the weights, so every copy of the weights carries them.
+    """
 
     def __init__(self, network: ActorCritic, weights: Weights) -> None:
         self._mean, self._deviation = network.scale(weights)

@@ -1,4 +1,4 @@
-"""PPO (Schulman et al. 2017), with a critic that predicts quantiles of the return."""
+"""Implements PPO (Schulman et al. 2017), with a critic that predicts quantiles of the return."""
 
 import torch
 from torch import Tensor
@@ -34,7 +34,10 @@ class Ppo(OnPolicyLearner):
         self._taus = (torch.arange(quantiles, device=self._flat.device) + 0.5) / quantiles
 
     def _batches(self) -> int:
-        """Batches are of one size, as near to `batch_size` as the rollout allows."""
+        """Returns how many minibatches a pass has.
+
+        They are of one size, as near to `batch_size` as the rollout allows.
+        """
         return max(1, round(self._rollout.size / self._config.batch_size))
 
     def updates_after(self, rounds: int) -> int:
@@ -55,7 +58,10 @@ class Ppo(OnPolicyLearner):
 
     @torch.no_grad()
     def store(self) -> None:
-        """The critic has stood still during the rollout, so one batch gives what it said then."""
+        """Copies the rollout into the samples, with the critic's quantiles for each state.
+
+        The critic did not change during the rollout, so one batch gives what it predicted then.
+        """
         seen, quantiles, actions, log_probs, *_ = self._samples.split(self._fields, dim=1)
         seen.copy_(self._envs.observe(self._rollout.states))
         quantiles.copy_(self.network.raw_quantiles(self._weights, seen))

@@ -1,4 +1,4 @@
-"""The latest steps of every environment, in one tensor."""
+"""Stores the latest steps of every environment in one tensor."""
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from trials.maths.returns import Truncation
 
 
 class Rollout:
-    """Its fields are [steps, envs]; the two states are flat, [steps * envs, state size]."""
+    """Holds fields shaped [steps, envs], and flat states shaped [steps * envs, state size]."""
 
     def __init__(self, steps: int, state: Tensor) -> None:
         envs, size = state.shape

@@ -1,4 +1,4 @@
-"""The dimensions of PPO and of IMPALA."""
+"""Declares the dimensions of PPO and of IMPALA."""
 
 from typing import Any
 

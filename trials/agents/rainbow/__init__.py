@@ -1,1 +1,1 @@
-"""Rainbow DQN. Each part is chosen by a dimension; `agent` puts them together."""
+"""Implements Rainbow DQN. Each part is chosen by a dimension, and `agent` puts them together."""

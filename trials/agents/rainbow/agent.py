@@ -1,4 +1,4 @@
-"""Rainbow, put together from the parts that its dimensions choose."""
+"""Assembles Rainbow from the parts that its dimensions choose."""
 
 import torch
 from torch import Tensor
@@ -136,7 +136,7 @@ class Rainbow:
 
     @torch.inference_mode()
     def update(self) -> None:
-        """One step of gradient descent on a batch from replay."""
+        """Takes one step of gradient descent on a batch from replay."""
         rows, importance = self._sampler.sample(self.generator, self._schedule.beta)
         windows = self.ring.windows(rows)
         if self._relabelled:
@@ -179,7 +179,10 @@ class Rainbow:
                 field.copy_(values)
 
     def _look_ahead(self, windows: Windows) -> Target:
-        """Double DQN: the online network picks each next action, and the target values it."""
+        """Returns the Double DQN target.
+
+        The online network picks each next action, and the target network values it.
+        """
         ahead = self._horizons(windows)
         shape = (self.network.heads, *ahead.reward.shape[:2], -1)
         seen = self._envs.observe(ahead.next_state.flatten(0, 1))

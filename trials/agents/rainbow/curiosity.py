@@ -1,4 +1,4 @@
-"""An intrinsic reward for transitions that a forward model predicts badly."""
+"""Gives an intrinsic reward for transitions that a forward model predicts badly."""
 
 import torch
 from torch import Tensor
@@ -27,7 +27,11 @@ class Curiosity:
         self._usual_error = self._flat.new_zeros(())
 
     def reward(self, *, seen: Tensor, action: Tensor, next_seen: Tensor, rate: Tensor) -> Tensor:
-        """Trains on the batch, and returns each error over the running mean, weighted: [B]."""
+        """Trains the forward model on the batch, and returns the intrinsic rewards, shaped [B].
+
+        Each is the sample's error over the running mean error, times the weight. `seen` and
+        `next_seen` are observations, and `rate` is the learning rate.
+        """
         weights, gradients = self._weights, self._gradients
         with full_precision(seen):
             hidden = self._hidden(weights, seen).add_(weights[self._action].index_select(0, action))

@@ -1,4 +1,4 @@
-"""How the agent tries actions that it does not yet think best.
+"""Decides how the agent tries actions that it does not yet think best.
 
 Exploration owns the trainable buffer, because noisy nets add parameters to it and change
 which weights the network runs on.

@@ -1,4 +1,4 @@
-"""The Q-network of a configuration, and the policy that a set of its weights makes."""
+"""Defines the Q-network of a configuration, and the policy that a set of its weights makes."""
 
 from collections.abc import Callable
 
@@ -42,28 +42,31 @@ class QNetwork:
         )
 
     def initial(self, seed: int) -> Tensor:
-        """Flat weights. The return distribution starts as a bell, since it reshapes slowly."""
+        """Returns the initial flat weights.
+
+        The return distribution starts bell-shaped, since training reshapes it slowly.
+        """
         flat = self.layout.initial(seed).to(self._device)
         bias = self.layout.views(flat)[self.streams.streams[-1].bias]
         bias.view(-1, self.head.outputs).add_(self.head.prior(self._first_deviation))
         return flat
 
     def values(self, weights: Weights, observations: Tensor) -> Tensor:
-        """[heads, B, actions]"""
+        """Returns the Q-values, shaped [heads, B, actions]."""
         return self.head.values(self.streams, weights, self.encoder(weights, observations))
 
     def preferences(self, weights: Weights, observations: Tensor) -> Tensor:
-        """`values` for ranking one head's actions, where a shared term makes no difference."""
+        """Returns `values` up to a term that a head's actions share, which keeps their ranking."""
         return self.head.preferences(self.streams, weights, self.encoder(weights, observations))
 
     def chosen(self, weights: Weights, observations: Tensor, actions: Tensor) -> Tensor:
-        """actions: [heads, B]. Returns [heads, B, outputs], in full precision."""
+        """Returns the outputs for `actions` [heads, B], as float32 shaped [heads, B, outputs]."""
         return self.streams.chosen(weights, self.encoder(weights, observations), actions)[0].float()
 
     def traced(
         self, weights: Weights, observations: Tensor, actions: Tensor
     ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
-        """`chosen`, and a function that turns its gradient into those of the weights."""
+        """Returns what `chosen` does, and a function that turns its gradient into the weights'."""
         features, encoder_backward = self.encoder.traced(weights, observations)
         outputs, streams_backward = self.streams.chosen(weights, features, actions)
 
@@ -74,7 +77,10 @@ class QNetwork:
         return outputs.float(), backward
 
     def best_actions(self, weights: Weights, observations: Tensor, deviations: float) -> Tensor:
-        """By the heads' mean plus `deviations` times their spread. Returns [B]."""
+        """Returns the best actions, shaped [B].
+
+        They are ranked by the heads' mean plus `deviations` times their standard deviation.
+        """
         if self.heads == 1:
             return self.preferences(weights, observations).argmax(2).squeeze(0)
         values = self.values(weights, observations)
@@ -83,5 +89,5 @@ class QNetwork:
         return mean.add_(spread, alpha=deviations).argmax(1)
 
     def policy(self, weights: Weights) -> Policy:
-        """The policy that is scored and deployed."""
+        """Returns the policy that is scored and deployed."""
         return lambda observations: self.best_actions(weights, observations, -self._caution)

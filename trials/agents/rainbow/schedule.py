@@ -1,4 +1,4 @@
-"""The values that change over a trial, as device tensors that one operation advances."""
+"""Holds the values that change over a trial, as device tensors that one operation advances."""
 
 import torch
 from torch import Tensor

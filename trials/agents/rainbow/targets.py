@@ -1,4 +1,4 @@
-"""The target rule: which next action is valued, and how the target network follows."""
+"""Decides which next action a target values, and how the target network follows the online one."""
 
 import torch
 from torch import Generator, Tensor
@@ -6,12 +6,15 @@ from torch import Generator, Tensor
 
 class GreedyChoice:
     def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
-        """preferences: [heads, B, actions]. Returns actions, and any bonus, as [heads, B]."""
+        """Returns the next actions and any bonus to their value, each shaped [heads, B].
+
+        `preferences` is [heads, B, actions].
+        """
         return preferences.argmax(2), None
 
 
 class SoftChoice(GreedyChoice):
-    """Draws from softmax(Q / c), and adds c times that distribution's entropy."""
+    """Draws from softmax(Q / c), and adds c times its entropy, where c is the temperature."""
 
     def __init__(self, temperature: float) -> None:
         self._temperature = temperature

@@ -19,7 +19,7 @@ _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[-
 
 
 class Body(NamedTuple):
-    """The part of a file below its header."""
+    """Locates the part of a file below its header."""
 
     path: Path
     offset: int
@@ -44,7 +44,7 @@ def as_text(body: Body, width: int, on_misfit: Any) -> Any:
 
 
 def _plain_type(name: str, cells: tuple[str, ...]) -> Any:
-    """Text, unless the first cells can be read in only one way."""
+    """Returns a column's Arrow type: text, unless its first cells can be read in only one way."""
     if all(moments := list(map(_MOMENT.fullmatch, cells))):
         return pa.timestamp("ns", "UTC" if moments[0] and moments[0]["zone"] else None)
     if not all(map(_NUMBER.fullmatch, cells)):
@@ -59,7 +59,10 @@ def _plain_type(name: str, cells: tuple[str, ...]) -> Any:
 
 
 def as_typed(body: Body, heading: Heading, head: list[Row], count: int) -> list[Cells] | None:
-    """In a third of the time and memory. None if any of its `count` lines needs a closer look."""
+    """Parses the body into typed columns, in a third of the time and memory that text takes.
+
+    It returns None if any of the body's `count` lines needs a closer look.
+    """
     rows = [row for row in head[heading.start :] if len(row) == heading.width]
     names = chain(heading.names, repeat(""))
     if not (types := list(map(_plain_type, names, zip(*rows, strict=True)))):

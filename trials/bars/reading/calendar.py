@@ -20,7 +20,7 @@ _DATES = (
     "[0-9]{8}|[0-9]{6}",
 )
 MOMENT = rf"^(?:[A-Za-zÀ-ÿ]{{2,10}}\.?,? +)??(?P<date>{'|'.join(_DATES)})(?P<clock>.*)$"
-"""Splits a time's text in two. It may start with a weekday."""
+"""This pattern splits a time's text, which may start with a weekday, into date and clock."""
 ORDERS = ("ymd", "dmy", "mdy")
 
 _CLOCK = re.compile(
@@ -30,7 +30,7 @@ _CLOCK = re.compile(
     r"(?:(?P<sign>[-+−])(?P<hours>\d{1,2}):?(?P<minutes>\d\d)?)?\s*(?:[(\[].*[)\]]|[A-Z]{3,4})?",
     re.ASCII,
 )
-# Those that mean one thing only; CST, IST and BST do not.
+# Only unambiguous abbreviations are listed; CST, IST and BST each name several zones.
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "GMT": 0, "UT": 0, "EST": -5, "EDT": -4, "PST": -8, "PDT": -7}
 _ZONE_HOURS |= {"MST": -7, "MDT": -6, "CET": 1, "CEST": 2, "MEZ": 1, "MESZ": 2, "EET": 2}
 _ZONE_HOURS |= {"EEST": 3, "MSK": 3, "JST": 9, "KST": 9, "HKT": 8, "SGT": 8}
@@ -41,9 +41,9 @@ FIRST_YEAR, LAST_YEAR = 1700, 2200
 class Clock(NamedTuple):
     nanoseconds: int
     offset: int | None
-    """Ahead of UTC, in nanoseconds; None where the text does not say."""
+    """It is how far ahead of UTC the time is, in nanoseconds, or None if the text does not say."""
     zone: str | None
-    """A name that it gives in place of an offset."""
+    """It is the name of a time zone that the text gives in place of an offset."""
 
 
 def looks_like_date(text: str) -> bool:
@@ -56,7 +56,10 @@ def looks_like_date(text: str) -> bool:
 
 
 def day_number(text: str, order: str) -> int | None:
-    """Days since 1970. `order` decides only what the text itself leaves open."""
+    """Returns the days since 1970, or None for an invalid date.
+
+    `order`, such as `dmy`, decides only what the text itself leaves open.
+    """
     parts = re.findall(r"\d+|[^\W\d]{3,}", text)
     if text.isdigit():
         widths = [4 if field == "y" and len(text) == 8 else 2 for field in order]
@@ -79,7 +82,7 @@ def day_number(text: str, order: str) -> int | None:
 
 
 def clock_of(text: str) -> Clock | None:
-    """Empty text is midnight."""
+    """Parses a time of day, or returns None if the text is not one. Empty text is midnight."""
     text = re.sub(r"^(?:[T_,;@:]|at | |- |-(?=\d\d-))*", "", " ".join(text[:100].split()))
     if not (found := _CLOCK.fullmatch(text)):
         return None

@@ -13,7 +13,10 @@ from trials.errors import InputError, shown, suggestion
 
 
 def find_column(table: Table, wanted: Column, field: str) -> int:
-    """By its name, in any case, or by its number from 1."""
+    """Returns the index of the column `wanted`: a name in any case, or a number from 1.
+
+    `field` is the setting that an error names.
+    """
     text, every = str(wanted).strip(), range(len(table.names))
     for spelling in (str, plain, lambda name: re.sub(r"[\W_]", "", plain(name))):
         for label in (table.label, table.full_name):

@@ -38,7 +38,10 @@ _CHUNK = 1 << 22
 
 
 def open_table(path: Path, bounds: Bounds, symbol: str | None) -> Table:
-    """`symbol` chooses among an archive's files or a workbook's sheets."""
+    """Reads a file of any supported format into a table.
+
+    `symbol` chooses among an archive's files, a workbook's sheets or a JSON file's tables.
+    """
     try:
         if not path.is_file():
             raise InputError("there is no such file. Check the path.")
@@ -85,7 +88,7 @@ def _open(path: Path, scratch: Path, bounds: Bounds, symbol: str | None, depth: 
 def _open_binary(
     path: Path, start: bytes, target: Path, bounds: Bounds, symbol: str | None
 ) -> Table | Path | None:
-    """A table, or the file that was packed in it; None for text."""
+    """Returns a binary file's table, or the file unpacked from it to `target`, or None for text."""
     if start.startswith(b"PAR1"):
         return structured.read_parquet(path, bounds)
     if start.startswith(b"ARROW1"):

@@ -63,7 +63,7 @@ def as_utf8(path: Path, scratch: Path) -> Path:
 
 
 def read_delimited(path: Path, scratch: Path, bounds: Bounds) -> Table:
-    """`path` is in UTF-8."""
+    """Reads a delimited text file, which must be in UTF-8, into a table."""
     head = _head(path)
     lines = _LINE_END.split(head.decode("utf-8-sig", "replace").replace("\0", "\ufffd"))
     lines = [
@@ -142,7 +142,7 @@ def _tabbed(path: Path, scratch: Path) -> Path:
 
 
 def _parse(body: arrow_text.Body, heading: Heading) -> tuple[list[Cells], Any, dict[int, int]]:
-    """The columns, each row's line, and the lines whose number of fields is not the usual."""
+    """Returns the columns, each row's line number, and the field count of each irregular line."""
     odd: dict[int, Row] = {}
     separator = body.separator
 
@@ -182,7 +182,7 @@ def _unclosed(where: str) -> InputError:
 
 
 def _check_quotes(table: Table) -> None:
-    """A cell may run over several lines, but not over other bars."""
+    """Refuses an unclosed quote: a cell may run over several lines, but not over other bars."""
     swallowed = rf"[\r\n][^\r\n]*[0-9][^\r\n]*[{table.separator}]"
     for column in filter(is_text, table.columns):
         if (found := as_mask(pc.match_substring_regex(column, swallowed))).any():
@@ -190,7 +190,7 @@ def _check_quotes(table: Table) -> None:
 
 
 def _aligned(heading: Heading, columns: list[Cells], separator: str) -> list[str]:
-    """A name for each column."""
+    """Returns a name for each column, or refuses a header that does not fit the rows."""
     names = heading.names
     mismatch = InputError(
         f"its header has {len(names)} fields, and its bars from line {heading.start + 1} have "

@@ -17,9 +17,9 @@ Row = list[str]
 
 class Heading(NamedTuple):
     start: int
-    """The index of the first row below the header."""
+    """It is the index of the first row below the header."""
     width: int
-    """The usual number of fields in a bar's row."""
+    """It is the usual number of fields in a bar's row."""
     names: list[str]
     qualifiers: list[str]
 
@@ -29,7 +29,7 @@ def looks_like_time(text: str) -> bool:
 
 
 def bar_rows(rows: list[Row]) -> list[int]:
-    """Those that have a time in the usual place, and a number."""
+    """Returns the indices of the rows that have a time in the usual place, and a number."""
     places = {}
     for index, row in enumerate(rows):
         cells = row[:_CELLS_LOOKED_AT]
@@ -41,7 +41,10 @@ def bar_rows(rows: list[Row]) -> list[int]:
 
 
 def numeric_rows(rows: list[Row]) -> list[int]:
-    """For a file whose times are spelt in some way that only a setting can explain."""
+    """Returns the indices of the rows that have a number after their first cell.
+
+    They stand in for `bar_rows` where times are spelt in a way that only a setting can explain.
+    """
     return [
         index
         for index, row in enumerate(rows)
@@ -58,7 +61,10 @@ def _filled(row: Row) -> int:
 
 
 def _is_words(row: Row) -> bool:
-    """A row of tickers may be all numbers, but then they are one number."""
+    """Says whether a row could be part of a header.
+
+    A row of tickers counts even if they are numbers, provided that its first cell labels it so.
+    """
     cells = [cell for cell in row[:_CELLS_LOOKED_AT] if cell.strip()]
     numbers = [cell for cell in cells if looks_numeric(cell)]
     tickers = bool(cells) and (found := meaning(cells[0])) is not None and found.role == "symbol"
@@ -66,7 +72,7 @@ def _is_words(row: Row) -> bool:
 
 
 def find_heading(rows: list[Row]) -> Heading | None:
-    """None where no row looks like a bar."""
+    """Finds the column names and where the bars start. Returns None if no row looks like a bar."""
     bars, numeric = bar_rows(rows), numeric_rows(rows)
     if not (bars := bars if 4 * len(bars) > len(numeric) else numeric):
         return None

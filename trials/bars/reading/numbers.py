@@ -64,14 +64,17 @@ def looks_numeric(text: str) -> bool:
 
 
 def _valid(decimal: str) -> str:
-    """Groups are of three digits, or of two in India."""
+    """Returns a pattern for a number's digits with this decimal mark.
+
+    Groups are of three digits, or of two in India.
+    """
     groups = f"[{_GROUPING}{',' if decimal == '.' else '.'}]"
     grouped = rf"[1-9][0-9]{{0,2}}(?:{groups}[0-9]{{2,3}})*{groups}[0-9]{{3}}"
     return rf"^(?:[0-9]*|{grouped})(?:[{decimal}][0-9]*)?$"
 
 
 def trimmed(cells: Cells) -> Cells:
-    """Also without the quotes that keep a spreadsheet from converting a cell."""
+    """Strips spaces, and the quotes that keep a spreadsheet from converting a cell."""
     return pc.utf8_trim(cells.fill_null(""), " \t\"'=\u00a0\u200b\ufeff\x1a")
 
 
@@ -90,14 +93,18 @@ def is_numeric(table: Table, column: int) -> bool:
 
 
 class Numbers:
-    """A column's own cells settle its decimal mark; failing that, those of `peers` do."""
+    """Reads a table's columns as numbers.
+
+    Unless `decimal` is given, a column's own cells settle its decimal mark; failing that, the
+    columns in `peers` do.
+    """
 
     def __init__(self, table: Table, peers: Iterable[int], decimal: str | None) -> None:
         self._table, self._peers, self._decimal = table, list(peers), decimal
         self.marks: dict[int, str] = {}
 
     def read(self, column: int) -> Floats:
-        """NaN for a blank."""
+        """Returns a column's numbers, with NaN for a blank, and refuses any other cell."""
         values, bad = self.attempt(column)
         if bad.any():
             example = f"1234{self.marks.get(column, '.')}5"
@@ -106,7 +113,7 @@ class Numbers:
         return values
 
     def attempt(self, column: int) -> tuple[Floats, Mask]:
-        """Also marks the cells that are neither blank nor a finite number."""
+        """Returns a column's numbers, and a mask of the cells that are neither blank nor finite."""
         cells = self._table.columns[column]
         if pa.types.is_temporal(cells.type):
             return np.full(len(cells), np.nan), ~blank(cells)
@@ -133,7 +140,7 @@ class Numbers:
         if not doubtful:
             return "."
         mark = doubtful[0][-4]
-        # 998 beside 1.002 is no fall to a thousandth.
+        # Beside 998, the mark in 1.002 groups thousands: no price falls to a thousandth.
         if (
             any(each.isdigit() and int(each) >= 500 for each in own)
             and min(map(len, doubtful)) == 5
@@ -155,7 +162,10 @@ def _floats(cells: Cells) -> Floats:
 
 
 def _has_fractions(table: Table, column: int) -> bool:
-    """From a text file, such a column comes typed only if its mark is plainly a point."""
+    """Says whether a column is typed as floats and holds fractions.
+
+    From a text file, such a column comes typed only if its decimal mark is plainly a point.
+    """
     return pa.types.is_floating(table.columns[column].type) and bool(
         (_floats(table.sample(column)) % 1 > 0).any()
     )
@@ -169,7 +179,7 @@ def _spellings(table: Table, column: int) -> list[str]:
 
 
 def _evidence(spellings: list[str]) -> str | None:
-    """The mark under which more of them are numbers."""
+    """Returns the decimal mark under which more spellings are numbers, or None for a tie."""
     point, comma = (sum(bool(re.match(_valid(mark), each)) for each in spellings) for mark in ".,")
     return "." if point > comma else "," if comma > point else None
 

@@ -18,7 +18,7 @@ _MOSTLY = 0.9
 
 
 class Roles:
-    """The columns of prices and volume."""
+    """Finds the columns of prices and volume, among those that are not `taken`."""
 
     def __init__(self, table: Table, hints: Hints, taken: Sequence[int]) -> None:
         self._table, self._hints = table, hints
@@ -94,11 +94,17 @@ class Roles:
 
     @property
     def incomplete(self) -> bool:
-        """One price alone is a file of closes, and the columns beside it may be anything."""
+        """Says whether the close is missing, or only two or three of the four prices were found.
+
+        One price alone is a file of closes, and the columns beside it may be anything.
+        """
         return "close" not in self.found or 1 < len(set(self.found) & set(_PRICES)) < len(_PRICES)
 
     def by_values(self, times: np.ndarray, spared: Collection[int]) -> None:
-        """For a file with no header, or one in a language that the vocabulary lacks."""
+        """Finds the columns by their values, leaving those in `spared` alone.
+
+        It serves a file with no header, or one in a language that the vocabulary lacks.
+        """
         table = self._table
         usable = sorted(set(self._free) - set(spared) | set(self.found.values()))[:40]
         numeric = [at for at in usable if is_numeric(table, at) and not _counts_rows(table, at)]
@@ -146,13 +152,16 @@ def _counts_rows(table: Table, column: int) -> bool:
 
 
 def _tracks(values: np.ndarray, close: np.ndarray) -> bool:
-    """As an adjusted close or an average price does."""
+    """Says whether `values` follow the close, as an adjusted close or an average price does."""
     ratios = values / close
     return bool(np.mean(np.abs(np.diff(ratios)) < 0.02 * np.abs(ratios[1:])) > _MOSTLY)
 
 
 def _as_bar(columns: dict[int, np.ndarray]) -> dict[str, int] | None:
-    """One of four is the highest and one the lowest; the open is nearer to the last close."""
+    """Assigns four columns to the four prices, or returns None if they form no bars.
+
+    One is nearly always the highest and one the lowest; the open is nearer to the last close.
+    """
     keys, prices = list(columns), np.array(list(columns.values()))
     prices = prices[:, (prices > 0).all(0)]
     if prices.shape[1] < 2 or np.median(prices.max(0) / prices.min(0)) > 1.5:

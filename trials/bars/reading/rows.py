@@ -31,7 +31,10 @@ def _words(cells: Cells) -> Cells:
 
 
 def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
-    """Rows that name no instrument stay, to be judged as notes or as bars."""
+    """Returns a mask of the chosen instrument's rows, and refuses a mix where none is chosen.
+
+    Rows that name no instrument stay, to be judged as notes or as bars.
+    """
     everything = np.ones(len(table), bool)
     given = hints.columns.get("symbol")
     if hints.symbol == EVERY_SYMBOL or given == "none":
@@ -77,7 +80,10 @@ def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
 
 
 def notes_among(table: Table, untimed: Mask, time: int, close: int | None) -> Mask:
-    """Of the rows without a time, those that are not empty. One that may be a bar is refused."""
+    """Returns a mask of the rows that have no time but are not empty.
+
+    It refuses one that may be a bar. `time` and `close` are the indices of those columns.
+    """
     advice = (
         ". Write times as 2024-01-31 or 2024-01-31T09:30:00Z, or give their spelling in "
         "task.date_format (--date-format)."
@@ -111,7 +117,11 @@ def notes_among(table: Table, untimed: Mask, time: int, close: int | None) -> Ma
 
 
 def check_misfits(table: Table, last_needed: int) -> list[str]:
-    """`table` has only bars. A row that lacks a field may have all the later ones out of place."""
+    """Refuses bars with the wrong number of fields, and returns a note of any that just end early.
+
+    `table` holds only bars. A row that lacks a field may have all the later ones out of place, so a
+    short row must still reach the column `last_needed`.
+    """
     lines = table.lines[np.isin(table.lines, list(table.misfits))].tolist()
     width = len(table.columns)
     for line in lines:
@@ -126,7 +136,7 @@ def check_misfits(table: Table, last_needed: int) -> list[str]:
 def in_time_order(
     table: Table, times: NDArray[np.int64], values: list[NDArray[np.float64]]
 ) -> tuple[NDArray[np.intp] | slice, list[str]]:
-    """The rows to keep, oldest first."""
+    """Returns the rows to keep, oldest first, and notes on any that were dropped or sorted."""
     if (times[1:] > times[:-1]).all() or (times[1:] < times[:-1]).all():
         return slice(None, None, 1 if times[1] > times[0] else -1), []
     order = np.argsort(times, kind="stable")

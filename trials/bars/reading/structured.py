@@ -33,7 +33,7 @@ def _check_cells(count: int, kind: str) -> None:
 
 
 def _simple(cells: Cells) -> Cells:
-    """Numbers, times or text."""
+    """Returns the cells as numbers, times or text. Cells that cannot be text become nulls."""
     kind, types = cells.type, pa.types
     if types.is_dictionary(kind):
         return _simple(cells.cast(kind.value_type))
@@ -48,7 +48,7 @@ def _simple(cells: Cells) -> Cells:
 
 
 def _named(labels: Sequence[Any], columns: list[Cells]) -> Table:
-    """A label may be a tuple, of a role and an instrument."""
+    """Makes a table of labelled columns. A label may be a tuple of a role and an instrument."""
     check_width(len(labels))
     names, qualifiers = [], []
     for label in labels:
@@ -124,7 +124,10 @@ def _from_batches(batches: Iterable[Any], bounds: Bounds) -> Table:
 
 
 def _spelt(value: Any) -> str:
-    """Three decimals get a fourth, so that the point cannot be taken for a thousands mark."""
+    """Returns a value as text.
+
+    Three decimals get a fourth, so that the point cannot be taken for a thousands mark.
+    """
     if isinstance(value, float):
         text = repr(float(value))
         return text + "0" if re.fullmatch(r"-?\d{1,3}\.\d{3}", text) else text.removesuffix(".0")
@@ -169,7 +172,10 @@ def read_workbook(path: Path, bounds: Bounds, symbol: str | None) -> Table:
 
 
 def _one_of(tables: dict[str, Table], symbol: str | None, kind: str) -> Table:
-    """A title page with a date and a number on it is no rival."""
+    """Picks the table that `symbol` names, or the only one.
+
+    Short tables give way to longer ones, since a title page may have a date and a number on it.
+    """
     if not tables:
         raise InputError(NO_BARS)
     longest = max(map(len, tables.values()))
@@ -206,7 +212,7 @@ def read_json(path: Path, bounds: Bounds, symbol: str | None) -> Table:
 
 
 def _json_tables(data: Any, name: str, depth: int) -> dict[str, Table]:
-    """An API's answer wraps its bars in objects, so they are looked for."""
+    """Finds the tables nested in JSON data, since an API's answer wraps its bars in objects."""
     if table := _json_table(data):
         return {name: table}
     if depth == _DEEPEST or not isinstance(data, dict | list):

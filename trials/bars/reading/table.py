@@ -1,4 +1,4 @@
-"""A file's cells, as text or already typed, and where each row stood in the file."""
+"""Holds a file's cells, as text or already typed, and where each row stood in the file."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from trials.errors import InputError, shown
 
 Cells: TypeAlias = Any
-"""One of pyarrow's arrays, which carry no type hints."""
+"""It stands for any of pyarrow's arrays, which carry no type hints."""
 Mask: TypeAlias = NDArray[np.bool_]
 
 MOST_COLUMNS = 5_000
@@ -39,17 +39,17 @@ class Bounds(NamedTuple):
 @dataclass(frozen=True)
 class Table:
     names: list[str]
-    """Empty text where a column has none."""
+    """A name is empty where its column has none."""
     columns: list[Cells]
     lines: NDArray[np.int64]
     unit: str = "row"
     separator: str = ""
     qualifiers: list[str] = field(default_factory=list)
-    """What the other header rows say of each column, such as its instrument."""
+    """They hold what the other header rows say of each column, such as its instrument."""
     misfits: dict[int, int] = field(default_factory=dict)
-    """The number of fields on each line that has too few or too many."""
+    """It maps each line that has too few or too many fields to its number of fields."""
     unfinished: bool = False
-    """Whether the last line is short and has no line end."""
+    """It is true if the last line is short and has no line end."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -70,7 +70,7 @@ class Table:
         )
 
     def sample(self, column: int) -> Cells:
-        """The first rows, and as many from all over the rest."""
+        """Returns a column's first cells, and as many from all over the rest."""
         cells, rest = self.columns[column], len(self) - _SAMPLE
         starts = range(_SAMPLE, len(self), max(_RUN, rest * _RUN // _SAMPLE))
         # Slices, since picking rows would first join the column's chunks.

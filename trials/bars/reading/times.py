@@ -36,16 +36,19 @@ _ORDER_WORDS = {
 @dataclass
 class Times:
     values: Whole
-    """`UNREAD` where a row has none."""
+    """They are nanoseconds since 1970, or `UNREAD` where a row has no time."""
     how: str
     local: Mask | bool = True
-    """Which are still on some wall clock, having no offset."""
+    """It marks the times that had no offset, and so are still in local time."""
     zone: str | None = None
-    """One that the cells name."""
+    """It is the time zone that the cells name, if they name one."""
 
 
 def read_times(table: Table, columns: Sequence[int], hints: Hints) -> Times:
-    """`columns` is the time; or a date and a clock; or a year, a month, a day and any clock."""
+    """Reads each row's time, in UTC.
+
+    `columns` holds the time; or a date and a clock; or a year, a month, a day and perhaps a clock.
+    """
     first, clock = columns[0], columns[-1] if len(columns) in (2, 4) else None
     cells = table.columns[first]
     if len(columns) > 2:
@@ -83,7 +86,10 @@ def _from_typed(cells: Cells) -> Times:
 
 
 def _clock_text(cells: Cells) -> Cells:
-    """A clock that was saved as a number has lost its leading zeros, or is a share of the day."""
+    """Returns times of day as text that can follow a date.
+
+    A clock that was saved as a number has lost its leading zeros, or is a fraction of the day.
+    """
     text = _text(cells)
     filled = text.filter(pc.match_substring_regex(text, "^[0-9]"))
     if not len(filled) or not pc.all(pc.match_substring_regex(filled, r"^\d+(\.\d{3,})?$")).as_py():
@@ -98,7 +104,10 @@ def _clock_text(cells: Cells) -> Cells:
 
 
 def _from_numbers(cells: Cells, hints: Hints) -> Times | None:
-    """Epochs and a spreadsheet's day numbers. None for anything else, such as 20240131."""
+    """Reads Unix times and a spreadsheet's day numbers.
+
+    It returns None for anything else, such as 20240131.
+    """
     head = [each for each in _text(cells.slice(0, 200)).to_pylist() if each]
     unit = hints.date_format if hints.date_format in EPOCH_UNITS else None
     pattern = r"^-?[0-9]{1,19}([.,][0-9]+)?([eE]\+?[0-9]{1,2})?$"
@@ -168,7 +177,7 @@ def _from_text(text: Cells, table: Table, column: int, hints: Hints) -> Times:
 
 
 def _distinct(cells: Cells) -> tuple[list[str], Whole]:
-    """Each spelling once, and for each row its place among them; -1 for none."""
+    """Returns the distinct spellings, and each row's index among them, or -1 for a null."""
     spellings = pc.unique(cells).drop_null()
     return spellings.to_pylist(), _whole(pc.index_in(cells, spellings).fill_null(-1))
 

@@ -1,4 +1,4 @@
-"""What columns and months are called, in the languages that exports commonly use."""
+"""Lists what columns and months are called, in the languages that exports commonly use."""
 
 import re
 import unicodedata
@@ -69,9 +69,9 @@ LOOSE_CLOSE = _RANKS["price"][1]
 class Meaning(NamedTuple):
     role: str
     rank: int
-    """Lower for a more usual spelling."""
+    """It is lower for a more usual spelling."""
     decoration: frozenset[str]
-    """The name's other words, such as `bid` or a ticker."""
+    """These are the name's other words, such as `bid` or a ticker."""
 
 
 @lru_cache(maxsize=4_096)
@@ -91,7 +91,10 @@ def meaning(name: str) -> Meaning | None:
         return None
 
     def precedence(word: str) -> tuple[int, int]:
-        """`Close time` is a time, `Day high` is the high, and `Open price` is the open."""
+        """Ranks a name's words, so that the lowest decides its role.
+
+        `Close time` is a time, `Day high` is the high, and `Open price` is the open.
+        """
         role, rank = known[word]
         if role == "time":
             return 0 if rank <= _RANKS["time"][1] else 2, rank
@@ -107,7 +110,7 @@ def meaning(name: str) -> Meaning | None:
 
 @lru_cache(maxsize=4_096)
 def month_of(word: str) -> int | None:
-    """From its name, or a start of it that no other month shares."""
+    """Returns the number of the month that `word` names or unambiguously starts, or else None."""
     start = plain(word)
     months = [
         number

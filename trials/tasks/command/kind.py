@@ -19,7 +19,7 @@ from trials.tasks.work import Assignment
 
 
 class CommandSpec(TaskSpec):
-    """Run the user's own trainer: a command from a local file, or one that the operator names."""
+    """Runs the user's own trainer: a command from a local file, or one that the operator names."""
 
     kind: Literal["command"] = "command"
     command: Command | None = None

@@ -18,10 +18,10 @@ class ReportLines:
     def __init__(self) -> None:
         self._partial = b""
         self.refused: bytes | None = None
-        """The last line that mentioned an epoch but was no report."""
+        """It is the last line that mentioned an epoch but was not a valid report."""
 
     def feed(self, chunk: bytes) -> Iterator[Epoch]:
-        """An empty chunk marks the end of the output."""
+        """Yields the reports that `chunk` completes. An empty chunk marks the end of the output."""
         text = self._partial + (chunk or b"\n")
         cut = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
         self._partial = text[cut:][-_LONGEST_LINE:]

@@ -71,7 +71,7 @@ def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
 def _chunks(
     trainer: "subprocess.Popen[bytes]", stopping: Callable[[], bool]
 ) -> Iterator[tuple[int, bytes]]:
-    """Each stream's output, then an empty chunk for it, until the trainer has exited."""
+    """Yields (stream, chunk) until the trainer has exited. An empty chunk ends each stream."""
     assert trainer.stdout and trainer.stderr
     streams = [trainer.stdout.fileno(), trainer.stderr.fileno()]
     deadline = float("inf")

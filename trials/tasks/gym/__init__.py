@@ -1,1 +1,1 @@
-"""Gymnasium environments. `making`, `observations` and `probe` load no torch."""
+"""Trains on Gymnasium environments. `making`, `observations` and `probe` load no torch."""

@@ -1,4 +1,4 @@
-"""Copies of a Gymnasium environment, stepped on the host, with their outcomes on the device."""
+"""Steps copies of a Gymnasium environment on the host, and puts their outcomes on the device."""
 
 import copy
 from typing import Any
@@ -17,7 +17,7 @@ from trials.tasks.gym.observations import Inputs
 from trials.tasks.gym.terms import GymTerms
 
 FIRST_TRAINING_SEED = 2**31
-"""Evaluation and the test use seeds below it."""
+"""Training's seeds start here. Evaluation and the test use seeds below it."""
 _LONGEST_SEQUENCE = 64
 
 
@@ -35,7 +35,7 @@ def gym_shape(terms: GymTerms, config: AgentConfig) -> TaskShape:
 
 
 class GymEnvironments:
-    """A state is an observation, flattened and scaled.
+    """Steps copies of one environment. A state is an observation, flattened and scaled.
 
     Gymnasium's vector environments spend the step after an episode's end on the reset, and that
     step is no transition. These reset at once, and keep the last observation as `next_state`.
@@ -60,7 +60,7 @@ class GymEnvironments:
             self._hindsight = Hindsight(self._envs[0], self._inputs, self.state, steps)
 
     def begin_epoch(self, seed: int) -> None:
-        """An environment cannot be saved, so every epoch starts new episodes."""
+        """Starts new episodes, as every epoch must, since an environment cannot be saved."""
         seeds = np.random.default_rng(seed).integers(FIRST_TRAINING_SEED, 2**32, len(self._envs))
         self._seen = [
             self._kept(env.reset(seed=int(each))[0])
@@ -105,5 +105,8 @@ class GymEnvironments:
             env.close()
 
     def _kept(self, observation: Any) -> Any:
-        """Hindsight looks back, and an environment may write its next observation over this one."""
+        """Copies an observation if hindsight will look back at it.
+
+        An environment may write its next observation over this one.
+        """
         return copy.deepcopy(observation) if self._hindsight else observation

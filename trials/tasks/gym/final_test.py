@@ -1,4 +1,4 @@
-"""The one look at episodes whose seeds neither training nor search has used."""
+"""Runs the final test, once, on episodes whose seeds neither training nor search has used."""
 
 from collections.abc import Callable
 from contextlib import closing

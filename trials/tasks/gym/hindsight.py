@@ -1,4 +1,4 @@
-"""Hindsight experience replay with the "future" strategy (Andrychowicz et al. 2017).
+"""Implements hindsight experience replay with the "future" strategy (Andrychowicz et al. 2017).
 
 Relabelling calls the environment, so it is done on the host as each episode ends. The results
 wait in a pool on the device, from which an update draws.
@@ -28,7 +28,7 @@ class Move(NamedTuple):
 
 class Hindsight:
     def __init__(self, env: Env, inputs: Inputs, state: Tensor, steps: int) -> None:
-        """It remembers about `steps` steps of the environments whose states are `state`."""
+        """Makes a pool for about `steps` steps of the environments whose states are `state`."""
         self._inputs, self._fields = inputs, [state.shape[1], state.shape[1], 1, 1, 1]
         self._reward = env.get_wrapper_attr("compute_reward")
         ends = "compute_terminated"
@@ -63,7 +63,10 @@ class Hindsight:
         return np.c_[self._inputs(before), self._inputs(after), figures]
 
     def draw(self, recorded: Transitions, generator: Generator) -> Transitions:
-        """Until an episode has ended, `recorded` itself."""
+        """Draws as many relabelled transitions as `recorded` has.
+
+        Until an episode has ended, it returns those of `recorded` itself.
+        """
         state, action, outcome = recorded
         shares = torch.rand(len(state), generator=generator, device=state.device)
         places = (shares * self._count.clamp(max=len(self._pool))).long()
@@ -80,5 +83,5 @@ class Hindsight:
 
 
 def _number(value: Any) -> float:
-    """Some environments answer with an array of one."""
+    """Returns the value as a float, since some environments answer with an array of one."""
     return float(np.ravel(value)[0])

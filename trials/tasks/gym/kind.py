@@ -15,7 +15,7 @@ from trials.tasks.work import Work
 
 
 class GymSpec(TaskSpec):
-    """A Gymnasium environment with discrete actions: an id, or `module:Id-v0` for your own."""
+    """Names a Gymnasium environment with discrete actions: an id, or your own `module:Id-v0`."""
 
     kind: Literal["gym"] = "gym"
     env: Text

@@ -16,7 +16,10 @@ _loaded: dict[str, tuple[Path, int]] = {}
 
 
 def load_module(module: Path) -> None:
-    """Afresh if it has changed: a warm worker may know another study's module of this name."""
+    """Imports the user's module, afresh if its path or its time of modification has changed.
+
+    A reused worker may know another study's module of this name.
+    """
     name, stamp = module.stem, (module, module.stat().st_mtime_ns)
     if _loaded.get(name) == stamp:
         return
@@ -38,6 +41,6 @@ def make(task: GymTask) -> Env:
     if task.module:
         load_module(task.module)
     terms = task.terms
-    with warnings.catch_warnings(action="ignore"):  # Or each would come once for every copy.
+    with warnings.catch_warnings(action="ignore"):  # Or every copy would repeat each warning.
         arguments = terms.arguments | {"disable_env_checker": True}
         return gymnasium.make(terms.env, max_episode_steps=terms.max_episode_steps, **arguments)

@@ -12,7 +12,7 @@ _CLIP = 10.0
 
 
 def flatten(parts: Sequence[Part], observations: Sequence[Any]) -> NDArray[np.float32]:
-    """[observations, the parts' sizes together]"""
+    """Returns the observations as rows, shaped [observations, the sum of the parts' sizes]."""
     columns = []
     for part in parts:
         values = observations
@@ -29,7 +29,7 @@ def flatten(parts: Sequence[Part], observations: Sequence[Any]) -> NDArray[np.fl
 
 
 class Inputs:
-    """Flattens and scales."""
+    """Flattens and scales observations into a network's inputs."""
 
     def __init__(self, terms: GymTerms) -> None:
         self._parts = terms.parts

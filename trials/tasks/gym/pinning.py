@@ -18,7 +18,10 @@ _LOCAL_ARGUMENTS = {"render_mode", "xml_file", "env_id"}
 
 
 def pin_environment(task: GymSpec, origin: Origin) -> GymTask:
-    """Lets only a local study file name a module to import."""
+    """Probes the environment and returns its task.
+
+    Only a local file may name a module to import.
+    """
     env, module, folder = task.env, None, origin.folder
     if folder is None:
         env = _allowed(task, origin)
@@ -39,7 +42,10 @@ def pin_environment(task: GymSpec, origin: Origin) -> GymTask:
 
 
 def _allowed(task: GymSpec, origin: Origin) -> str:
-    """The operator's own spelling of the id, which may name a module where a request may not."""
+    """Checks that a request may use the environment, and returns the operator's spelling of its id.
+
+    That spelling may name a module, which a request may not.
+    """
     if task.cwd is not None:
         raise InputError("task.cwd cannot be given in a request. Remove it.")
     if local := sorted(_LOCAL_ARGUMENTS & task.kwargs.keys()):
@@ -60,7 +66,7 @@ def _allowed(task: GymSpec, origin: Origin) -> str:
 
 
 def _beside(folder: Path, dotted: str) -> Path | None:
-    """The user's own file or package. None leaves it to the installed packages."""
+    """Returns the user's file or package in `folder`, or None to leave it to installed packages."""
     name = dotted.partition(".")[0]
     candidates = (folder / f"{name}.py", folder / name) if name.isidentifier() else ()
     return next((path for path in candidates if path.exists()), None)
@@ -68,7 +74,11 @@ def _beside(folder: Path, dotted: str) -> Path | None:
 
 @lru_cache(maxsize=32)
 def _probe(request: str, modified: int) -> GymTerms:
-    """Remembered, since a sweep asks about one environment many times."""
+    """Runs the probe in a process of its own, and returns the environment's terms.
+
+    The answer is cached, since a sweep asks about one environment many times. `modified`, the
+    module's time of modification, is only part of the cache's key.
+    """
     try:
         done = subprocess.run(
             [sys.executable, "-P", "-m", "trials.tasks.gym.probe"],

@@ -1,4 +1,4 @@
-"""An exported policy for a Gymnasium environment."""
+"""Runs an exported policy for a Gymnasium environment."""
 
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ class GymPolicy(ExportedPolicy):
 
     @torch.inference_mode()
     def act(self, observation: Any) -> int:
-        """The greedy action for one observation, as the environment gives and takes them."""
+        """Returns the greedy action for one observation. Both are in the environment's own form."""
         try:
             inputs = self._inputs([observation])
         except (ValueError, TypeError, LookupError):

@@ -33,7 +33,10 @@ _GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
 def _parts(
     space: spaces.Space[Any], path: tuple[str | int, ...] = ()
 ) -> Iterator[tuple[Part, Any]]:
-    """Each with the half-width of its bounds, which is infinite where it has none."""
+    """Yields each part of an observation space with the half-width of its bounds.
+
+    The half-width is infinite for an unbounded part, and None for a one-hot one.
+    """
     if isinstance(space, spaces.Dict | spaces.Tuple):
         inner = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         for key, each in inner:
@@ -84,7 +87,10 @@ def _random_play(env: Env) -> tuple[list[Any], float]:
 
 
 def _scaling(parts: list[tuple[Part, Any]], seen: list[Any]) -> tuple[list[float], list[float]]:
-    """Skilled play ranges wider than random play, so the scale lies between that and the bounds."""
+    """Returns the centre and scale of each input, from the observations `seen` in random play.
+
+    Skilled play ranges wider than random play, so the scale lies between that and the bounds.
+    """
     centres, scales = [], []
     for part, half in parts:
         values = flatten([part], seen).astype(float)

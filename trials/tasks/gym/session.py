@@ -1,4 +1,4 @@
-"""A Gymnasium environment as a task: copies to train in, and greedy episodes to be scored on."""
+"""Gives a trial copies of a Gymnasium environment to train in, and greedy episodes to score on."""
 
 from collections.abc import Callable, Sequence
 
@@ -16,20 +16,20 @@ from trials.tasks.gym.observations import Inputs
 from trials.tasks.work import Assignment
 
 FIRST_TEST_SEED = 2**30
-"""Evaluation counts from 0, and training draws from far above."""
+"""The test's seeds start here. Evaluation counts from 0, and training draws from far above."""
 _SIDE_BY_SIDE = 50
 _PROBES = 64
 
 
 class Episodes:
-    """Greedy episodes, side by side."""
+    """Plays greedy episodes side by side, in no more than `most` environments."""
 
     def __init__(self, task: GymTask, most: int, device: torch.device) -> None:
         self._envs = [make(task) for _ in range(min(most, _SIDE_BY_SIDE))]
         self._inputs, self._first_action = Inputs(task.terms), task.terms.first_action
         self._device = device
         self.successes: list[bool] = []
-        """Of the last run, where the environment reports `is_success`."""
+        """It holds each episode's `is_success` in the last run, if the environment reports it."""
 
     @torch.inference_mode()
     def returns(

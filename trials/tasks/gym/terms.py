@@ -6,7 +6,7 @@ from trials.contract import Message
 
 
 class Part(Message):
-    """A piece of an observation: numbers, or with `counts` whole numbers that become one-hot."""
+    """Describes a piece of an observation: numbers, or with `counts` integers to make one-hot."""
 
     path: tuple[str | int, ...]
     size: int
@@ -15,7 +15,7 @@ class Part(Message):
 
 
 class GymTerms(Message):
-    """All that turns an environment's observations into inputs, and outputs into its actions."""
+    """Holds all that turns an environment's observations into inputs, and outputs into actions."""
 
     env: str
     arguments: dict[str, Any]
@@ -26,6 +26,6 @@ class GymTerms(Message):
     centre: tuple[float, ...]
     scale: tuple[float, ...]
     largest_reward: float
-    """In random play, before any learning."""
+    """It is the largest absolute reward seen in random play, before any learning."""
     value_scale: float | None = None
     goals: bool = False

@@ -1,1 +1,1 @@
-"""Trading one instrument. `orders` and `features` load no torch."""
+"""Trains agents to trade one instrument. `orders` and `features` load no torch."""

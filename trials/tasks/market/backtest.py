@@ -24,18 +24,18 @@ LEG_BARS = 1_024
 
 @dataclass(frozen=True)
 class Backtest:
-    """Entry i is an order placed at one close, and what came of it by the next."""
+    """Holds a run's record. Entry i is an order placed at one close, and its result by the next."""
 
     action: NDArray[np.int64]
     slot: NDArray[np.int64]
     exposure: Floats
-    """Without sizing, in units of the limit: what the agent observes."""
+    """It is what the agent observes: the position without sizing, in units of the limit."""
     position: Floats
-    """With sizing, as a multiple of equity."""
+    """It is the position with sizing, as a multiple of equity."""
     ordered: Floats
-    """The part of the change in position that the agent's order filled."""
+    """It is the part of the change in position that the agent's order filled."""
     resized: Floats
-    """The part that sizing traded, at the open."""
+    """It is the part of the change in position that sizing traded, at the open."""
     gross: Floats
     cost: Floats
     trades: int
@@ -47,7 +47,10 @@ class Backtest:
 
 
 def stretches(start: int, end: int) -> tuple[list[int], int]:
-    """Cuts bars [start, end) into equal stretches: their first bars, and the orders in each."""
+    """Cuts bars [start, end) into equal stretches, and returns their first bars and length.
+
+    The length counts the orders in a stretch.
+    """
     orders = end - 1 - start
     count = -(-orders // STRETCH_BARS)
     length = orders // count
@@ -57,7 +60,7 @@ def stretches(start: int, end: int) -> tuple[list[int], int]:
 
 
 def stretch_bars(start: int, end: int) -> Tensor:
-    """The bars at which `stretches` place their orders: [orders, stretches]."""
+    """Returns the bars at which `stretches` place their orders, shaped [orders, stretches]."""
     firsts, length = stretches(start, end)
     return torch.tensor(firsts) + torch.arange(length)[:, None]
 
@@ -70,7 +73,10 @@ def walk(
     stopping: Callable[[], bool] = bool,
     held: Tensor | float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """Runs the columns of `bars` side by side. The exposures have a row more than the actions."""
+    """Runs the policy down the columns of `bars` side by side, and returns actions and exposures.
+
+    The exposures start from `held`, and so have a row more than the actions.
+    """
     actions = torch.empty_like(bars)
     exposures = market.next_return.new_zeros((len(bars) + 1, bars.shape[1]))
     exposures[0].add_(held)
@@ -86,7 +92,7 @@ def walk(
 def joined_books(
     market: Market, config: TradingConfig, bars: Tensor, actions: Tensor, exposures: Tensor
 ) -> Backtest:
-    """Of a `walk`, with its columns one after another."""
+    """Returns the backtest of a `walk`, with its columns joined one after another."""
     return _keep_books(market, config, *(t.T.flatten() for t in (bars, actions, exposures[:-1])))
 
 
@@ -98,7 +104,7 @@ def straight_through(
     first: int,
     stopping: Callable[[], bool] = bool,
 ) -> Backtest:
-    """From flat at bar `first` to the market's last bar.
+    """Backtests the policy from no position at bar `first` to the market's last bar.
 
     A long run is cut into legs that go side by side. Those that began with another exposure than
     the leg before ended on go again, until none does; a policy soon forgets where it began.

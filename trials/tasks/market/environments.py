@@ -1,4 +1,4 @@
-"""The market's training segment as many environments in one tensor."""
+"""Presents the market's training segment as many environments in one tensor."""
 
 import torch
 from torch import Generator, Tensor
@@ -30,10 +30,10 @@ def market_shape(observation_size: int) -> TaskShape:
 
 
 def _route(end: int, seed: int) -> tuple[Tensor, Tensor]:
-    """Every bar that an order may be placed at, once, as episodes in a shuffled order.
+    """Returns every bar that an order may be placed at, once, as episodes in a shuffled order.
 
-    Random starts would visit some bars far more often than others, and so add noise to data
-    that has little signal to spare. Also returns 0 where an episode ends, and 1 elsewhere.
+    Random starts would visit some bars far more often than others, and so add noise to data that
+    has little signal to spare. The second result is 0 where an episode ends, and 1 elsewhere.
     """
     episodes = torch.arange(LOOKBACK, end - 1).split(EPISODE_BARS)
     order = torch.randperm(len(episodes), generator=Generator().manual_seed(seed)).tolist()
@@ -43,7 +43,10 @@ def _route(end: int, seed: int) -> tuple[Tensor, Tensor]:
 
 
 class MarketEnvironments:
-    """A state is (bar, exposure): single precision holds any bar index within the limits."""
+    """Steps many trading episodes over the training bars.
+
+    A state is (bar, exposure). Single precision holds any bar index within the limits.
+    """
 
     relabels_in_place = True
 
@@ -57,7 +60,7 @@ class MarketEnvironments:
         seed: int,
         risk_charge: float = 0,
     ) -> None:
-        """`end` is the first bar beyond the training segment."""
+        """Spreads `envs` environments over the bars before `end`, where validation starts."""
         device, limit = market.features.device, config.position_limit
         self._market = market
         self.shape = market_shape(market.features.shape[1])
@@ -90,7 +93,10 @@ class MarketEnvironments:
         return Outcome(next_state, reward, self._never, continues)
 
     def relabel(self, recorded: Transitions, generator: Generator) -> Transitions:
-        """The agent moves no price, so the outcome of any other action is known."""
+        """Returns the same states with random actions and their outcomes.
+
+        The agent moves no price, so the outcome of any other action is known.
+        """
         states = recorded.state
         actions = torch.randint(ACTIONS, (len(states),), generator=generator, device=states.device)
         next_state, reward = self._follow(states, actions)

@@ -1,4 +1,4 @@
-"""What the agent sees at a bar's close. Every window trails, so no later bar can show."""
+"""Computes what the agent sees at a bar's close. Every window trails, so no later bar can show."""
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,10 @@ def _lagged(values: Floats, lag: int) -> Floats:
 
 
 def trailing_deviation(bars: Bars, terms: MarketTerms, window: int = LOOKBACK) -> Floats:
-    """Of one bar's return. The floor keeps a stale stretch from magnifying the next move."""
+    """Returns the standard deviation of one bar's return over the trailing `window`, for each bar.
+
+    A floor keeps a stale stretch from magnifying the next move.
+    """
     deviation = pd.Series(bars.returns).rolling(window, min_periods=2).std().to_numpy()
     return np.fmax(deviation, 0.01 * terms.return_deviation)
 
@@ -34,7 +37,7 @@ def observation_size(terms: MarketTerms) -> int:
 
 
 def observations(bars: Bars, terms: MarketTerms) -> NDArray[np.float32]:
-    """[bars, size]. The last column is left at 0 for the agent's own exposure."""
+    """Returns the observations, [bars, size]. The last column is left at 0 for the exposure."""
     returns, deviation = bars.returns, trailing_deviation(bars, terms)
     span = np.maximum(bars.high - bars.low, 0)
     relative_span = span / bars.close / deviation

@@ -1,4 +1,4 @@
-"""The one look at the sealed test segment."""
+"""Runs the final test, once, on the test segment that the search never saw."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +31,7 @@ _CURVE_POINTS = 700
 
 
 def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
-    """Returns the figures under `test`, and `curves` for the report."""
+    """Tests the policies, and returns the figures under `test` and the report's `curves`."""
     config = TradingConfig.model_validate(work.params)
     bars = Bars.load(work.inputs["bars"])
     start, per_year = task.test_start, task.terms.bars_per_year
@@ -45,7 +45,7 @@ def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) ->
         return straight_through(policy, market, config, lead, stopping)
 
     def from_flat(values: Floats) -> Floats:
-        """The test's first bar passes before any order is placed, and is one of its bars."""
+        """Prepends a 0 for the test's first bar, which passes before any order is placed."""
         return np.r_[0.0, values]
 
     runs = [straight(policy, market) for policy in policies]
@@ -104,7 +104,10 @@ def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) ->
 
 
 def _curve(bars: Bars, rows: np.ndarray, net: Floats) -> dict[str, list[Any]]:
-    """Thinned for a chart; each point keeps the deepest drawdown since the one before."""
+    """Returns equity and drawdown curves, thinned for a chart.
+
+    Each point keeps the deepest drawdown since the one before.
+    """
     rows = np.r_[rows[0] - 1, rows]
     ends = np.unique(np.linspace(0, len(rows) - 1, _CURVE_POINTS).astype(int))
     curve: dict[str, list[Any]] = {"time": iso_times(bars.time[rows[ends]]).tolist()}

@@ -21,7 +21,7 @@ _TABLE_BYTES_A_BAR = 300
 
 
 class MarketSpec(TaskSpec, Hints):
-    """Trade one instrument, given as a file of bars or as a dataset's name."""
+    """Trades one instrument, given as a file of bars or as a dataset's name."""
 
     kind: Literal["market"] = "market"
     data: Text | None = None

@@ -1,4 +1,4 @@
-"""The one implementation of the accounting, for training, scoring and prediction.
+"""Does all of the accounting, for training, scoring and prediction alike.
 
 Everything is in units of the position limit: exposure runs from -1 to 1.
 """
@@ -20,17 +20,17 @@ DUST = 0.02
 
 
 class Trade(NamedTuple):
-    """What an order placed at one close comes to at the next."""
+    """Holds what an order placed at one close comes to at the next."""
 
     slot: Tensor
     size: Tensor
     gain: Tensor
-    """From the fill price to the close, on `size`."""
+    """It is the return on `size` from the fill price to the close."""
     cost: Tensor
 
 
 class Market:
-    """Bars as tensors: an observation for each, and the fill of every order placed at it."""
+    """Holds bars as tensors: an observation for each, and the fill of every order placed at it."""
 
     def __init__(
         self, tables: Tables, terms: MarketTerms, device: torch.device | str = "cpu"
@@ -48,7 +48,7 @@ class Market:
         return cls(build_tables(bars, terms, dtype), terms)
 
     def observe(self, bar: Tensor, exposure: Tensor) -> Tensor:
-        """bar, exposure: [B]. Returns [B, observation size]."""
+        """Returns the observations, shaped [B, observation size]. `bar` and `exposure` are [B]."""
         seen = self.features.index_select(0, bar)
         seen.select(1, -1).copy_(exposure)
         return seen
@@ -58,7 +58,10 @@ class Market:
         return self.place(bar=bar, gap=gap, style=self._styles.index_select(0, action))
 
     def place(self, *, bar: Tensor, gap: Tensor, style: Tensor) -> Trade:
-        """An order at the close of `bar` to change exposure by `gap`. All are [B]."""
+        """Places an order at the close of `bar` to change exposure by `gap`.
+
+        All tensors are [B].
+        """
         slot = torch.add(style, gap.signbit(), alpha=orders.STYLES)
         row = self._fills.index_select(0, torch.add(slot, bar, alpha=orders.SLOTS))
         share, gain, cost_rate = row.unbind(1)
@@ -66,5 +69,8 @@ class Market:
         return Trade(slot, size, size * gain, size.abs() * cost_rate)
 
     def gross_return(self, *, bar: Tensor, exposure: Tensor, trade: Trade) -> Tensor:
-        """Of the bar after `bar`, before costs, for `exposure` held into it and `trade` in it."""
+        """Returns the return of the bar after `bar`, before costs.
+
+        `exposure` is held into that bar, and `trade` fills within it.
+        """
         return torch.addcmul(trade.gain, exposure, self.next_return.index_select(0, bar))

@@ -1,4 +1,4 @@
-"""The 45 actions, and how each order would fill in the bar after it is placed.
+"""Defines the 45 actions, and how each order would fill in the bar after it is placed.
 
 The agent does not move prices, so every fill can be worked out before training starts.
 An action is `9 * target + 3 * order type + urgency`; the last two make its *style*.
@@ -29,16 +29,16 @@ _SAME_PRICE = 1.2e-7
 
 
 class Fill(NamedTuple):
-    """Row t is the order placed at the close of bar t; the last bar has no row."""
+    """Holds one slot's fills. Row t is the order placed at bar t's close; the last bar has none."""
 
     share: Floats
-    """Of the way to the target; 0 where the order does not fill."""
+    """It is the share of the way to the target that is traded, or 0 if the order does not fill."""
     price: Floats
     cost_rate: Floats
 
 
 def decode(action: int) -> tuple[float, str, int]:
-    """Target exposure, order type and the index of the urgency."""
+    """Returns an action's target exposure, its order type and the index of its urgency."""
     target, style = divmod(action, STYLES)
     order_type, urgency = divmod(style, len(URGENCIES))
     return TARGETS[target], ORDER_TYPES[order_type], urgency
@@ -47,7 +47,10 @@ def decode(action: int) -> tuple[float, str, int]:
 def order_prices(
     bars: Bars, terms: MarketTerms, deviation: Floats, *, order_type: str, urgency: int, side: int
 ) -> Floats:
-    """`side` is 1 to buy and -1 to sell. Buys round down to the tick, and sells up."""
+    """Returns the price of a limit or IOC order placed at each bar's close.
+
+    `side` is 1 to buy and -1 to sell. Buys round down to the tick, and sells up.
+    """
     price = bars.close * (1 + side * _DEVIATIONS_WORSE[order_type][urgency] * deviation)
     if not terms.tick_size:
         return price
@@ -58,7 +61,7 @@ def order_prices(
 
 
 def fills(bars: Bars, terms: MarketTerms) -> Iterator[Fill]:
-    """One `Fill` for each slot, in order."""
+    """Yields one `Fill` for each slot, in the order of the slots."""
     deviation = trailing_deviation(bars, terms)
     opening = bars.open[1:]
     fee = np.full(len(opening), terms.fee_bps / 1e4)

@@ -1,4 +1,4 @@
-"""An exported policy, run over bars that it has never seen."""
+"""Runs an exported policy over bars that it has never seen."""
 
 import math
 from dataclasses import dataclass
@@ -27,18 +27,18 @@ _BAR_LENGTH_TOLERANCE = 1.5
 
 @dataclass(frozen=True)
 class Order:
-    """What the policy would do at the last bar's close. Sizes are multiples of equity."""
+    """Describes what the policy would do at the last bar's close. Sizes are multiples of equity."""
 
     time: str
     action: int
     side: str
-    """`buy`, `sell`, or `hold` where the position is at its target."""
+    """It is `buy` or `sell`, or `hold` where the position is at its target."""
     size: float
     order_type: str
-    """`market`, `limit` or `ioc`."""
+    """It is `market`, `limit` or `ioc` (immediate or cancel)."""
     urgency: str
     price: float | None
-    """None for a market order."""
+    """It is None for a market order."""
     position: float
     target: float
 
@@ -46,11 +46,11 @@ class Order:
 @dataclass(frozen=True)
 class Prediction:
     table: pd.DataFrame
-    """A row for each bar: time, action, position, fill_price, cost, net_return."""
+    """It has a row for each bar, with time, action, position, fill_price, cost and net_return."""
     order: Order
     start: str
     sharpe: float
-    """From `start` on."""
+    """It is the annualised Sharpe ratio of the net returns from `start` on."""
     warnings: list[str]
 
 
@@ -63,7 +63,10 @@ class TradingPolicy(ExportedPolicy):
         self._policy = read_exported(folder, manifest, lambda config: market_shape(size))
 
     def next_action(self, bars: pd.DataFrame | str | Path, position: float = 0.0) -> Order:
-        """The order to place at the last bar's close, given the position that is held."""
+        """Returns the order to place at the last bar's close.
+
+        `position` is what is held now, as a multiple of equity.
+        """
         read, _ = self._read(bars)
         # Sizing needs the policy's own recent record; without sizing, only the last bar matters.
         sized = self._config.kelly_floor < 1
@@ -78,7 +81,10 @@ class TradingPolicy(ExportedPolicy):
         start: str | None = None,
         position: float | None = None,
     ) -> Prediction:
-        """Runs straight through, flat until `start`. `position` replaces its own at the end."""
+        """Backtests the policy over the bars, with no position until `start`.
+
+        `position`, if given, replaces the policy's own when the last order is worked out.
+        """
         read, warnings = self._read(bars)
         first = self._first_bar(read, start, warnings)
         market, run = self._run(read, first)

@@ -1,4 +1,4 @@
-"""The market as a task: environments to train in, and the validation segment to be scored on."""
+"""Gives a trial market environments to train in, and the validation segment to be scored on."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -25,7 +25,11 @@ _PROBES = 64
 def _markets(
     path: Path, modified: int, terms: MarketTerms, device: torch.device
 ) -> tuple[Market, Market]:
-    """On the host and on the device. A warm worker usually trains on the same bars again."""
+    """Returns the market on the host and on the device.
+
+    They are cached, since a reused worker usually trains on the same bars again. `modified`, the
+    file's time of modification, is only part of the cache's key.
+    """
     tables = load_tables(path, terms)
     return Market(tables, terms), Market(tables, terms, device)
 

@@ -1,4 +1,4 @@
-"""Kelly sizing: a risk overlay on scoring and prediction that the agent never sees."""
+"""Applies Kelly sizing, a risk overlay on scoring and prediction that the agent never sees."""
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,10 @@ from trials.tasks.market.dimensions import TradingConfig
 
 
 def kelly_scales(returns: Floats, traded: NDArray[np.bool_], config: TradingConfig) -> Floats:
-    """Entry i scales the order placed when `returns[:i]` are known; so there is one entry more.
+    """Returns the Kelly scale of each order, with one entry more than `returns` has.
 
-    `returns` and `traded` are those of the strategy without sizing.
+    Entry i scales the order placed when `returns[:i]` are known. `returns` and `traded` are those
+    of the strategy without sizing.
     """
     floor, window = config.kelly_floor, config.kelly_window
     if floor >= 1:

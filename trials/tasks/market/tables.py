@@ -1,4 +1,4 @@
-"""All that can be worked out from bars before training, and one copy of it for all workers."""
+"""Precomputes all that follows from the bars alone, and shares one copy among the workers."""
 
 import fcntl
 import hashlib
@@ -40,7 +40,7 @@ def build_tables(bars: Bars, terms: MarketTerms, dtype: DTypeLike = np.float32) 
 
 
 def _fill(tables: Tables, bars: Bars, terms: MarketTerms) -> None:
-    """A piece at a time, which stays in the cache and needs little memory beside the tables."""
+    """Fills the tables a piece at a time, which stays in the cache and needs little more memory."""
     tables.next_return[:-1] = bars.returns[1:]
     for first in range(0, len(bars), _PIECE):
         # Twice the longest window, since some average what others have averaged.
@@ -58,7 +58,10 @@ def _fill(tables: Tables, bars: Bars, terms: MarketTerms) -> None:
 
 
 def load_tables(path: Path, terms: MarketTerms) -> Tables:
-    """Of the bars in `path`. Large ones are mapped from a file that the first worker writes."""
+    """Returns the tables of the bars in `path`.
+
+    Large ones are memory-mapped from a file that the first worker writes.
+    """
     if path.stat().st_size < SHARED_FROM_BYTES:
         return build_tables(Bars.load(path), terms)
     key = hashlib.sha256(f"{terms.model_dump_json()} {version('rainbow-hpo')}".encode())

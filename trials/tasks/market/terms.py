@@ -1,4 +1,4 @@
-"""Fits a market's terms to its training bars, so that no later bar shapes them."""
+"""Fits a market's terms to its training bars, so that no later price shapes them."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from trials.bars.series import Bars
 from trials.contract import Message
 
 LOOKBACK = 64
-"""Bars that an observation looks back on. No order is placed before that many have passed."""
+"""An observation looks back over this many bars. No order is placed before they have passed."""
 
 _TICK_SAMPLE = 5_000
 # Many exports pass through single precision: 2208.05 is saved as 2208.050049.
@@ -25,7 +25,10 @@ class FeatureScale(Message):
 
 
 class MarketTerms(Message):
-    """All that turns bars into observations, fills and a score. Fitted on training bars only."""
+    """Holds all that turns bars into observations, fills and a score.
+
+    Whatever depends on prices or features is fitted on the training bars only.
+    """
 
     fee_bps: float
     spread_bps: float
@@ -38,7 +41,7 @@ class MarketTerms(Message):
 
 
 def infer_tick_size(bars: Bars) -> float:
-    """The coarsest grid that nearly all prices lie on; 0 where they lie on none."""
+    """Returns the coarsest grid that nearly all prices lie on, or 0 where they lie on none."""
     stride = max(1, len(bars) // _TICK_SAMPLE)
     quoted = [prices[::stride] / bars.adjustment[::stride] for prices in (bars.close, bars.high)]
     prices = np.concatenate(quoted)
