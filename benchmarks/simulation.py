@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hpo.controller.lifecycle import TrialLifecycle
+from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.plan import Plan
 from hpo.domain.spec import StudySpec
 from hpo.domain.study import Study

@@ -52,10 +52,10 @@ class Trainer:
         agent.begin_epoch(seeds[0])
         envs.begin_epoch(seeds[1])
         rounds = range(self.rounds_after(epoch - 1), self.rounds_after(epoch))
-        for done in rounds:
-            run(agent.deciding(done))
-            envs.advance(agent.actions, last=done == rounds[-1])
-            for step in (agent.remember, *agent.learning(done)):
+        for round_index in rounds:
+            run(agent.deciding(round_index))
+            envs.advance(agent.actions, last=round_index == rounds[-1])
+            for step in (agent.remember, *agent.learning(round_index)):
                 if stopping():
                     raise Stopped
                 run(step)

@@ -35,16 +35,16 @@ from hpo.store.leases import Lease, LeaseLostError, Offer
 _log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
-_LOOK_SECONDS = 0.5
+_REFRESH_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 # A study that has had no worker for this long is let go, for a service that may have one free.
 _IDLE_SECONDS = 5.0
 
-Party: TypeAlias = tuple[str, int]
-"""A party gets a fair share of the workers. It is a study, or all of a sweep's studies together."""
+Tenant: TypeAlias = tuple[str, int]
+"""A tenant gets one fair share of the workers. It is a study, or all of a sweep's studies."""
 
 
-def _party(study_id: int, sweep_id: int | None) -> Party:
+def _tenant(study_id: int, sweep_id: int | None) -> Tenant:
     return ("study", study_id) if sweep_id is None else ("sweep", sweep_id)
 
 
@@ -65,23 +65,23 @@ class Controller:
         self._jobs: dict[int, Study] = {}
         """It maps every job that has yet to end to its study, even if the driver was dropped."""
         self._offers: dict[int, Offer] = {}
-        self._served: dict[Party, float] = {}
+        self._served: dict[Tenant, float] = {}
         self._busy: dict[int, float] = {}
         self._needs: dict[int, Needs] = {}
         """It holds the needs of each study's next job, and outlasts the study's driver."""
         self._job_ids = itertools.count()
-        self._look_at = 0.0
+        self._refresh_at = 0.0
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
         self._outage = False
 
     def step(self) -> None:
         """Runs one turn of the loop, and waits only briefly."""
-        pending = self._backend.poll(_POLL_SECONDS if self._look_at else 0)
+        pending = self._backend.poll(_POLL_SECONDS if self._refresh_at else 0)
         try:
             while pending:
                 self._dispatch(pending.pop(0))
-            if time.monotonic() >= self._look_at:
-                self._look()
+            if time.monotonic() >= self._refresh_at:
+                self._renew_and_refresh()
             for driver in list(self._drivers.values()):
                 with self._guarding(driver.lease):
                     driver.watch()
@@ -119,7 +119,7 @@ class Controller:
         if not self._outage:
             _log.warning("%s Training goes on from the last checkpoints when it is back.", error)
         self._outage, self._offers = True, {}
-        self._look_at = time.monotonic() + _RETRY_SECONDS
+        self._refresh_at = time.monotonic() + _RETRY_SECONDS
         for study_id in list(self._drivers):
             self._drop(study_id)
 
@@ -132,10 +132,10 @@ class Controller:
         elif isinstance(event, Ended):
             cleanup.after_release(self._database, self._home, study)
 
-    def _look(self) -> None:
+    def _renew_and_refresh(self) -> None:
         """Renews the leases, and reads which studies have no controller."""
         now = time.monotonic()
-        self._look_at = now + _LOOK_SECONDS
+        self._refresh_at = now + _REFRESH_SECONDS
         held = leases.renew(self._database, [each.lease for each in self._drivers.values()])
         full = self._disk_warning()
         for study_id, driver in list(self._drivers.items()):
@@ -147,8 +147,8 @@ class Controller:
                 self._release(study_id, pause=full)
         found = leases.offers(self._database, *self._only)
         self._offers = {offer.study_id: offer for offer in found if self._claimable(offer)}
-        parties = {_party(offer.study_id, offer.sweep_id) for offer in found}
-        self._served = {party: at for party, at in self._served.items() if party in parties}
+        tenants = {_tenant(offer.study_id, offer.sweep_id) for offer in found}
+        self._served = {tenant: at for tenant, at in self._served.items() if tenant in tenants}
         self._needs = {o.study_id: self._needs.get(o.study_id, Needs()) for o in found}
         self._announce(now)
         self._outage = False
@@ -169,8 +169,8 @@ class Controller:
             f"limits.free_disk_bytes asks for {needed / 1e6:,.0f} MB. Make room, then resume."
         )
 
-    def _wanting(self, fits: Callable[[Needs], object]) -> dict[int, Party]:
-        """Maps each study that wants a worker, and whose needs `fits` accepts, to its party.
+    def _wanting(self, fits: Callable[[Needs], object]) -> dict[int, Tenant]:
+        """Maps each study that wants a worker, and whose needs `fits` accepts, to its tenant.
 
         A dropped driver's jobs must end first, since a new attempt would share their folders.
         """
@@ -178,19 +178,19 @@ class Controller:
         self._needs |= {study_id: driver.needs for study_id, driver in self._drivers.items()}
         sweeps = {key: offer.sweep_id for key, offer in self._offers.items() if key not in draining}
         sweeps |= {key: d.study.sweep_id for key, d in self._drivers.items() if d.wants_worker}
-        return {key: _party(key, sweep) for key, sweep in sweeps.items() if fits(self._needs[key])}
+        return {key: _tenant(key, sweep) for key, sweep in sweeps.items() if fits(self._needs[key])}
 
-    def _shares(self) -> Counter[Party]:
-        return Counter(_party(study.id, study.sweep_id) for study in self._jobs.values())
+    def _shares(self) -> Counter[Tenant]:
+        return Counter(_tenant(study.id, study.sweep_id) for study in self._jobs.values())
 
     def _fill(self) -> None:
-        """Gives each free worker to the party with the fewest or, in a tie, the longest wait."""
+        """Gives each free worker to the tenant with the fewest or, in a tie, the longest wait."""
         has_room = self._backend.has_room
         while has_room(Needs()) and (wanting := self._wanting(has_room)):
             shares = self._shares()
             _, _, study_id = min(
-                (shares[party], self._served.get(party, 0), study_id)
-                for study_id, party in wanting.items()
+                (shares[tenant], self._served.get(tenant, 0), study_id)
+                for study_id, tenant in wanting.items()
             )
             if study_id not in self._drivers:
                 self._claim(self._offers.pop(study_id))
@@ -202,10 +202,10 @@ class Controller:
                 self._served[wanting[study_id]] = self._busy[study_id] = time.monotonic()
 
     def _outranked(self, study: Study) -> bool:
-        own, shares = _party(study.id, study.sweep_id), self._shares()
+        own, shares = _tenant(study.id, study.sweep_id), self._shares()
         return any(
-            party != own and (shares[party] + 1 < shares[own] or party not in self._served)
-            for party in self._wanting(self._backend.capacity).values()
+            tenant != own and (shares[tenant] + 1 < shares[own] or tenant not in self._served)
+            for tenant in self._wanting(self._backend.capacity).values()
         )
 
     def _claim(self, offer: Offer) -> None:
@@ -238,12 +238,12 @@ class Controller:
             self._drop(lease.study.id)
         except Exception as error:
             self._drop(lease.study.id)
-            self._set_aside(lease, error)
+            self._fail_or_pause(lease, error)
         driver = self._drivers.get(lease.study.id)
         if driver and not driver.active:
             self._drop(lease.study.id)
 
-    def _set_aside(self, lease: Lease, error: Exception) -> None:
+    def _fail_or_pause(self, lease: Lease, error: Exception) -> None:
         with self._database.reading() as connection:
             stored = queries.studies_where(connection, schema.studies.c.id == lease.study.id)
         for study in stored:

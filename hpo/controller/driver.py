@@ -7,8 +7,8 @@ from typing import Any
 
 from hpo.backends.protocol import Backend, Ended, Event, Job, Needs, Reported, Started
 from hpo.controller import cleanup, work
-from hpo.controller.lifecycle import TrialLifecycle
 from hpo.controller.stages import Stages
+from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
 from hpo.domain.trial import Ending, Role, Trial

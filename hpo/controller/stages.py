@@ -3,7 +3,7 @@
 from typing import Any
 
 from hpo.controller import cleanup, conclusion
-from hpo.controller.lifecycle import log_ending
+from hpo.controller.trial_lifecycle import log_ending
 from hpo.domain.home import StudyFolder
 from hpo.domain.trial import Trial
 from hpo.results.meaning import meaning_for

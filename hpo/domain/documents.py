@@ -218,7 +218,7 @@ class StudyDocument(BaseModel):
     error: str | None = Field(description="Why the study failed.")
     message: str | None = Field(description="Why it paused, or what it does after the search.")
     data: DataSummary | None
-    seconds: float = Field(description="Of running.")
+    seconds: float = Field(description="The study has run for this long.")
     created: str
     last_event: int = Field(description="Follow the events after this one to miss nothing.")
 

@@ -6,7 +6,7 @@ from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
-from hpo.search.mirror import frozen, mirror
+from hpo.search.mirror import optuna_study, optuna_trial
 from hpo.search.ranking import sampler_rank
 from hpo.specs.distributions import distribution
 
@@ -28,9 +28,9 @@ def importances(trials: list[Trial], plan: Plan) -> dict[str, float]:
     for rank, trial in enumerate(ended):
         params = {name: value for name, value in trial.params.items() if name in described}
         distributions = {name: described[name] for name in params}
-        listed.append(frozen(rank, value=rank, params=params, distributions=distributions))
+        listed.append(optuna_trial(rank, value=rank, params=params, distributions=distributions))
     # A small study's best tenth would be one trial, which says nothing about a spread.
     evaluator = PedAnovaImportanceEvaluator(target_quantile=min(0.5, max(0.1, 5 / len(ended))))
     with warnings.catch_warnings(action="ignore"):
-        found = get_param_importances(mirror(listed), evaluator=evaluator)
+        found = get_param_importances(optuna_study(listed), evaluator=evaluator)
     return {name: float(share) for name, share in found.items()}

@@ -26,7 +26,7 @@ class _Listed(InMemoryStorage):
         """Discards the notes that samplers leave for other processes, since there are none."""
 
 
-def mirror(trials: Sequence[FrozenTrial]) -> optuna.Study:
+def optuna_study(trials: Sequence[FrozenTrial]) -> optuna.Study:
     """Returns an Optuna study that maximises, and whose trials are `trials`."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     storage = _Listed(trials)
@@ -34,7 +34,7 @@ def mirror(trials: Sequence[FrozenTrial]) -> optuna.Study:
     return optuna.Study("mirror", storage, sampler=optuna.samplers.RandomSampler())
 
 
-def frozen(
+def optuna_trial(
     number: int,
     *,
     value: float | None = None,

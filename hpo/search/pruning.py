@@ -8,7 +8,7 @@ from optuna.pruners import PercentilePruner
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Trial
-from hpo.search.mirror import frozen, mirror
+from hpo.search.mirror import optuna_study, optuna_trial
 from hpo.search.ranking import standing
 
 # Each rung has its place, as a share of a trial's epochs, and the share of trials that go on.
@@ -77,12 +77,14 @@ def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan
 
 def _falls_short(own: tuple[bool, float], peers: list[tuple[bool, float]], rung: Rung) -> bool:
     places = {each: float(place) for place, each in enumerate(sorted({own, *peers}))}
-    study = mirror([frozen(n, value=0, steps={0: places[peer]}) for n, peer in enumerate(peers)])
+    study = optuna_study(
+        [optuna_trial(n, value=0, steps={0: places[peer]}) for n, peer in enumerate(peers)]
+    )
     # The bar is the last peer that would go on, with the trial itself counted among them.
     going_on = math.ceil(rung.kept * (len(peers) + 1) - 1e-9)
     share = min(1, (going_on - 1) / (len(peers) - 1) + 1e-9)
     pruner = PercentilePruner(100 * share, n_startup_trials=0)
-    return pruner.prune(study, frozen(len(peers), steps={0: places[own]}))
+    return pruner.prune(study, optuna_trial(len(peers), steps={0: places[own]}))
 
 
 def inactivity(trial: Trial, plan: Plan) -> Ending:

@@ -21,7 +21,7 @@ from hpo.domain.trial import Trial
 from hpo.search import attribution
 from hpo.search.coordinates import value_at
 from hpo.search.cost import CostModel, relative_operations, timed
-from hpo.search.mirror import frozen, mirror
+from hpo.search.mirror import optuna_study, optuna_trial
 from hpo.search.ranking import sampler_rank
 from hpo.specs.distributions import distribution
 from hpo.specs.space import nearest_value
@@ -87,13 +87,15 @@ class Sampler:
             stride = math.ceil(len(informative) / _GP_TRIALS)
             informative = informative[::-stride]
         known = sorted([*informative, *running], key=lambda trial: trial.number)
-        self._stand_ins = {trial.number: self._completed(trial) for trial in known}
+        self._stand_ins = {trial.number: self._filled_in(trial) for trial in known}
         listed = [
-            frozen(n, value=ranks.get(n), params=params, distributions=self._distributions)
+            optuna_trial(n, value=ranks.get(n), params=params, distributions=self._distributions)
             for n, params in self._stand_ins.items()
         ]
         sampler = self._model(rng.getrandbits(32))
-        proposed = sampler.sample_relative(mirror(listed), frozen(number), self._distributions)
+        proposed = sampler.sample_relative(
+            optuna_study(listed), optuna_trial(number), self._distributions
+        )
         return {each.name: nearest_value(each, proposed[each.name]) for each in self._dimensions}
 
     def _random_trials(self) -> int:
@@ -119,7 +121,7 @@ class Sampler:
         chance = _PERTURBED_SHARE * roomy * min(1, 2 * self._random_trials() / number)
         values |= {name: value for name, value in self._draw(rng).items() if rng.random() < chance}
 
-    def _completed(self, trial: Trial) -> Params:
+    def _filled_in(self, trial: Trial) -> Params:
         """Returns a trial's parameters, with random values for its inactive dimensions.
 
         These stand-ins favour no value, and let one model serve the whole conditional space.

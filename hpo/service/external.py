@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from hpo.controller.lifecycle import TrialLifecycle
+from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.ask_tell import EpochReport, FinalReport, LeasedTrial
 from hpo.domain.documents import TrialDocument
 from hpo.domain.errors import ConflictError, NotFoundError

@@ -13,7 +13,7 @@ def replay_spec(context: Context, study: Study, trial: Trial) -> dict[str, Any]:
     task = plan.spec.task.model_dump(mode="json", exclude_none=True)
     return {
         "name": f"{study.name[:80]}-trial-{trial.number}",
-        "task": plan.task.replay(task, context.home.study(study.uid).path),
+        "task": plan.task.repeatable(task, context.home.study(study.uid).path),
         "agent": plan.spec.agent,
         "space": trial.params,
         "training": plan.spec.training.model_dump(),

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import trials
 from hpo.backends.placement import Placement
-from hpo.controller.lifecycle import TrialLifecycle
+from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.controller.work import assignment, needs_of
 from hpo.domain.documents import EpochDocument, TrialDocument
 from hpo.domain.plan import Plan

@@ -47,7 +47,7 @@ def upgrade(database: Database) -> str | None:
 
     config = Config()
     config.set_main_option("script_location", str(_scripts()).replace("%", "%%"))
-    with _alone(database):
+    with _exclusively(database):
         before = stored_revision(database)
         if before is not None:
             _refuse_newer(database, before)
@@ -85,7 +85,7 @@ def _set_up_optuna(database: Database) -> None:
 
 
 @contextmanager
-def _alone(database: Database) -> Iterator[None]:
+def _exclusively(database: Database) -> Iterator[None]:
     """Holds a lock on migrating, since several services may start on an empty database at once."""
     if database.is_sqlite:
         with Path(f"{database.url.database}.lock").open("w") as lock:

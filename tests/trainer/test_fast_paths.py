@@ -10,7 +10,7 @@ from tests.support.markets import SMALL, assignment, rainbow
 from trials.agents.rainbow.curiosity import Curiosity
 from trials.agents.rainbow.exploration import NoisyNets
 from trials.agents.rainbow.network import QNetwork
-from trials.agents.rainbow.targets import HardFollow, SoftChoice
+from trials.agents.rainbow.targets import HardUpdate, SoftChoice
 from trials.environments import TaskShape
 from trials.maths.distributions import categorical_projection, quantile_loss
 from trials.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
@@ -217,7 +217,7 @@ def test_the_soft_target_draws_from_the_softmax_and_adds_its_entropy():
 def test_a_hard_target_copies_every_one_over_tau_updates():
     target, seen = torch.zeros(1), []
     for update in torch.arange(1.0, 10):
-        HardFollow(0.25)(target, update[None], update)
+        HardUpdate(0.25)(target, update[None], update)
         seen.append(int(target))
     assert seen == [0, 0, 0, 4, 4, 4, 4, 8, 8]
 

@@ -53,13 +53,13 @@ class Agent(Protocol):
     def begin_epoch(self, seed: int) -> None:
         """Derives all that a checkpoint leaves out, so that a resumed trial matches exactly."""
 
-    def deciding(self, done: int) -> Step:
-        """Returns the step that fills `actions`, when `done` rounds have gone before."""
+    def deciding(self, round_index: int) -> Step:
+        """Returns the step that fills `actions`, when `round_index` rounds have gone before."""
 
     def remember(self) -> None: ...
 
-    def learning(self, done: int) -> Iterable[Step]:
-        """Returns the learning steps due at the end of a round that had `done` rounds before it."""
+    def learning(self, round_index: int) -> Iterable[Step]:
+        """Returns the learning steps due at the end of that round."""
 
     def updates_after(self, rounds: int) -> int: ...
 

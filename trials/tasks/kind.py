@@ -55,11 +55,11 @@ class Task(Message):
         """Says why none of these epochs was active."""
         return "its policy did too little to be ranked"
 
-    def truncation(self, earlier: "Task", spec: Any) -> str | None:
+    def cut_short(self, earlier: "Task", spec: Any) -> str | None:
         """Says why its data looks like that of the `earlier` task cut short, if it does."""
         return None
 
-    def replay(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         """Changes the `task` of a study file so that it gives this task from any folder."""
         return written
 

@@ -142,7 +142,7 @@ def refuse_shrunken(context: Context, draft: SweepDraft) -> SweepDraft:
     cells = []
     for cell in draft.cells:
         plan, before = cell.draft.plan, earlier.get(cell.key)
-        if before and (why := plan.task.truncation(before.plan.task, plan.spec.task)):
+        if before and (why := plan.task.cut_short(before.plan.task, plan.spec.task)):
             cell = _failed(cell, f"{why}. Save it again, or trigger with --force.")
         cells.append(cell)
     return replace(draft, cells=cells)
@@ -165,13 +165,13 @@ def store_run(
     `first` is called at the start of the transaction.
     """
     name, made, cells = draft.spec.name, [], []
-    teachers = _latest(context, name, lambda s: s.tally.leader) if draft.spec.warm_start else {}
+    sources = _latest(context, name, lambda s: s.tally.leader) if draft.spec.warm_start else {}
     try:
         for cell in draft.cells:
             study_name = matrix.study_name(name, cell.key, number, context.limits)
             own = named(cell, study_name)
-            if cell.key in teachers and not cell.error:
-                own = replace(own, plan=warmed(context, own.plan, teachers[cell.key].name))
+            if cell.key in sources and not cell.error:
+                own = replace(own, plan=warmed(context, own.plan, sources[cell.key].name))
             made.append(study := lifecycle.new_study(context, own))
             if cell.error:
                 study.fail(cell.error)

@@ -28,15 +28,15 @@ class Impala(OnPolicyLearner):
     def updates_after(self, rounds: int) -> int:
         return rounds // self._rollout.steps
 
-    def learning(self, done: int) -> list[Step]:
-        return [] if (done + 1) % self._rollout.steps else [self.update]
+    def learning(self, round_index: int) -> list[Step]:
+        return [] if (round_index + 1) % self._rollout.steps else [self.update]
 
     @torch.no_grad()
     def update(self) -> None:
         config, rollout = self._config, self._rollout
         seen = self._envs.observe(rollout.states)
         if config.off_policy_correction == "none":
-            found = gae(**self._look_back(self.network.values(self._weights, seen)), lam=1.0)
+            found = gae(**self._return_inputs(self.network.values(self._weights, seen)), lam=1.0)
         else:
             found = self._vtrace(seen)
         if self._normaliser:

@@ -65,7 +65,7 @@ class OnPolicyLearner:
         self.generator.manual_seed(seed)
         self.totals.sums.zero_()
 
-    def deciding(self, done: int) -> Step:
+    def deciding(self, round_index: int) -> Step:
         return self.decide
 
     def largest_reward(self) -> Tensor:
@@ -94,14 +94,14 @@ class OnPolicyLearner:
         logs = self.network.actor(self._weights, seen).log_softmax(1)
         taken = logs.gather(1, rollout.actions.reshape(-1, 1).long())
         return vtrace(
-            **self._look_back(self.network.values(self._weights, seen)),
+            **self._return_inputs(self.network.values(self._weights, seen)),
             behaviour_log_probs=rollout.log_probs,
             target_log_probs=taken.view(rollout.actions.shape),
             rho_bar=self._config.rho_bar,
             c_bar=self._config.c_bar,
         )
 
-    def _look_back(self, values: Tensor) -> dict[str, Any]:
+    def _return_inputs(self, values: Tensor) -> dict[str, Any]:
         """Returns the arguments that GAE and V-trace share.
 
         `values` holds the unnormalised values of the rollout's states.

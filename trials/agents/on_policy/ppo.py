@@ -43,8 +43,8 @@ class Ppo(OnPolicyLearner):
     def updates_after(self, rounds: int) -> int:
         return rounds // self._rollout.steps * self._batches() * self._config.update_epochs
 
-    def learning(self, done: int) -> list[Step]:
-        if (done + 1) % self._rollout.steps:
+    def learning(self, round_index: int) -> list[Step]:
+        if (round_index + 1) % self._rollout.steps:
             return []
         one_pass = [self.shuffle, *[self.update] * len(self._order)]
         # After a pass the rollout is off-policy, which V-trace allows for and GAE cannot.
@@ -73,7 +73,7 @@ class Ppo(OnPolicyLearner):
         config = self._config
         seen, quantiles, *_, advantages, targets = self._samples.split(self._fields, dim=1)
         if config.advantage == "gae":
-            found = gae(**self._look_back(quantiles.mean(1)), lam=config.gae_lambda)
+            found = gae(**self._return_inputs(quantiles.mean(1)), lam=config.gae_lambda)
         else:
             found = self._vtrace(seen)
         if self._normaliser:

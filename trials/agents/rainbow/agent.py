@@ -9,7 +9,7 @@ from trials.agents.rainbow.curiosity import Curiosity
 from trials.agents.rainbow.exploration import EpsilonGreedy, NoisyNets
 from trials.agents.rainbow.network import QNetwork
 from trials.agents.rainbow.schedule import Schedule
-from trials.agents.rainbow.targets import GreedyChoice, HardFollow, SoftChoice, SoftFollow
+from trials.agents.rainbow.targets import GreedyChoice, HardUpdate, SoftChoice, SoftUpdate
 from trials.capture.steps import Step
 from trials.contract import Training
 from trials.environments import Environments, Outcome, Transitions
@@ -42,8 +42,8 @@ class Rainbow:
         self._build_replay(config, training, device)
         temperature, curiosity = config.entropy_coefficient, config.curiosity_weight
         self._choose = SoftChoice(temperature) if temperature else GreedyChoice()
-        follow = HardFollow if training.target_update == "hard" else SoftFollow
-        self._follow = follow(config.tau)
+        follow = HardUpdate if training.target_update == "hard" else SoftUpdate
+        self._update_target = follow(config.tau)
         self._curiosity = Curiosity(envs.shape, curiosity, seed + 1, device) if curiosity else None
         averaged_over = max(1.0, envs.shape.averaging_share * updates)
         self._averaging_gap = max(1, int(averaged_over / _AVERAGED_SAMPLES))
@@ -103,12 +103,12 @@ class Rainbow:
         steps = max(0, rounds - self._random_rounds) * self._training.envs
         return steps // self._training.steps_per_update
 
-    def deciding(self, done: int) -> Step:
-        return self._decide_at_random if done < self._random_rounds else self.decide
+    def deciding(self, round_index: int) -> Step:
+        return self._decide_at_random if round_index < self._random_rounds else self.decide
 
-    def learning(self, done: int) -> list[Step]:
+    def learning(self, round_index: int) -> list[Step]:
         steps: list[Step] = []
-        for update in range(self.updates_after(done), self.updates_after(done + 1)):
+        for update in range(self.updates_after(round_index), self.updates_after(round_index + 1)):
             steps += (
                 [self.update] if (update + 1) % self._averaging_gap else [self.update, self.average]
             )
@@ -153,7 +153,7 @@ class Rainbow:
                 next_seen=self._envs.observe(windows.next_state[0]),
                 rate=self._schedule.learning_rate,
             )
-        target = self._look_ahead(windows)
+        target = self._td_target(windows)
         actions = action.expand(self.network.heads, -1)
         outputs, backward = self.network.traced(self._online, seen, actions)
         fit = self.network.head.fit(outputs, target)
@@ -178,7 +178,7 @@ class Rainbow:
             if values is not field:
                 field.copy_(values)
 
-    def _look_ahead(self, windows: Windows) -> Target:
+    def _td_target(self, windows: Windows) -> Target:
         """Returns the Double DQN target.
 
         The online network picks each next action, and the target network values it.
@@ -199,7 +199,7 @@ class Rainbow:
         norm = optimiser.step(self._schedule.learning_rate)
         lasso = self._envs.shape.input_lasso
         self.network.encoder.after_update(self._mean, self._schedule.learning_rate, lasso)
-        self._follow(self._target_flat, exploration.mean, optimiser.steps)
+        self._update_target(self._target_flat, exploration.mean, optimiser.steps)
         self._schedule.advance(optimiser.steps)
         exploration.perturb(self.generator)
         return norm

@@ -27,7 +27,7 @@ class SoftChoice(GreedyChoice):
         return actions.clamp_(max=logs.shape[2] - 1), (chances * logs).sum(2) * -self._temperature
 
 
-class SoftFollow:
+class SoftUpdate:
     def __init__(self, tau: float) -> None:
         self._tau = tau
 
@@ -35,7 +35,7 @@ class SoftFollow:
         target.lerp_(online, self._tau)
 
 
-class HardFollow(SoftFollow):
+class HardUpdate(SoftUpdate):
     def __call__(self, target: Tensor, online: Tensor, updates: Tensor) -> None:
         due = updates.remainder(max(1, round(1 / self._tau))) == 0
         torch.where(due, online, target, out=target)

@@ -54,7 +54,7 @@ class CommandTask(Task):
 
         return run_command(work, stopping, output)
 
-    def replay(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         return written | {"cwd": str(self.cwd)} if "command" in written else written
 
 

@@ -54,7 +54,7 @@ class GymTask(AgentTask):
     def manifest_fields(self) -> dict[str, Any]:
         return {"gym": self.terms}
 
-    def replay(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         return written | {"cwd": str(self.module.parent)} if self.module else written
 
     def on_worker(self, work: Work) -> Self:

@@ -92,7 +92,7 @@ class MarketTask(AgentTask):
             f"for {self.min_trades}"
         )
 
-    def truncation(self, earlier: Task, spec: MarketSpec) -> str | None:
+    def cut_short(self, earlier: Task, spec: MarketSpec) -> str | None:
         if not (self.source and self.summary and earlier.summary):
             return None
         new, old = self.summary.segments, earlier.summary.segments
@@ -103,7 +103,7 @@ class MarketTask(AgentTask):
             f"went on to {old['test'].end}, so it may be half written"
         )
 
-    def replay(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         from trials.bars.builtin import BUILTIN
 
         if written.get("dataset") in BUILTIN:
