@@ -28,7 +28,7 @@ class Leader(BaseModel):
     epoch: Epoch | None
 
 
-class Tally(BaseModel):
+class Tally(BaseModel, ser_json_inf_nan="constants"):
     """Holds a study's running totals, updated as trials end so that no request reads them all."""
 
     counts: TrialCounts = TrialCounts()

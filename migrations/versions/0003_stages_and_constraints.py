@@ -88,7 +88,7 @@ def _mend_references() -> None:
     sweep is gone loses its `sweep_id`.
     """
     orphans = "SELECT * FROM hpo_studies WHERE optuna_id NOT IN (SELECT study_id FROM studies)"
-    for study in _execute(orphans).all():
+    for study in {each.optuna_id: each for each in _execute(orphans)}.values():
         taken = _execute("SELECT 1 FROM studies WHERE study_name = :name", {"name": study.name})
         row = {"id": study.optuna_id, "name": study.uid if taken.first() else study.name}
         minimises = json.loads(study.plan)["spec"]["task"].get("direction") == "minimize"

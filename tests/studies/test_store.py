@@ -1,3 +1,4 @@
+import math
 import re
 import threading
 
@@ -9,12 +10,16 @@ from alembic.migration import MigrationContext
 from sqlalchemy import CheckConstraint, exc, inspect, text, update
 from werkzeug.test import Client as WsgiClient
 
+from hpo.domain.documents import Best
 from hpo.domain.errors import ConflictError
+from hpo.domain.study import Leader
 from hpo.domain.trial import Trial
 from hpo.store import leases, schema
 from hpo.store.seals import break_seal
+from hpo.store.studies import changing
 from tests.support.markets import bars_of, frame
 from tests.support.product import ROOT, toy_study
+from trials.contract import Epoch
 
 
 def url_of(local):
@@ -152,3 +157,22 @@ def test_test_bars_are_matched_by_time_and_close(on_both):
     with on_both.context().database.writing() as connection:
         looks = [bars[700:], other[700:], bars[:700], rounded[690:702], bars[899:]]
         assert [break_seal(connection, look) for look in looks] == [0, 0, 0, 2, 1]
+
+
+def test_a_metric_that_is_not_finite_survives_in_the_best_trial(on_both):
+    local = on_both.local()
+    local.submit_file(on_both.write(toy_study()))
+    epoch = Epoch(epoch=1, score=1.0, metrics={"value_ratio": math.nan, "trades": 3})
+    with changing(local.context.database, "toy") as change:
+        best = Best(number=0, score=1.0, params={})
+        change.study.tally.leader = Leader(best=best, rank=(True, True, 1.0), epoch=epoch)
+    assert math.isnan(local.stored("toy").tally.leader.epoch.metrics["value_ratio"])
+
+
+def test_a_study_that_optuna_deleted_can_be_deleted_without_harm_to_the_next(workspace):
+    local = workspace.local()
+    local.submit_file(workspace.write(toy_study("first")))
+    optuna.delete_study(study_name="first", storage=url_of(local))
+    local.submit_file(workspace.write(toy_study("next")))
+    local.delete("first")
+    assert optuna.get_all_study_names(url_of(local)) == ["next"]
