@@ -53,16 +53,17 @@ def export(
 ) -> None:
     """Write a study's policy, with all that is needed to run it on another machine."""
     from hpo.results.meaning import headline
-    from trials.policy.folder import MANIFEST, WEIGHTS
+    from trials.tasks.kind import KINDS
 
     study = settings.studies.study(name)
+    kind = KINDS.get(study.settings["task"]["kind"])
     with tempfile.TemporaryFile() as packed:
         settings.studies.write_policy(name, packed)
         with zipfile.ZipFile(packed) as archive, _writing(folder):
             files = archive.namelist()
             clashes = [member for member in files if (folder / member).exists()]
             # Only an earlier export of an agent's policy may be replaced.
-            if clashes and set(clashes) != {MANIFEST, WEIGHTS}:
+            if clashes and not (kind and kind.uses_agent and clashes == files):
                 raise InputError(
                     f"-o is {str(folder)!r}, which already holds {clashes[0]}. Choose a new folder."
                 )

@@ -175,10 +175,10 @@ class Controller:
         A dropped driver's jobs must end first, since a new attempt would share their folders.
         """
         draining = {study.id for study in self._jobs.values()}
-        self._needs |= {study_id: driver.needs for study_id, driver in self._drivers.items()}
         sweeps = {key: offer.sweep_id for key, offer in self._offers.items() if key not in draining}
         sweeps |= {key: d.study.sweep_id for key, d in self._drivers.items() if d.wants_worker}
-        return {key: _tenant(key, sweep) for key, sweep in sweeps.items() if fits(self._needs[key])}
+        fitting = [key for key in sweeps if fits(self._needs.get(key, Needs()))]
+        return {key: _tenant(key, sweeps[key]) for key in fitting}
 
     def _shares(self) -> Counter[Tenant]:
         return Counter(_tenant(study.id, study.sweep_id) for study in self._jobs.values())
@@ -242,6 +242,8 @@ class Controller:
         driver = self._drivers.get(lease.study.id)
         if driver and not driver.active:
             self._drop(lease.study.id)
+        elif driver:
+            self._needs[lease.study.id] = driver.needs
 
     def _fail_or_pause(self, lease: Lease, error: Exception) -> None:
         with self._database.reading() as connection:

@@ -114,7 +114,7 @@ class StudySpec(Section):
             return data
         training = kind.training(AGENTS.get(_word(data.get("agent") or DEFAULT_AGENT)))
         for section, usual in (("training", training.model_dump()), ("budget", kind.budget)):
-            if isinstance(given := data.get(section) or {}, dict):
+            if usual and isinstance(given := data.get(section) or {}, dict):
                 kept = {k: v for k, v in given.items() if v is not None or k not in usual}
                 data = {**data, section: {**usual, **kept}}
         return data

@@ -30,6 +30,7 @@ def checked(text, tmp_path):
         ("name: a\ntask: {kind: market, datset: x}", "task.datset .* Did you mean 'dataset'"),
         ("name: a\ntask: {kind: markt}", "task.kind is 'markt'. Did you mean 'market'"),
         ("name: a", "task is missing"),
+        (HEAD + "budget: 0", "budget is 0. Give it keys and values"),
         ("name: <script>alert(1)</script>\ntask: {kind: external}", "name is '<script>"),
         ("name: =SUM(1)\ntask: {kind: external}", "name is '=SUM"),
         (f"name: {'x' * 101}\ntask: {{kind: external}}", "limit of 100"),
