@@ -136,7 +136,7 @@ AUTUMN = "Time,Close\n2023-11-05 01:30,5\n2023-11-05 01:30,6\n"
             "2024-01-02T00",
         ),
         (
-            "Date,Open,Close\n2024-01-02,0,5\n2024-01-03,0,6\n",
+            "Date,Open,Close\n2024-01-02,-1,5\n2024-01-03,-1,6\n",
             "line 2 .*task.columns",
             {"columns": {"open": "none"}},
             "2024-01-02T00",

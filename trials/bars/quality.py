@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trials.bars.series import NANOSECONDS, Bars, Floats
+from trials.bars.series import NANOSECONDS, Bars, Floats, Mask
 
 _SPLIT_SIZED = np.log(1.4)
 _GAP_DEVIATIONS = 12
@@ -15,8 +15,16 @@ _DAY = 86_400 * NANOSECONDS
 _SAMPLE = 200_000
 # Real predictors of the next return stay far below this.
 _FORESIGHT = 0.3
+# The same holds for this, against the return of the next few bars.
+_FURTHER_FORESIGHT, _HORIZONS = 0.5, (3, 10, 30, 100)
 
-Mask = NDArray[np.bool_]
+
+def flagged_warning(bars: Bars, flagged: Mask, what: str, advice: str) -> list[str]:
+    """Counts the flagged bars in a warning, if there are any. `flagged` may omit the first bar."""
+    if not (count := int(flagged.sum())):
+        return []
+    first = bars.timestamp(int(flagged.argmax()) + len(bars) - len(flagged))
+    return [f"{what} at {count:,} {'bar' if count == 1 else 'bars'}, first at {first}. {advice}"]
 
 
 def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: bool) -> list[str]:
@@ -30,12 +38,7 @@ def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: boo
     found = []
 
     def warn(flagged: Mask, what: str, advice: str) -> None:
-        """Adds a warning if any bar is flagged. `flagged` may leave out the first bar."""
-        if count := int(flagged.sum()):
-            first = bars.timestamp(int(flagged.argmax()) + len(bars) - len(flagged))
-            found.append(
-                f"{what} at {count:,} {'bar' if count == 1 else 'bars'}, first at {first}. {advice}"
-            )
+        found.extend(flagged_warning(bars, flagged, what, advice))
 
     moves, waits = _distance(bars.close[1:], bars.close[:-1]), np.diff(bars.time)
     outsized = _GAP_DEVIATIONS * 1.4826 * np.median(_sample(moves))
@@ -49,7 +52,7 @@ def data_warnings(bars: Bars, unused_adjustment: Floats | None, *, has_open: boo
     warn(
         (gaps > max(outsized, _LEAST_GAP)) & ~jumps,
         "The open is far from the last close",
-        "Check for splits or contract rolls: futures must be back-adjusted.",
+        "Check for splits or contract rolls: futures must be back-adjusted, by ratio.",
     )
     warn(bars.high < bars.low, "The high is below the low", "Check task.columns.")
     outside = (bars.close > bars.high) | (bars.close < bars.low)
@@ -119,23 +122,30 @@ def _copied(same: Mask, unchanged: Mask, waits: NDArray[np.int64]) -> Mask:
     return copied & (copied.sum() > max(10, _COPIED_SHARE * after_break.sum()))
 
 
-def foresight_warnings(bars: Bars, features: dict[str, Floats]) -> list[str]:
-    """Warns of each feature whose value or last change predicts the next return too well."""
+def foresight_warnings(bars: Bars, features: dict[str, Floats]) -> dict[str, str]:
+    """Warns, by name, of each feature that follows later returns too closely to be true."""
     if not features or len(bars) < 30:
-        return []
-    returns = bars.returns
+        return {}
+    returns, logs = bars.returns, np.log(bars.close)
     following = returns[2:]
     usual = max(
         _FORESIGHT, 5 / len(following) ** 0.5, 1.5 * _rank_correlation(returns[1:-1], following)
     )
-    found = []
+    later = {"the next bar's return": (following, usual)}
+    for ahead in (each for each in _HORIZONS if len(bars) > 30 * each):
+        # Overlapping returns hold fewer independent figures, and a price alone seems to know them.
+        bar = max(_FURTHER_FORESIGHT, 5 * (ahead / len(bars)) ** 0.5)
+        later[f"the next {ahead} bars' return"] = (logs[1 + ahead :] - logs[1:-ahead], bar)
+    found: dict[str, str] = {}
     for name, values in features.items():
-        views = (values[1:-1], np.diff(values)[:-1])
-        if (strength := max(_rank_correlation(each, following) for each in views)) > usual:
-            found.append(
-                f"{name} seems to know the future: its correlation with the next bar's return is "
-                f"{strength:.2f}. A feature must be known at its bar's close."
-            )
+        for what, (future, bar) in later.items():
+            views = (values[1:], np.diff(values))
+            strength = max(_rank_correlation(each[: len(future)], future) for each in views)
+            if strength > bar and name not in found:
+                found[name] = (
+                    f"{name} seems to know the future: its correlation with {what} is "
+                    f"{strength:.2f}. A feature must be known at its bar's close."
+                )
     return found
 
 

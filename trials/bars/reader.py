@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 
 from trials.bars.hints import Hints
@@ -20,11 +21,14 @@ from trials.bars.reading.structured import from_frame
 from trials.bars.reading.table import Bounds, Mask, Table
 from trials.bars.reading.time_columns import time_columns
 from trials.bars.reading.times import UNREAD, read_times
-from trials.bars.series import Bars, Floats
+from trials.bars.series import Bars, Floats, iso_times
 from trials.errors import InputError, shown, suggestion
 
 _PRICES = ("open", "high", "low", "close", "adj_close")
 _MOST_SCREENED = 50
+_FEW_BELOW_ZERO = 0.01
+
+Rows = NDArray[np.intp] | slice
 
 
 @dataclass(frozen=True)
@@ -126,20 +130,20 @@ class _Interpreter:
             at: numbers.read(at)
             for at in dict.fromkeys([*roles.values(), *self._features.values()])
         }
-        self._check_prices({role: (at, values[at]) for role, at in roles.items()})
-        kept, notes = rows.in_time_order(table, self._times, list(values.values()))
-        self._notes += notes
+        kept, features, lead = self._rows_to_keep(values, roles)
         given = {role: values[at][kept] for role, at in roles.items()}
-        features = {name: _filled_forward(values[at][kept]) for name, at in self._features.items()}
+        self._check_prices(given, roles, kept, lead, adjusted)
         factor = None
-        if "adj_close" in given:
+        if "adj_close" in given and (adjusted or not (values[roles["adj_close"]] < 0).any()):
             factor = np.nan_to_num(_filled_forward(given["adj_close"] / given["close"]), nan=1)
         bars = _assemble(self._times[kept], given, features, factor if adjusted else None)
+        if lead:
+            bars, kept = bars[lead:], np.arange(len(table))[kept][lead:]
         mark = numbers.marks.get(roles["close"], ".")
         others = self._unused_numbers({*values, *self._time}, mark, kept) if screen else {}
-        warnings = data_warnings(bars, None if adjusted else factor, has_open="open" in roles)
-        warnings += foresight_warnings(bars, features | others)
-        bars = self._from_first_features(bars)
+        unused = None if adjusted or factor is None else factor[lead:]
+        warnings = data_warnings(bars, unused, has_open="open" in roles)
+        warnings += foresight_warnings(bars, bars.features | others).values()
         named = roles | {f"feature {name}": at for name, at in self._features.items()}
         marks = {",": "decimal comma", ".": "decimal point", None: "numbers"}
         return Reading(
@@ -151,28 +155,74 @@ class _Interpreter:
             self._notes + warnings,
         )
 
-    def _check_prices(self, columns: dict[str, tuple[int, Floats]]) -> None:
-        """Refuses prices that are not positive, and notes missing ones.
+    def _rows_to_keep(
+        self, values: dict[int, Floats], roles: dict[str, int]
+    ) -> tuple[Rows, dict[str, Floats], int]:
+        """Returns the rows that are bars, oldest first, with the features on those rows.
 
-        `columns` maps each role to its column's index and values.
+        The last figure is 1 if the first row is there only to give the next its missing open.
         """
-        for at, prices in (columns[role] for role in _PRICES if role in columns):
-            if (bad := prices <= 0).any():
+        kept, notes = rows.in_time_order(self._table, self._times, list(values.values()))
+        self._notes += notes
+        if (suspended := _suspended({role: values[at] for role, at in roles.items()})).any():
+            kept = np.arange(len(suspended))[kept]
+            self._notes += rows.dropped(
+                self._table, suspended, "priced at 0, as days without trading are"
+            )
+            kept = kept[~suspended[kept]]
+            _require_bars(len(kept), " above zero")
+        features = {name: _filled_forward(values[at][kept]) for name, at in self._features.items()}
+        blank = 0
+        for name, column in features.items():
+            if (count := int(np.isnan(column).sum())) > blank:
+                _require_bars(len(column) - count, f" once {name} has a value")
+                blank, latest = count, name
+        if not blank:
+            return kept, features, 0
+        self._notes.append(f"Dropped the first {blank:,} bars, before {latest} has a value.")
+        kept = np.arange(len(suspended))[kept][blank - 1 :]
+        return kept, {name: column[blank - 1 :] for name, column in features.items()}, 1
+
+    def _check_prices(
+        self, given: dict[str, Floats], roles: dict[str, int], kept: Rows, lead: int, adjusted: bool
+    ) -> None:
+        """Refuses prices below zero. In `given`, a price that cannot be used becomes missing."""
+
+        def row_of(bar: int) -> int:
+            return int(np.arange(len(self._table))[kept][bar])
+
+        used = [role for role in _PRICES if role in given and (adjusted or role != "adj_close")]
+        bad = {role: given[role] <= 0 if role == "close" else given[role] < 0 for role in used}
+        for role in used:
+            if bad[role].any():
+                below = np.any(list(bad.values()), axis=0)
+                last = iso_times(self._times[kept][below][-1:])[0]
+                if role == "adj_close":
+                    fix = "Set task.adjusted to false"
+                elif below.mean() < _FEW_BELOW_ZERO:
+                    fix = f"Delete the {below.sum():,} such rows"
+                else:
+                    fix = "Export futures that are back-adjusted by ratio, and not by difference"
                 raise self._table.refusal(
-                    int(bad.argmax()),
-                    at,
-                    ", but returns need prices above zero. Correct the row, or choose another "
-                    "column, or none, in task.columns (--column).",
+                    row_of(int(bad[role].argmax())),
+                    roles[role],
+                    f", but returns need prices above zero. {fix}, or keep only the rows after "
+                    f"{last}. If the column is wrong, name another in task.columns, as with "
+                    f"--column {role}=NAME.",
                 )
-        for role in (each for each in ("open", "high", "low") if each in columns):
-            if (missing := np.isnan(columns[role][1])).any():
-                where = self._table.where(int(missing.argmax()))
+        for role in (each for each in _PRICES if each in given and each != "close"):
+            if not (missing := ~(given[role] > 0)).any():
+                continue
+            given[role] = np.where(missing, np.nan, given[role])
+            missing[:lead] = False
+            if role != "adj_close" and missing.any():
                 self._notes.append(
-                    f"The {role} is missing from {missing.sum():,} of the bars, first at {where}, "
-                    "and was made from the other prices."
+                    f"The {role} is missing from {missing.sum():,} of the bars, first at "
+                    f"{self._table.where(row_of(int(missing.argmax())))}, and was made from the "
+                    "other prices."
                 )
 
-    def _unused_numbers(self, used: set[int], mark: Any, kept: Any) -> dict[str, Floats]:
+    def _unused_numbers(self, used: set[int], mark: Any, kept: Rows) -> dict[str, Floats]:
         table = self._table
         unused = [at for at in range(len(table.names)) if at not in used][:_MOST_SCREENED]
         return {
@@ -181,14 +231,14 @@ class _Interpreter:
             if is_numeric(table, at)
         }
 
-    def _from_first_features(self, bars: Bars) -> Bars:
-        _require_bars(len(bars))
-        for name in bars.features:
-            if count := int(np.isnan(bars.features[name]).sum()):
-                _require_bars(len(bars) - count, f" once {name} has a value")
-                self._notes.append(f"Dropped the first {count:,} bars, before {name} has a value.")
-                bars = bars[count:]
-        return bars
+
+def _suspended(columns: dict[str, Floats]) -> Mask:
+    """Marks the rows with a close of 0 on which nothing shows trading, unless most rows are so."""
+    zero = columns["close"] == 0
+    if not zero.any() or zero.mean() >= 0.5:
+        return np.zeros(len(zero), bool)
+    priced = np.any([columns[role] > 0 for role in ("high", "low", "close") if role in columns], 0)
+    return zero & ~(priced & (columns.get("volume", zero) > 0))
 
 
 def _require_bars(count: int, when: str = "") -> None:

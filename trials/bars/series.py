@@ -1,6 +1,7 @@
 """Holds bars as arrays, and reads and writes the file in which a study keeps its copy of them."""
 
 import hashlib
+import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,10 +15,12 @@ from trials.errors import InputError
 from trials.files import write_atomically
 
 Floats: TypeAlias = NDArray[np.float64]
+Mask: TypeAlias = NDArray[np.bool_]
 
 FORMAT_VERSION = "1"
 NANOSECONDS = 1_000_000_000
 _SECONDS_A_YEAR = 365.25 * 86_400
+_FOUR_WEEKS = 28 * 86_400 * NANOSECONDS
 _FEATURE_PREFIX = "feature:"
 
 
@@ -54,6 +57,18 @@ class Bars:
     @property
     def bar_seconds(self) -> float:
         return float(np.median(np.diff(self.time))) / NANOSECONDS
+
+    def yearly(self, *, usual: float, usual_seconds: float) -> float:
+        """Counts how many bars like these make a year, given their file's count and bar length."""
+        if len(self) < 2:
+            return usual
+        # A few days hold too many or too few nights and weekends to count by.
+        brief = self.time[-1] - self.time[0] < _FOUR_WEEKS
+        if brief and math.isclose(self.bar_seconds, usual_seconds, rel_tol=0.1):
+            return usual
+        # Nor should a holiday more or less give a regular file three ways of counting.
+        alike = math.isclose(self.bars_per_year, usual, rel_tol=0.01)
+        return usual if alike else self.bars_per_year
 
     def timestamp(self, index: int) -> str:
         return str(iso_times(self.time[[index]])[0])

@@ -12,7 +12,7 @@ from trials.bars.reading.calendar import MOMENT
 from trials.bars.reading.columns import find_column
 from trials.bars.reading.numbers import blank, is_numeric, looks_numeric, trimmed
 from trials.bars.reading.table import Cells, Mask, Table, as_mask, is_text
-from trials.bars.reading.vocabulary import meaning
+from trials.bars.reading.vocabulary import Meaning, meaning
 from trials.errors import InputError, shown
 
 EVERY_SYMBOL = "*"
@@ -30,6 +30,14 @@ def _words(cells: Cells) -> Cells:
     return pc.utf8_upper(trimmed(cells.cast(pa.string())))
 
 
+def _holds_names(table: Table, at: int, found: Meaning, time: list[int]) -> bool:
+    """Tells a column of numeric codes from a figure such as `Contract Size` or `Asset Turnover`."""
+    if not found.decoration or not is_numeric(table, at):
+        return True
+    times = pc.binary_join_element_wise(*(_words(table.columns[each]) for each in time), " ")
+    return bool(pc.count_distinct(times).as_py() < 0.9 * len(table))
+
+
 def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
     """Returns a mask of the chosen instrument's rows, and refuses a mix where none is chosen.
 
@@ -44,7 +52,9 @@ def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
     else:
         meanings = {at: meaning(name) for at, name in enumerate(table.names) if at not in time}
         ranks = {
-            at: found.rank for at, found in meanings.items() if found and found.role == "symbol"
+            at: found.rank
+            for at, found in meanings.items()
+            if found and found.role == "symbol" and _holds_names(table, at, found, time)
         }
         columns = sorted(ranks, key=ranks.__getitem__)
     others = [

@@ -32,7 +32,7 @@ _GLUED = re.compile(r"(adj|adjusted|bid|ask|mid|px|price)?(open|high|low|close)(
 # A name with one of these is about some other number.
 _OTHER = set(
     """prev previous prior pre next change chg pct percent return interest week weeks 52 lag ma sma
-    ema avg average vwap weighted taker vortag""".split()
+    ema avg average vwap weighted taker vortag split splits dividend dividends""".split()
 )
 _HARMLESS = set(
     "day daily price px prices last plus de del kurs cours precio preco usd eur gbp jpy chf".split()
