@@ -150,7 +150,7 @@ def check_data(
     from hpo.service import datasets
     from hpo.specs.hint_flags import hints_from
     from trials.bars.builtin import BUILTIN
-    from trials.bars.segments import SplitSpec
+    from trials.bars.segments import SplitSpec, segments, shortfall
     from trials.fields import validated
 
     hints = hints_from(
@@ -167,6 +167,8 @@ def check_data(
         hints=hints,
         screen=True,
     )
+    if split and (why := shortfall(segments(reading.bars, task.split), task.split)):
+        raise InputError(f"{file} {why}")
     (output.print_json if settings.json else views.print_data)(
         datasets.describe(reading, task.split)
     )

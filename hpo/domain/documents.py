@@ -40,6 +40,7 @@ class EpochDocument(BaseModel):
     loss: float | None = None
     grad_norm: float | None = None
     trades: int | None = None
+    active: bool = Field(True, description="An epoch that is not active ranks below any that is.")
 
     @classmethod
     def of(cls, epoch: Epoch) -> Self:
@@ -49,6 +50,7 @@ class EpochDocument(BaseModel):
             loss=finite(epoch.loss),
             grad_norm=finite(epoch.grad_norm),
             trades=cast("int | None", epoch.metrics.get("trades")),
+            active=epoch.active,
         )
 
 
@@ -92,6 +94,8 @@ class Best(BaseModel):
     number: int
     score: float
     params: Params
+    complete: bool = Field(True, description="It is false if the trial was pruned.")
+    active: bool = Field(True, description="It is false if its policy did too little to be ranked.")
 
 
 class Failure(BaseModel):
@@ -131,7 +135,7 @@ class Failure(BaseModel):
 
 
 class ValidationResult(BaseModel):
-    score: float = Field(description="The winner's mean over fresh seeds.")
+    score: float = Field(description="The mean of `seeds`; without any, the search's score.")
     seeds: list[float]
 
 
@@ -163,6 +167,7 @@ class SealedResult(HeldOutResult):
     cost_share: float | None = Field(description="Of the profit before costs; null without one.")
     at_costs: dict[str, float] = Field(description="The Sharpe at multiples of the costs.")
     late_features: float | None = Field(description="The Sharpe with the features one bar late.")
+    late_orders: float | None = Field(None, description="The Sharpe with orders one bar late.")
 
 
 class EpisodesResult(HeldOutResult):
@@ -177,6 +182,8 @@ class FinalistResult(BaseModel):
     search_score: float
     score: float | None
     seeds: list[float | None] = Field(description="Null where the rerun broke or never ran.")
+    failed: int = Field(0, description="This many of its reruns broke.")
+    inactive: int = Field(0, description="This many did too little to be ranked.")
 
 
 class Result(BaseModel):
@@ -195,9 +202,16 @@ class Result(BaseModel):
     deflated_sharpe: float | None = None
     tries: int | None = None
     earlier_tests: int | None = None
+    seen_test_bars: int | None = None
     detectable_sharpe: float | None = None
     leverage: float | None = None
+    doubts: list[str] = Field([], description="Why a Sharpe that passed is not called an edge.")
     warnings: list[str] = []
+
+    @property
+    def was_rerun(self) -> bool:
+        """Says whether the winner was chosen on fresh seeds, and not by the search alone."""
+        return any(finalist.score is not None for finalist in self.finalists)
 
     @property
     def sealed(self) -> SealedResult | None:
@@ -253,6 +267,7 @@ class DataDocument(BaseModel):
     last_bars: list[Bar] = []
     segments: dict[SegmentName, Segment] = {}
     warnings: list[str]
+    length_warnings: list[str] = Field([], description="Why a study of them would be too short.")
 
 
 class DatasetDocument(DataDocument):

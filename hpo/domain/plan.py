@@ -30,6 +30,8 @@ class WarmStart(BaseModel):
     winners: tuple[Params, ...]
     failures: tuple[Failure, ...]
     tries: int
+    lineage: tuple[str, ...] = ()
+    """These are the uids of the source and of every study before it. Older plans lack them."""
 
 
 class Plan(BaseModel):

@@ -27,6 +27,10 @@ class Leader(BaseModel):
     rank: tuple[bool, bool, float]
     epoch: Epoch | None
 
+    @property
+    def described(self) -> Best:
+        return self.best.model_copy(update={"active": self.rank[0], "complete": self.rank[1]})
+
 
 class Tally(BaseModel, ser_json_inf_nan="constants"):
     """Holds a study's running totals, updated as trials end so that no request reads them all."""
@@ -94,7 +98,7 @@ class Study:
             spec=self.written,
             settings=settings,
             trials=tally.counts.model_copy(),
-            best=tally.leader.best if tally.leader else None,
+            best=tally.leader.described if tally.leader else None,
             failures=tally.failures,
             result=self.result,
             error=self.error,

@@ -1,7 +1,11 @@
 """Puts a study's facts into plain sentences, for the terminal, the report and the pages alike."""
 
+from collections.abc import Sequence
+
 from hpo.domain.documents import (
+    Best,
     Failure,
+    Result,
     StudyDocument,
 )
 from trials.contract import Value
@@ -19,7 +23,7 @@ def value_text(value: Value | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('arch') else 's'}"
 
 
 def duration(seconds: float) -> str:
@@ -51,3 +55,53 @@ def failure_sentence(failure: Failure) -> str:
 
 def sign_of(study: StudyDocument) -> int:
     return -1 if study.settings["task"].get("direction") == "minimize" else 1
+
+
+def best_caveat(best: Best) -> str:
+    """Says what is wrong with the search's best trial, beyond its luck, if anything is."""
+    if not best.active:
+        return (
+            f"No trial was active enough to be ranked, so trial {best.number} is only the least "
+            "bad of those that were pruned as inactive. Do not use its policy."
+        )
+    if not best.complete:
+        return f"No trial ran to its end, so trial {best.number} is only partly trained."
+    return ""
+
+
+def passed_over(result: Result, sign: int) -> list[str]:
+    """Says why each finalist with a better mean than the winner's lost."""
+    said = []
+    for each in result.finalists:
+        if each.score is not None and sign * each.score > sign * result.validation.score:
+            faults = ((each.failed, "broke"), (each.inactive, "was inactive"))
+            why = " and ".join(f"{what} on {counted(n, 'seed')}" for n, what in faults if n)
+            said.append(
+                f"Trial {each.trial} had a better mean, {each.score:.4g}, but lost because it "
+                f"{why or 'broke or was inactive on a seed'}."
+            )
+    return said
+
+
+def scores_text(scores: list[float], spec: str = ".4g") -> str:
+    return ", ".join(format(score, spec) for score in scores)
+
+
+def held_out(study: StudyDocument) -> str:
+    """Gives the study's most trustworthy score: its test's, or else that of its fresh seeds."""
+    if (result := study.result) is None or not (result.test or result.was_rerun):
+        return ""
+    if test := result.test:
+        return f"{test.score:.3g} ({test.low:.3g} to {test.high:.3g})"
+    return f"{result.validation.score:.4g}"
+
+
+def period(study: StudyDocument) -> str:
+    test = study.data.segments["test"] if study.data else None
+    return f"{moment(test.start)} to {moment(test.end)}" if test else ""
+
+
+def periods_note(studies: Sequence[StudyDocument]) -> str:
+    if len({period(study) for study in studies if study.result} - {""}) < 2:
+        return ""
+    return "These studies were tested on different periods, so their scores are not comparable."

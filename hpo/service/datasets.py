@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,9 @@ from trials.bars.builtin import BUILTIN
 from trials.bars.hints import Hints
 from trials.bars.reader import Reading, read_bars
 from trials.bars.reading.table import Bounds
-from trials.bars.segments import DEFAULT_SPLIT, dated, segments
+from trials.bars.screening import screen
+from trials.bars.segments import DEFAULT_SPLIT, brevity_warnings, dated, segments, shortfall
+from trials.bars.series import Bars
 from trials.errors import shown
 from trials.fields import check_name
 from trials.files import replacing
@@ -36,6 +38,12 @@ def read(context: Context, source: Path | pd.DataFrame, label: str, **options: A
 
 def describe(reading: Reading, split: Sequence[float] = DEFAULT_SPLIT) -> DataDocument:
     bars, count = reading.bars, min(_SHOWN_BARS, len(reading.bars))
+    spans = segments(bars, split)
+    seconds = bars[: max(2, len(spans["train"]))].bar_seconds
+    yearly = partial(Bars.yearly, usual=bars.bars_per_year, usual_seconds=seconds)
+    described = dated(bars, spans, yearly)
+    why = shortfall(spans, split)
+    brief = [f"For a study, it {why}"] if why else brevity_warnings(described["test"])
 
     def shown_bar(row: int) -> Bar:
         prices = {
@@ -54,8 +62,9 @@ def describe(reading: Reading, split: Sequence[float] = DEFAULT_SPLIT) -> DataDo
         spellings=reading.spellings,
         first_bars=[shown_bar(row) for row in range(count)],
         last_bars=[shown_bar(row) for row in range(-count, 0)],
-        segments=dated(bars, segments(bars, split)),
-        warnings=reading.warnings,
+        segments=described,
+        warnings=reading.warnings + screen(bars),
+        length_warnings=brief,
     )
 
 

@@ -7,6 +7,7 @@ from typing import IO
 from hpo.domain.errors import ConflictError
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
+from hpo.results.sentences import best_caveat
 from hpo.service.context import Context
 from hpo.store import queries
 from trials.policy.folder import Manifest
@@ -28,14 +29,16 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
                 "Let it run first."
             )
         trial = queries.trial(connection, study, *study.policy_trial)
-    folder = context.home.study(study.uid).checkpoints(trial.role, trial.number)
+    own = context.home.study(study.uid)
+    folder = own.checkpoints(trial.role, trial.number)
     if not (saved := folder / (trial.checkpoint or "")).exists():
         raise ConflictError(
             f"The policy of {name!r} is not under the home {context.home.path}. Set HPO_HOME to "
             "the home that it was trained with."
         )
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
-        for member, content in study.plan.task.export(saved, _manifest(study, trial)).items():
+        files = study.plan.task.export(saved, _manifest(study, trial), own.path)
+        for member, content in files.items():
             if isinstance(content, Path):
                 archive.write(content, member)
             else:
@@ -43,12 +46,13 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
 
 
 def _manifest(study: Study, trial: Trial) -> Manifest:
-    plan = study.plan
+    plan, leader = study.plan, study.tally.leader
     return Manifest(
         agent=plan.spec.agent,
         study=study.name,
         trial=trial.number if trial.source is None else trial.source,
         params=trial.params,
         width=study.plan.training.width,
+        caveat=best_caveat(leader.described) if leader and not study.result else "",
         result=study.result.model_dump(mode="json") if study.result else None,
     )

@@ -33,6 +33,8 @@ class Manifest(BaseModel, extra="allow"):
     reading: Hints = Hints()
     result: dict[str, Any] | None
     """It is the study's result, or None if the policy was never tested."""
+    caveat: str = ""
+    """It says what is wrong with an untested policy, such as that it is only partly trained."""
     weights_sha256: str = ""
 
     def terms(self, kind: str) -> Any:

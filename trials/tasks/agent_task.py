@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any, ClassVar
 
 from trials.agents.cost import Sizes
-from trials.contract import Report
+from trials.contract import Params, Report
 from trials.policy.folder import MANIFEST, ExportedPolicy, Manifest, damaged, export_files
 from trials.tasks.kind import KINDS, Output, Stopping, Task
 from trials.tasks.work import Assignment, FinalTest
@@ -26,7 +26,7 @@ class AgentTask(Task):
     def sizes(self) -> Sizes:
         raise NotImplementedError
 
-    def manifest_fields(self) -> dict[str, Any]:
+    def manifest_fields(self, params: Params, folder: Path) -> dict[str, Any]:
         """Returns what an exported policy needs. One of the keys must be the kind's name."""
         raise NotImplementedError
 
@@ -47,8 +47,8 @@ class AgentTask(Task):
 
         return train(work, checkpoint, stopping, output)
 
-    def export(self, saved: Path, manifest: Manifest) -> dict[str, bytes]:
-        fields = dict.fromkeys(_agent_tasks()) | self.manifest_fields()
+    def export(self, saved: Path, manifest: Manifest, folder: Path) -> dict[str, bytes]:
+        fields = dict.fromkeys(_agent_tasks()) | self.manifest_fields(manifest.params, folder)
         return export_files(saved, Manifest(**manifest.model_dump() | fields))
 
 

@@ -63,7 +63,7 @@ class Task(Message):
         """Changes the `task` of a study file so that it gives this task from any folder."""
         return written
 
-    def export(self, saved: Path, manifest: "Manifest") -> Mapping[str, bytes | Path]:
+    def export(self, saved: Path, manifest: "Manifest", folder: Path) -> Mapping[str, bytes | Path]:
         """Names the files of a policy. `saved` is its checkpoint, or its trainer's own folder."""
         # A link that leads out of the folder would hand a caller any file of the service's.
         return {

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, JsonValue
 
 from trials.agents.cost import Sizes
+from trials.contract import Params
 from trials.fields import Number, Text, Whole
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.gym.terms import GymTerms
@@ -51,7 +52,7 @@ class GymTask(AgentTask):
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
         return {"module": self.module} if self.module else {}
 
-    def manifest_fields(self) -> dict[str, Any]:
+    def manifest_fields(self, params: Params, folder: Path) -> dict[str, Any]:
         return {"gym": self.terms}
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -131,9 +131,12 @@ def _keep_books(
     gross = market.gross_return(bar=bar, exposure=exposure, trade=order)
     traded = _numbers(order.size.abs()) >= DUST
     scales = kelly_scales(limit * _numbers(gross - order.cost), traded, config)
-    scale = torch.from_numpy(limit * scales[:-1]).to(exposure)
-    held = exposure * torch.cat([scale[:1], scale[:-1]])
     style = torch.full_like(action, FULL_MARKET_ORDER)
+    # Sizing has to wait out a bar on which nothing trades, like any other order.
+    can_fill = market.place(bar=bar, gap=torch.ones_like(exposure), style=style).size.numpy() > 0
+    last_filled = np.maximum.accumulate(np.arange(len(bar)) * can_fill)
+    scale = torch.from_numpy(limit * scales[last_filled]).to(exposure)
+    held = exposure * torch.cat([scale[:1], scale[:-1]])
     resize = market.place(bar=bar, gap=exposure * scale - held, style=style)
     sized_gross = market.gross_return(bar=bar, exposure=held, trade=resize) + scale * order.gain
     return Backtest(

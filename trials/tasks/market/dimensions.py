@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from trials.spaces.declaring import COUNT, NOT_NEGATIVE, POSITIVE, SEVERAL, SHARE, ranged
+from trials.tasks.market.terms import LEAD, LOOKBACK
 
 TRAITS = {"market": "a market"}
 _MARKET = tuple(TRAITS)
@@ -40,3 +41,12 @@ class TradingConfig(BaseModel, frozen=True):
     def position_limit(self) -> float:
         """Returns the largest position, as a multiple of equity."""
         return self.max_position_absolute / 4
+
+    @property
+    def history_bars(self) -> int:
+        """Counts the bars behind a live order, which no earlier bar can change.
+
+        They fill the observation's windows, let the policy's own position settle from flat, and
+        give sizing its record.
+        """
+        return LEAD + LOOKBACK + 1 + (self.kelly_window if self.kelly_floor < 1 else 0)

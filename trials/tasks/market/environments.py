@@ -59,13 +59,16 @@ class MarketEnvironments:
         envs: int,
         seed: int,
         risk_charge: float = 0,
+        bars_per_year: float | None = None,
     ) -> None:
         """Spreads `envs` environments over the bars before `end`, where validation starts."""
         device, limit = market.features.device, config.position_limit
         self._market = market
         self.shape = market_shape(market.features.shape[1])
         self._reward_scale = limit / market.terms.return_deviation
-        self._risk_charge = limit * risk_charge / market.terms.bars_per_year**0.5
+        self._risk_charge = (
+            limit * risk_charge / (bars_per_year or market.terms.bars_per_year) ** 0.5
+        )
         self._cost_multiplier = config.transaction_cost_multiplier
         self._flat_penalty = config.hold_penalty_weight * _FLAT_PENALTY
         bars, continues = _route(end, seed)

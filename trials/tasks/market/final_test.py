@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from trials.bars.artefacts import copies_last_close
 from trials.bars.series import Bars, Floats, iso_times
+from trials.bars.windows import previous
 from trials.environments import Policy
 from trials.maths.performance import drawdowns, sharpe, wealth
 from trials.maths.verdict import judge
@@ -18,12 +20,13 @@ from trials.tasks.market.backtest import (
     walk,
 )
 from trials.tasks.market.dimensions import TradingConfig
+from trials.tasks.market.doubts import PassedTest
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.features import observation_size
 from trials.tasks.market.kind import MarketTask
 from trials.tasks.market.ledger import Market
-from trials.tasks.market.tables import load_tables
-from trials.tasks.market.terms import LOOKBACK
+from trials.tasks.market.tables import build_tables, load_tables
+from trials.tasks.market.terms import LEAD, LOOKBACK
 from trials.tasks.work import FinalTest
 
 _COST_MULTIPLES = (0, 1, 2, 5)
@@ -34,12 +37,16 @@ def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) ->
     """Tests the policies, and returns the figures under `test` and the report's `curves`."""
     config = TradingConfig.model_validate(work.params)
     bars = Bars.load(work.inputs["bars"])
-    start, per_year = task.test_start, task.terms.bars_per_year
+    start, per_year = task.test_start, task.yearly("test")
     policies = read_finalists(work, market_shape(observation_size(task.terms)))
     # With enough before the test for every window to be full, as it is for `hpo predict`.
-    lead = min(start, 2 * LOOKBACK)
-    sealed = bars[start - lead :]
-    market = Market.of(sealed, task.terms, np.float64)
+    lead = min(start, LEAD)
+
+    def market_of(bars: Bars, *, late: bool = False) -> Market:
+        """With `late`, the policy sees each bar only at the next one's close."""
+        tables = build_tables(bars[start - lead :], task.terms, np.float64)
+        seen = previous(tables.features) if late else tables.features
+        return Market(tables._replace(features=seen), task.terms)
 
     def straight(policy: Policy, market: Market) -> Backtest:
         return straight_through(policy, market, config, lead, stopping)
@@ -48,6 +55,7 @@ def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) ->
         """Prepends a 0 for the test's first bar, which passes before any order is placed."""
         return np.r_[0.0, values]
 
+    market = market_of(bars)
     runs = [straight(policy, market) for policy in policies]
     policy, run = policies[work.chosen], runs[work.chosen]
     net, instrument = from_flat(run.net), from_flat(bars.returns[start + 1 :])
@@ -58,13 +66,19 @@ def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) ->
         bars_per_year=per_year,
         seed=work.seed,
     )
+
+    def rerun(altered: Bars, *, late: bool = False) -> Backtest:
+        return straight(policy, market_of(altered, late=late))
+
     late = None
     if task.terms.features:
-        delayed = Market.of(sealed.with_late_features(), task.terms, np.float64)
-        late = sharpe(from_flat(straight(policy, delayed).net), per_year)
+        late = sharpe(from_flat(rerun(bars.with_late_features()).net), per_year)
+    passed = PassedTest(bars, task.terms, run, judgement, per_year, rerun)
     profit = float(run.gross.sum())
     test = {
-        "edge": judgement.edge,
+        "passed": judgement.edge,
+        "doubts": passed.doubts() if judgement.edge else [],
+        "fills_at_close": copies_last_close(bars[start:]),
         "score": judgement.net.score,
         "low": judgement.net.low,
         "high": judgement.net.high,
@@ -88,6 +102,7 @@ def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) ->
             for times in _COST_MULTIPLES
         },
         "late_features": late,
+        "late_orders": sharpe(from_flat(rerun(bars, late=True).net), per_year),
     }
     curves = {}
     spans = {

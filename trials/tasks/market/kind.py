@@ -7,13 +7,14 @@ from pydantic import Field, model_validator
 
 from trials.agents.cost import Sizes
 from trials.bars.hints import Hints
-from trials.bars.segments import DEFAULT_SPLIT, Split
-from trials.contract import Epoch
+from trials.bars.segments import DEFAULT_SPLIT, SegmentName, Split
+from trials.bars.series import Bars
+from trials.contract import Epoch, Params
 from trials.errors import InputError, shown
 from trials.fields import Name, Number, OneOrMany, Text, Whole
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.kind import Kind, Pinned, Task, TaskSpec
-from trials.tasks.market.dimensions import DIMENSIONS, TRAITS
+from trials.tasks.market.dimensions import DIMENSIONS, TRAITS, TradingConfig
 from trials.tasks.market.terms import MarketTerms
 from trials.tasks.origin import Origin
 
@@ -73,6 +74,11 @@ class MarketTask(AgentTask):
     min_trades: int = 10
     risk_charge: float = 0.0
 
+    def yearly(self, segment: SegmentName) -> float:
+        """Returns the bars in a year by which that segment's Sharpe ratio is annualised."""
+        counted = self.summary.segments[segment].bars_per_year if self.summary else None
+        return counted or self.terms.bars_per_year
+
     def sizes(self) -> Sizes:
         # The state is a bar's index and an exposure. Features are too few to count.
         return Sizes(20, 45, 2, self.test_start * _TABLE_BYTES_A_BAR)
@@ -82,8 +88,18 @@ class MarketTask(AgentTask):
         searched = {"search_bars": folder / "search-bars.safetensors"}
         return searched | {"bars": folder / "bars.safetensors"} if test else searched
 
-    def manifest_fields(self) -> dict[str, Any]:
-        return {"market": self.terms, "reading": self.reading}
+    def manifest_fields(self, params: Params, folder: Path) -> dict[str, Any]:
+        from trials.tasks.market.provenance import Provenance
+
+        path = self.inputs(folder, test=True)["bars"]
+        return {
+            "market": self.terms,
+            "reading": self.reading,
+            "history_bars": TradingConfig.model_validate(params).history_bars,
+            "provenance": Provenance.of(Bars.load(path), self.test_start)
+            if path.is_file()
+            else None,
+        }
 
     def inactivity(self, epochs: list[Epoch]) -> str:
         trades = max((epoch.metrics.get("trades", 0) for epoch in epochs), default=0)

@@ -8,8 +8,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from trials.bars.series import Bars, Floats
+from trials.bars.series import Bars, Floats, Mask
+from trials.bars.ticks import PRICE_ERROR
+from trials.bars.tradable import bad_wicks, untraded
+from trials.bars.windows import previous, trailing_mean
 from trials.tasks.market.features import trailing_deviation
 from trials.tasks.market.terms import MarketTerms
 
@@ -24,8 +28,7 @@ FULL_MARKET_ORDER = 2
 
 MARKET_SHARES = (1 / 3, 2 / 3, 1.0)
 _DEVIATIONS_WORSE = {"limit": (-0.5, -0.25, -0.1), "ioc": (0.0, 0.25, 0.5)}
-# Prices that differ by less are one price, spelt with the rounding of single precision.
-_SAME_PRICE = 1.2e-7
+_ANCHORS = 16
 
 
 class Fill(NamedTuple):
@@ -44,42 +47,58 @@ def decode(action: int) -> tuple[float, str, int]:
     return TARGETS[target], ORDER_TYPES[order_type], urgency
 
 
-def order_prices(
-    bars: Bars, terms: MarketTerms, deviation: Floats, *, order_type: str, urgency: int, side: int
-) -> Floats:
-    """Returns the price of a limit or IOC order placed at each bar's close.
-
-    `side` is 1 to buy and -1 to sell. Buys round down to the tick, and sells up.
-    """
-    price = bars.close * (1 + side * _DEVIATIONS_WORSE[order_type][urgency] * deviation)
-    if not terms.tick_size:
-        return price
-    tick = terms.tick_size * bars.adjustment
-    slack = np.minimum(_SAME_PRICE * price / tick, 0.25)
-    rounded: Floats = side * np.floor(side * price / tick + slack) * tick
-    return rounded
+def is_limit_order(slots: NDArray[np.int64]) -> Mask:
+    return slots % STYLES // len(URGENCIES) == ORDER_TYPES.index("limit")
 
 
-def fills(bars: Bars, terms: MarketTerms) -> Iterator[Fill]:
-    """Yields one `Fill` for each slot, in the order of the slots."""
-    deviation = trailing_deviation(bars, terms)
-    opening = bars.open[1:]
-    fee = np.full(len(opening), terms.fee_bps / 1e4)
-    tick_rate = (terms.tick_size * bars.adjustment / bars.close)[:-1]
-    taker = fee + np.maximum(terms.spread_bps / 1e4, tick_rate) / 2
-    for side in (1, -1):
-        for style in range(STYLES):
-            _, order_type, urgency = decode(style)
-            if order_type == "market":
-                yield Fill(np.full(len(opening), MARKET_SHARES[urgency]), opening, taker)
-                continue
-            price = order_prices(
-                bars, terms, deviation, order_type=order_type, urgency=urgency, side=side
-            )[:-1]
-            if order_type == "limit":
-                reach = (bars.low if side > 0 else bars.high)[1:]
-                through = side * (price - reach) > _SAME_PRICE * price
-                yield Fill(through.astype(float), price, fee)
-            else:
-                filled = side * (opening - price) <= _SAME_PRICE * price
-                yield Fill(filled.astype(float), opening, taker)
+class Quotes:
+    """Holds what decides the prices and the fills of orders: the tick, and what really traded."""
+
+    def __init__(self, bars: Bars, terms: MarketTerms) -> None:
+        self._bars, self._terms = bars, terms
+        self._deviation, self._ticks = trailing_deviation(bars, terms), terms.ticks(bars)
+        # Adjusted prices keep their steps but leave the round numbers, so the close anchors them.
+        self._steps = np.where(self._ticks > 0, self._ticks, bars.close)
+        offset = bars.close - np.round(bars.close / self._steps) * self._steps
+        shifted = trailing_mean(np.abs(offset) > 2 * PRICE_ERROR * bars.close, _ANCHORS) > 0.5
+        self._offset = offset * shifted
+
+    def order_prices(self, *, order_type: str, urgency: int, side: int) -> Floats:
+        """Prices an order at each close. `side` is 1 to buy and -1 to sell.
+
+        Buys round down to the tick, and sells up.
+        """
+        worse = _DEVIATIONS_WORSE[order_type][urgency] * self._deviation
+        price, step = self._bars.close * (1 + side * worse), self._steps
+        slack = np.minimum(PRICE_ERROR * price / step, 0.25)
+        rounded = side * np.floor(side * (price - self._offset) / step + slack) * step
+        return np.where(self._ticks > 0, rounded + self._offset, price)
+
+    def fills(self) -> Iterator[Fill]:
+        """Yields one `Fill` for each slot, in order."""
+        bars, ticks = self._bars, self._ticks
+        closed = untraded(bars, ticks)
+        # After a locked bar, an open that copies the close is the price that nobody could get.
+        locked = closed & (bars.close != previous(bars.close))
+        traded = ~closed[1:] & ~(locked[:-1] & (bars.open[1:] == bars.close[:-1]))
+        bad_high, bad_low = bad_wicks(bars, ticks)
+        highs = np.where(bad_high, np.maximum(bars.open, bars.close), bars.high)
+        lows = np.where(bad_low, np.minimum(bars.open, bars.close), bars.low)
+        opening = bars.open[1:]
+        fee = np.full(len(opening), self._terms.fee_bps / 1e4)
+        taker = fee + np.maximum(self._terms.spread_bps / 1e4, (ticks / bars.close)[:-1]) / 2
+        for side in (1, -1):
+            for style in range(STYLES):
+                _, order_type, urgency = decode(style)
+                if order_type == "market":
+                    yield Fill(traded * MARKET_SHARES[urgency], opening, taker)
+                    continue
+                price = self.order_prices(order_type=order_type, urgency=urgency, side=side)[:-1]
+                # A tick that was measured is a little off, which must not pass for a better price.
+                same = np.maximum(PRICE_ERROR * price, ticks[:-1] / 4)
+                if order_type == "limit":
+                    through = side * (price - (lows if side > 0 else highs)[1:]) > same
+                    yield Fill((traded & through).astype(float), price, fee)
+                else:
+                    filled = side * (opening - price) <= same
+                    yield Fill((traded & filled).astype(float), opening, taker)

@@ -1,8 +1,9 @@
 """Runs an exported policy over bars that it has never seen."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from warnings import warn
 
 import numpy as np
 import pandas as pd
@@ -18,9 +19,10 @@ from trials.tasks.market import orders
 from trials.tasks.market.backtest import Backtest, straight_through
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import market_shape
-from trials.tasks.market.features import observation_size, trailing_deviation
-from trials.tasks.market.ledger import Market
-from trials.tasks.market.terms import LOOKBACK, MarketTerms
+from trials.tasks.market.features import observation_size
+from trials.tasks.market.ledger import DUST, Market
+from trials.tasks.market.provenance import Provenance, mismatch, staleness_warnings
+from trials.tasks.market.terms import LEAD, LOOKBACK, MarketTerms
 
 _BAR_LENGTH_TOLERANCE = 1.5
 
@@ -41,6 +43,8 @@ class Order:
     """It is None for a market order."""
     position: float
     target: float
+    warnings: tuple[str, ...] = ()
+    """These say why the order may not be the one to place, such as too short a history."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,12 @@ class Prediction:
     sharpe: float
     """It is the annualised Sharpe ratio of the net returns from `start` on."""
     warnings: list[str]
+    history_bars: int
+    """The order needs this many bars."""
+    searched_bars: int | None
+    """The policy was trained or chosen on this many of those bars. It is None if unknown."""
+    unseen_sharpe: float | None
+    """It is the Sharpe ratio on the bars after them, if there are any."""
 
 
 class TradingPolicy(ExportedPolicy):
@@ -59,20 +69,26 @@ class TradingPolicy(ExportedPolicy):
         super().__init__(folder, manifest)
         self._terms = manifest_part(folder, MarketTerms, manifest.terms("market"), "market")
         self._config = manifest_part(folder, TradingConfig, manifest.params, "params")
+        known = manifest.terms("provenance")
+        self._provenance = known and manifest_part(folder, Provenance, known, "provenance")
         self._hints, size = manifest.reading, observation_size(self._terms)
         self._policy = read_exported(folder, manifest, lambda config: market_shape(size))
+
+    @property
+    def history_bars(self) -> int:
+        """Counts the bars that an order needs. Any longer history gives the same order."""
+        return self._config.history_bars
 
     def next_action(self, bars: pd.DataFrame | str | Path, position: float = 0.0) -> Order:
         """Returns the order to place at the last bar's close.
 
-        `position` is what is held now, as a multiple of equity.
+        `position` is the position that is held, as a multiple of equity. Too short a history
+        gives a `UserWarning`, beside the order's own `warnings`.
         """
         read, _ = self._read(bars)
-        # Sizing needs the policy's own recent record; without sizing, only the last bar matters.
-        sized = self._config.kelly_floor < 1
-        recent = read[-LOOKBACK - 1 - sized * self._config.kelly_window :]
-        market, run = self._run(recent, LOOKBACK)
-        return self._order(recent, market, run, position)
+        for warning in self._history_warnings(read):
+            warn(warning, stacklevel=2)
+        return self._live_order(read, LOOKBACK, position)
 
     def predict(
         self,
@@ -83,16 +99,69 @@ class TradingPolicy(ExportedPolicy):
     ) -> Prediction:
         """Backtests the policy over the bars, with no position until `start`.
 
-        `position`, if given, replaces the policy's own when the last order is worked out.
+        If `position` is given, it replaces the policy's own for the order at the last close.
         """
         read, warnings = self._read(bars)
         first = self._first_bar(read, start, warnings)
         market, run = self._run(read, first)
-        order = self._order(read, market, run, position)
-        own = order if position is None else self._order(read, market, run, None)
+        order, own = self._live_order(read, first, position), self._order(read, market, run, None)
+        warnings += order.warnings
+        if position is None and abs(order.position - own.position) > DUST:
+            warnings.append(
+                f"The order assumes a position of {order.position:+.3f}, from the last "
+                f"{self.history_bars} bars alone. From the start, the policy would hold "
+                f"{own.position:+.3f}. Give the position that you really hold."
+            )
         table = self._table(read, first, run, own.action)
-        score = sharpe(table["net_return"].to_numpy()[first:], self._terms.bars_per_year)
-        return Prediction(table, order, read.timestamp(first), score, warnings)
+        net, seen = table["net_return"].to_numpy(), self._searched(read)
+        score = sharpe(net[first:], self._terms.yearly(read[first:]))
+        searched = unseen = None
+        if seen is not None:
+            searched, later = len(range(max(first, seen.start), seen.stop)), max(first, seen.stop)
+            if len(read) - later > 1:
+                unseen = sharpe(net[later:], self._terms.yearly(read[later:]))
+        return Prediction(
+            table,
+            order,
+            read.timestamp(first),
+            score,
+            warnings,
+            self.history_bars,
+            searched,
+            unseen,
+        )
+
+    def _searched(self, bars: Bars) -> range | None:
+        """Finds the rows whose times the policy was trained or chosen on, if that is known."""
+        if known := self._provenance:
+            times = known.searched_from, known.searched_until + 1
+        elif self.result and self.result.get("test"):  # An older export says only this.
+            times = int(bars.time[0]), pd.Timestamp(self.result["test"]["start"]).value
+        else:
+            return None
+        return range(*np.searchsorted(bars.time, times))
+
+    def _live_order(self, bars: Bars, first: int, position: float | None) -> Order:
+        """Works from the last `history_bars` alone, so that no earlier bar can change the order."""
+        skipped = max(0, len(bars) - self.history_bars)
+        recent = bars[skipped:]
+        lead = LEAD if len(recent) == self.history_bars else LOOKBACK
+        market, run = self._run(recent, max(lead, first - skipped))
+        warnings = self._history_warnings(bars) + staleness_warnings(bars, self._terms)
+        if why := mismatch(bars, self._terms, self._provenance):
+            warnings.append(
+                f"These look like another instrument's bars: {why}. The policy's test says nothing "
+                "about them."
+            )
+        return replace(self._order(recent, market, run, position), warnings=tuple(warnings))
+
+    def _history_warnings(self, bars: Bars) -> list[str]:
+        if len(bars) >= self.history_bars:
+            return []
+        return [
+            f"The policy needs a history of {self.history_bars} bars, and was given {len(bars)}, "
+            "so its order may differ from the one that it would really place. Give it more bars."
+        ]
 
     def _read(self, source: pd.DataFrame | str | Path) -> tuple[Bars, list[str]]:
         terms = self._terms
@@ -106,7 +175,7 @@ class TradingPolicy(ExportedPolicy):
         if len(bars) <= LOOKBACK:
             raise InputError(
                 f"There are only {len(bars)} bars, and the policy looks back over {LOOKBACK}. "
-                f"Give it at least {LOOKBACK + 1} bars."
+                f"Give it at least {self.history_bars} bars."
             )
         if abs(math.log(bars.bar_seconds / terms.bar_seconds)) > math.log(_BAR_LENGTH_TOLERANCE):
             given, own = (pd.Timedelta(seconds=each.bar_seconds) for each in (bars, terms))
@@ -141,7 +210,7 @@ class TradingPolicy(ExportedPolicy):
 
     def _table(self, bars: Bars, first: int, run: Backtest, last_action: int) -> pd.DataFrame:
         prices = np.zeros(len(run.action))
-        for slot, fill in enumerate(orders.fills(bars, self._terms)):
+        for slot, fill in enumerate(orders.Quotes(bars, self._terms).fills()):
             prices = np.where(run.slot == slot, fill.price[first:], prices)
         # Where sizing traded at the open too, the price is the mean of both fills, by size.
         ordered, resized = np.abs(run.ordered), np.abs(run.resized)
@@ -179,10 +248,8 @@ class TradingPolicy(ExportedPolicy):
         if order_type == "market":
             size *= orders.MARKET_SHARES[urgency]
         else:
-            deviation = trailing_deviation(bars, self._terms)
-            prices = orders.order_prices(
-                bars, self._terms, deviation, order_type=order_type, urgency=urgency, side=side
-            )
+            quotes = orders.Quotes(bars, self._terms)
+            prices = quotes.order_prices(order_type=order_type, urgency=urgency, side=side)
             price = float(f"{prices[-1] / bars.adjustment[-1]:.10g}")
         return Order(
             time=bars.timestamp(-1),

@@ -47,6 +47,7 @@ class MarketSession:
             envs=assignment.training.envs,
             seed=assignment.seed,
             risk_charge=task.risk_charge,
+            bars_per_year=task.yearly("train"),
         )
         self._bars = stretch_bars(task.validation_start, task.test_start)
         self._device_bars = self._bars.to(device)
@@ -62,7 +63,7 @@ class MarketSession:
         net = books.net
         skew, kurtosis = skew_and_kurtosis(net)
         return Validation(
-            score=sharpe(net, self._task.terms.bars_per_year),
+            score=sharpe(net, self._task.yearly("validation")),
             active=books.trades >= self._task.min_trades,
             metrics={"trades": books.trades, "bars": len(net), "skew": skew, "kurtosis": kurtosis},
         )

@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import math
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,11 +14,13 @@ from trials.contract import TABLES_SUFFIX
 from trials.files import replacing
 from trials.tasks.market import orders
 from trials.tasks.market.features import observation_size, observations
-from trials.tasks.market.terms import LOOKBACK, MarketTerms
+from trials.tasks.market.terms import LEAD, MarketTerms
 
 # Smaller bars take less time to work through than to share.
 SHARED_FROM_BYTES = 10_000_000
 _PIECE = 1 << 16
+# Raise this when the same bars and terms would give other tables, so that none is reused.
+_RULES = 2
 
 
 class Tables(NamedTuple):
@@ -43,14 +44,13 @@ def _fill(tables: Tables, bars: Bars, terms: MarketTerms) -> None:
     """Fills the tables a piece at a time, which stays in the cache and needs little more memory."""
     tables.next_return[:-1] = bars.returns[1:]
     for first in range(0, len(bars), _PIECE):
-        # Twice the longest window, since some average what others have averaged.
-        start = max(0, first - 2 * LOOKBACK)
+        start = max(0, first - LEAD)
         piece, skipped = bars[start : first + _PIECE + 1], first - start
         rows = tables.features[first : first + _PIECE]
         rows[:] = observations(piece, terms)[skipped : skipped + len(rows)]
         columns = [
             (fill.share, (piece.close[1:] - fill.price) / piece.close[:-1], fill.cost_rate)
-            for fill in orders.fills(piece, terms)
+            for fill in orders.Quotes(piece, terms).fills()
         ]
         tables.fills[first : start + len(piece) - 1] = np.moveaxis(np.array(columns), 2, 0)[
             skipped:
@@ -64,7 +64,7 @@ def load_tables(path: Path, terms: MarketTerms) -> Tables:
     """
     if path.stat().st_size < SHARED_FROM_BYTES:
         return build_tables(Bars.load(path), terms)
-    key = hashlib.sha256(f"{terms.model_dump_json()} {version('rainbow-hpo')}".encode())
+    key = hashlib.sha256(f"{terms.model_dump_json()} {_RULES}".encode())
     shared = path.with_name(f"{path.stem}-{key.hexdigest()[:16]}{TABLES_SUFFIX}")
     with path.open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -2,20 +2,16 @@
 
 import numpy as np
 
-from trials.bars.series import Bars
+from trials.bars.series import Bars, Floats
 from trials.contract import Message
 
 LOOKBACK = 64
 """An observation looks back over this many bars. No order is placed before they have passed."""
 
-_TICK_SAMPLE = 5_000
-# Many exports pass through single precision: 2208.05 is saved as 2208.050049.
-_PRICE_ERROR = 1.2e-7
-_TICKS = sorted(
-    {float(f"{size}e{power}") for size in (1, 2, 2.5, 5) for power in range(-10, 4)}
-    | {2.0**-power for power in range(3, 9)},
-    reverse=True,
-)
+LEAD = 2 * LOOKBACK
+"""No observation or fill depends on more than this many bars before its own."""
+
+_TICK_SAMPLE = 1_000
 
 
 class FeatureScale(Message):
@@ -38,28 +34,33 @@ class MarketTerms(Message):
     return_deviation: float
     adjusted: bool = False
     features: tuple[FeatureScale, ...] = ()
+    follows_tick: bool = False
+    """The tick is read from the latest bars, and `tick_size` serves only where they stand still."""
+    counts_bars: bool = False
+    """Each stretch of bars is annualised by its own, and `bars_per_year` is the whole file's."""
+
+    def ticks(self, bars: Bars) -> Floats:
+        from trials.bars.ticks import trailing_ticks  # It loads SciPy.
+
+        if self.follows_tick:
+            return trailing_ticks(bars, self.tick_size)
+        return self.tick_size * bars.adjustment
+
+    def yearly(self, bars: Bars) -> float:
+        """Returns how many bars like these make a year."""
+        if not self.counts_bars:
+            return self.bars_per_year
+        return bars.yearly(usual=self.bars_per_year, usual_seconds=self.bar_seconds)
 
 
 def infer_tick_size(bars: Bars) -> float:
-    """Returns the coarsest grid that nearly all prices lie on, or 0 where they lie on none."""
-    stride = max(1, len(bars) // _TICK_SAMPLE)
-    quoted = [prices[::stride] / bars.adjustment[::stride] for prices in (bars.close, bars.high)]
-    prices = np.concatenate(quoted)
-    tolerance = _PRICE_ERROR * prices
-    gaps = np.diff(np.unique(prices))
-    if not gaps.size:
-        return 0.0
-    # Back-adjusted futures keep their steps but leave the round numbers.
-    step = float(np.min(gaps, where=gaps > 4 * tolerance.max(), initial=gaps.max()))
-    stepped = (np.abs(gaps / step - np.round(gaps / step)) < 0.02).mean() >= 0.99
-    coarsest = float(f"{step:.4g}") if stepped else 0.0
-    for tick in _TICKS:
-        # Every price is close to a grid as fine as its own rounding.
-        if tick < max(4 * np.median(tolerance), 0.9 * coarsest):
-            break
-        if (np.abs(prices - np.round(prices / tick) * tick) <= tolerance).mean() >= 0.99:
-            return tick
-    return coarsest
+    """Returns the usual quoted tick of the latest bars, or 0 where their prices lie on no grid."""
+    from trials.bars.ticks import trailing_ticks
+
+    latest = bars[-_TICK_SAMPLE:]
+    ticks = trailing_ticks(latest, fallback=np.nan) / latest.adjustment
+    known = ticks[~np.isnan(ticks)]
+    return float(f"{np.quantile(known, 0.5, method='higher'):.6g}") if known.size else 0.0
 
 
 def fit_terms(
@@ -81,6 +82,8 @@ def fit_terms(
         bar_seconds=training.bar_seconds,
         return_deviation=float(training.returns[1:].std(ddof=1)),
         adjusted=adjusted,
+        follows_tick=tick_size is None,
+        counts_bars=bars_per_year is None,
         features=tuple(
             FeatureScale(name=name, mean=float(values.mean()), deviation=float(values.std()) or 1)
             for name, values in training.features.items()

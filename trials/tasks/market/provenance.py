@@ -1,0 +1,84 @@
+"""Remembers which bars a policy came from, and warns when it is given unsuitable ones."""
+
+import math
+import time
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BaseModel
+
+from trials.bars.series import NANOSECONDS, Bars, iso_times
+from trials.bars.tradable import untraded
+from trials.tasks.market.terms import MarketTerms
+
+_SPREAD_OUT, _LATEST = 100, 40
+_LEAST_COMMON = 12
+_SAME_RETURNS, _SAME_RETURNS_AT_OTHER_PRICES = 0.8, 0.98
+_RECENT = 500
+_WILDER, _DEVIATIONS = 4, 5
+
+
+class Provenance(BaseModel):
+    """Holds times in nanoseconds since 1970, and a few of the study's bars to know them by."""
+
+    searched_from: int
+    searched_until: int
+    """The policy was trained, or chosen, on the bars from the one time to the other."""
+    landmarks: list[tuple[int, float, float]]
+    """Each is a bar's time, close and return."""
+
+    @classmethod
+    def of(cls, bars: Bars, test_start: int) -> Self:
+        spread = np.linspace(1, len(bars) - 1, _SPREAD_OUT).astype(int)
+        rows = np.unique(np.r_[spread, np.arange(len(bars) - _LATEST, len(bars))])
+        columns = (bars.time[rows], bars.close[rows], bars.returns[rows].round(6))
+        return cls(
+            searched_from=int(bars.time[0]),
+            searched_until=int(bars.time[test_start - 1]),
+            landmarks=list(zip(*(each.tolist() for each in columns), strict=True)),
+        )
+
+
+def mismatch(bars: Bars, terms: MarketTerms, provenance: Provenance | None) -> str | None:
+    """Says why the bars are plainly not those of the policy's instrument, if they are not."""
+    own = bars.returns[1:][-_RECENT:].std()
+    if provenance:
+        times, closes, returns = map(np.array, zip(*provenance.landmarks, strict=True))
+        _, here, there = np.intersect1d(bars.time[1:], times, return_indices=True)
+        if len(here) >= _LEAST_COMMON:
+            # Ranks, so that one split in an unadjusted file decides nothing.
+            pair = pd.DataFrame({0: bars.returns[here + 1], 1: returns[there]})
+            likeness = float(np.nan_to_num(pair.corr("spearman").iloc[0, 1]))
+            repriced = abs(np.median(np.log(bars.close[here + 1] / closes[there]))) > 0.4
+            if likeness >= (_SAME_RETURNS_AT_OTHER_PRICES if repriced else _SAME_RETURNS):
+                return None
+            return f"on the same dates, their returns and the study's correlate by {likeness:.2f}"
+        waits = np.abs(times[:, None] - bars.time[[0, -1]])
+        landmark, end = np.unravel_index(waits.argmin(), waits.shape)
+        close, between = bars.close[[0, -1]][end], waits.min() / NANOSECONDS / terms.bar_seconds
+        reach = _DEVIATIONS * max(own, terms.return_deviation) * math.sqrt(between + 1)
+        if abs(math.log(close / closes[landmark])) > max(reach, math.log(1.5)):
+            return (
+                f"they are priced at {close:.6g}, and the study's were at {closes[landmark]:.6g} "
+                f"on {iso_times(times[[landmark]])[0]}"
+            )
+    if not 1 / _WILDER < own / terms.return_deviation < _WILDER:
+        return f"they move {own / terms.return_deviation:.2g} times as much as its training bars"
+    return None
+
+
+def staleness_warnings(bars: Bars, terms: MarketTerms) -> list[str]:
+    """Warns of a file that has missed a bar by now, and of a last bar on which nothing traded."""
+    recent, found = bars[-_RECENT:], []
+    age = time.time() - int(bars.time[-1]) / NANOSECONDS
+    longest_break = np.sort(np.diff(recent.time))[-2:][0] / NANOSECONDS
+    if age > longest_break + 2 * terms.bar_seconds:
+        old = f"{age / 86_400:,.0f} days" if age > 2 * 86_400 else f"{age / 3_600:.1f} hours"
+        found.append(
+            f"The last bar, at {bars.timestamp(-1)}, is {old} old, so the order is stale. Bring "
+            "the file up to date before you trade it."
+        )
+    if untraded(recent, terms.ticks(recent))[-1]:
+        found.append("Nothing seems to have traded in the last bar, so its close may be stale.")
+    return found
