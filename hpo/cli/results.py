@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated
 
@@ -52,7 +53,8 @@ def export(
     folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
 ) -> None:
     """Write a study's policy, with all that is needed to run it on another machine."""
-    from hpo.results.meaning import headline
+    from hpo.results.meaning import headline, meaning_of
+    from hpo.results.sentences import best_caveat
     from trials.tasks.kind import KINDS
 
     study = settings.studies.study(name)
@@ -74,11 +76,16 @@ def export(
                     target = folder / unpacked.relative_to(aside)
                     target.parent.mkdir(parents=True, exist_ok=True)
                     unpacked.replace(target)
+    caveat = best_caveat(study.best) if study.best and not study.result else ""
+    if caveat:
+        output.note(f"Warning: {caveat}", "yellow")
     if settings.json:
         output.print_json({"path": str(folder), "files": files})
-    else:
-        standing = headline(study) or "It is the search's best, untested"
-        output.say(f"Wrote {len(files)} files to {folder}. {standing}.")
+        return
+    standing = headline(study) or "It is a search trial's policy, neither rerun nor tested"
+    output.say(f"Wrote {len(files)} files to {folder}. {standing}.")
+    for sentence in meaning_of(study).export_sentences(study):
+        output.say(sentence)
 
 
 def predict(
@@ -119,13 +126,14 @@ def predict(
     policy = open_policy(folder, manifest)
     tune_process()
     prediction = policy.predict(bars, start=start, position=position)
+    prediction.warnings.extend(filter(None, [manifest.caveat]))
     if path:
         write_text(path, prediction.table.to_csv(index=False))
     for warning in prediction.warnings:
         output.note(f"Warning: {warning}", "yellow")
     say = output.note if settings.json else output.say
     said = meaning_for(kind_of(folder, manifest)).prediction_sentences(prediction, result or None)
-    for sentence, style in zip(said, (None, "bold", None), strict=False):
+    for sentence, style in zip_longest(said, (None, "bold")[: len(said)]):
         say(sentence, style)
     if settings.json:
         output.print_json(
@@ -134,8 +142,12 @@ def predict(
                 "bars": len(prediction.table),
                 "start": prediction.start,
                 "sharpe": prediction.sharpe,
+                "searched_bars": prediction.searched_bars,
+                "unseen_sharpe": prediction.unseen_sharpe,
+                "history_bars": prediction.history_bars,
                 "order": asdict(prediction.order),
                 "verdict": result.verdict if result else None,
+                "doubts": result.doubts if result else [],
                 "warnings": prediction.warnings,
             }
         )

@@ -76,7 +76,9 @@ def train(settings: Settings, file: StudyFile) -> None:
     from hpo.specs.yaml_files import read_file
 
     def on_epoch(epoch: "EpochDocument") -> None:
-        figures = epoch.model_dump(exclude={"epoch"}, exclude_none=True).items()
+        figures = epoch.model_dump(
+            exclude={"epoch"}, exclude_defaults=True, exclude_none=True
+        ).items()
         output.note(
             f"epoch {epoch.epoch}: " + ", ".join(f"{k} {value_text(v)}" for k, v in figures)
         )

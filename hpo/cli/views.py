@@ -12,7 +12,7 @@ from hpo.domain.documents import (
 )
 from hpo.domain.leaderboard import SweepDocument
 from hpo.results import sentences
-from hpo.results.meaning import Meaning, headline, meaning_of
+from hpo.results.meaning import Meaning, headline, meaning_of, result_sentences
 from hpo.results.sentences import value_text
 from trials.bars.segments import DataSummary
 from trials.contract import Params
@@ -37,8 +37,10 @@ def _params(params: Params) -> str:
 
 def _print_result(study: StudyDocument, result: Result) -> None:
     say(f"{headline(study)}.", "bold green" if result.verdict == "edge" else "bold")
-    for sentence in meaning_of(study).sentences(result, sentences.sign_of(study)):
+    for sentence in result_sentences(study):
         say(sentence)
+    for doubt in result.doubts:
+        say(f"Doubt: {doubt}", "red")
     for warning in result.warnings:
         say(f"Warning: {warning}", "yellow")
 
@@ -52,13 +54,16 @@ def print_study(study: StudyDocument) -> None:
     if best:
         say(f"Best in search: trial {best.number}, with {best.score:.4g}")
     if result:
-        say(f"Winner on fresh seeds: trial {result.trial}")
+        how = "on fresh seeds" if result.was_rerun else "by the search alone"
+        say(f"Winner {how}: trial {result.trial}")
         say(_params(result.params), "dim")
         say()
         _print_result(study, result)
     elif best:
         say(_params(best.params), "dim")
         say("That score is the best of many and was not checked on fresh seeds, so expect less.")
+        if caveat := sentences.best_caveat(best):
+            say(caveat, "yellow")
     if study.message:
         say(study.message, "yellow")
     if study.error:
@@ -70,14 +75,14 @@ def print_studies(studies: list[StudyDocument]) -> None:
         say("There are no studies yet. Try `hpo demo`, or `hpo run FILE`.")
         return
     print_table(
-        ("name", "state", "trials", "best in search", "result"),
+        ("name", "state", "result", "held-out score", "trials"),
         (
             (
                 study.name,
                 study.state,
-                sentences.trial_counts(study),
-                value_text(study.best.score) if study.best else None,
                 headline(study),
+                sentences.held_out(study),
+                sentences.trial_counts(study),
             )
             for study in studies
         ),
@@ -140,8 +145,9 @@ def print_leaderboard(sweep: SweepDocument) -> None:
                 study.corrected_verdict,
                 study.previous_verdict,
                 f"{test.score:.2f} ({test.low:.2f} to {test.high:.2f})" if test else None,
+                sentences.period(study) or None,
                 None if baseline is None else f"{baseline:.2f}",
-                value_text(result.validation.score) if result else None,
+                value_text(result.validation.score) if result and result.was_rerun else None,
                 value_text(study.best.score) if study.best else None,
             )
         )
@@ -153,6 +159,7 @@ def print_leaderboard(sweep: SweepDocument) -> None:
         "corrected",
         "run before",
         headings.pop() if len(headings) == 1 else "test",
+        "test period",
         "buy and hold",
         "fresh seeds",
         "search's best",
@@ -161,6 +168,8 @@ def print_leaderboard(sweep: SweepDocument) -> None:
     print_table([header[at] for at in used], ([row[at] for at in used] for row in rows))
     if any(study.corrected_verdict for study in sweep.studies):
         say(sentences.CORRECTION, "dim")
+    if unlike := sentences.periods_note(sweep.studies):
+        say(unlike, "yellow")
     for study in sweep.studies:
         if problem := study.error or (study.message if study.state == "paused" else None):
             say(f"{study.name}: {problem.splitlines()[0]}", "red")
@@ -198,5 +207,5 @@ def print_data(data: DataDocument) -> None:
     say()
     spans = ((name, f"{each.bars:,}", each.start, each.end) for name, each in data.segments.items())
     print_table(("segment", "bars", "from", "to"), spans)
-    for warning in data.warnings:
+    for warning in (*data.warnings, *data.length_warnings):
         say(f"Warning: {warning}", "yellow")

@@ -4,19 +4,21 @@ import statistics
 
 from hpo.domain.documents import Result, ValidationResult
 from hpo.domain.study import Study
+from hpo.domain.trial import Trial
 from hpo.search.finalists import Winner
 
 
 def result_of(study: Study, winner: Winner) -> Result:
     """Builds the result from the finalists' reruns, as yet without a test or a verdict."""
     assert study.tally.leader is not None
+    seeds = [] if winner.policy.role == "search" else winner.scores
     return Result(
         trial=winner.source.number,
         params=winner.source.params,
-        validation=ValidationResult(score=statistics.fmean(winner.scores), seeds=winner.scores),
+        validation=ValidationResult(score=statistics.fmean(winner.scores), seeds=seeds),
         search_score=study.tally.leader.best.score,
         finalists=winner.table,
-        warnings=_rerun_warnings(study, winner),
+        warnings=_rerun_warnings(study, winner) + _policy_warnings(winner.policy),
     )
 
 
@@ -35,3 +37,9 @@ def _rerun_warnings(study: Study, winner: Winner) -> list[str]:
             "broke or ran out of time."
         ]
     return []
+
+
+def _policy_warnings(policy: Trial) -> list[str]:
+    if policy.reason is None:
+        return []
+    return [f"The policy comes from a trial that ended {policy.reason}: {policy.detail}."]

@@ -43,7 +43,7 @@ class Driver:
         self.lease, self.study, self._backend = lease, lease.study, backend
         self._plan, self._folder = lease.study.plan, home.study(lease.study.uid)
         self.attempts: dict[int, Attempt] = {}
-        self._stages = Stages(lease, self._folder)
+        self._stages = Stages(lease, home)
         self._search = self._stages.search
         self._lifecycle = TrialLifecycle(self._plan, self._search)
         self._asking = self.study.stage == "search"

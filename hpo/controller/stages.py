@@ -4,7 +4,7 @@ from typing import Any
 
 from hpo.controller import cleanup, conclusion
 from hpo.controller.trial_lifecycle import log_ending
-from hpo.domain.home import StudyFolder
+from hpo.domain.home import Home
 from hpo.domain.trial import Trial
 from hpo.results.meaning import meaning_for
 from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
@@ -21,8 +21,8 @@ class Stages:
     All of its state is rebuilt from the database, so any controller can go on from any point.
     """
 
-    def __init__(self, lease: Lease, folder: StudyFolder) -> None:
-        self._lease, self._folder = lease, folder
+    def __init__(self, lease: Lease, home: Home) -> None:
+        self._lease, self._home, self._folder = lease, home, home.study(lease.study.uid)
         self._study = study = lease.study
         with lease.database.reading() as connection:
             history = queries.history(connection, study, recent=RECENT, elite=ELITE)
@@ -95,7 +95,7 @@ class Stages:
         study.result = conclusion.result_of(study, self.winner())
         test.outcome = outcome.get("curves")
         meaning_for(study.plan.kind.name).conclude(
-            study.result, outcome["test"], study, self._folder.path, change.connection
+            study.result, outcome["test"], study, self._home, change.connection
         )
         self._finish(self.winner().policy)
 

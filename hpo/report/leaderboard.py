@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 
 from hpo.domain.leaderboard import Entry, SweepDocument
 from hpo.report.spreadsheet import cells
-from hpo.results.charts import AMBER, GREEN, MUTED, styled
+from hpo.results.charts import AMBER, BLUE, GREEN, MUTED, styled
 from hpo.results.meaning import meaning_of
 
 _MOST_PLOTTED = 60
@@ -19,6 +19,7 @@ _MOST_PLOTTED = 60
 def _figures(entry: Entry) -> dict[str, Any]:
     result = entry.result
     test = result.test if result else None
+    period = entry.data.segments["test"] if entry.data else None
     return {
         "study": entry.name,
         "cell": entry.cell,
@@ -31,7 +32,7 @@ def _figures(entry: Entry) -> dict[str, Any]:
         "test_high": test.high if test else None,
         "buy_and_hold": meaning_of(entry).baseline(result) if result else None,
         "corrected_p_value": entry.corrected_p_value,
-        "validation_score": result.validation.score if result else None,
+        "validation_score": result.validation.score if result and result.was_rerun else None,
         "best_score": entry.best.score if entry.best else None,
         "trials": entry.trials.total,
         "error": entry.error.splitlines()[0] if entry.error else None,
@@ -39,6 +40,8 @@ def _figures(entry: Entry) -> dict[str, Any]:
             key: json.dumps(value) if isinstance(value, dict | list) else value
             for key, value in entry.values.items()
         },
+        "test_start": period.start if period else None,
+        "test_end": period.end if period else None,
     }
 
 
@@ -59,7 +62,7 @@ def intervals(sweep: SweepDocument) -> go.Figure | None:
     if not entries:
         return None
     figure, rows = go.Figure(), [_figures(entry) for entry in reversed(entries)]
-    tested = [row for row in rows if row["verdict"]]
+    tested = [row for row in rows if row["test_score"] is not None]
     if not tested:
         scores = [
             row["best_score"] if row["validation_score"] is None else row["validation_score"]
@@ -72,6 +75,7 @@ def intervals(sweep: SweepDocument) -> go.Figure | None:
         ("edge", GREEN, ("edge", "edge")),
         ("edge, until corrected", AMBER, ("edge", "no_edge")),
         ("no edge", MUTED, ("no_edge", "no_edge")),
+        ("without a verdict", BLUE, (None, None)),
     )
     for name, colour, verdicts in groups:
         if group := [
@@ -91,7 +95,7 @@ def intervals(sweep: SweepDocument) -> go.Figure | None:
                 showlegend=True,
             )
     styled(
-        figure, 110 + 28 * len(rows), x="Test Sharpe, with its 90% interval" if tested else "Score"
+        figure, 110 + 28 * len(rows), x="Test score, with its 90% interval" if tested else "Score"
     )
     figure.update_xaxes(zeroline=bool(tested), zerolinecolor=MUTED, rangemode="tozero")
     order = [escape(row["cell"]) for row in tested or rows]
@@ -106,9 +110,11 @@ def over_time(runs: list[SweepDocument]) -> go.Figure | None:
     series: dict[str, list[tuple[int, float, bool]]] = {}
     for run in reversed(runs):
         for entry in run.studies:
-            if result := entry.result:
+            if (result := entry.result) and (result.test or result.was_rerun):
                 score = (result.test or result.validation).score
-                series.setdefault(entry.cell, []).append((run.run, score, result.verdict == "edge"))
+                series.setdefault(entry.cell, []).append(
+                    (run.run, score, entry.corrected_verdict == "edge")
+                )
     if not series:
         return None
     figure = go.Figure()
@@ -119,4 +125,6 @@ def over_time(runs: list[SweepDocument]) -> go.Figure | None:
         figure.add_scatter(
             name=escape(cell), x=x, y=y, mode="lines+markers", marker=marker, showlegend=True
         )
-    return styled(figure, 340, x="Run", y="Test score").update_xaxes(dtick=max(1, len(runs) // 10))
+    return styled(figure, 340, x="Run", y="Held-out score").update_xaxes(
+        dtick=max(1, len(runs) // 10)
+    )

@@ -29,7 +29,7 @@ def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | No
     meaning = meaning_for(plan.kind.name)
     own = meaning.charts(result, curves) if result and curves else []
     figures, unit = {chart.name: chart.figure for chart in own}, meaning.search_unit
-    if result:
+    if result and result.was_rerun:
         figures["finalists"] = charts.finalists(result, meaning.unit)
     if trials:
         figures["history"] = charts.history(trials, plan.sign, unit)

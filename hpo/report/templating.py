@@ -5,7 +5,7 @@ from functools import cache
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from hpo.results import sentences
-from hpo.results.meaning import headline, meaning_of
+from hpo.results.meaning import headline, meaning_of, result_sentences
 
 
 @cache
@@ -20,5 +20,6 @@ def templates(package: str = "hpo.report") -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"say": sentences, "meaning": meaning_of, "headline": headline}
+    environment.globals["result_sentences"] = result_sentences
     environment.filters["value"] = sentences.value_text
     return environment

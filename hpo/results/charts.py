@@ -59,6 +59,10 @@ def _hover(trial: Trial) -> str:
     return f"Trial {trial.number}: {escape(trial.reason or trial.state)}"
 
 
+def _symbol(trial: Trial) -> str:
+    return "x" if trial.state == "failed" else "circle" if trial.active else "circle-open"
+
+
 def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
     figure = go.Figure()
     scored = [trial for trial in trials if trial.score is not None]
@@ -84,7 +88,7 @@ def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
                 marker={
                     "color": colour,
                     "size": 8,
-                    "symbol": "x" if state == "failed" else "circle",
+                    "symbol": [_symbol(trial) for trial in group],
                 },
             )
     return styled(figure, 320, x="Trial", y=unit)
@@ -101,7 +105,7 @@ def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
         y: list[float | None] = []
         sizes, hovers = [], []
         for trial in [each for each in trials[-_MOST_CURVES:] if each.state == state]:
-            if epochs := [epoch for epoch in trial.epochs if finite(epoch.score) is not None]:
+            if epochs := [e for e in trial.epochs if e.active and finite(e.score) is not None]:
                 x += [*(epoch.epoch for epoch in epochs), None]
                 y += [*(epoch.score for epoch in epochs), None]
                 sizes += [0] * (len(epochs) - 1) + [8, 0]
@@ -118,6 +122,17 @@ def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
                 marker={"size": sizes, "symbol": symbol, "opacity": 1, "line_width": 0},
                 opacity=0.75,
             )
+    idle = [(t, e) for t in trials[-_MOST_CURVES:] for e in t.epochs if not e.active]
+    if idle := [(trial, epoch) for trial, epoch in idle if finite(epoch.score) is not None]:
+        figure.add_scatter(
+            name="inactive epoch",
+            x=[epoch.epoch for _, epoch in idle],
+            y=[epoch.score for _, epoch in idle],
+            hovertext=[_hover(trial) for trial, _ in idle],
+            mode="markers",
+            marker={"color": MUTED, "size": 5, "symbol": "circle-open"},
+            opacity=0.6,
+        )
     styled(figure, 320, x="Epoch", y=unit)
     if max((trial.last_epoch for trial in trials), default=0) <= 12:
         figure.update_xaxes(dtick=1)

@@ -1,10 +1,11 @@
 """Says what a result means. A kind of task with more to say has a subclass in `kinds`."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hpo.domain.documents import HeldOutResult, Result, StudyDocument
+from hpo.domain.home import Home
 from hpo.domain.study import Study
+from hpo.results.sentences import passed_over, scores_text, sign_of
 from trials.bars.segments import DataSummary
 from trials.registry import Registry
 
@@ -28,10 +29,13 @@ class Meaning:
     gives_verdict = False
 
     def conclude(
-        self, result: Result, test: dict[str, Any], study: Study, folder: Path, db: "Connection"
+        self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"
     ) -> None:
         """Adds the test's figures to `result`, in the transaction that will store it."""
         result.test = HeldOutResult(**test)
+
+    def record_search(self, study: Study, home: Home, db: "Connection") -> None:
+        """Remembers the data behind a study's choices, when another study inherits them."""
 
     def launch_sentences(self, data: DataSummary) -> list[str]:
         """Says what a user should know before any compute is spent."""
@@ -39,13 +43,16 @@ class Meaning:
 
     def headline(self, result: Result) -> str:
         score = (result.test or result.validation).score
-        where = "in the test" if result.test else "on fresh seeds"
+        where = "on fresh seeds" if result.was_rerun else "in the search, and was not rerun"
+        where = "in the test" if result.test else where
         return f"Trial {result.trial} wins, with {score:.4g} {where}"
 
     def sentences(self, result: Result, sign: int) -> list[str]:
         """Says what follows the headline. `sign` is -1 where a lower score is better."""
+        if not result.was_rerun:
+            return []
         luck = sign * (result.search_score - result.validation.score)
-        seeds = ", ".join(f"{score:.4g}" for score in result.validation.seeds)
+        seeds = scores_text(result.validation.seeds)
         kind = f"flattered it by {luck:.3g}" if luck > 0 else "did not flatter it"
         return [
             f"Its seeds scored {seeds}. The search's best score, {result.search_score:.4g}, {kind}."
@@ -65,6 +72,10 @@ class Meaning:
     def p_value(self, result: Result) -> float | None:
         """Returns the p-value behind a verdict, which a sweep corrects for its size."""
         return None
+
+    def export_sentences(self, study: StudyDocument) -> list[str]:
+        """Says what a user must know to run the study's policy."""
+        return []
 
     def prediction_sentences(self, prediction: Any, result: Result | None) -> list[str]:
         """Says how an exported policy did, what it would do now, and how far to trust it."""
@@ -87,3 +98,10 @@ def meaning_of(study: StudyDocument) -> Meaning:
 def headline(study: StudyDocument) -> str:
     """Returns the headline of the study's result, or nothing while it has none."""
     return meaning_of(study).headline(study.result) if study.result else ""
+
+
+def result_sentences(study: StudyDocument) -> list[str]:
+    """Returns what follows the headline of a study that has a result."""
+    assert study.result is not None
+    sign = sign_of(study)
+    return meaning_of(study).sentences(study.result, sign) + passed_over(study.result, sign)

@@ -73,11 +73,16 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
         scores = _scores(runs_of(source, counted))
         return statistics.fmean(scores) if scores else None
 
+    def faults(source: Trial) -> dict[str, int]:
+        runs = runs_of(source, reruns)
+        return {
+            "failed": sum(run.state == "failed" for run in runs),
+            "inactive": sum(not run.active for run in runs),
+        }
+
     def merit(source: Trial) -> tuple[bool, int, int, float]:
-        runs, score = runs_of(source, reruns), mean(source)
-        broken = sum(run.state == "failed" for run in runs)
-        idle = sum(not run.active for run in runs)
-        return score is not None, -broken, -idle, plan.sign * (score or 0)
+        score, (failed, inactive) = mean(source), faults(source).values()
+        return score is not None, -failed, -inactive, plan.sign * (score or 0)
 
     source = max(finalists, key=merit) if counted else finalists[0]
     runs = runs_of(source, counted) or [source]
@@ -87,6 +92,7 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
             search_score=each.score or 0,
             score=mean(each),
             seeds=[run.score if run in counted else None for run in runs_of(each, reruns)],
+            **faults(each),
         )
         for each in finalists
     ]

@@ -22,7 +22,10 @@ def importances(trials: list[Trial], plan: Plan) -> dict[str, float]:
     ended = [trial for trial in trials if trial.state != "running" and not trial.interrupted]
     ended.sort(key=lambda trial: sampler_rank(trial, plan))
     described = {each.name: distribution(each) for each in plan.space.searched()}
-    if len(ended) < LEAST_TRIALS or not described:
+    # Where all trials tie, as when all failed, their order is that of their numbers.
+    told_apart = len({sampler_rank(trial, plan) for trial in ended}) > 1
+    told_apart &= any(trial.usable for trial in ended)
+    if len(ended) < LEAST_TRIALS or not described or not told_apart:
         return {}
     listed = []
     for rank, trial in enumerate(ended):

@@ -2,6 +2,7 @@
 
 from hpo.domain.errors import NotFoundError
 from hpo.domain.plan import Plan
+from hpo.results.lineage import lineage_from
 from hpo.search.history import ELITE, RECENT
 from hpo.search.warm_start import inherit
 from hpo.service.context import Context
@@ -16,4 +17,7 @@ def warmed(context: Context, plan: Plan, name: str) -> Plan:
         except NotFoundError as error:
             raise InputError(f"warm_start: {error}") from None
         trials = queries.history(connection, earlier, recent=RECENT, elite=ELITE)
-    return plan.model_copy(update={"warm_start": inherit(earlier, trials, plan)})
+    with context.database.writing() as connection:
+        lineage = lineage_from(connection, context.home, earlier)
+    inherited = inherit(earlier, trials, plan).model_copy(update={"lineage": lineage})
+    return plan.model_copy(update={"warm_start": inherited})

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from hpo.domain.documents import EventKind, Stage, StudyState
 from hpo.domain.trial import Role, State
 
-REVISION = "0003"
+REVISION = "0004"
 VERSION_TABLE = "hpo_alembic_version"
 
 metadata = MetaData()
@@ -109,6 +109,8 @@ seals = Table(
     Column("first_time", BigInteger, nullable=False),
     Column("last_time", BigInteger, nullable=False),
     Column("bars", LargeBinary, nullable=False),
+    # This is null for a test. Otherwise a study with this uid trained or validated on the bars.
+    Column("searched_by", String(32), index=True),
 )
 
 datasets = Table(

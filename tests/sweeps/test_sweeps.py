@@ -86,10 +86,11 @@ def test_sweep_run_resumes_and_a_failed_study_stops_no_other(workspace):
 def test_a_glob_of_markets_gives_a_leaderboard_and_fresh_bars_the_next_run(workspace, page):
     (workspace.folder / "in").mkdir()
     for seed, name in enumerate(("spy", "=q q")):
-        frame(seed=seed).to_csv(workspace.folder / f"in/{name}.csv", index=False)
+        frame(1_000 + 50 * seed, seed).to_csv(workspace.folder / f"in/{name}.csv", index=False)
     study = market_study(data="in/*.csv", budget={"trials": 1}, finalists={"count": 1, "seeds": 1})
     path, local = workspace.write(sweep_of(study, {}, warm_start=True)), workspace.local()
-    assert "corrected" in workspace.hpo("sweep", "run", path).stdout
+    printed = workspace.hpo("sweep", "run", path).stdout
+    assert "corrected" in printed and "tested on different periods" in printed
     rows = list(
         csv.DictReader(
             io.StringIO(workspace.hpo("sweep", "show", "batch", "--csv", "-o", "board.html").stdout)
@@ -99,6 +100,9 @@ def test_a_glob_of_markets_gives_a_leaderboard_and_fresh_bars_the_next_run(works
     assert all(row["corrected_verdict"] for row in rows)
     page.goto((workspace.folder / "board.html").as_uri())
     page.wait_for_selector("#intervals .errorbar", state="attached")
+    for row in rows:
+        period = f"{row['test_start'][:10]} to {row['test_end'][:10]}"
+        assert period in printed and period in page.inner_text("table")
 
     assert local.submit_sweep_file(path).run == 1
     frame(seed=9).to_csv(workspace.folder / "in/spy.csv", index=False)

@@ -1,11 +1,12 @@
 """Says what the result of a Gymnasium study means."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpo.domain.documents import EpisodesResult, Result
+from hpo.domain.home import Home
 from hpo.domain.study import Study
 from hpo.results.meaning import Meaning
+from hpo.results.sentences import scores_text
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -16,7 +17,7 @@ class GymMeaning(Meaning):
     unit = search_unit = "Mean return"
 
     def conclude(
-        self, result: Result, test: dict[str, Any], study: Study, folder: Path, db: "Connection"
+        self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"
     ) -> None:
         result.test = EpisodesResult(**test)
 
@@ -29,13 +30,12 @@ class GymMeaning(Meaning):
         assert isinstance(test, EpisodesResult)
         success = "" if test.success_rate is None else f" It succeeded in {test.success_rate:.0%}."
         over = result.search_score - test.score
-        seeds = ", ".join(f"{score:.4g}" for score in test.seeds)
+        seeds = f"The same configuration's fresh seeds scored {scores_text(test.seeds)} there. "
         return [
             f"On {test.episodes:,} episodes with seeds that the search never saw, the policy's "
             f"mean return was {test.score:.4g}, with a 90% interval of {test.low:.4g} to "
             f"{test.high:.4g}.{success}",
-            f"The same configuration's fresh seeds scored {seeds} there. The search's best score, "
-            f"{result.search_score:.4g}, "
+            f"{seeds * result.was_rerun}The search's best score, {result.search_score:.4g}, "
             + (f"overstated the policy's by {over:.3g}." if over > 0 else "did not overstate it."),
         ]
 

@@ -18,7 +18,7 @@ from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
 from hpo.domain.leaderboard import ScheduleDocument
 from hpo.domain.study import iso_time
 from hpo.domain.sweep import Firing, Schedule, ScheduleBody
-from hpo.results.standings import sweep_state
+from hpo.results.standings import sweep_document, sweep_state
 from hpo.service.context import Context
 from hpo.service.sweeps import drafting
 from hpo.specs import yaml_files
@@ -211,16 +211,17 @@ class Scheduler:
         when, firings = ScheduleSpec(**schedule.body.written["schedule"]), schedule.body.firings
         with self.context.database.reading() as connection:
             last = sweeps.find_run(connection, schedule.name)
-            studies = sweeps.studies_of(connection, last) if last else []
+            stored = sweeps.studies_of(connection, last) if last else []
+        studies = sweep_document(last, stored, {}).studies if last else []
         outcome = None
         if firings and firings[0].reason:
             outcome = f"{firings[0].outcome}: {firings[0].reason}"
         elif firings and last:
             states = [study.state for study in studies]
-            edges = sum(bool(study.result and study.result.verdict == "edge") for study in studies)
+            edges = sum(study.corrected_verdict == "edge" for study in studies)
             outcome = f"run {last.number} {sweep_state(states)}"
             outcome += f", {states.count('failed')} of {len(states)} failed" * ("failed" in states)
-            outcome += f", {edges} with an edge" * bool(edges)
+            outcome += f", {edges} with an edge after correction" * bool(edges)
         return ScheduleDocument(
             name=schedule.name,
             state="paused" if schedule.next_firing is None else "active",

@@ -1,13 +1,14 @@
 """Puts a market's result into words. The database and the charts load only when needed."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpo.domain.documents import Result, SealedResult
+from hpo.domain.documents import Result, SealedResult, StudyDocument
+from hpo.domain.home import Home
 from hpo.domain.study import Study
 from hpo.results.meaning import Chart, Meaning
-from hpo.results.sentences import counted, moment
+from hpo.results.sentences import counted, moment, scores_text
 from trials.bars.segments import DataSummary
+from trials.tasks.market.dimensions import TradingConfig
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -37,18 +38,27 @@ class MarketMeaning(Meaning):
     gives_verdict = True
 
     def conclude(
-        self, result: Result, test: dict[str, Any], study: Study, folder: Path, db: "Connection"
+        self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"
     ) -> None:
         from hpo.results.kinds.market.verdict import add_verdict
 
-        add_verdict(result, test, study, folder, db)
+        add_verdict(result, test, study, home, db)
+
+    def record_search(self, study: Study, home: Home, db: "Connection") -> None:
+        from hpo.results.kinds.market.verdict import record_search
+
+        record_search(study, home, db)
 
     def launch_sentences(self, data: DataSummary) -> list[str]:
         segments = "; ".join(
             f"{name} {each.bars:,} bars, {moment(each.start)} to {moment(each.end)}"
             for name, each in data.segments.items()
         )
-        tick = f"the tick is {data.tick_size:g}" if data.tick_size else "prices lie on no tick grid"
+        tick = (
+            f"the tick there is {data.tick_size:.4g}"
+            if data.tick_size
+            else "prices lie on no tick grid"
+        )
         return [
             f"Data: {segments}.",
             f"Costs at a price of {data.price:,.6g}: a fee of {data.fee:.3g} and a spread of "
@@ -61,7 +71,8 @@ class MarketMeaning(Meaning):
         return "Edge found" if result.verdict == "edge" else "No edge found"
 
     def sentences(self, result: Result, sign: int) -> list[str]:
-        test, fresh = _test(result), result.validation
+        test, mean = _test(result), result.validation.score
+        fresh = f"; on fresh seeds the winner averaged {mean:.2f} on validation" * result.was_rerun
         over = result.search_score - test.score
         sentences = [
             f"On test bars that the search never saw ({moment(test.start)} to {moment(test.end)}), "
@@ -70,10 +81,16 @@ class MarketMeaning(Meaning):
             _advice(result, test),
             f"The search's best score, {result.search_score:.2f}, "
             + (f"overstated this by {over:.2f}" if over >= 0.005 else "did not overstate this")
-            + f"; on fresh seeds the winner averaged {fresh.score:.2f} on validation. Allowing for "
-            f"{counted(result.tries or 0, 'scored epoch')}, the chance that the best score is more "
-            f"than luck (the deflated Sharpe ratio) is {_chance(result.deflated_sharpe or 0)}.",
+            + f"{fresh}. Allowing for {counted(result.tries or 0, 'scored epoch')}, the chance "
+            "that the best score is more than luck (the deflated Sharpe ratio) is "
+            f"{_chance(result.deflated_sharpe or 0)}.",
         ]
+        if len(test.seeds) > 1:
+            sentences.insert(
+                2,
+                f"The policy is the best on validation of the winner's {len(test.seeds)} seeds. On "
+                f"the test they scored {scores_text(test.seeds, '.2f')}.",
+            )
         if test.trades:
             costs = (
                 f", and costs took {test.cost_share:.0%} of its profit" if test.cost_share else ""
@@ -82,6 +99,8 @@ class MarketMeaning(Meaning):
                 f"With positions of up to {result.leverage:g}× equity, its worst drawdown was "
                 f"{-test.max_drawdown:.0%}. It traded {test.turnover:,.0f}× equity a year{costs}."
             )
+        if test.trades and test.late_orders is not None:
+            sentences.append(f"With its orders one bar late, its Sharpe is {test.late_orders:.2f}.")
         if test.late_features is not None:
             sentences.append(
                 f"With the features one bar late, its Sharpe is {test.late_features:.2f}."
@@ -113,6 +132,12 @@ class MarketMeaning(Meaning):
     def p_value(self, result: Result) -> float:
         return _test(result).p_value
 
+    def export_sentences(self, study: StudyDocument) -> list[str]:
+        chosen = study.result or study.best
+        assert chosen is not None
+        bars = TradingConfig.model_validate(chosen.params).history_bars
+        return [f"To give an order, it needs the last {bars} bars."]
+
     def prediction_sentences(self, prediction: "Prediction", result: Result | None) -> list[str]:
         verdict = "none, since this policy was never tested."
         if result and (test := result.sealed):
@@ -121,8 +146,9 @@ class MarketMeaning(Meaning):
                 f"{test.low:.2f} to {test.high:.2f})."
             ) + ("" if result.verdict == "edge" else " Do not trade it.")
         return [
-            f"From {prediction.start} on, its Sharpe on these bars is {prediction.sharpe:.4f}.",
+            _record_sentence(prediction),
             _order_sentence(prediction.order),
+            *(f"Doubt: {doubt}" for doubt in (result.doubts if result else ())),
             f"Verdict: {verdict}",
         ]
 
@@ -140,6 +166,11 @@ def _advice(result: Result, test: SealedResult) -> str:
             f"out ({test.timing_low:.2f} to {test.timing_high:.2f}), so its timing earned this. "
             "Fills are simulated with no market impact: trade it on paper first."
         )
+    if result.doubts:
+        return (
+            "That passed the test, but the profit may be one that nobody could have had, so it is "
+            "not called an edge. Do not trade this policy until each doubt is answered."
+        )
     if not test.trades:
         return "The policy never traded on them, so there is nothing here to trade."
     if test.low > 0:
@@ -153,6 +184,18 @@ def _advice(result: Result, test: SealedResult) -> str:
         f"{found}, so do not trade this policy. A true Sharpe below "
         f"{result.detectable_sharpe:.2f} could go unseen in a test this short."
     )
+
+
+def _record_sentence(prediction: "Prediction") -> str:
+    said = f"From {prediction.start} on, its Sharpe on these bars is {prediction.sharpe:.4f}."
+    if prediction.searched_bars is None:
+        return f"{said} That is no evidence if they include its training bars."
+    if prediction.searched_bars:
+        seen = counted(prediction.searched_bars, "bar")
+        said += f" That is no evidence, since it includes {seen} of its training and validation."
+        if prediction.unseen_sharpe is not None:
+            said += f" On the later bars alone it is {prediction.unseen_sharpe:.4f}."
+    return said
 
 
 def _order_sentence(order: "Order") -> str:

@@ -1,14 +1,17 @@
 """Gives a market study's verdict, and counts how often its test bars have been used."""
 
 import math
-from pathlib import Path
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection
 
 from hpo.domain.documents import Result, SealedResult
+from hpo.domain.home import Home
 from hpo.domain.study import Leader, Study
-from hpo.store.seals import break_seal
+from hpo.results.lineage import lineage_of
+from hpo.results.sentences import counted
+from hpo.store import seals
 from trials.bars.series import Bars
 from trials.maths.performance import deflated_sharpe
 from trials.tasks.market.dimensions import TradingConfig
@@ -16,7 +19,7 @@ from trials.tasks.market.kind import MarketTask
 
 
 def add_verdict(
-    result: Result, found: dict[str, Any], study: Study, folder: Path, db: Connection
+    result: Result, found: dict[str, Any], study: Study, home: Home, db: Connection
 ) -> None:
     """Adds the test's figures, which are in `found`, and the verdict to `result`.
 
@@ -24,29 +27,54 @@ def add_verdict(
     """
     task, leader, inherited = study.plan.task, study.tally.leader, study.plan.warm_start
     assert isinstance(task, MarketTask) and task.summary and leader
-    bars = Bars.load(task.inputs(folder, test=True)["bars"])
+    bars = Bars.load(task.inputs(home.study(study.uid).path, test=True)["bars"])
     result.test = SealedResult(**found)
-    result.verdict = "edge" if found["edge"] else "no_edge"
-    result.earlier_tests = break_seal(db, bars[task.test_start :])
+    result.doubts = found["doubts"]
+    result.verdict = "edge" if found["passed"] and not result.doubts else "no_edge"
+    looks = seals.break_seal(db, bars[task.test_start :], set(lineage_of(db, home, study)))
+    result.earlier_tests, result.seen_test_bars = looks.tests + looks.searches, looks.bars
     result.tries = study.tally.tries + (inherited.tries if inherited else 0)
     result.deflated_sharpe = _deflated(leader, task, result.tries)
     result.detectable_sharpe = task.summary.detectable_sharpe
     result.leverage = TradingConfig.model_validate(result.params).position_limit
-    result.warnings = [*task.summary.warnings, *result.warnings, *_warnings(result, leader)]
+    result.warnings = [*task.summary.warnings, *result.warnings, *_warnings(result, leader, looks)]
+    late, score = result.test.late_orders or 0, result.test.score
+    if result.verdict == "edge" and found["fills_at_close"] and late < score / 2:
+        result.warnings.append(
+            f"Orders fill at the close that they were decided on, and one bar late the Sharpe is "
+            f"{late:.2f}. These bars cannot tell such a brief edge from prices that are averaged, "
+            "stale or bouncing. Check that their closes are prices at which you could trade."
+        )
 
 
-def _warnings(result: Result, leader: Leader) -> list[str]:
+def record_search(study: Study, home: Home, db: Connection) -> None:
+    task = study.plan.task
+    if not (task.summary and study.tally.counts.total) or seals.has_search(db, study.uid):
+        return
+    path = task.inputs(home.study(study.uid).path, test=False)["search_bars"]
+    times = task.summary.segments["train"].start, task.summary.segments["validation"].end
+    first, last = (round(datetime.fromisoformat(each).timestamp() * 1e6) * 1_000 for each in times)
+    seals.record_search(db, study.uid, Bars.load(path) if path.is_file() else None, (first, last))
+
+
+def _warnings(result: Result, leader: Leader, looks: seals.EarlierLooks) -> list[str]:
     warnings, test = [], result.sealed
     assert test is not None
     if not leader.rank[0]:
         warnings.append("No trial traded enough to be ranked: staying flat was all that was found.")
     elif leader.best.score < 0:
         warnings.append("Staying flat beat every trial: all that traded lost money on validation.")
-    if earlier := result.earlier_tests:
+    if earlier := looks.tests:
         warnings.append(
             f"These test bars were already used by {earlier} earlier "
             f"{'test' if earlier == 1 else 'tests'}. Each reuse weakens the seal: try often "
             "enough, and an edge turns up by luck."
+        )
+    if looks.searches:
+        warnings.append(
+            f"The warm start brought choices from {counted(looks.searches, 'earlier search')} that "
+            f"trained or validated on these test bars. In all, {looks.bars:,} of the {test.bars:,} "
+            "had been seen, so the test is not sealed. Start without it, or test on later bars."
         )
     late = test.late_features
     if result.verdict == "edge" and late is not None and late < test.score / 2:
@@ -61,7 +89,7 @@ def _deflated(leader: Leader, task: MarketTask, tries: int) -> float:
     assert leader.epoch is not None
     metrics = leader.epoch.metrics
     return deflated_sharpe(
-        per_bar=leader.best.score / math.sqrt(task.terms.bars_per_year),
+        per_bar=leader.best.score / math.sqrt(task.yearly("validation")),
         bars=int(metrics["bars"]),
         skew=metrics["skew"],
         kurtosis=metrics["kurtosis"],

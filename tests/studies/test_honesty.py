@@ -1,0 +1,148 @@
+"""A study says only what happened."""
+
+import io
+import json
+import zipfile
+
+import pytest
+
+from benchmarks.edgeless import PRICES, edgeless_market
+from benchmarks.simulation import Simulation, simulated_plan
+from hpo.cli import views
+from hpo.controller.conclusion import result_of
+from hpo.domain.trial import Ending
+from hpo.results import charts
+from hpo.results.lineage import lineage_of
+from hpo.results.meaning import headline, result_sentences
+from hpo.search.finalists import choose_finalists, choose_winner
+from hpo.search.importances import importances
+from hpo.service import lifecycle
+from hpo.store.seals import break_seal
+from hpo.store.studies import changing
+from tests.support.markets import bars_of, frame
+from tests.support.product import market_study, toy_study
+from trials.bars.builtin import planted
+from trials.contract import Epoch
+
+LEARNS = {
+    "space": {"learning_rate": 0.003, "dueling_hidden_dim": 32, "batch_size": 64, "n_steps": 1},
+    "budget": {"trials": 1},
+    "training": {"steps": 4_000, "epochs": 2, "steps_per_update": 4, "width": 32},
+    "finalists": {"count": 1, "seeds": 2},
+}
+
+
+def test_computed_prices_get_a_doubt_and_a_planted_edge_only_a_warning(workspace, capsys):
+    local = workspace.local()
+    markets = {"spoilt": edgeless_market("heikin_ashi", 0.5, 1, 2_500), "true": planted(2_500, 0.4)}
+    for name, table in markets.items():
+        table.to_csv(workspace.folder / f"{name}.csv", index=False)
+        local.submit_file(workspace.write(market_study(name, f"{name}.csv", **LEARNS)))
+    workspace.drive()
+    spoilt, true = (local.study(name).result for name in markets)
+    assert (spoilt.verdict, spoilt.test.low > 0) == ("no_edge", True)
+    assert "Heikin-Ashi" in spoilt.doubts[0] and "<b>Doubt:</b>" in local.report("spoilt")
+    assert (true.verdict, true.doubts) == ("edge", [])
+    assert f"one bar late the Sharpe is {true.test.late_orders:.2f}" in true.warnings[-1]
+
+    views.print_study(local.study("spoilt"))
+    views.print_studies(local.studies().items)
+    printed = capsys.readouterr().out
+    assert f"Doubt: {spoilt.doubts[0]}" in printed
+    assert "On the test they scored {:.2f}, {:.2f}".format(*spoilt.test.seeds) in printed
+    listing = printed.partition("held-out score")[2]
+    assert f"{true.test.score:.3g}" in listing and f"{true.search_score:.4g}" not in listing
+
+
+def test_the_seal_counts_what_any_forebear_searched_on_even_when_it_is_gone(workspace):
+    local, table = workspace.local(), frame(900)
+    table[:600].assign(**table[:600][PRICES] * 0.97).to_csv(workspace.folder / "a.csv", index=False)
+    frame(600, seed=2).assign(Date=table["Date"]).to_csv(workspace.folder / "b.csv", index=False)
+    once = {"budget": {"trials": 1}, "finalists": {"count": 1, "seeds": 1}}
+    workspace.run(market_study("first", budget={"trials": 1}, finalists={"count": 0}))
+    local.submit_file(workspace.write(toy_study("between", warm_start="first")))
+    local.delete("first")
+    for name, data, source in (("a", "a", "between"), ("b", "b", "between"), ("cold", "b", None)):
+        local.submit_file(
+            workspace.write(market_study(name, f"{data}.csv", warm_start=source, **once))
+        )
+    local.delete("between")
+    workspace.drive()
+    adjusted, other = (local.study(name).result for name in "ab")
+    assert (adjusted.earlier_tests, adjusted.seen_test_bars) == (1, 120)
+    assert "trained or validated on these test bars" in " ".join(adjusted.warnings)
+    assert other.earlier_tests + local.study("cold").result.earlier_tests == 1  # Each other's test.
+
+
+def test_a_chain_from_an_older_plan_or_without_its_files_still_counts(workspace):
+    local = workspace.local()
+    local.submit_file(workspace.write(market_study("first")))
+    local.submit_file(workspace.write(toy_study("second", warm_start="first")))
+    with changing(local.context.database, "first") as change:
+        change.study.tally.counts.complete = 1
+    lifecycle.remove_files(local.context, first := local.stored("first"))
+    second = local.stored("second")
+    older = second.plan.warm_start.model_copy(update={"lineage": ()})
+    second.plan = second.plan.model_copy(update={"warm_start": older})
+    with local.context.database.writing() as connection:
+        lineage = lineage_of(connection, local.context.home, second)
+        assert lineage == (first.uid,)
+        assert break_seal(connection, bars_of(frame())[700:], lineage) == (0, 1, 20)
+
+
+def simulated(trainer, trials=4):
+    space = {"x": {"low": 0.0, "high": 1.0}}
+    keys = {"training": {"epochs": 1}, "finalists": {"count": 2, "seeds": 2}}
+    plan = simulated_plan(agent="none", space=space, budget={"trials": trials}, **keys)
+    return Simulation(plan, trainer).run()
+
+
+def test_without_a_rerun_nothing_is_said_of_fresh_seeds(capsys):
+    done = simulated(lambda trial: [Epoch(epoch=1, score=trial.params["x"])])
+    study, plan = done.study, done.study.plan
+    winner = choose_winner(choose_finalists(done.trials, plan), [], plan)
+    study.result = result_of(study, winner)
+    views.print_study(study.document())
+    assert study.result.validation.seeds == []
+    assert "not rerun" in headline(study.document())
+    assert "fresh seeds" not in capsys.readouterr().out
+
+
+def test_it_says_why_a_finalist_with_a_better_mean_lost():
+    def trainer(trial):
+        broken = trial.role == "finalist" and trial.number == 0
+        return [Ending("crashed", "") if broken else Epoch(epoch=1, score=trial.params["x"])]
+
+    study = (done := simulated(trainer)).study
+    study.result = result_of(study, done.winner())
+    best = study.tally.leader.best
+    assert result_sentences(study.document())[-1] == (
+        f"Trial {best.number} had a better mean, {best.score:.4g}, but lost because it broke on 1 "
+        "seed."
+    )
+
+
+def test_no_learning_curve_peaks_above_the_best_on_an_inactive_epoch():
+    epochs = [Epoch(epoch=1, score=9.0, active=False), Epoch(epoch=2, score=1.0)]
+    done = simulated(lambda _: epochs)
+    drawn = {trace.name: trace for trace in charts.learning_curves(done.trials, "Score").data}
+    assert set(drawn["complete"].y) == {done.study.tally.leader.best.score, None}
+    assert set(drawn["inactive epoch"].y) == {9.0}
+
+
+@pytest.mark.parametrize("step", [Ending("crashed", ""), Epoch(epoch=1, score=0.0)])
+def test_trials_that_all_failed_or_tied_have_no_importances(step):
+    done = simulated(lambda _: [step], trials=12)
+    assert importances(done.trials, done.study.plan) == {}
+
+
+def test_an_inactive_trial_is_exported_as_what_it_is(workspace):
+    idle = {"task": {"min_trades": 10_000}, "budget": {"trials": 1}, "finalists": {"count": 0}}
+    study, _ = workspace.run(market_study(**idle))
+    assert (study.best.active, study.best.complete) == (False, False)
+    exported = workspace.hpo("export", "tiny", "-o", "policy")
+    assert "pruned as inactive" in exported.stderr and "search's best" not in exported.stdout
+    assert "it needs the last 193 bars" in exported.stdout
+    workspace.local().write_policy("tiny", packed := io.BytesIO())
+    manifest = json.loads(zipfile.ZipFile(packed).read("policy.json"))
+    assert "inactive" in manifest["caveat"] and manifest["history_bars"] == 193
