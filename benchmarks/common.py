@@ -1,6 +1,7 @@
 """What the benchmarks share: the command, and intervals."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -22,7 +23,14 @@ EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 RAINBOW = KINDS["market"].space(AGENTS["rainbow"])
 
 
-def hpo_json(folder: Path, *arguments: object) -> Any:
+def check_out(commit: str, folder: Path) -> Path:
+    """Puts the project's source, as it was at `commit`, into `folder`."""
+    subprocess.run(["git", "clone", "--quiet", EXAMPLES.parent, folder], check=True)
+    subprocess.run(["git", "checkout", "--quiet", commit], cwd=folder, check=True)
+    return folder
+
+
+def hpo_json(folder: Path, *arguments: object, source: Path = EXAMPLES.parent) -> Any:
     command = [
         sys.executable,
         "-m",
@@ -32,17 +40,20 @@ def hpo_json(folder: Path, *arguments: object) -> Any:
         "--home",
         folder / "home",
     ]
-    done = subprocess.run(command, capture_output=True, text=True)
+    environment = os.environ | {"PYTHONPATH": str(source)}
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment)
     if not done.stdout:
         sys.exit(done.stderr)
     return json.loads(done.stdout)
 
 
-def hpo(command: str, spec: dict[str, Any], folder: Path, *flags: object) -> dict[str, Any]:
+def hpo(
+    command: str, spec: dict[str, Any], folder: Path, *flags: object, **options: Path
+) -> dict[str, Any]:
     """Runs `hpo COMMAND` on a study file, as a user would."""
     path = folder / f"{spec['name']}.json"
     path.write_text(json.dumps(spec))
-    return hpo_json(folder, command, path, *flags)
+    return hpo_json(folder, command, path, *flags, **options)
 
 
 def planned(settings: dict[str, Any], folder: Path) -> Assignment:

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import EXAMPLES, Targets
+from benchmarks.common import EXAMPLES, Targets, check_out
 
 _SMALL = {
     "budget": {"trials": 16},
@@ -76,9 +76,7 @@ def main() -> None:
     parser.add_argument("commit")
     commit, targets, root = parser.parse_args().commit, Targets(), EXAMPLES.parent
     with tempfile.TemporaryDirectory() as scratch:
-        earlier = Path(scratch, "earlier")
-        subprocess.run(["git", "clone", "--quiet", root, earlier], check=True)
-        subprocess.run(["git", "checkout", "--quiet", commit], cwd=earlier, check=True)
+        earlier = check_out(commit, Path(scratch, "earlier"))
         for name in (*STUDIES, "external"):
             then, now = (
                 _outcome(name, source, Path(scratch, f"{name}-{label}"))
