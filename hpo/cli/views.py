@@ -168,8 +168,8 @@ def print_leaderboard(sweep: SweepDocument) -> None:
     print_table([header[at] for at in used], ([row[at] for at in used] for row in rows))
     if any(study.corrected_verdict for study in sweep.studies):
         say(sentences.CORRECTION, "dim")
-    if unlike := sentences.periods_note(sweep.studies):
-        say(unlike, "yellow")
+    for warning in sentences.leaderboard_warnings(sweep.studies):
+        say(warning, "yellow")
     for study in sweep.studies:
         if problem := study.error or (study.message if study.state == "paused" else None):
             say(f"{study.name}: {problem.splitlines()[0]}", "red")

@@ -92,7 +92,8 @@ def held_out(study: StudyDocument) -> str:
     if (result := study.result) is None or not (result.test or result.was_rerun):
         return ""
     if test := result.test:
-        return f"{test.score:.3g} ({test.low:.3g} to {test.high:.3g})"
+        doubted = ", doubted" * bool(result.doubts)
+        return f"{test.score:.3g} ({test.low:.3g} to {test.high:.3g}){doubted}"
     return f"{result.validation.score:.4g}"
 
 
@@ -101,7 +102,12 @@ def period(study: StudyDocument) -> str:
     return f"{moment(test.start)} to {moment(test.end)}" if test else ""
 
 
-def periods_note(studies: Sequence[StudyDocument]) -> str:
-    if len({period(study) for study in studies if study.result} - {""}) < 2:
-        return ""
-    return "These studies were tested on different periods, so their scores are not comparable."
+def leaderboard_warnings(studies: Sequence[StudyDocument]) -> list[str]:
+    said = []
+    if len({period(study) for study in studies if study.result} - {""}) > 1:
+        said.append(
+            "These studies were tested on different periods, so their scores do not compare."
+        )
+    if doubted := [study.name for study in studies if study.result and study.result.doubts]:
+        said.append(f"A doubt about the profit withholds the edge from {', '.join(doubted)}.")
+    return said

@@ -14,6 +14,7 @@ from hpo.domain.trial import Ending
 from hpo.results import charts
 from hpo.results.lineage import lineage_of
 from hpo.results.meaning import headline, result_sentences
+from hpo.results.sentences import leaderboard_warnings
 from hpo.search.finalists import choose_finalists, choose_winner
 from hpo.search.importances import importances
 from hpo.service import lifecycle
@@ -52,6 +53,8 @@ def test_computed_prices_get_a_doubt_and_a_planted_edge_only_a_warning(workspace
     assert "On the test they scored {:.2f}, {:.2f}".format(*spoilt.test.seeds) in printed
     listing = printed.partition("held-out score")[2]
     assert f"{true.test.score:.3g}" in listing and f"{true.search_score:.4g}" not in listing
+    assert listing.count("doubted") == 1
+    assert leaderboard_warnings(local.studies().items)[-1].endswith("the edge from spoilt.")
 
 
 def test_the_seal_counts_what_any_forebear_searched_on_even_when_it_is_gone(workspace):
