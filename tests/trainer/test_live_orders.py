@@ -106,6 +106,15 @@ def test_stale_bars_are_warned_of(tmp_path):
     assert ["Nothing seems to have traded" in each for each in said] == [False, False, True]
 
 
+def test_missing_columns_and_a_tail_of_finer_bars_are_warned_of(tmp_path):
+    policy = random_policy(tmp_path)
+    hours = pd.date_range(TABLE["Date"][650], periods=50, freq="h")
+    tables = (TABLE, TABLE[["Date", "Close"]], TABLE.assign(Date=[*TABLE["Date"][:650], *hours]))
+    said = [" ".join(policy.next_action(each).warnings) for each in tables]
+    assert ["had highs and lows, volumes" in each for each in said] == [False, True, False]
+    assert ["length of 0 days 01:00" in each for each in said] == [False, False, True]
+
+
 def scaled(table, factor=1.0, power=1.0):
     return table.assign(**factor * 100 * (table[PRICES] / 100) ** power)
 

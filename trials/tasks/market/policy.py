@@ -21,7 +21,7 @@ from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.features import observation_size
 from trials.tasks.market.ledger import DUST, Market
-from trials.tasks.market.provenance import Provenance, mismatch, staleness_warnings
+from trials.tasks.market.provenance import Provenance, form_warnings, mismatch, staleness_warnings
 from trials.tasks.market.terms import LEAD, LOOKBACK, MarketTerms
 
 _BAR_LENGTH_TOLERANCE = 1.5
@@ -148,6 +148,7 @@ class TradingPolicy(ExportedPolicy):
         lead = LEAD if len(recent) == self.history_bars else LOOKBACK
         market, run = self._run(recent, max(lead, first - skipped))
         warnings = self._history_warnings(bars) + staleness_warnings(bars, self._terms)
+        warnings += form_warnings(recent, self._terms, self._provenance)
         if why := mismatch(bars, self._terms, self._provenance):
             warnings.append(
                 f"These look like another instrument's bars: {why}. The policy's test says nothing "

@@ -16,6 +16,7 @@ _SPREAD_OUT, _LATEST = 100, 40
 _LEAST_COMMON = 12
 _SAME_RETURNS, _SAME_RETURNS_AT_OTHER_PRICES = 0.8, 0.98
 _RECENT = 500
+_OTHER_LENGTH = 1.9
 _WILDER, _DEVIATIONS = 4, 5
 
 
@@ -27,6 +28,8 @@ class Provenance(BaseModel):
     """The policy was trained, or chosen, on the bars from the one time to the other."""
     landmarks: list[tuple[int, float, float]]
     """Each is a bar's time, close and return."""
+    columns: list[str]
+    """These are what the study's latest bars held, beside their closes."""
 
     @classmethod
     def of(cls, bars: Bars, test_start: int) -> Self:
@@ -37,7 +40,37 @@ class Provenance(BaseModel):
             searched_from=int(bars.time[0]),
             searched_until=int(bars.time[test_start - 1]),
             landmarks=list(zip(*(each.tolist() for each in columns), strict=True)),
+            columns=_columns(bars),
         )
+
+
+def _columns(bars: Bars) -> list[str]:
+    recent = bars[-_RECENT:]
+    top, bottom = np.maximum(recent.open, recent.close), np.minimum(recent.open, recent.close)
+    held = {
+        "opens": recent.open[1:] != recent.close[:-1],
+        "highs and lows": (recent.high > top) | (recent.low < bottom),
+        "volumes": recent.volume > 0,
+    }
+    return [name for name, found in held.items() if found.any()]
+
+
+def form_warnings(bars: Bars, terms: MarketTerms, provenance: Provenance | None) -> list[str]:
+    """Warns where the bars behind an order are not laid out as the study's were."""
+    found, held = [], _columns(bars)
+    if provenance and (lost := [name for name in provenance.columns if name not in held]):
+        found.append(
+            f"The study's bars had {', '.join(lost)}, and these have none, so the policy sees "
+            "what it was not trained on. Give it the same columns."
+        )
+    latest = bars[-_LATEST:]
+    if abs(math.log(latest.bar_seconds / terms.bar_seconds)) > math.log(_OTHER_LENGTH):
+        given, own = (pd.Timedelta(seconds=each.bar_seconds) for each in (latest, terms))
+        found.append(
+            f"The latest bars have a length of {given}, but the policy was trained on bars of "
+            f"{own}. Resample them before you trade the order."
+        )
+    return found
 
 
 def mismatch(bars: Bars, terms: MarketTerms, provenance: Provenance | None) -> str | None:
