@@ -74,8 +74,11 @@ class MarketMeaning(Meaning):
         test, mean = _test(result), result.validation.score
         fresh = f"; on fresh seeds the winner averaged {mean:.2f} on validation" * result.was_rerun
         over = result.search_score - test.score
+        which = "test bars that the search never saw"
+        if seen := result.seen_test_bars:
+            which = f"{test.bars:,} test bars, of which earlier studies had seen {seen:,}"
         sentences = [
-            f"On test bars that the search never saw ({moment(test.start)} to {moment(test.end)}), "
+            f"On {which} ({moment(test.start)} to {moment(test.end)}), "
             f"the policy's Sharpe after costs was {test.score:.2f}, with a 90% interval of "
             f"{test.low:.2f} to {test.high:.2f}. Buy-and-hold scored {test.buy_and_hold:.2f}.",
             _advice(result, test),
