@@ -10,7 +10,7 @@ from benchmarks.edgeless import PRICES, edgeless_market
 from hpo.service.planning import draft_study
 from tests.support.markets import bars_of, frame
 from tests.support.product import market_study
-from trials.bars.builtin import nasdaq
+from trials.bars.builtin import nasdaq, planted
 from trials.bars.reader import read_bars
 from trials.bars.screening import screen
 from trials.errors import InputError
@@ -35,6 +35,18 @@ def test_a_spoilt_file_is_warned_of(kind, strength, words):
     assert re.search(words, " ".join(screen(bars_of(edgeless_market(kind, strength, 3, 2_000)))))
 
 
+@pytest.mark.parametrize(("memory", "words"), [(0.2, "momentum from"), (-0.2, "reversal from")])
+def test_closes_that_remember_are_warned_of_as_ambiguous(memory, words):
+    (warning,) = screen(bars_of(planted(3_000, memory)[["Date", "Close"]]))
+    assert f"Closes alone cannot tell {words}" in warning
+
+
+def test_computed_prices_in_the_test_alone_are_not_taken_for_a_spread():
+    table = edgeless_market("heikin_ashi", 0.5, 3)
+    table[:4_000] = edgeless_market("leaking_feature", 1, 3).drop(columns="signal")[:4_000]
+    assert "Heikin-Ashi" in screen(bars_of(table))[-1]
+
+
 def test_real_bars_are_not():
     assert screen(bars_of(nasdaq())) == []
 
@@ -57,7 +69,10 @@ def test_a_change_of_bar_length_is_warned_of_and_the_test_is_counted_by_its_own(
     summary = launched(workspace, frame(1_600).assign(Date=[*days, *hours]))
     assert summary.bars_per_year == pytest.approx(8_766)
     assert summary.detectable_sharpe == pytest.approx(2.49 * (8_766 / 320) ** 0.5, rel=0.01)
-    assert re.search("from 1 day to 1 hour.*too short to tell", " ".join(summary.warnings))
+    assert re.search(
+        "from 1 day to 1 hour at around 2018-01-01T00.*too short to tell",
+        " ".join(summary.warnings),
+    )
 
 
 @pytest.mark.parametrize("name", ["Stock Splits", "Contract Size", "Asset Turnover"])
@@ -93,7 +108,7 @@ def test_a_close_of_zero_on_a_day_that_traded_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("rows", "advice"), [([20, 21], "Delete the 2 such rows"), (range(60), "by ratio")]
+    ("rows", "advice"), [([20, 21], r"every such row \(2 in all"), (range(60), "by ratio")]
 )
 def test_prices_below_zero_get_advice_that_works(rows, advice):
     table = BARS.copy()

@@ -99,10 +99,18 @@ def in_form(table, form):
 
 @pytest.mark.parametrize("form", ["plain", "cents", "closes", "gaps"])
 @pytest.mark.parametrize("memory", [0.2, -0.2, 0.4, -0.4])
-def test_a_true_edge_raises_none_and_its_file_gets_no_warning(memory, form):
+def test_a_true_edge_raises_none_and_only_closes_alone_get_a_warning(memory, form):
     table = in_form(planted(COUNT, memory, seed=6), form)
     assert doubts(table, follow(LAST_RETURN, np.sign(memory))) == ""
-    assert screen(bars_of(table)) == []
+    assert len(screen(bars_of(table))) == (form == "closes")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_reversal_that_starts_overnight_is_no_spread(seed):
+    table = planted(6_000, -0.25, seed=seed)
+    last = np.log(table["Close"]).diff().shift().fillna(0)
+    nights = np.exp((np.random.default_rng(seed).normal(0, 0.005, 6_000) - 0.08 * last).cumsum())
+    assert screen(bars_of(table.assign(**table[PRICES].mul(nights, axis=0)))) == []
 
 
 def test_a_true_edge_survives_a_few_bad_bars_and_an_honest_feature():

@@ -22,7 +22,7 @@ _LONGEST_AVERAGE = 30
 _COMPUTED = 0.8
 # Traded prices seldom have returns that are this strongly correlated with the last.
 _STRONG = 0.15
-_WILD_MOVE, _SPIKE = 6, 3
+_WILD_MOVE, _SPIKE = 6, 2.25
 
 
 class Foretold(NamedTuple):
@@ -74,7 +74,9 @@ def _ends_abruptly(bars: Bars) -> bool:
     """
     first, second = (_autocorrelation(_moves(bars), lag) for lag in (1, 2))
     partial = (second - first**2) / max(1 - first**2, 1e-12)
-    return abs(first) > _STRONG and partial < -_DEVIATIONS / math.sqrt(len(bars))
+    # Without highs and lows this is the only evidence, so less of it has to do.
+    deviations = _DEVIATIONS if has_wicks(bars) else _DEVIATIONS - 0.5
+    return abs(first) > _STRONG and partial < -deviations / math.sqrt(len(bars))
 
 
 def _beyond_chance(samples: Floats) -> float:
@@ -99,6 +101,19 @@ def wick_profit(bars: Bars) -> float:
     return max(found)
 
 
+def _gaps_bounce(bars: Bars) -> bool:
+    """Tells a bounce from a true reversal, which raises an estimate of the spread too.
+
+    Either makes a gap undo the bar before it. Only after a bounce does the next bar undo the gap.
+    """
+    middle, gap = np.log(bars.high * bars.low) / 2, np.log(bars.open[1:] / bars.close[:-1])
+    sides = np.array([(np.log(bars.close) - middle)[:-1], (middle - np.log(bars.open))[1:]])
+    undone = -gap * (sides - sides.mean(1, keepdims=True))
+    limit = np.quantile(np.abs(undone), 0.99)
+    before, after = undone.clip(-limit, limit)
+    return bool(_beyond_chance(before + after) and after.mean() > before.mean() / 3)
+
+
 def shown_spread(bars: Bars) -> float:
     """Estimates the spread that the prices bounce across, as a share of the price.
 
@@ -108,16 +123,8 @@ def shown_spread(bars: Bars) -> float:
     if has_wicks(bars) and not copies_last_close(bars):
         from bidask import edge
 
-        # A true reversal raises the estimate too. Only a bounce undoes each gap from both sides.
-        middle, gap = np.log(bars.high * bars.low) / 2, np.log(bars.open[1:] / bars.close[:-1])
-        sides = (middle - np.log(bars.open))[1:] + (np.log(bars.close) - middle)[:-1]
-        undone = -gap * (sides - sides.mean())
-        limit = np.quantile(np.abs(undone), 0.99)
-        if not _beyond_chance(undone.clip(-limit, limit)):
-            return 0.0
-        return max(
-            0.0, float(np.nan_to_num(edge(bars.open, bars.high, bars.low, bars.close, True)))
-        )
+        spread = np.nan_to_num(edge(bars.open, bars.high, bars.low, bars.close, True))
+        return max(0.0, float(spread)) if _gaps_bounce(bars) else 0.0
     first = memory(bars)
     if first < 0 and (_ends_abruptly(bars) or (has_wicks(bars) and wick_profit(bars))):
         return 2 * math.sqrt(-first) * float(np.diff(np.log(bars.close)).std())

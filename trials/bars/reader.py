@@ -26,7 +26,7 @@ from trials.errors import InputError, shown, suggestion
 
 _PRICES = ("open", "high", "low", "close", "adj_close")
 _MOST_SCREENED = 50
-_FEW_BELOW_ZERO = 0.01
+_FEW_BELOW_ZERO, _LATE = 0.01, 0.95
 
 Rows = NDArray[np.intp] | slice
 
@@ -196,19 +196,19 @@ class _Interpreter:
         for role in used:
             if bad[role].any():
                 below = np.any(list(bad.values()), axis=0)
-                last = iso_times(self._times[kept][below][-1:])[0]
                 if role == "adj_close":
                     fix = "Set task.adjusted to false"
                 elif below.mean() < _FEW_BELOW_ZERO:
-                    fix = f"Delete the {below.sum():,} such rows"
+                    fix = f"Delete every such row ({below.sum():,} in all)"
                 else:
                     fix = "Export futures that are back-adjusted by ratio, and not by difference"
+                if (last := np.flatnonzero(below)[-1:]) < _LATE * len(below):
+                    fix += f", or keep only the rows after {iso_times(self._times[kept][last])[0]}"
                 raise self._table.refusal(
                     row_of(int(bad[role].argmax())),
                     roles[role],
-                    f", but returns need prices above zero. {fix}, or keep only the rows after "
-                    f"{last}. If the column is wrong, name another in task.columns, as with "
-                    f"--column {role}=NAME.",
+                    f", but returns need prices above zero. {fix}. If the column is wrong, name "
+                    f"another in task.columns, as with --column {role}=NAME.",
                 )
         for role in (each for each in _PRICES if each in given and each != "close"):
             if not (missing := ~(given[role] > 0)).any():

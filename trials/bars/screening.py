@@ -1,5 +1,7 @@
 """Warns, before any training, of what in a file could pass for an edge or stop an order."""
 
+from itertools import chain, islice
+
 import numpy as np
 
 from trials.bars import artefacts
@@ -14,6 +16,7 @@ _FORETOLD_SHARE = 0.4
 # A tick or a spread below this many basis points decides little.
 _TRIFLING_BPS = 5
 _PARTS = 10
+_NOTABLE_MEMORY = 0.1
 
 
 def screen(bars: Bars, spread_bps: float = 1.0, tick_size: float | None = None) -> list[str]:
@@ -30,7 +33,7 @@ def screen(bars: Bars, spread_bps: float = 1.0, tick_size: float | None = None) 
         (
             np.any(bad_wicks(bars, ticks), axis=0),
             "the high or the low is far beyond the usual range",
-            "Such a wick fills no limit order, but the agent sees it. Check for mistyped prices.",
+            "It may be real or mistyped. It fills no limit order, but the agent sees it.",
         ),
     ):
         found += flagged_warning(bars, flagged, (among + what).capitalize(), advice)
@@ -39,19 +42,39 @@ def screen(bars: Bars, spread_bps: float = 1.0, tick_size: float | None = None) 
     if tick_size is None:
         found += _tick_warnings(bars, ticks)
     # The test is usually the last fifth, which may differ from the rest.
-    for count in dict.fromkeys((min(len(bars), _MOST_MEASURED), max(1_000, len(bars) // 5))):
-        paid = max(spread_bps, 1e4 * float(np.median((ticks / bars.close)[-count:])))
-        if warning := _artefact_warning(bars[-min(count, _MOST_MEASURED) :], paid):
-            return [*found, warning]
-    return found
+    counts = dict.fromkeys(min(n, _MOST_MEASURED) for n in (len(bars), max(1_000, len(bars) // 5)))
+    paid = {n: max(spread_bps, 1e4 * float(np.median((ticks / bars.close)[-n:]))) for n in counts}
+    # One cause shows in several measures, so only the most telling is given.
+    causes = chain(
+        (_computed_warning(bars[-count:]) for count in counts),
+        (_artefact_warning(bars[-count:], paid[count]) for count in counts),
+        (_ambiguity_warning(bars[-count:]) for count in counts),
+    )
+    return [*found, *islice(filter(None, causes), 1)]
+
+
+def _computed_warning(bars: Bars) -> str | None:
+    why = artefacts.computed_prices(bars)
+    return why and (
+        f"These look like prices that nobody could trade at: {why}. No edge will be reported on "
+        "them. Use the plain bars that they were made from."
+    )
+
+
+def _ambiguity_warning(bars: Bars) -> str | None:
+    if artefacts.has_wicks(bars) or not artefacts.copies_last_close(bars):
+        return None
+    if abs(memory := artefacts.memory(bars)) < _NOTABLE_MEMORY:
+        return None
+    real, false = ("momentum", "averaged or stale") if memory > 0 else ("reversal", "bouncing")
+    return (
+        f"Each return has a correlation of {memory:.2f} with the last. Closes alone cannot tell "
+        f"{real} from {false} prices. Add the opens, highs and lows, or check that you could "
+        "trade at these closes."
+    )
 
 
 def _artefact_warning(bars: Bars, spread_bps: float) -> str | None:
-    if why := artefacts.computed_prices(bars):
-        return (
-            f"These look like prices that nobody could trade at: {why}. No edge will be reported "
-            "on them. Use the plain bars that they were made from."
-        )
     shown = 1e4 * artefacts.shown_spread(bars)
     if shown > max(2 * spread_bps, _TRIFLING_BPS):
         return (
@@ -100,9 +123,11 @@ def _bar_length_warnings(bars: Bars) -> list[str]:
         return []
     at = int(lasting.argmax())
     before, after = (_duration(each / NANOSECONDS) for each in lengths[[0, at]])
+    start = skipped + at * size
+    first = start + int(np.argmax(waits[start:] == lengths[at]))
     return [
         f"The bar length changes from {before} to {after} at around "
-        f"{bars.timestamp(skipped + at * size)}. Each segment is annualised by its own bars, but a "
+        f"{bars.timestamp(first)}. Each segment is annualised by its own bars, but a "
         "policy that learnt on one length may not suit another. Resample them to one."
     ]
 

@@ -114,7 +114,8 @@ class PassedTest:
                 net * ~suspect,
                 f"The profit rests on {suspect.sum():,} suspect bars of {len(net):,}: wild moves, "
                 f"spikes, bad wicks or filled-in prices, as at {best}. Without them,",
-                "Correct them in task.data, or set task.adjusted if they are splits.",
+                "Check them in task.data, and set task.adjusted if they are splits. If they are "
+                "real, the edge needs a longer test.",
             )
 
     def _features(self) -> Iterator[tuple[Floats, str, str]]:
