@@ -30,8 +30,7 @@ def test_a_built_in_trial_that_is_killed_and_paused_ends_as_one_that_was_not(wor
         return sum(len(trial.epochs) for trial in local.trials("tiny").items)
 
     step_until(lambda: epochs() >= 1)
-    (worker,) = [p for p in psutil.Process().children() if "hpo.backends.worker" in p.cmdline()]
-    worker.kill()
+    psutil.Process(controller._backend.workers()[0].pid).kill()
     step_until(lambda: epochs() >= 3)
     local.pause("tiny")
     step_until(lambda: not controller.draining)

@@ -14,9 +14,11 @@ import httpx
 import psutil
 
 from hpo.client import Client
+from hpo.controller.controller import Controller
 from hpo.service.context import Context
 from hpo.service.local import Local
 from hpo.service.running import start_controller
+from tests.support.warm import WarmBackend, run_command
 
 ROOT = Path(__file__).resolve().parents[2]
 TINY_MARKET = {
@@ -104,9 +106,14 @@ class Workspace:
         )
 
     def hpo(self, *arguments, status=0, **environment):
-        process = self.start(*arguments, **environment)
-        stdout, stderr = process.communicate(timeout=300)
-        assert process.returncode == status, stdout + stderr
+        if environment.keys() & {"HPO_PLUGINS", "PYTHONPATH"}:  # These are read at the start.
+            process = self.start(*arguments, **environment)
+            stdout, stderr = process.communicate(timeout=300)
+            code = process.returncode
+        else:
+            words, environment = list(map(str, arguments)), self.environment(**environment)
+            code, stdout, stderr = run_command(words, self.folder, environment)
+        assert code == status, stdout + stderr
         assert status == 1 or "Traceback" not in stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)
 
@@ -126,7 +133,13 @@ class Workspace:
     def drive(self, until=None, workers=2):
         """Turns a real controller in this process, by default until no study is left to run."""
         local = self.local()
-        controller = start_controller(local.context, workers)
+        context = local.context
+        if set(json.loads(self.config.read_text())) <= {"trainers", "data_dir"}:
+            backend = WarmBackend.open(workers)
+            controller = Controller(context.database, context.home, backend, context.limits)
+            controller._job_ids = backend.job_ids
+        else:
+            controller = start_controller(context, workers)
 
         def idle():
             return all(s.state not in ("queued", "running") for s in local.studies().items)

@@ -1,0 +1,85 @@
+"""Spares the tests most start-ups, which would otherwise take half of the suite's time.
+
+A command is still a process of its own, but it is forked from one that has loaded the libraries.
+Workers are the product's own, and stay warm from one test's study to the next.
+"""
+
+import atexit
+import itertools
+import multiprocessing
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from hpo.backends.local import LocalBackend
+
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [
+        "tests.support.warm",
+        "alembic.command",
+        "hpo.cli.app",
+        "hpo.cli.views",
+        "hpo.client",
+        "hpo.report.page",
+        "hpo.service.datasets",
+        "hpo.service.local",
+        "hpo.service.running",
+        "trials.tasks.market.pinning",
+        "trials.tasks.market.policy",
+        "trials.training",
+    ]
+)
+
+
+def run_command(arguments, folder, environment):
+    """Runs `hpo`, and returns its status and both of its outputs."""
+    with tempfile.TemporaryDirectory() as scratch:
+        outputs = [Path(scratch, name) for name in ("stdout", "stderr")]
+        process = _FORKS.Process(target=_command, args=(arguments, folder, environment, outputs))
+        process.start()
+        process.join(300)
+        process.kill()
+        return process.exitcode, *(path.read_text() for path in outputs)
+
+
+def _command(arguments, folder, environment, outputs):
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    for descriptor, path in enumerate(outputs, start=1):
+        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
+    sys.argv = ["hpo", *arguments]
+    from hpo.cli.app import main
+
+    main()
+
+
+class WarmBackend(LocalBackend):
+    """Outlives its controller, unless that leaves a job behind."""
+
+    _kept = None
+    job_ids = itertools.count()
+    """A worker remembers the last job that it was told to stop, so no id may come twice."""
+
+    @classmethod
+    def open(cls, workers):
+        setting = (workers, {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"})
+        kept, cls._kept = cls._kept, None
+        if kept and kept.setting == setting:
+            return kept
+        if kept:
+            LocalBackend.close(kept)
+        opened = cls(workers)
+        opened.setting = setting
+        return opened
+
+    def close(self):
+        if self._placement.slots or self._unsent or WarmBackend._kept:
+            super().close()
+        else:
+            WarmBackend._kept = self
+
+
+atexit.register(lambda: WarmBackend._kept and LocalBackend.close(WarmBackend._kept))
