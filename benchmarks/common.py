@@ -6,7 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,30 @@ def mean_interval(values: Sequence[float]) -> tuple[float, float]:
 def plus_minus(values: Sequence[float], digits: int = 2) -> str:
     mean, margin = mean_interval(values)
     return f"{mean:.{digits}f} ± {margin:.{digits}f}"
+
+
+class Saved:
+    """Adds each result to a file as it comes, so that a long benchmark can resume."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        lines = path.read_text().splitlines() if path and path.exists() else []
+        self._done = dict(map(json.loads, lines))
+
+    def once(self, key: str, measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        if key not in self._done:
+            self._done[key] = measure()
+            if self._path:
+                with self._path.open("a") as file:
+                    print(json.dumps([key, self._done[key]]), file=file)
+        found = self._done[key]
+        figures = (
+            f"{k} {v:.2f}" if isinstance(v, float) else f"{k} {v}"
+            for k, v in found.items()
+            if not isinstance(v, dict)
+        )
+        print(f"{key}: {', '.join(figures)}", flush=True)
+        return found
 
 
 class Targets:

@@ -1,7 +1,6 @@
 """Do studies say `edge` where one is planted, and `no_edge` on noise, however it was spoilt?"""
 
 import argparse
-import json
 import statistics
 import tempfile
 from collections import Counter
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from benchmarks.common import EXAMPLES, Targets, check_out, hpo
+from benchmarks.common import EXAMPLES, Saved, Targets, check_out, hpo
 from benchmarks.edgeless import KINDS, edgeless_market
 from benchmarks.markets import write_bouncing_market, write_market
 from hpo.backends import machine
@@ -88,12 +87,10 @@ def _study(case: Case, source: Path) -> dict[str, Any]:
 
 
 class Runner:
-    """Runs a study on each core. Results are added to the file `saved`, and read back from it."""
+    """Runs a study on each core, with the project's source at `source`."""
 
-    def __init__(self, saved: Path, source: Path, label: str) -> None:
+    def __init__(self, saved: Saved, source: Path, label: str) -> None:
         self._saved, self._source, self._label = saved, source, label
-        saved.touch()
-        self._done = dict(json.loads(line) for line in saved.read_text().splitlines())
 
     def __call__(self, cases: list[Case]) -> list[dict[str, Any]]:
         with ThreadPoolExecutor(machine.cores()) as pool:
@@ -101,13 +98,7 @@ class Runner:
 
     def _one(self, case: Case) -> dict[str, Any]:
         key = f"{self._label}, {case.kind} {case.strength:g}, seed {case.seed}"
-        if not (found := self._done.get(key)):
-            found = _study(case, self._source)
-            with self._saved.open("a") as file:
-                print(json.dumps([key, found]), file=file)
-        doubts = "".join(f" | {doubt[:50]}" for doubt in found["doubts"])
-        print(f"{key}: {'edge' if found['edge'] else 'no_edge'}, {found['score']:.2f}{doubts}")
-        return found
+        return self._saved.once(key, lambda: _study(case, self._source))
 
 
 def _edges_by_kind(cases: list[Case], results: list[dict[str, Any]]) -> Counter[str]:
@@ -140,7 +131,7 @@ def main() -> None:
     pairs = [(name, strength) for name, kind in KINDS.items() for strength in kind.strengths]
     spoilt = [Case(*pair, seed) for seed, pair in enumerate(pairs, options.first_seed + 100)]
     with tempfile.TemporaryDirectory() as scratch:
-        saved = options.save or Path(scratch, "results")
+        saved = Saved(options.save)
         run = Runner(saved, EXAMPLES.parent, "here")
         edges = _edges_by_kind(spoilt, run(spoilt))
         claim = f"{edges.total()} of {len(spoilt)} spoilt markets say edge: {dict(edges)}"
