@@ -40,7 +40,7 @@ def share_found(kind: str, strength: float, seed: int, keys: dict, folder: Path)
     *_, last = trials.run(work)
     table, reference = edged_market(kind, strength, FRESH_BARS, seed + 1_000)
     fresh = Market.of(read_bars(table, features=features).bars, work.task.terms)
-    shape, bars = market_shape(fresh.features.shape[1]), stretch_bars(64, FRESH_BARS)
+    shape, bars = market_shape(fresh.terms), stretch_bars(64, FRESH_BARS)
     policy = read_policy(
         folder / last.checkpoint, work.agent, work.config, shape, work.training.width
     )

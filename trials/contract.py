@@ -12,6 +12,8 @@ Metrics: TypeAlias = dict[str, int | float]
 
 EAGER = "HPO_EAGER"
 """Setting this variable in a worker's environment turns the capture of steps off."""
+TEST_ROWS = "rows.parquet"
+"""A final test may leave this file in its folder, with a row for each step that it scored."""
 TABLES_SUFFIX = ".tables"
 """It marks the files that workers derive from large bars and share. They can be made again."""
 

@@ -11,8 +11,10 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
     WithJsonSchema,
+    WrapValidator,
     model_validator,
 )
 from pydantic_core import ErrorDetails
@@ -111,6 +113,13 @@ Command = Annotated[
     Field(min_length=1),
     BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),
 ]
+
+
+def one_of(*, otherwise: Any, mapping: Any = None, listed: Any = None) -> WrapValidator:
+    """Checks a field that has two forms as the one that was written, so errors speak of that."""
+    forms = TypeAdapter(otherwise), TypeAdapter(mapping or listed)
+    marks = (dict, BaseModel) if mapping else (list, tuple)
+    return WrapValidator(lambda value, _: forms[isinstance(value, marks)].validate_python(value))
 
 
 def check_name(name: str, field: str, longest: int) -> str:

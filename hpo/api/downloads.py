@@ -1,7 +1,9 @@
 """Builds the responses that are files."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO
 from urllib.parse import quote
 
 from fastapi.responses import HTMLResponse, StreamingResponse
@@ -23,9 +25,17 @@ def self_contained(page: str) -> HTMLResponse:
 
 
 def policy_archive(service: Local, study: str) -> StreamingResponse:
+    return _streamed(partial(service.write_policy, study), f"{study}-policy.zip", "application/zip")
+
+
+def test_rows(service: Local, study: str) -> StreamingResponse:
+    return _streamed(partial(service.write_test_rows, study), f"{study}-test.csv", "text/csv")
+
+
+def _streamed(write: Callable[[IO[bytes]], None], name: str, kind: str) -> StreamingResponse:
     packed = tempfile.TemporaryFile()  # noqa: SIM115
     try:
-        service.write_policy(study, packed)
+        write(packed)
     except BaseException:
         packed.close()
         raise
@@ -35,5 +45,5 @@ def policy_archive(service: Local, study: str) -> StreamingResponse:
             packed.seek(0)
             yield from iter(lambda: packed.read(1 << 20), b"")
 
-    headers = attachment(f"{study}-policy.zip") | {"Content-Length": str(packed.tell())}
-    return StreamingResponse(chunks(), media_type="application/zip", headers=headers)
+    headers = attachment(name) | {"Content-Length": str(packed.tell())}
+    return StreamingResponse(chunks(), media_type=kind, headers=headers)

@@ -130,11 +130,16 @@ def space(
 
 def check_data(
     settings: Settings,
-    file: Annotated[Path, typer.Argument(help="A file of bars, or a built-in dataset's name.")],
+    files: Annotated[
+        list[Path], typer.Argument(help="A file of bars, a basket's files, or a built-in dataset.")
+    ],
     columns: Columns = None,
     date_format: DateFormat = None,
     timezone: Timezone = None,
     symbol: Symbol = None,
+    symbols: Annotated[
+        str | None, typer.Option(help="For a basket in one file: all, or a list such as SPY,TLT.")
+    ] = None,
     decimal: Decimal = None,
     features: Annotated[
         list[str] | None,
@@ -143,32 +148,47 @@ def check_data(
         ),
     ] = None,
     adjusted: Annotated[bool, typer.Option("--adjusted", help="Rescale by Adj Close.")] = False,
-    split: Annotated[str | None, typer.Option(help="The three shares, as in 0.6,0.2,0.2.")] = None,
+    split: Annotated[
+        str | None,
+        typer.Option(
+            help="Three shares, as in 0.6,0.2,0.2; or two first dates, as in 1998-01-01,2005-01-01."
+        ),
+    ] = None,
 ) -> None:
     """Say how a file of bars is read, and what in it could mislead a study."""
     from hpo.cli import views
-    from hpo.service import datasets
+    from hpo.service.data_check import check
+    from hpo.service.datasets import bounds_of
     from hpo.specs.hint_flags import hints_from
-    from trials.bars.builtin import BUILTIN
-    from trials.bars.segments import SplitSpec, segments, shortfall
+    from trials.bars.basket_reader import ALL, Source
+    from trials.bars.builtin import BASKETS, BUILTIN
+    from trials.bars.hints import parsed_symbols
+    from trials.bars.segments import SplitSpec
     from trials.fields import validated
+    from trials.files import symbol_of
 
     hints = hints_from(
         columns, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
     )
-    task = validated(SplitSpec, {"split": split and split.split(",")}, "task")
-    built_in = str(file) in BUILTIN and not file.exists()
-    reading = datasets.read(
-        settings.context,
-        BUILTIN[str(file)]() if built_in else file,
-        str(file),
+    parts = split.split(",") if split else None
+    dates = (
+        dict(zip(("validation", "test"), parts, strict=True))
+        if parts and len(parts) == 2 and "." not in parts[0]
+        else None
+    )
+    task = validated(SplitSpec, {"split": dates or parts}, "task")
+    built_in = {
+        file: BUILTIN[str(file)] for file in files if str(file) in BUILTIN and not file.exists()
+    }
+    basket = not symbol and any(str(file) in BASKETS for file in built_in)
+    found = check(
+        [Source(built_in[f]() if f in built_in else f, symbol_of(f.name), str(f)) for f in files],
+        parsed_symbols(symbols) or (ALL if basket else None),
+        split=task.split if split else None,
+        screening=True,
         features=[name.strip() for flag in features or () for name in flag.split(",")],
         adjusted=adjusted,
         hints=hints,
-        screen=True,
+        bounds=bounds_of(settings.context),
     )
-    if split and (why := shortfall(segments(reading.bars, task.split), task.split)):
-        raise InputError(f"{file} {why}")
-    (output.print_json if settings.json else views.print_data)(
-        datasets.describe(reading, task.split)
-    )
+    (output.print_json if settings.json else views.print_data)(found)

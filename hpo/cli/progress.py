@@ -33,7 +33,8 @@ def seconds_left(study: StudyDocument) -> float | None:
     estimates = [budget["time"] - study.seconds] if budget["time"] else []
     if budget["trials"] and counts.ended:
         # A rerun goes to its last epoch, which takes about twice as long as the average trial.
-        reruns = 2 * finalists["count"] * finalists["seeds"]
+        refits = len(study.data.refits) + 1 if study.data and study.data.refits else 0
+        reruns = 2 * (finalists["count"] + refits) * finalists["seeds"]
         done = counts.ended + counts.running / 2
         if counts.ended < budget["trials"]:
             estimates.append(study.seconds / done * (budget["trials"] - done + reruns))

@@ -1,5 +1,6 @@
 """Defines the commands that hand over a result: `report`, `export` and `predict`."""
 
+import io
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import typer
 
 from hpo.cli import output
 from hpo.cli.options import Columns, DateFormat, Decimal, Name, Settings, Symbol, Timezone
-from trials.errors import InputError
+from trials.errors import InputError, shown
 from trials.files import replacing
 
 
@@ -39,9 +40,16 @@ def report(
     path: Annotated[
         Path | None, typer.Option("--output", "-o", help="By default NAME.html.")
     ] = None,
+    rows: Annotated[
+        Path | None, typer.Option(help="Also write a market's test to this CSV file, bar by bar.")
+    ] = None,
 ) -> None:
     """Write a study's report: one HTML file that works offline."""
     page = settings.studies.report(name)
+    if rows:
+        settings.studies.write_test_rows(name, table := io.BytesIO())
+        write_text(rows, table.getvalue().decode())
+        output.note(f"Wrote {rows}")
     path = path or Path(f"{name}.html")
     write_text(path, page)
     output.print_json({"path": str(path)}) if settings.json else output.say(f"Wrote {path}")
@@ -91,7 +99,9 @@ def export(
 def predict(
     settings: Settings,
     folder: Annotated[Path, typer.Argument(help="A folder that `hpo export` wrote.")],
-    bars: Annotated[Path, typer.Argument(help="A file of bars.")],
+    bars: Annotated[
+        list[Path], typer.Argument(help="A file of bars, or a basket's files or folder.")
+    ],
     path: Annotated[
         Path | None, typer.Option("--output", "-o", help="A CSV file, with a row for each bar.")
     ] = None,
@@ -99,14 +109,24 @@ def predict(
     position: Annotated[
         float | None, typer.Option(help="What you hold now, as a signed multiple of equity.")
     ] = None,
+    positions: Annotated[
+        Path | None, typer.Option(help="What you hold of a basket: a CSV file of symbol,position.")
+    ] = None,
+    features: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--feature", help="NAME=FILE, for a feature from its own file; may be repeated."
+        ),
+    ] = None,
     columns: Columns = None,
     date_format: DateFormat = None,
     timezone: Timezone = None,
     symbol: Symbol = None,
     decimal: Decimal = None,
 ) -> None:
-    """Run an exported policy over a file of bars, and say what order it would place now."""
+    """Run an exported policy over fresh bars, and say what orders it would place now."""
     from hpo.domain.documents import Result
+    from hpo.report.spreadsheet import table_csv
     from hpo.results.meaning import meaning_for
     from hpo.specs.hint_flags import hints_from
     from trials.fields import validated
@@ -119,16 +139,28 @@ def predict(
     )
     manifest.reading = manifest.reading.model_copy(update=given.model_dump(exclude_defaults=True))
     result = manifest.result and validated(Result, manifest.result, f"{folder}: result")
-    if path and path.exists() and bars.exists() and path.samefile(bars):
-        raise InputError(f"-o is {str(path)!r}, which is the file of bars. Choose another path.")
+    files = {name: Path(file) for name, _, file in (each.partition("=") for each in features or ())}
+    if not all("=" in each for each in features or ()):
+        raise InputError(f"--feature is {shown(features)}. Write NAME=FILE, as in vix=vix.csv.")
+    for read in [*bars, *files.values(), *filter(None, [positions])]:
+        if (
+            path
+            and path.exists()
+            and read.exists()
+            and read.samefile(path.parent if read.is_dir() else path)
+        ):
+            what = "the file of bars" if read in bars else "a file that it reads"
+            raise InputError(f"-o is {str(path)!r}, which is {what}. Choose another path.")
     from trials.runtime import tune_process
 
     policy = open_policy(folder, manifest)
     tune_process()
-    prediction = policy.predict(bars, start=start, position=position)
+    prediction = policy.predict(
+        bars, start=start, position=position, positions=positions, features=files
+    )
     prediction.warnings.extend(filter(None, [manifest.caveat]))
     if path:
-        write_text(path, prediction.table.to_csv(index=False))
+        write_text(path, table_csv(prediction.table))
     for warning in prediction.warnings:
         output.note(f"Warning: {warning}", "yellow")
     say = output.note if settings.json else output.say
@@ -145,7 +177,8 @@ def predict(
                 "searched_bars": prediction.searched_bars,
                 "unseen_sharpe": prediction.unseen_sharpe,
                 "history_bars": prediction.history_bars,
-                "order": asdict(prediction.order),
+                "order": prediction.order and asdict(prediction.order),
+                "orders": [asdict(order) for order in prediction.orders],
                 "verdict": result.verdict if result else None,
                 "doubts": result.doubts if result else [],
                 "warnings": prediction.warnings,

@@ -171,6 +171,8 @@ def print_leaderboard(sweep: SweepDocument) -> None:
     for warning in sentences.leaderboard_warnings(sweep.studies):
         say(warning, "yellow")
     for study in sweep.studies:
+        if study.result and study.result.champion:
+            say(f"{study.cell}: {sentences.champion_sentence(study.result.champion)}")
         if problem := study.error or (study.message if study.state == "paused" else None):
             say(f"{study.name}: {problem.splitlines()[0]}", "red")
 
@@ -195,6 +197,12 @@ def print_checkup(checkup: "Checkup") -> None:
 
 
 def print_data(data: DataDocument) -> None:
+    if data.instruments:
+        listed = (
+            (each.symbol, f"{each.bars:,}", each.start, each.end) for each in data.instruments
+        )
+        print_table(("instrument", "bars", "from", "to"), listed)
+        say(f"\nA basket of {sentences.counted(len(data.instruments), 'instrument')}. The longest:")
     say(f"{data.bars:,} bars, {data.bars_per_year:,.1f} a year\n", "bold")
     rows = ((role, name, data.spellings.get(role)) for role, name in data.columns.items())
     print_table(("role", "column", "read as"), rows)

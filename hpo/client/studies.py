@@ -20,9 +20,7 @@ from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
 from hpo.domain.limits import Limits
 from hpo.domain.spec import StudySpec
 from hpo.specs import yaml_files
-from trials.bars.hints import Hints
 from trials.fields import validated
-from trials.files import with_home
 
 
 class StudyClient(Transport):
@@ -39,17 +37,16 @@ class StudyClient(Transport):
             raise
 
     def submit_file(self, path: str | Path) -> StudyDocument:
-        """Submits a study file, and uploads `task.data` if that is a file on this machine.
+        """Submits a study file, and uploads its task's files if they are on this machine.
 
         Otherwise the service looks for the data in its `data_dir`.
         """
         written = yaml_files.read_file(Path(path), Limits())
-        file, hints = validated(StudySpec, written).task.upload() or ("", Hints())
-        if not (local := Path(path).parent / with_home(file)).is_file():
-            return self.submit(written, extend=True)
-        with self._uploaded([local], hints) as (dataset,):
-            task = {key: value for key, value in written["task"].items() if key != "data"}
-            return self.submit({**written, "task": {**task, "dataset": dataset}}, extend=True)
+        task = validated(StudySpec, written).task
+        with self._uploading(Path(path).parent) as upload:
+            return self.submit(
+                {**written, "task": task.uploaded(written["task"], upload)}, extend=True
+            )
 
     def study(self, name: str) -> StudyDocument:
         return self._call(StudyDocument, "GET", route("studies", name))
@@ -123,6 +120,10 @@ class StudyClient(Transport):
     def write_policy(self, name: str, target: IO[bytes]) -> None:
         """Writes the study's policy to `target`, as a zip archive of the exported files."""
         self._download(route("studies", name, "policy"), target)
+
+    def write_test_rows(self, name: str, target: IO[bytes]) -> None:
+        """Writes a market study's test to `target` as CSV, with a row for each bar."""
+        self._download(route("studies", name, "test-rows"), target)
 
     def write_bars(self, name: str, target: IO[bytes]) -> None:
         """Writes the study's own copy of its price bars to `target`, as a safetensors file."""

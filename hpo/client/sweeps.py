@@ -1,6 +1,5 @@
 """Defines the client's methods for sweeps and schedules."""
 
-import glob
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,9 +9,11 @@ from hpo.domain.documents import Page
 from hpo.domain.errors import NotFoundError
 from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
 from hpo.domain.limits import Limits
+from hpo.domain.spec import StudySpec
 from hpo.specs import matrix, yaml_files
 from hpo.specs.sweep_file import SweepSpec
-from trials.bars.hints import Hints
+from hpo.specs.uploads import local_files
+from trials.errors import InputError
 from trials.fields import validated
 
 
@@ -31,23 +32,29 @@ class SweepClient(Transport):
         written, folder = yaml_files.read_file(Path(path), Limits()), Path(path).parent
         spec = validated(SweepSpec, written)
 
-        def match(pattern: str) -> list[str]:
-            return sorted(glob.glob(pattern, root_dir=folder, recursive=True)) or [pattern]  # noqa: PTH207
-
-        axes, task = matrix.axes(spec, match), spec.study.get("task") or {}
-        given = axes.pop(matrix.DATA, None) or [
-            task.get("data") if isinstance(task, dict) else None
-        ]
-        files = [folder / str(each) for each in given]
-        if not isinstance(task, dict) or not all(file.is_file() for file in files):
+        axes = matrix.axes(spec, lambda pattern: local_files(pattern, folder) or [pattern])
+        task, files = spec.study.get("task") or {}, axes.pop(matrix.DATA, None)
+        if not isinstance(task, dict):
             return self.submit_sweep(written)
-        first = task | {key.removeprefix("task."): values[0] for key, values in axes.items()}
-        settings = {key: value for key, value in first.items() if key in Hints.model_fields}
-        with self._uploaded(files, validated(Hints, settings, "task")) as datasets:
-            study = {**spec.study, "task": {k: v for k, v in task.items() if k != "data"}}
-            return self.submit_sweep(
-                {**written, "study": study, "matrix": {matrix.DATASET: datasets, **axes}}
-            )
+        others = {key: values[0] for key, values in axes.items()}
+        with self._uploading(folder) as upload:
+            tasks = []
+            for values in [{matrix.DATA: data} for data in files or ()] or [{}]:
+                file = matrix.study_file(spec, others | values, "cell")
+                try:
+                    checked = validated(StudySpec, file).task
+                except InputError:  # The service says which cell is wrong.
+                    return self.submit_sweep(written)
+                tasks.append(checked.uploaded(task | {"data": file["task"].get("data")}, upload))
+            if any("data" in each for each in tasks):
+                return self.submit_sweep(written)
+            datasets = [each.pop("dataset") for each in tasks]
+            if files or isinstance(datasets[0], str):
+                axes = {matrix.DATASET: datasets, **axes}
+            else:
+                tasks[0]["dataset"] = datasets[0]
+            study = {**spec.study, "task": {k: v for k, v in tasks[0].items() if k != "data"}}
+            return self.submit_sweep({**written, "study": study, "matrix": axes})
 
     def sweep(self, name: str, run: int | None = None) -> SweepDocument:
         params = {} if run is None else {"run": run}

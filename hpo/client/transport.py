@@ -1,6 +1,6 @@
 """Sends requests to the service, and raises its problems as the errors that commands raise."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -12,10 +12,12 @@ from pydantic import BaseModel, ValidationError
 from hpo.domain import errors
 from hpo.domain.documents import DatasetDocument, Page
 from hpo.specs.hint_flags import as_query
-from hpo.specs.uploads import dataset_name
+from hpo.specs.uploads import dataset_name, local_files
 from trials.bars.hints import Hints
 from trials.errors import InputError
 from trials.fields import validated
+from trials.files import symbol_of
+from trials.tasks.kind import Upload
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _ERRORS: dict[int, type[InputError]] = {
@@ -61,8 +63,11 @@ class Transport:
         """Uploads a file of price bars as the dataset `name`.
 
         `settings` say how to read an ambiguous file: `columns`, `date_format`, `symbol` and so on.
+        `symbols="all"` says that it is a basket, and `feature=COLUMN` that it holds no prices.
         """
+        uses = {key: settings.pop(key, None) for key in ("symbols", "feature")}
         query = as_query(validated(Hints, settings))
+        query |= {key: value for key, value in uses.items() if value is not None}
         with Path(path).open("rb") as file:
             return self._call(
                 DatasetDocument, "PUT", route("datasets", name), content=file, params=query
@@ -78,19 +83,32 @@ class Transport:
         self._send("DELETE", route("datasets", name))
 
     @contextmanager
-    def _uploaded(self, paths: list[Path], hints: Hints) -> Iterator[list[str]]:
-        """Uploads the files, and yields their names as datasets.
+    def _uploading(self, folder: Path) -> Iterator[Upload]:
+        """Yields a function that uploads files, named from `folder`, and returns their datasets.
 
         If the block raises an `InputError`, the datasets that were new are deleted again.
         """
-        names, new = [dataset_name(path.stem, path) for path in paths], []
-        try:
-            for name, path in zip(names, paths, strict=True):
+        new = []
+
+        def upload(patterns: Sequence[str], reading: dict[str, Any]) -> dict[str, str]:
+            found = [local_files(pattern, folder) for pattern in patterns]
+            paths = [folder / name for names in found for name in names] if all(found) else []
+            names, files = {}, dict[str, Path]()
+            for path in paths:
+                if files.setdefault(symbol := symbol_of(path.name), path) != path:
+                    raise InputError(
+                        f"{path} and {files[symbol]} both hold {symbol!r}. Rename one file, or "
+                        "leave it out of task.data."
+                    )
+                names[symbol] = name = dataset_name(path.stem, path)
                 try:
                     self.dataset(name)
                 except errors.NotFoundError:
-                    new.append(self.upload(name, path, **hints.model_dump()).name)
-            yield names
+                    new.append(self.upload(name, path, **reading).name)
+            return names
+
+        try:
+            yield upload
         except InputError:
             for name in new:
                 with suppress(InputError):

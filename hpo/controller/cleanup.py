@@ -15,8 +15,7 @@ from trials.contract import TABLES_SUFFIX
 
 def policy_trials(study: Study) -> set[tuple[Role, int]]:
     """Returns the trials whose checkpoint is the policy, or may become it after an extension."""
-    leader, policy = study.tally.leader, study.tally.policy
-    kept = {policy} if policy else set()
+    leader, kept = study.tally.leader, set(study.policy_trials)
     if leader:
         kept.add(("search", leader.best.number))
     return kept

@@ -1,6 +1,7 @@
 """Puts a study's result together."""
 
 import statistics
+from collections.abc import Sequence
 
 from hpo.domain.documents import Result, ValidationResult
 from hpo.domain.study import Study
@@ -8,8 +9,11 @@ from hpo.domain.trial import Trial
 from hpo.search.finalists import Winner
 
 
-def result_of(study: Study, winner: Winner) -> Result:
-    """Builds the result from the finalists' reruns, as yet without a test or a verdict."""
+def result_of(study: Study, winner: Winner, refitted: Sequence[Trial] = ()) -> Result:
+    """Builds the result from the finalists' reruns, as yet without a test or a verdict.
+
+    `refitted` are the runs of the last refit, which are then the policy.
+    """
     assert study.tally.leader is not None
     seeds = [] if winner.policy.role == "search" else winner.scores
     return Result(
@@ -18,15 +22,17 @@ def result_of(study: Study, winner: Winner) -> Result:
         validation=ValidationResult(score=statistics.fmean(winner.scores), seeds=seeds),
         search_score=study.tally.leader.best.score,
         finalists=winner.table,
-        warnings=_rerun_warnings(study, winner) + _policy_warnings(winner.policy),
+        warnings=_rerun_warnings(study, winner)
+        + (_refit_warnings(study, refitted) if refitted else _policy_warnings(winner.policy)),
     )
 
 
 def _rerun_warnings(study: Study, winner: Winner) -> list[str]:
     wanted = study.plan.spec.finalists.seeds
     if winner.policy.role == "search":
+        chosen = "winner" if study.plan.task.refits else "policy"
         return [
-            "No finalist finished a rerun, so the policy is the search's best trial, and its "
+            f"No finalist finished a rerun, so the {chosen} is the search's best trial, and its "
             "validation score is as lucky as the search's."
         ]
     if any(run.interrupted for run in winner.runs):
@@ -37,6 +43,15 @@ def _rerun_warnings(study: Study, winner: Winner) -> list[str]:
             "broke or ran out of time."
         ]
     return []
+
+
+def _refit_warnings(study: Study, refitted: Sequence[Trial]) -> list[str]:
+    if len(refitted) == (wanted := study.plan.spec.finalists.seeds):
+        return []
+    return [
+        f"Each refit has {len(refitted)} of its {wanted} seeds; the others broke or ran out of "
+        "time."
+    ]
 
 
 def _policy_warnings(policy: Trial) -> list[str]:

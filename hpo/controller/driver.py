@@ -103,7 +103,8 @@ class Driver:
             checkpoints.mkdir(parents=True, exist_ok=True)
         task: Assignment | FinalTest
         if trial.role == "test":
-            task = work.final_test(self._plan, self._stages.winner(), self._folder)
+            winner, runs = self._stages.winner(), self._stages.tested()
+            task = work.final_test(self._plan, trial, winner, runs, self._folder)
         else:
             task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
         log = self._folder.log(trial.role, trial.number)

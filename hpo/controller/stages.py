@@ -1,4 +1,4 @@
-"""Takes a study from its search, through the finalists and the test, to its end."""
+"""Takes a study from its search, through the finalists, any refits and the test, to its end."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from hpo.domain.trial import Trial
 from hpo.results.meaning import meaning_for
 from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
 from hpo.search.history import ELITE, RECENT
+from hpo.search.refits import plan_again, plan_refits, whole_refits
 from hpo.search.search import Search
 from hpo.store import queries
 from hpo.store.change import Change
@@ -27,24 +28,37 @@ class Stages:
         with lease.database.reading() as connection:
             history = queries.history(connection, study, recent=RECENT, elite=ELITE)
             reruns = list(queries.every_trial(connection, study, "finalist"))
+            refits = list(queries.every_trial(connection, study, "refit"))
+            self.refits = [trial for trial in refits if trial.extension == study.extensions]
             tests = list(queries.every_trial(connection, study, "test"))
             self.reruns = [trial for trial in reruns if trial.extension == study.extensions]
             sources = dict.fromkeys(run.source for run in self.reruns if run.source is not None)
             self._finalists = [queries.trial(connection, study, "search", n) for n in sources]
         self.search = Search(study, history)
         self._next_rerun, self._next_test = len(reruns), len(tests)
-        everything = [*self.search.history, *self.reruns, *tests]
+        self._first_refit = len(refits) - len(self.refits)
+        self._may_refit_again = True
+        everything = [*self.search.history, *self.reruns, *self.refits, *tests]
         self.unfinished = [trial for trial in everything if trial.state == "running"]
         """These trials were running when the study was loaded, so each needs a further attempt."""
 
     def winner(self) -> Winner:
         return choose_winner(self._finalists, self.reruns, self._study.plan)
 
+    def tested(self) -> list[Trial]:
+        """Returns the trials whose checkpoints the test trades with."""
+        windows = self._whole_refits()[:-1]
+        return [run for runs in windows for run in runs] or self.winner().runs
+
+    def _whole_refits(self) -> list[list[Trial]]:
+        return whole_refits(self.refits, self._study.plan.task.refits)
+
     @property
     def message(self) -> str | None:
         """Says what the study is doing, once its search is over."""
         return {
             "finalists": f"Training {len(self._finalists)} finalists again on fresh seeds",
+            "refits": "Training the winner afresh before each window of the test",
             "test": "Testing the winner on what the search never saw",
         }.get(self._study.stage)
 
@@ -76,6 +90,8 @@ class Stages:
                 self._finalists, plan, first=self._next_rerun, extension=study.extensions
             )
             return list(self.reruns)
+        elif not all(self._whole_refits()):
+            return self._next_refits()
         elif plan.kind.uses_agent:  # A test that failed is made again.
             study.stage, source = "test", self.winner().source
             return [
@@ -86,23 +102,44 @@ class Stages:
             self._finish(self.winner().policy)
         return []
 
+    def _next_refits(self) -> list[Trial]:
+        """Plans them all at first. Later it plans again those that broke on every seed, once."""
+        study, plan, source = self._study, self._study.plan, self.winner().source
+        numbering = {"first": self._first_refit + len(self.refits), "extension": study.extensions}
+        missing = [index for index, runs in enumerate(self._whole_refits()) if not runs]
+        if not self.refits:
+            added = plan_refits(source, plan, **numbering)
+        elif self._may_refit_again:
+            added, self._may_refit_again = plan_again(source, missing, plan, **numbering), False
+        else:
+            last = [run for run in self.refits if run.refit and run.refit[0] == missing[0]][-1]
+            why = f"Refit {missing[0] + 1} of {plan.task.refits} could not be trained on any seed."
+            why += f" The last ended {last.reason}: {last.detail}."
+            study.fail(why + log_ending(self._folder, last))
+            return []
+        study.stage, self.refits = "refits", self.refits + added
+        return added
+
     def conclude(self, change: Change, test: Trial, outcome: dict[str, Any] | None) -> None:
         study = self._study
         if outcome is None:
             why = f"The test could not be run: {test.detail}."
             study.fail(why + log_ending(self._folder, test))
             return
-        study.result = conclusion.result_of(study, self.winner())
+        winner, refitted = self.winner(), self._whole_refits()[-1:]
+        study.result = conclusion.result_of(study, winner, *refitted)
         test.outcome = outcome.get("curves")
         meaning_for(study.plan.kind.name).conclude(
             study.result, outcome["test"], study, self._home, change.connection
         )
-        self._finish(self.winner().policy)
+        pooled = refitted[0] if refitted else winner.runs
+        self._finish(*pooled if study.plan.task.pools_seeds else [winner.policy])
+        study.tally.test = test.number
 
     def clean_up(self) -> None:
         """Deletes unneeded checkpoints. Call it only while no worker has a trial of the study."""
         running = [trial for trial in self.search.history if trial.state == "running"]
-        reruns = [] if self._study.stage == "done" else self.reruns
+        reruns = [] if self._study.stage == "done" else [*self.reruns, *self.refits]
         cleanup.remove_unneeded(self._folder, self._study, [*running, *reruns])
 
     def _adds_nothing(self) -> bool:
@@ -112,9 +149,10 @@ class Stages:
         latest = self._study.extensions
         return not any(trial.extension == latest and trial.usable for trial in self.search.history)
 
-    def _finish(self, policy: Trial | None = None) -> None:
+    def _finish(self, policy: Trial | None = None, *pooled: Trial) -> None:
         self._study.finish()
         self._study.tally.policy = (policy.role, policy.number) if policy else None
+        self._study.tally.pooled = [trial.number for trial in pooled]
 
     def _nothing_scored(self) -> str:
         ended = list(self.search.history)

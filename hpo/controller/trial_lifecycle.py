@@ -4,6 +4,7 @@ The driver, the routes for outside workers and `hpo train` each bring events her
 their own transport and clock. Every step changes the trial in memory, and `save` then stores it.
 """
 
+import math
 from typing import TYPE_CHECKING
 
 from hpo.backends.exit_status import exit_status_of
@@ -84,6 +85,8 @@ class TrialLifecycle:
     def out_of_time(self, trial: Trial, spent: float, pace: Pace) -> Ending | None:
         """Decides whether the time budget ends a trial, once its study has run `spent` seconds."""
         deadline = pace.search_ends if trial.role == "search" else pace.finalists_end
+        if trial.refit:  # There is no test without each window's first seed.
+            deadline = pace.refits_end if trial.refit[1] else math.inf
         if trial.role == "test" or spent < deadline:
             return None
         return Ending("budget", f"budget.time left no room for it after epoch {trial.last_epoch}")
@@ -98,6 +101,8 @@ class TrialLifecycle:
         ending = self.hung(trial, silent) or self.out_of_time(trial, spent, pace)
         if trial.last_epoch == self._plan.training.epochs and silent < _SAVING_SECONDS:
             return ending  # Its trainer is saving, on its way out.
+        if trial.refit:  # Only a whole one can trade, so no limit on a trial's time cuts it short.
+            return ending
         return ending or overrun(trial, trial.seconds + silent, pace, self._plan)
 
     def end(self, trial: Trial, ending: Ending) -> None:

@@ -35,12 +35,13 @@ def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None)
     """Describes the trial's next attempt. `folder` holds the study's inputs."""
     return Assignment(
         task=plan.task,
-        inputs=plan.task.inputs(folder, test=False),
+        inputs=plan.task.inputs(folder, test=trial.refit is not None),
         agent=plan.spec.agent,
         params=trial.params,
         seed=trial.seed,
         training=plan.training,
-        score=plan.spec.score,
+        score="last" if trial.refit else plan.spec.score,
+        refit=trial.refit[0] if trial.refit else None,
         number=trial.number if trial.source is None else trial.source,
         attempt=trial.attempts,
         last_epoch=trial.last_epoch,
@@ -48,16 +49,22 @@ def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None)
     )
 
 
-def final_test(plan: Plan, winner: Winner, folder: StudyFolder) -> FinalTest:
+def final_test(
+    plan: Plan, test: Trial, winner: Winner, runs: list[Trial], folder: StudyFolder
+) -> FinalTest:
+    """Describes the test of the checkpoints of `runs`: the winner's reruns, or its refits."""
+    champion = {"champion": folder.champion} if plan.champion and folder.champion.exists() else {}
     return FinalTest(
         task=plan.task,
-        inputs=plan.task.inputs(folder.path, test=True),
+        inputs=plan.task.inputs(folder.path, test=True) | champion,
         agent=plan.spec.agent,
         params=winner.source.params,
         width=plan.training.width,
         checkpoints=tuple(
-            folder.checkpoints(run.role, run.number) / str(run.checkpoint) for run in winner.runs
+            folder.checkpoints(run.role, run.number) / str(run.checkpoint) for run in runs
         ),
         chosen=winner.runs.index(winner.policy),
+        refits=tuple(run.refit[0] for run in runs if run.refit),
         seed=plan.spec.search.seed,
+        folder=folder.trial(test.role, test.number),
     )

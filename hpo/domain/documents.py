@@ -6,11 +6,11 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, cast
 from pydantic import BaseModel, Field
 
 from hpo.domain.trial import FailReason, Reason, Role, State, Trial
-from trials.bars.segments import DataSummary, Segment, SegmentName
+from trials.bars.segments import DataSummary, Listing, Segment, SegmentName
 from trials.contract import Epoch, Params, Value
 
 StudyState: TypeAlias = Literal["queued", "running", "paused", "finished", "cancelled", "failed"]
-Stage: TypeAlias = Literal["search", "finalists", "test", "done"]
+Stage: TypeAlias = Literal["search", "finalists", "refits", "test", "done"]
 Verdict: TypeAlias = Literal["edge", "no_edge"]
 EventKind: TypeAlias = Literal["study", "trial", "epoch"]
 ACTIVE_STATES = ("queued", "running")
@@ -148,6 +148,44 @@ class HeldOutResult(BaseModel):
     seeds: list[float] = Field(description="The same for each of the winner's fresh seeds.")
 
 
+class Baselines(BaseModel):
+    """Gives the Sharpe ratios of three simple rules, on the same bars and after the same costs."""
+
+    buy_and_hold: float = Field(description="Long every instrument, in equal shares.")
+    scaled_long: float = Field(description="The same, with each sized by its volatility.")
+    momentum: float = Field(description="The sign of the 12-month return, sized alike.")
+
+
+class WindowResult(BaseModel):
+    score: float
+    start: str
+    end: str
+    bars: int
+    baselines: Baselines
+
+
+class YearResult(WindowResult):
+    year: int
+
+
+class InstrumentResult(BaseModel):
+    symbol: str
+    score: float
+    bars: int
+    annual_return: float = Field(description="What it added to the portfolio's.")
+
+
+class ChampionRecord(BaseModel):
+    """Says how a schedule's champion did on the bars that came after its own study's last."""
+
+    study: str
+    since: str
+    bars: int = 0
+    score: float | None = Field(None, description="Its Sharpe; null with under two such bars.")
+    total_return: float | None = None
+    problem: str | None = Field(None, description="Why it could not trade these bars.")
+
+
 class SealedResult(HeldOutResult):
     """Describes the chosen policy on a market's test segment."""
 
@@ -168,6 +206,12 @@ class SealedResult(HeldOutResult):
     at_costs: dict[str, float] = Field(description="The Sharpe at multiples of the costs.")
     late_features: float | None = Field(description="The Sharpe with the features one bar late.")
     late_orders: float | None = Field(None, description="The Sharpe with orders one bar late.")
+    largest_exposure: float | None = Field(None, description="Longs and shorts, over the equity.")
+    pooled_seeds: int | None = Field(None, description="The policy is this many seeds together.")
+    baselines: Baselines | None = None
+    windows: list[WindowResult] = Field([], description="One for each refit, or the whole test.")
+    years: list[YearResult] = []
+    instruments: list[InstrumentResult] = []
 
 
 class EpisodesResult(HeldOutResult):
@@ -205,6 +249,8 @@ class Result(BaseModel):
     seen_test_bars: int | None = None
     detectable_sharpe: float | None = None
     leverage: float | None = None
+    trained_until: str | None = Field(None, description="The last bar that the policy learnt from.")
+    champion: ChampionRecord | None = None
     doubts: list[str] = Field([], description="Why a Sharpe that passed is not called an edge.")
     warnings: list[str] = []
 
@@ -268,6 +314,9 @@ class DataDocument(BaseModel):
     segments: dict[SegmentName, Segment] = {}
     warnings: list[str]
     length_warnings: list[str] = Field([], description="Why a study of them would be too short.")
+    instruments: list[Listing] = Field(
+        [], description="A basket's; the rest describes its longest."
+    )
 
 
 class DatasetDocument(DataDocument):

@@ -10,6 +10,10 @@ from hpo.domain.trial import Role
 class StudyFolder:
     path: Path
 
+    @property
+    def champion(self) -> Path:
+        return self.path / "champion.zip"
+
     def trial(self, role: Role, number: int) -> Path:
         return self.path / f"{role}-{number}"
 

@@ -44,6 +44,8 @@ class Plan(BaseModel):
     """It is the most trials that the search may run."""
     task: TaggedTask = UNPINNED
     warm_start: WarmStart | None = None
+    champion: str | None = None
+    """It names the study whose policy the test also scores, on the bars that came after it."""
 
     @cached_property
     def sign(self) -> int:
@@ -73,6 +75,10 @@ class Plan(BaseModel):
         finalists = self.spec.finalists
         return 0 if self.kind.ask_and_tell else finalists.count * finalists.seeds
 
+    @property
+    def refit_runs(self) -> int:
+        return self.task.refits * self.spec.finalists.seeds
+
     def trial_seed(self, number: int) -> int:
         """Returns the seed of a search trial.
 
@@ -87,3 +93,7 @@ class Plan(BaseModel):
         It is the seed that a trial before trial 0 would have, so no search trial has used it.
         """
         return self.trial_seed(-1 - number)
+
+    def refit_seed(self, number: int) -> int:
+        """Returns the seed of a refit, from a range that no search or finalist reaches."""
+        return self.trial_seed(_SEEDS // 2 + number)

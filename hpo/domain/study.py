@@ -44,6 +44,10 @@ class Tally(BaseModel, ser_json_inf_nan="constants"):
     """It is the number of the first trial since the study was last resumed after failing."""
     policy: tuple[Role, int] | None = None
     """It is the role and number of the trial whose checkpoint is the result's policy."""
+    pooled: list[int] = []
+    """These are the numbers of further trials of that role, which act together with it."""
+    test: int | None = None
+    """It is the number of the test that gave the result."""
     clock: float | None = None
     """It is when the study's `seconds` were last updated, if outside workers drive the study."""
     files_removed: bool = False
@@ -78,6 +82,13 @@ class Study:
         """
         leader = self.tally.leader
         return self.tally.policy or (("search", leader.best.number) if leader else None)
+
+    @property
+    def policy_trials(self) -> list[tuple[Role, int]]:
+        """Returns `policy_trial`, and any whose checkpoints act together with it."""
+        if not (first := self.policy_trial):
+            return []
+        return [first, *((first[0], number) for number in self.tally.pooled)]
 
     def finish(self, message: str | None = None) -> None:
         self.state, self.stage, self.message = "finished", "done", message

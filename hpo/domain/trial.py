@@ -8,7 +8,7 @@ from trials.contract import Epoch, Params, ScoreRule
 from trials.errors import printable
 
 State: TypeAlias = Literal["running", "complete", "pruned", "failed"]
-Role: TypeAlias = Literal["search", "finalist", "test"]
+Role: TypeAlias = Literal["search", "finalist", "refit", "test"]
 PruneReason: TypeAlias = Literal[
     "outperformed", "inactive", "too_slow", "budget", "cancelled", "lost"
 ]
@@ -44,14 +44,14 @@ class Ending:
 @dataclass
 class Trial:
     number: int
-    """It counts from 0 within the trial's role: search, finalist or test."""
+    """It counts from 0 within the trial's role: search, finalist, refit or test."""
     params: Params
     seed: int
     role: Role = "search"
     extension: int = 0
     """It is the number of times that the study had been extended when the trial was made."""
     source: int | None = None
-    """For a finalist or a test, it is the number of the search trial whose parameters it uses."""
+    """After the search, it is the number of the search trial whose parameters it uses."""
     state: State = "running"
     reason: Reason | None = None
     detail: str | None = None
@@ -66,6 +66,8 @@ class Trial:
     lease_expires: float | None = None
     outcome: dict[str, Any] | None = None
     optuna_id: int | None = None
+    refit: tuple[int, int] | None = None
+    """For a refit, it says which of the task's refits it is, and which of the winner's seeds."""
 
     @property
     def last_epoch(self) -> int:

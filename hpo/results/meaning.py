@@ -19,6 +19,8 @@ class Chart(NamedTuple):
     title: str
     note: str
     figure: "Figure"
+    wide: bool = False
+    """If it is true, the chart gets the report's whole width."""
 
 
 class Meaning:
@@ -62,7 +64,7 @@ class Meaning:
         return {}
 
     def charts(self, result: Result, curves: dict[str, Any]) -> list[Chart]:
-        """Draws the test's `curves`. The first chart gets the report's whole width."""
+        """Draws the test's `curves`."""
         return []
 
     def baseline(self, result: Result) -> float | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from hpo.domain.documents import (
     Best,
+    ChampionRecord,
     Failure,
     Result,
     StudyDocument,
@@ -111,3 +112,16 @@ def leaderboard_warnings(studies: Sequence[StudyDocument]) -> list[str]:
     if doubted := [study.name for study in studies if study.result and study.result.doubts]:
         said.append(f"A doubt about the profit withholds the edge from {', '.join(doubted)}.")
     return said
+
+
+def champion_sentence(record: ChampionRecord) -> str:
+    who = f"The champion, {record.study},"
+    if record.problem:
+        return f"{who} could not trade these bars. {record.problem}"
+    if not record.bars:
+        return f"{who} has had no new bar since {moment(record.since)}."
+    sharpe = "" if record.score is None else f", at a Sharpe of {record.score:.2f}"
+    return (
+        f"{who} returned {record.total_return:+.1%} on the {counted(record.bars, 'bar')} since "
+        f"{moment(record.since)}{sharpe}."
+    )

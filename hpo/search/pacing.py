@@ -1,4 +1,4 @@
-"""Shares a time budget among trials, and keeps some back for the finalists."""
+"""Shares a time budget among trials, and keeps some back for the finalists and the refits."""
 
 import math
 import statistics
@@ -10,7 +10,7 @@ from hpo.search.cost import full_seconds, timed
 from hpo.search.finalists import choose_finalists
 from hpo.search.history import History
 
-_TEST_SECONDS = 6.0
+_MOST_FOR_REFITS = 0.6
 _MARGIN = 1.15
 _LEAST_TRIALS_A_WORKER = 6
 
@@ -24,6 +24,7 @@ class Pace:
 
     search_ends: float = math.inf
     finalists_end: float = math.inf
+    refits_end: float = math.inf
     trial_share: float = math.inf
     """It is the most seconds that one trial may take without crowding out the others."""
 
@@ -33,17 +34,21 @@ def set_pace(history: History, plan: Plan, workers: int) -> Pace:
     if time is None:
         return Pace()
     tested = plan.kind.uses_agent and plan.finalist_runs > 0
-    finalists_end = time - min(tested * _TEST_SECONDS, time / 5)
-    waves = math.ceil(plan.finalist_runs / max(1, workers))
+    refits_end = time - min(tested * plan.task.test_seconds(), time / 5)
+    waves, refit_waves = (
+        math.ceil(n / max(1, workers)) for n in (plan.finalist_runs, plan.refit_runs)
+    )
     longest = plan.spec.budget.trial_time or math.inf
     leaders = [min(full_seconds(each, plan), longest) for each in choose_finalists(history, plan)]
-    reserve = _MARGIN * waves * statistics.fmean(leaders) if leaders else waves * time
-    share = time / max(_LEAST_TRIALS_A_WORKER, 3 * waves)
+    wave = _MARGIN * statistics.fmean(leaders) if leaders else time
+    finalists_end = refits_end - min(refit_waves * wave, _MOST_FOR_REFITS * time)
+    reserve = min(waves * wave, (time - refits_end + finalists_end) / 2)
+    share = time / max(_LEAST_TRIALS_A_WORKER, 3 * waves + 1.5 * refit_waves)
     share = max(share, time / 2 / math.ceil(plan.trials / max(1, workers)))
     known = [full_seconds(trial, plan) for trial in timed(history) if trial.epochs]
     # Where even a modest trial needs more than its share, stopping them all would gain nothing.
     share = max(share, 2 * sorted(known)[len(known) // 4]) if known else time / 2
-    return Pace(finalists_end - min(reserve, time / 2), finalists_end, share)
+    return Pace(finalists_end - reserve, finalists_end, refits_end, share)
 
 
 def overrun(trial: Trial, seconds: float, pace: Pace, plan: Plan) -> Ending | None:

@@ -1,76 +1,37 @@
 """Manages datasets, which are named files of price bars, either built in or uploaded."""
 
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from sqlalchemy import delete, exc, insert, select
 
-from hpo.domain.documents import Bar, DataDocument, DatasetDocument, Page
+from hpo.domain.documents import DataDocument, DatasetDocument, Page
 from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.service.context import Context
+from hpo.service.data_check import check, check_feature
 from hpo.specs.uploads import file_hash
 from hpo.store.queries import storable
 from hpo.store.schema import datasets
-from trials.bars.builtin import BUILTIN
-from trials.bars.hints import Hints
-from trials.bars.reader import Reading, read_bars
+from trials.bars.basket_reader import ALL, Source
+from trials.bars.builtin import BASKETS, BUILTIN
+from trials.bars.hints import Hints, parsed_symbols
 from trials.bars.reading.table import Bounds
-from trials.bars.screening import screen
-from trials.bars.segments import DEFAULT_SPLIT, brevity_warnings, dated, segments, shortfall
-from trials.bars.series import Bars
-from trials.errors import shown
+from trials.errors import InputError, shown
 from trials.fields import check_name
 from trials.files import replacing
 
-_SHOWN_BARS = 3
 
-
-def read(context: Context, source: Path | pd.DataFrame, label: str, **options: Any) -> Reading:
-    """Reads price bars within the operator's limits. `options` are those of `read_bars`."""
-    bounds = Bounds(context.limits.dataset_bytes, context.limits.dataset_bars)
-    return read_bars(source, label=label, bounds=bounds, **options)
-
-
-def describe(reading: Reading, split: Sequence[float] = DEFAULT_SPLIT) -> DataDocument:
-    bars, count = reading.bars, min(_SHOWN_BARS, len(reading.bars))
-    spans = segments(bars, split)
-    seconds = bars[: max(2, len(spans["train"]))].bar_seconds
-    yearly = partial(Bars.yearly, usual=bars.bars_per_year, usual_seconds=seconds)
-    described = dated(bars, spans, yearly)
-    why = shortfall(spans, split)
-    brief = [f"For a study, it {why}"] if why else brevity_warnings(described["test"])
-
-    def shown_bar(row: int) -> Bar:
-        prices = {
-            name: float(getattr(bars, name)[row]) for name in Bar.model_fields if name != "time"
-        }
-        return Bar(time=bars.timestamp(row), **prices)
-
-    return DataDocument(
-        bars=len(bars),
-        first=bars.timestamp(0),
-        last=bars.timestamp(-1),
-        first_close=float(bars.close[0]),
-        last_close=float(bars.close[-1]),
-        bars_per_year=bars.bars_per_year,
-        columns=reading.columns,
-        spellings=reading.spellings,
-        first_bars=[shown_bar(row) for row in range(count)],
-        last_bars=[shown_bar(row) for row in range(-count, 0)],
-        segments=described,
-        warnings=reading.warnings + screen(bars),
-        length_warnings=brief,
-    )
+def bounds_of(context: Context) -> Bounds:
+    return Bounds(context.limits.dataset_bytes, context.limits.dataset_bars)
 
 
 @cache
 def _built_in(name: str) -> DatasetDocument:
-    described = describe(read_bars(BUILTIN[name]()))
+    described = check([Source(BUILTIN[name](), name, name)], ALL if name in BASKETS else None)
     return DatasetDocument(**described.model_dump(), name=name, built_in=True)
 
 
@@ -79,7 +40,7 @@ def _stored(context: Context, name: str) -> tuple[Path, DatasetDocument]:
         row = connection.execute(select(datasets).filter_by(name=storable(name))).first()
     if row is None:
         raise NotFoundError(
-            f"There is no dataset named {shown(name)}. Use {' or '.join(BUILTIN)}, upload it with "
+            f"There is no dataset named {shown(name)}. Use {', '.join(BUILTIN)}, or upload it with "
             "PUT /v1/datasets/NAME, or name a file in task.data."
         )
     return context.home.datasets / row.file, DatasetDocument.model_validate_json(row.body)
@@ -124,14 +85,21 @@ def receiving(context: Context) -> Iterator[Path]:
 
 
 def put(
-    context: Context, name: str, upload: Path, hints: Hints | None = None
+    context: Context,
+    name: str,
+    upload: Path,
+    hints: Hints | None = None,
+    symbols: str | None = None,
+    feature: str | None = None,
 ) -> tuple[DatasetDocument, bool]:
     """Stores an upload as a dataset. Returns its document, and whether the name is new.
 
-    Studies keep their own copies of a dataset that is replaced.
+    Studies keep their own copies of a dataset that is replaced. The upload is checked as a basket
+    with `symbols`, and as a feature's file with that `feature`'s column.
     """
     check_upload_name(context, name)
-    described = describe(read(context, upload, f"The dataset {name!r}", hints=hints))
+    source = Source(upload, name, f"The dataset {name!r}")
+    described = _checked(source, hints or Hints(), bounds_of(context), symbols, feature)
     document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(upload))
     try:
         if (stored := _stored(context, name))[1] == document and stored[0].is_file():
@@ -149,10 +117,26 @@ def put(
             connection.execute(insert(datasets), row)
     except exc.IntegrityError:  # Another upload of this name came at the same moment.
         path.rename(upload)
-        return put(context, name, upload, hints)
+        return put(context, name, upload, hints, symbols, feature)
     if replaced:
         (context.home.datasets / replaced).unlink(missing_ok=True)
     return document, replaced is None
+
+
+def _checked(
+    source: Source, hints: Hints, bounds: Bounds, symbols: str | None, feature: str | None
+) -> DataDocument:
+    if feature is not None:
+        return check_feature(source, feature, hints, bounds)
+    try:
+        return check([source], parsed_symbols(symbols), hints=hints, bounds=bounds)
+    except InputError:
+        if symbols or hints.symbol:
+            raise
+        with suppress(InputError):
+            if len((basket := check([source], ALL, hints=hints, bounds=bounds)).instruments) > 1:
+                return basket
+        raise
 
 
 def remove(context: Context, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Exports a study's policy."""
+"""Exports a study's policy, and the rows of its test."""
 
 import zipfile
 from pathlib import Path
@@ -7,9 +7,11 @@ from typing import IO
 from hpo.domain.errors import ConflictError
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
+from hpo.report.spreadsheet import table_csv
 from hpo.results.sentences import best_caveat
 from hpo.service.context import Context
 from hpo.store import queries
+from trials.contract import TEST_ROWS
 from trials.policy.folder import Manifest
 
 
@@ -28,21 +30,36 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
                 f"The study {name!r} has no policy yet, since no trial has ended with a score. "
                 "Let it run first."
             )
-        trial = queries.trial(connection, study, *study.policy_trial)
+        seeds = [queries.trial(connection, study, *key) for key in study.policy_trials]
     own = context.home.study(study.uid)
-    folder = own.checkpoints(trial.role, trial.number)
-    if not (saved := folder / (trial.checkpoint or "")).exists():
+    saved = [own.checkpoints(each.role, each.number) / (each.checkpoint or "") for each in seeds]
+    if not all(path.exists() for path in saved):
         raise ConflictError(
             f"The policy of {name!r} is not under the home {context.home.path}. Set HPO_HOME to "
             "the home that it was trained with."
         )
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
-        files = study.plan.task.export(saved, _manifest(study, trial), own.path)
+        files = study.plan.task.export(saved, _manifest(study, seeds[0]), own.path)
         for member, content in files.items():
             if isinstance(content, Path):
                 archive.write(content, member)
             else:
                 archive.writestr(member, content)
+
+
+def write_test_rows(context: Context, name: str, target: IO[bytes]) -> None:
+    """Writes the rows that the study's test stored to `target`, as CSV."""
+    import pandas as pd
+
+    with context.database.reading() as connection:
+        study = queries.study(connection, name)
+    path = context.home.study(study.uid).trial("test", study.tally.test or 0) / TEST_ROWS
+    if not study.result or not path.is_file():
+        raise ConflictError(
+            f"The study {name!r} has no stored rows. A market study has them once it is tested, "
+            "until its files are removed."
+        )
+    target.write(table_csv(pd.read_parquet(path)).encode())
 
 
 def _manifest(study: Study, trial: Trial) -> Manifest:

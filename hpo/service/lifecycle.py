@@ -71,7 +71,7 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
     with studies.changing(context.database, draft.plan.spec.name) as change:
         study, plan = change.study, draft.plan
         if is_extension(study, draft.written, plan, may_extend=may_extend):
-            _end_running(change, ("finalist", "test"), "the study was extended")
+            _end_running(change, ("finalist", "refit", "test"), "the study was extended")
             _forgive_attempts(change)
             grown = plan.spec.budget.model_dump(include={"trials", "time"})
             budget = study.plan.spec.budget.model_copy(update=grown)

@@ -8,13 +8,14 @@ from typing import Any
 
 from hpo.backends import machine
 from hpo.domain.plan import Plan
-from hpo.domain.spec import DEFAULT_TRIALS, StudySpec
+from hpo.domain.spec import DEFAULT_TRIALS, StudySpec, TrainingSpec
 from hpo.service.context import Context
 from hpo.specs.space import narrowed, resolve_space
+from trials.agents.registry import Preset
 from trials.errors import InputError, shown
 from trials.fields import check_name, validated
 from trials.gpus import Inventory, find_gpus
-from trials.tasks.kind import Pinned
+from trials.tasks.kind import Pinned, Task
 from trials.tasks.origin import Origin
 
 _WORKER_BYTES = 400e6
@@ -67,11 +68,15 @@ class Planner:
 
     def pin(self, draft: Draft) -> Draft:
         spec = draft.plan.spec
-        if (key := spec.task.model_dump_json()) not in self._pinned:
+        if (key := spec.task.model_dump_json(exclude_unset=True)) not in self._pinned:
             self._pinned[key] = spec.task.pin(self.origin)
-        task, writers = self._pinned[key]
-        space = narrowed(draft.plan.space, spec, task)
-        plan = Plan(spec=spec, space=space, trials=draft.plan.trials, task=task)
+        task, writers, settled = self._pinned[key]
+        preset = task.preset(spec.agent_type) if spec.agent_type else None
+        spec = _fitted(spec, draft.written, task, preset, settled)
+        space = resolve_space(spec, preset) if preset else draft.plan.space
+        plan = Plan(
+            spec=spec, space=narrowed(space, spec, task), trials=draft.plan.trials, task=task
+        )
         if spec.resources.device == "cuda" and not plan.kind.ask_and_tell:
             self._require_gpu(plan)
         if task.uses_agent:
@@ -96,6 +101,33 @@ class Planner:
                 f"resources.device is 'cuda', but there is no GPU to use: {found.why_none}. Run "
                 "`hpo doctor`, or use auto or cpu."
             )
+
+
+def _fitted(
+    spec: StudySpec,
+    written: dict[str, Any],
+    task: Task,
+    preset: Preset | None,
+    settled: Mapping[str, Any],
+) -> StudySpec:
+    """Replaces the defaults that follow from the task's data, where the file leaves them open."""
+    changes: dict[str, Any] = {"task": spec.task.model_copy(update=settled)}
+    if task.refits and not spec.finalists.count:
+        raise InputError(
+            "task.refit is set, but with finalists.count 0 there is no test to refit for. Set "
+            "finalists.count to at least 1."
+        )
+    if task.pools_seeds and written.get("score") is None:
+        changes["score"] = "last"
+    if preset:
+        given = {key for key, value in (written.get("training") or {}).items() if value is not None}
+        usual = preset.training.model_dump() | spec.training.model_dump(include=given)
+        for key in {"envs", "steps_per_update"} - given:  # A short training still takes updates.
+            most = max(getattr(spec.training, key), usual["steps"] // usual["epochs"] // 100)
+            usual[key] = min(usual[key], most)
+        least = usual["epochs"] * max(usual["envs"], usual["steps_per_update"])
+        changes["training"] = TrainingSpec(**usual | {"steps": max(usual["steps"], least)})
+    return spec.model_copy(update=changes)
 
 
 def _check_memory(plan: Plan, context: Context) -> None:

@@ -106,6 +106,9 @@ class Studies:
     def write_policy(self, name: str, target: IO[bytes]) -> None:
         export.write_policy(self.context, name, target)
 
+    def write_test_rows(self, name: str, target: IO[bytes]) -> None:
+        export.write_test_rows(self.context, name, target)
+
     def pause(self, name: str) -> StudyDocument:
         return lifecycle.pause(self.context, name).document()
 

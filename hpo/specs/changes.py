@@ -7,12 +7,11 @@ from typing import Any
 from hpo.domain.errors import ConflictError
 from hpo.domain.plan import Plan
 from hpo.domain.study import Study
-from hpo.specs.uploads import without_hash
 from trials.errors import shown
+from trials.files import without_hash
 
 _BUDGET_KEYS = ("budget.trials", "budget.time")
 SWEEP_BUDGET_KEYS = {f"study.{key}" for key in _BUDGET_KEYS}
-_UPLOADS = "matrix.task.dataset"
 
 
 def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -55,13 +54,20 @@ def sweep_changes(before: dict[str, Any], after: dict[str, Any]) -> set[str]:
 
     def defining(written: dict[str, Any]) -> dict[str, Any]:
         leaves = dict(_leaves({key: written.get(key) for key in ("study", "matrix", "warm_start")}))
-        datasets = leaves.get(_UPLOADS)
-        if isinstance(datasets, list) and all(without_hash(str(n)) != n for n in datasets):
-            del leaves[_UPLOADS]
-        return leaves
+        return {key: value for key, value in leaves.items() if not _names_uploads(key, value)}
 
     old, new = defining(before), defining(after)
     return {key for key in old | new if old.get(key) != new.get(key)}
+
+
+def _names_uploads(key: str, value: Any) -> bool:
+    if not key.startswith(("matrix.task.dataset", "study.task.dataset.")):
+        return False
+    listed = value if isinstance(value, list) else [value] * key.startswith("study.")
+    names = [
+        str(n) for each in listed for n in (each.values() if isinstance(each, dict) else [each])
+    ]
+    return bool(names) and all(without_hash(name) != name for name in names)
 
 
 def _allowance(plan: Plan) -> tuple[float, float]:

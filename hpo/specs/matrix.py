@@ -15,8 +15,8 @@ from typing import Any
 from hpo.domain.limits import Limits
 from hpo.domain.spec import StudySpec
 from hpo.specs.sweep_file import SweepSpec
-from hpo.specs.uploads import without_hash
 from trials.errors import InputError, shown, suggestion
+from trials.files import without_hash
 
 DATA, DATASET = "task.data", "task.dataset"
 _LONGEST_KEY = 48
@@ -39,7 +39,12 @@ def axes(spec: SweepSpec, match: Callable[[str], list[str]]) -> dict[str, list[A
         if not values:
             raise InputError(f"matrix.{key} is empty. List at least one value.")
         if key == DATA:
-            values = [path for each in values for path in match(str(each))]
+            # A list within the list is a basket, whose own globs are matched when it is read.
+            values = [
+                data
+                for each in values
+                for data in ([each] if isinstance(each, list) else match(str(each)))
+            ]
         found[key] = list({json.dumps(value, sort_keys=True): value for value in values}.values())
     return found
 
@@ -78,14 +83,19 @@ def cells(matrix: dict[str, list[Any]], limits: Limits) -> list[tuple[str, Value
 
 def _words(values: Values) -> Iterator[str]:
     for key, value in values.items():
-        text = PurePath(value).stem if key == DATA else value
-        text = text if isinstance(text, str) else json.dumps(text)
+        if key in (DATA, DATASET) and isinstance(value, list | dict):
+            value = "_".join(re.sub(r"\.\w+$", "", str(each)) for each in value)
+        elif key == DATA:
+            value = PurePath(value).stem
+        text = value if isinstance(value, str) else json.dumps(value)
         text = without_hash(text) if key == DATASET else text
         if word := re.sub(r"[^\w.]+", "_", text).strip("_."):
             yield word
 
 
 def _hashed(key: str, values: Values) -> str:
+    if isinstance(values.get(DATASET), dict):  # Fresh uploads of a basket leave it the same cell.
+        values = values | {DATASET: list(values[DATASET])}
     digest = hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:8]
     return f"{key[: _LONGEST_KEY - 9]}-{digest}"
 

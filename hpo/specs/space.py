@@ -8,6 +8,7 @@ from pydantic import Field
 
 from hpo.domain.limits import MAX_CHOICES
 from hpo.domain.spec import StudySpec
+from trials.agents.registry import Preset
 from trials.contract import Value
 from trials.errors import InputError, shown, suggestion
 from trials.fields import OneOrMany, Section, check_name, validated
@@ -31,13 +32,14 @@ class _Entry(Section):
     description: str | None = None
 
 
-def resolve_space(spec: StudySpec) -> Space:
+def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
     """Builds the study's search space, with every dimension that a task of its kind may use.
 
     Once the task is pinned (its inputs are read), `narrowed` drops those that do not apply.
     """
     agent, built_in = spec.agent_type, spec.kind.uses_agent
-    own = spec.kind.space(agent).by_name if agent else {}
+    own = spec.kind.space(agent, preset).by_name if agent else {}
+    every = spec.kind.space(agent).by_name if agent else {}
     dimensions = dict(own)
     conditions = {}
     for name, written in spec.space.items():
@@ -52,7 +54,10 @@ def resolve_space(spec: StudySpec) -> Space:
                 "{low: ..., high: ...} for a range."
             )
         entry = validated(_Entry, written if isinstance(written, dict) else _fix(written), field)
-        dimensions[name] = _Builder(name, own.get(name), built_in).build(entry)
+        base = own.get(name)
+        if base and base.choices:  # A preset may search fewer choices than the agent has.
+            base = base.model_copy(update={"choices": every[name].choices})
+        dimensions[name] = _Builder(name, base, built_in).build(entry)
         if entry.active_when is not None:
             if built_in:
                 raise InputError(

@@ -4,6 +4,8 @@ import hashlib
 import re
 from pathlib import Path
 
+from trials.files import files_matching, with_home
+
 
 def file_hash(path: Path) -> str:
     with path.open("rb") as file:
@@ -19,6 +21,7 @@ def dataset_name(stem: str, content: Path) -> str:
     return f"{words}-{file_hash(content)[:12]}"
 
 
-def without_hash(name: str) -> str:
-    """Returns the part of a dataset's name that stays the same when the file's content changes."""
-    return re.sub(r"-[0-9a-f]{12}$", "", name)
+def local_files(pattern: str, folder: Path) -> list[str]:
+    """Lists the files that a study file in `folder` means by a path or a glob."""
+    path = with_home(pattern)
+    return [path] if (folder / path).is_file() else files_matching(path, folder)

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from hpo.domain.documents import EventKind, Stage, StudyState
 from hpo.domain.trial import Role, State
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "hpo_alembic_version"
 
 metadata = MetaData()

@@ -1,13 +1,14 @@
 """Remembers which bars a test or a search has seen, whatever file or study they came in."""
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection, func, insert, select
 
 from hpo.store.schema import seals
+from trials.bars.basket import Basket
 from trials.bars.series import Bars
 
 _BAR = np.dtype([("time", "<i8"), ("close", "<f4")])
@@ -16,6 +17,7 @@ _SAME_CLOSE = 5e-6
 _SAME_RETURNS = 0.995
 _CONVINCING_RUN = 10
 _MOST_SEARCHED = 200_000
+_SHORTLISTED, _COMPARED = 3, 60
 _ADVISORY_LOCK = 0x7365616C
 
 
@@ -26,28 +28,64 @@ class EarlierLooks(NamedTuple):
     """This many of the test's bars were seen by at least one of them."""
 
 
-def break_seal(connection: Connection, test: Bars, lineage: Collection[str] = ()) -> EarlierLooks:
-    """Records a look at `test`, and counts the earlier looks at any of the same bars.
+def break_seal(connection: Connection, test: Basket, lineage: Collection[str] = ()) -> EarlierLooks:
+    """Records a look at each instrument of `test`, and counts the earlier looks at the same bars.
 
-    Every earlier test counts, and so does the search of each study whose uid is in `lineage`.
+    Every earlier test counts, and so does the search of each study whose uid is in `lineage`. The
+    count of tests is that of the instrument which has had the most.
     """
     if connection.dialect.name == "postgresql":  # Two studies may finish at the same moment.
         connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
-    ours, span = _quoted(test), (int(test.time[0]), int(test.time[-1]))
-    overlapping = select(seals).where(seals.c.first_time <= span[1], seals.c.last_time >= span[0])
-    tests, searches, seen = 0, set(), np.zeros(len(ours), bool)
+    ours, dates = [_quoted(bars) for bars in test.instruments.values() if len(bars)], test.calendar
+    first, last = int(dates.time[0]), max(_span(each)[1] for each in ours)
+    overlapping = select(seals).where(seals.c.first_time <= last, seals.c.last_time >= first)
+    tests, searches, seen = np.zeros(len(ours), int), set(), np.zeros(len(dates), bool)
+    shortlist = _Shortlist(ours)
     for row in connection.execute(overlapping):
         if row.searched_by is not None and row.searched_by not in lineage:
             continue
         theirs = np.frombuffer(zlib.decompress(row.bars), _BAR)
-        within = (ours["time"] >= row.first_time) & (ours["time"] <= row.last_time)
-        # Where the bars were lost, their dates alone have to count.
-        if within.any() and (not theirs.size or _same_instrument(ours, theirs)):
-            seen |= within
-            tests += row.searched_by is None
-            searches |= {row.searched_by} - {None}
-    _add(connection, ours, span, None)
-    return EarlierLooks(tests, len(searches), int(seen.sum()))
+        for index in shortlist.like(theirs):
+            times = ours[index]["time"]
+            within = times[(times >= row.first_time) & (times <= row.last_time)]
+            # Where the bars were lost, their dates alone have to count.
+            if within.size and (not theirs.size or _same_instrument(ours[index], theirs)):
+                seen[np.searchsorted(dates.time, within, side="right") - 1] = True
+                tests[index] += row.searched_by is None
+                searches |= {row.searched_by} - {None}
+    for bars in ours:
+        _add(connection, bars, _span(bars), None)
+    return EarlierLooks(int(tests.max()), len(searches), int(seen.sum()))
+
+
+class _Shortlist:
+    """Finds which of many instruments another could be, without comparing every pair in full."""
+
+    def __init__(self, ours: list[np.ndarray]) -> None:
+        self._count = len(ours)
+        if self._count > _SHORTLISTED:
+            self._times = np.unique(np.concatenate([each["time"] for each in ours]))
+            self._logs = np.full((len(self._times), len(ours)), np.nan, np.float32)
+            for index, each in enumerate(ours):
+                self._logs[np.searchsorted(self._times, each["time"]), index] = np.log(
+                    each["close"]
+                )
+
+    def like(self, theirs: np.ndarray) -> Iterable[int]:
+        """Returns those whose ratio to `theirs` changes least from bar to bar."""
+        if self._count <= _SHORTLISTED or not theirs.size:
+            return range(self._count)
+        _, here, there = np.intersect1d(self._times, theirs["time"], True, return_indices=True)
+        some = slice(None, None, max(1, len(here) // _COMPARED))
+        gaps = self._logs[here[some]] - np.log(theirs["close"][there[some]])[:, None]
+        changes = np.abs(np.diff(gaps, axis=0) if len(gaps) > 1 else gaps)
+        known = np.isfinite(changes).sum(0)
+        unlike = np.where(known, np.nansum(changes, 0) / np.maximum(known, 1), np.inf)
+        return np.argsort(unlike)[:_SHORTLISTED].tolist()
+
+
+def _span(bars: np.ndarray) -> tuple[int, int]:
+    return int(bars["time"][0]), int(bars["time"][-1])
 
 
 def has_search(connection: Connection, uid: str) -> bool:
@@ -55,16 +93,16 @@ def has_search(connection: Connection, uid: str) -> bool:
 
 
 def record_search(
-    connection: Connection, uid: str, searched: Bars | None, span: tuple[int, int]
+    connection: Connection, uid: str, searched: Basket | None, span: tuple[int, int]
 ) -> None:
     """Keeps the bars that a study trained and validated on, or without them their `span` alone."""
-    bars = _quoted(searched) if searched else np.empty(0, _BAR)
-    if (
-        len(bars) > 2 * _MOST_SEARCHED
-    ):  # A later test usually meets the latest, so those stay whole.
+    if searched is None:
+        return _add(connection, np.empty(0, _BAR), span, uid)
+    for bars in (_quoted(each) for each in searched.instruments.values() if len(each)):
+        # A later test usually meets the latest bars, so those stay whole.
         earlier, latest = bars[:-_MOST_SEARCHED], bars[-_MOST_SEARCHED:]
-        bars = np.concatenate([earlier[:: len(bars) // _MOST_SEARCHED], latest])
-    _add(connection, bars, span, uid)
+        kept = np.concatenate([earlier[:: max(1, len(bars) // _MOST_SEARCHED)], latest])
+        _add(connection, kept, _span(bars), uid)
 
 
 def _quoted(bars: Bars) -> np.ndarray:

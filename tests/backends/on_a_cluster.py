@@ -1,6 +1,7 @@
 """Whole studies on Ray. `test_ray` runs this file, inside a network namespace."""
 
 from hpo.service.running import start_controller
+from tests.support.baskets import basket_study, closes, write_files
 from tests.support.cluster import ADDRESS
 from tests.support.product import TINY_MARKET, market_study, toy_study, trainer, wait_for
 
@@ -12,8 +13,11 @@ def outcomes(trials):
     return [trial.model_dump(exclude=UNTIMED) for trial in trials]
 
 
-def test_a_seeded_study_gives_the_same_trials_and_result_on_both_back_ends(cluster, workspace):
-    spec = market_study(finalists={"count": 1, "seeds": 1})
+def test_a_seeded_walk_forward_study_gives_the_same_trials_and_result_on_both_back_ends(
+    cluster, workspace
+):
+    write_files(workspace.folder / "bars", closes())
+    spec = basket_study("tiny", task={"refit": "6mo"}, finalists={"count": 1, "seeds": 1})
     local, local_trials = workspace.run(spec | {"name": "local"}, workers=1)
     workspace.configure(**ON_RAY)
     ran = workspace.hpo("run", workspace.write(spec), "--workers", 1)
@@ -21,6 +25,7 @@ def test_a_seeded_study_gives_the_same_trials_and_result_on_both_back_ends(clust
     assert outcomes(workspace.local().trials("tiny").items) == outcomes(local_trials)
     assert workspace.local().study("tiny").result.test == local.result.test
     assert len(workspace.json("export", "tiny", "-o", "policy")["files"]) == 2
+    workspace.hpo("report", "tiny", "--rows", "rows.csv")
 
 
 def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, workspace):

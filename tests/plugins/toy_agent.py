@@ -33,6 +33,9 @@ class Network:
     def values(self, weights, observations):
         return self.layer(weights, observations)[None]
 
+    def ratings(self, weights, observations):
+        return self.layer(weights, observations)
+
     def policy(self, weights):
         return lambda observations: self.layer(weights, observations).argmax(1)
 

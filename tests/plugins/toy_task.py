@@ -42,7 +42,7 @@ class ThresholdTask(AgentTask):
     def inputs(self, folder, *, test):
         return {"threshold": folder / "threshold.txt"}
 
-    def manifest_fields(self, params, folder):
+    def manifest_fields(self, params, folder, tested):
         return {"threshold": {}}
 
 

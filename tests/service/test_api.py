@@ -83,7 +83,12 @@ def test_datasets_are_checked_on_upload_and_pinned_by_studies(service, module_wo
     refused = http.put("/v1/datasets/mine", content="Date,Close\n2024-01-01,1\n2024-01-02,x\n")
     assert (refused.status_code, "line 3" in refused.json()["detail"]) == (422, True)
     assert http.put("/v1/datasets/nasdaq", content=text).status_code == 409
-    assert [each.name for each in service.client.datasets().items] == ["mine", "nasdaq", "planted"]
+    assert [each.name for each in service.client.datasets().items] == [
+        "mine",
+        "nasdaq",
+        "planted",
+        "planted-basket",
+    ]
 
     spec = market_study("pinned", budget={"trials": 1}, finalists={"count": 0})
     service.client.submit(spec | {"task": {"kind": "market", "dataset": "mine"}})

@@ -22,6 +22,7 @@ from hpo.store.seals import break_seal
 from hpo.store.studies import changing
 from tests.support.markets import bars_of, frame
 from tests.support.product import market_study, toy_study
+from trials.bars.basket import ALONE, Basket
 from trials.bars.builtin import planted
 from trials.contract import Epoch
 
@@ -90,7 +91,11 @@ def test_a_chain_from_an_older_plan_or_without_its_files_still_counts(workspace)
     with local.context.database.writing() as connection:
         lineage = lineage_of(connection, local.context.home, second)
         assert lineage == (first.uid,)
-        assert break_seal(connection, bars_of(frame())[700:], lineage) == (0, 1, 20)
+        assert break_seal(connection, Basket({ALONE: bars_of(frame())[700:]}), lineage) == (
+            0,
+            1,
+            20,
+        )
 
 
 def simulated(trainer, trials=4):

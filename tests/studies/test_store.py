@@ -19,6 +19,7 @@ from hpo.store.seals import break_seal
 from hpo.store.studies import changing
 from tests.support.markets import bars_of, frame
 from tests.support.product import ROOT, toy_study
+from trials.bars.basket import ALONE, Basket
 from trials.contract import Epoch
 
 
@@ -156,7 +157,13 @@ def test_test_bars_are_matched_by_time_and_close(on_both):
     rounded = bars_of(frame().round({"Close": 4}))
     with on_both.context().database.writing() as connection:
         looks = [bars[700:], other[700:], bars[:700], rounded[690:702], bars[899:]]
-        assert [break_seal(connection, look).tests for look in looks] == [0, 0, 0, 2, 1]
+        assert [break_seal(connection, Basket({ALONE: look})).tests for look in looks] == [
+            0,
+            0,
+            0,
+            2,
+            1,
+        ]
 
 
 def test_a_metric_that_is_not_finite_survives_in_the_best_trial(on_both):

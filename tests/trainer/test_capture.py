@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from tests.support.baskets import closes, pin
 from tests.support.environments import gym_task
 from tests.support.markets import assignment
 from tests.support.variants import VARIANTS
@@ -69,11 +70,14 @@ def steps_of(agent):
 
 
 @pytest.fixture(scope="module")
-def tasks(task):
-    return {"market": task, "goals": gym_task("bit_flip:BitFlip-v0", bits=4)}
+def tasks(task, tmp_path_factory):
+    closes().to_csv((folder := tmp_path_factory.mktemp("basket")) / "a.csv")
+    basket = pin(folder, data="a.csv", symbols="all", funding_bps=300, borrow_bps=50)
+    return {"market": task, "basket": basket, "goals": gym_task("bit_flip:BitFlip-v0", bits=4)}
 
 
 CASES = [("market", *each) for each in VARIANTS] + [("goals", *VARIANTS[at]) for at in (0, 7, 12)]
+CASES += [("basket", agent, {}, {}) for agent in ("rainbow", "ppo", "impala")]
 every_case = pytest.mark.parametrize(("kind", "agent", "params", "training"), CASES, ids=str)
 
 

@@ -14,9 +14,7 @@ def seen_and_done(table):
     bars = bars_of(table, features=["signal"])
     market = Market.of(bars, fit_terms(bars, validation_start=300))
     params = SMALL | {"kelly_floor": 0.25, "kelly_window": 50, "kelly_fraction": 0.1}
-    network = QNetwork(
-        rainbow(params), market_shape(market.features.shape[1]), 16, torch.device("cpu")
-    )
+    network = QNetwork(rainbow(params), market_shape(market.terms), 16, torch.device("cpu"))
     weights = torch.randn(network.layout.size, generator=torch.Generator().manual_seed(0))
     policy = network.policy(network.layout.views(weights))
     return market.features, straight_through(policy, market, trading(params), 0)

@@ -1,6 +1,7 @@
 """A rule that exploits a spoilt file passes the test, and is doubted for the right reason."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,12 +9,12 @@ import torch
 
 from benchmarks.edgeless import PRICES, edgeless_market
 from tests.support.markets import bars_of, trading
+from trials.bars.basket import ALONE, Basket
 from trials.bars.builtin import planted
 from trials.bars.screening import screen
 from trials.maths.verdict import judge
-from trials.tasks.market.backtest import straight_through
 from trials.tasks.market.doubts import PassedTest
-from trials.tasks.market.ledger import Market
+from trials.tasks.market.portfolio import Portfolio
 from trials.tasks.market.terms import fit_terms
 
 COUNT, TEST_START = 3_000, 2_000
@@ -40,19 +41,25 @@ def doubts(table, rule):
     terms = fit_terms(bars, validation_start=1_500)
 
     def run(bars):
-        return straight_through(rule, Market.of(bars, terms, np.float64), trading(), TEST_START)
+        portfolio = Portfolio(Basket({ALONE: bars}), terms)
+        return portfolio.run([(int(bars.time[TEST_START]), rule)], trading())
 
-    books, instrument = run(bars), bars.returns[TEST_START + 1 :]
+    def without(names):
+        return run(replace(bars, features=dict.fromkeys(names, np.zeros(len(bars))))).net
+
+    books = run(bars)
+    passive = books.runs[ALONE].position.mean() * np.r_[0, bars.returns[TEST_START + 1 :]]
     judgement = judge(
         net=books.net,
-        position=books.position,
-        instrument=instrument,
+        position=np.ones(len(passive)),
+        instrument=passive,
         bars_per_year=261,
         seed=0,
         resamples=200,
     )
     assert judgement.edge
-    return " ".join(PassedTest(bars, terms, books, judgement, 261, run).doubts())
+    passed = PassedTest(Basket({ALONE: bars}), terms, books, passive, judgement, 261, without)
+    return " ".join(passed.doubts())
 
 
 def spoilt(kind, strength):

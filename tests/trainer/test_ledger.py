@@ -99,7 +99,9 @@ def test_the_training_reward_is_the_scored_return_with_its_adjustments():
     terms = fit_terms(bars, validation_start=500)
     params = trading({"transaction_cost_multiplier": 2.0, "hold_penalty_weight": 1.5})
     market = Market.of(bars, terms)
-    envs = MarketEnvironments(market, params, end=190, envs=1, seed=0, risk_charge=1.3)
+    envs = MarketEnvironments(
+        market, params, spans=[range(64, 189)], envs=1, seed=0, risk_charge=1.3
+    )
     actions = torch.tensor(
         [action(FLAT, MARKET, NORMAL), *np.random.default_rng(0).integers(0, 45, 99)]
     )
@@ -116,7 +118,7 @@ def test_the_training_reward_is_the_scored_return_with_its_adjustments():
 def test_training_visits_each_bar_once_and_never_crosses_into_validation():
     bars = bars_of(frame())
     market = Market.of(bars, fit_terms(bars, validation_start=500))
-    envs = MarketEnvironments(market, trading(), end=500, envs=1, seed=3)
+    envs = MarketEnvironments(market, trading(), spans=[range(64, 499)], envs=1, seed=3)
     reached = []
     for _ in range(435):
         outcome = envs.step(torch.tensor([action(LONG, MARKET, AGGRESSIVE)]))

@@ -16,9 +16,10 @@ from tests.support.markets import SMALL, SPACES, bars_of, frame
 from trials.agents.on_policy.network import ActorCritic
 from trials.agents.rainbow.network import QNetwork
 from trials.agents.registry import AGENTS
+from trials.bars.basket import ALONE, Basket
 from trials.policy.folder import MANIFEST, POLICY_PREFIX, WEIGHTS, Manifest
 from trials.tasks.market.environments import market_shape
-from trials.tasks.market.provenance import Provenance
+from trials.tasks.market.provenance import provenance_fields
 from trials.tasks.market.terms import fit_terms
 
 TABLE = frame(700)
@@ -32,7 +33,8 @@ def random_policy(folder, table=TABLE, agent="rainbow", seed=0, studied=600, **p
     """Its weights are noise, so the least change in an observation may change its action."""
     params, bars = SPACES[agent].configure(SMALL | params), bars_of(table)[:studied]
     make = QNetwork if agent == "rainbow" else ActorCritic
-    layout = make(AGENTS[agent].configure(params), market_shape(18), 8, torch.device("cpu")).layout
+    shape = market_shape(fit_terms(bars, validation_start=300))
+    layout = make(AGENTS[agent].configure(params), shape, 8, torch.device("cpu")).layout
     flat = torch.randn(layout.size, generator=torch.Generator().manual_seed(seed))
     weights = save({POLICY_PREFIX + name: t.clone() for name, t in layout.views(flat).items()})
     manifest = Manifest(
@@ -44,7 +46,7 @@ def random_policy(folder, table=TABLE, agent="rainbow", seed=0, studied=600, **p
         result=None,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         market=fit_terms(bars, validation_start=300),
-        provenance=Provenance.of(bars, test_start=450),
+        **provenance_fields(Basket({ALONE: bars}), 450),
     )
     (folder / WEIGHTS).write_bytes(weights)
     (folder / MANIFEST).write_text(manifest.model_dump_json())

@@ -34,6 +34,9 @@ class Network(Protocol):
     def policy(self, weights: Weights) -> Policy:
         """Returns the policy that is scored and deployed."""
 
+    def ratings(self, weights: Weights, observations: Tensor) -> Tensor:
+        """Rates each action, shaped [B, actions], on a scale that can be added up over seeds."""
+
     def values(self, weights: Weights, observations: Tensor) -> Tensor:
         """Returns the expected returns, shaped [heads, B, any], for diagnosis."""
 

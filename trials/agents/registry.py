@@ -51,11 +51,11 @@ class AgentType:
     def configure(self, params: Params) -> AgentConfig:
         return self.config.model_validate(params)
 
-    def space(self, preset: str, task_dimensions: Iterable[Dimension]) -> Space:
+    def space(self, preset: Preset, task_dimensions: Iterable[Dimension]) -> Space:
         added = {each.name: each for each in task_dimensions}
         placed = [added.pop(d, None) if isinstance(d, str) else d for d in self.dimensions]
         space = Space(dimensions=(*filter(None, placed), *added.values()))
-        return space.changed(**self.presets.get(preset, Preset()).changes)
+        return space.changed(**preset.changes)
 
 
 AGENTS = Registry[AgentType](

@@ -1,4 +1,4 @@
-"""Provides the datasets that need no file: `nasdaq` and `planted`."""
+"""Provides the datasets that need no file: `nasdaq`, `planted` and `planted-basket`."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -11,6 +11,9 @@ _PLANTED_BARS = 20_000
 _PLANTED_MEMORY = 0.2
 _DAILY_DEVIATION = 0.01
 _MOVES_A_BAR = 64
+_COMMON = 0.2
+TREND_MEMORY = 0.992
+"""A planted basket's expected return keeps this share of itself from one day to the next."""
 
 
 def nasdaq() -> pd.DataFrame:
@@ -57,4 +60,39 @@ def bars_along(paths: np.ndarray, volume: np.ndarray, *, end: str) -> pd.DataFra
     )
 
 
-BUILTIN: dict[str, Callable[[], pd.DataFrame]] = {"nasdaq": nasdaq, "planted": planted}
+def planted_basket(
+    dates: int = 8_000, instruments: int = 50, trend: float = 0.06, drift: float = 0, seed: int = 39
+) -> pd.DataFrame:
+    """Returns daily closes of instruments that each have a faint, slow trend of their own.
+
+    `trend` is the deviation of the expected return and `drift` its mean, both in units of a day's
+    noise. Instruments share a factor, have fat tails and wild spells, and list and delist.
+    """
+    random, shape = np.random.RandomState(seed), (dates, instruments)
+
+    def slow(persistence: float) -> np.ndarray:
+        shocks = random.normal(0, (1 - persistence**2) ** 0.5, shape)
+        shocks[0] = random.normal(size=instruments)
+        for day in range(1, dates):
+            shocks[day] += persistence * shocks[day - 1]
+        return shocks
+
+    own = random.standard_t(6, shape) * (4 / 6) ** 0.5
+    noise = _COMMON**0.5 * random.normal(size=(dates, 1)) + (1 - _COMMON) ** 0.5 * own
+    deviations = np.exp(random.uniform(np.log(0.002), np.log(0.02), instruments) + slow(0.99) * 0.3)
+    closes = 100 * np.cumprod(1 + deviations * (drift + trend * slow(TREND_MEMORY) + noise), axis=0)
+    late, early = random.random_sample((2, instruments)) < np.array([[0.25], [0.1]])
+    day = np.arange(dates)[:, None]
+    listed = day >= late * random.randint(0, dates // 2, instruments)
+    listed &= day < dates - early * random.randint(0, dates // 4, instruments)
+    table = pd.DataFrame(np.where(listed, closes, np.nan)).rename(columns="P{:03}".format)
+    return table.set_index(pd.bdate_range(end="2024-12-31", periods=dates, name="Date"))
+
+
+BUILTIN: dict[str, Callable[[], pd.DataFrame]] = {
+    "nasdaq": nasdaq,
+    "planted": planted,
+    "planted-basket": planted_basket,
+}
+BASKETS = ("planted-basket",)
+SYNTHETIC = ("planted", *BASKETS)

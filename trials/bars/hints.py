@@ -11,6 +11,7 @@ from trials.errors import InputError, shown, suggestion
 
 ROLES = ("time", "open", "high", "low", "close", "adj_close", "volume", "symbol")
 EPOCH_UNITS = ("s", "ms", "us", "ns", "excel")
+QUOTE_SYMBOLS = "Put quotes around a symbol such as ON or NO, which YAML reads as true or false"
 _ALIASES = {"date": "time", "datetime": "time", "timestamp": "time", "adj close": "adj_close"}
 
 Column = str | int
@@ -98,3 +99,12 @@ def date_order(date_format: str | None) -> str | None:
         letters = words.get(re.sub(r"[\W_]", "", text.lower()), text)
     order = "".join(dict.fromkeys(re.findall("[dmy]", letters.lower().replace("b", "m"))))
     return order if order in ("dmy", "mdy", "ymd", "ydm") else None
+
+
+def parsed_symbols(symbols: Any) -> Any:
+    """Reads `all`, or symbols with commas between them. Anything but text stays as it is."""
+    if isinstance(symbols, str):
+        return "all" if symbols.lower() == "all" else [each.strip() for each in symbols.split(",")]
+    if isinstance(symbols, list) and any(isinstance(each, bool) for each in symbols):
+        raise ValueError(QUOTE_SYMBOLS)
+    return symbols

@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 
+from trials.bars.basket import Basket
 from trials.bars.hints import Hints
 from trials.bars.quality import data_warnings, foresight_warnings
 from trials.bars.reading import rows
@@ -61,25 +62,38 @@ def read_bars(
     try:
         if isinstance(source, pd.DataFrame):
             table = from_frame(source, bounds)
-        elif source.suffix == ".safetensors" and source.is_file():
-            return _read_pinned(source, features)
+        elif is_pinned(source):
+            if not (pinned := read_pinned(source, features)).alone:
+                raise InputError("it is a study's copy of a basket. Set task.symbols to all.")
+            return Reading(pinned.calendar)
         else:
             table = open_table(source, bounds, hints.symbol)
-        with np.errstate(all="ignore"):
-            return _Interpreter(table, hints, features).read(adjusted, screen)
+        return read_table(table, hints, features, adjusted, screen)
     except InputError as error:
         raise InputError(f"{label}: {error}") from None
 
 
-def _read_pinned(path: Path, features: Sequence[str]) -> Reading:
+def read_table(
+    table: Table, hints: Hints, features: Sequence[str], adjusted: bool, screen: bool = False
+) -> Reading:
+    with np.errstate(all="ignore"):
+        return _Interpreter(table, hints, features).read(adjusted, screen)
+
+
+def is_pinned(path: Path) -> bool:
+    return path.suffix == ".safetensors" and path.is_file()
+
+
+def read_pinned(path: Path, features: Sequence[str]) -> Basket:
     """Reads a study's own copy of its bars, which a replayed trial names."""
     try:
-        bars = Bars.load(path)
+        basket = Basket.load(path)
     except (SafetensorError, TypeError):
         raise InputError("it is not a study's copy of its bars. Give it a CSV file.") from None
-    for name in set(features) - set(bars.features):
-        raise InputError(f"it lacks the feature {shown(name)}. {suggestion(name, bars.features)}")
-    return Reading(replace(bars, features={name: bars.features[name] for name in features}))
+    held = next(iter(basket.instruments.values())).features
+    for name in set(features) - set(held):
+        raise InputError(f"it lacks the feature {shown(name)}. {suggestion(name, held)}")
+    return basket.changed(lambda b: replace(b, features={n: b.features[n] for n in features}))
 
 
 class _Interpreter:

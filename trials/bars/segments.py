@@ -1,11 +1,14 @@
 """Splits bars into their training, validation and test segments."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
-from trials.fields import Number, Section
+from trials.errors import InputError
+from trials.fields import Number, Section, one_of
 
 if TYPE_CHECKING:
     from trials.bars.series import Bars
@@ -23,7 +26,33 @@ def _three_shares(split: tuple[float, ...]) -> tuple[float, ...]:
     return split
 
 
-Split = Annotated[tuple[Number, ...], AfterValidator(_three_shares)]
+def _moment(text: str) -> datetime:
+    moment = datetime.fromisoformat(text + "-01-01"[len(text) - 4 :] if len(text) <= 7 else text)
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _checked_date(value: Any) -> str:
+    text = value.isoformat() if isinstance(value, date) else str(value).strip()
+    try:
+        if re.match(r"\d{4}($|-|\d{4})", text) and 1678 < _moment(text).year < 2262:
+            return text
+    except ValueError:
+        pass
+    raise ValueError("Write a date such as 2005-01-01, or a time such as 2024-01-31T09:30Z")
+
+
+class SplitDates(Section):
+    """Gives the first date of each of the two later segments."""
+
+    validation: Annotated[str, BeforeValidator(_checked_date)]
+    test: Annotated[str, BeforeValidator(_checked_date)]
+
+    def time(self, segment: str) -> int:
+        return round(_moment(getattr(self, segment)).timestamp() * 1e6) * 1_000
+
+
+_Shares = Annotated[tuple[Number, ...], AfterValidator(_three_shares)]
+Split = Annotated[_Shares | SplitDates, one_of(mapping=SplitDates, otherwise=_Shares)]
 
 
 class SplitSpec(Section):
@@ -37,6 +66,17 @@ class Segment(BaseModel):
     bars_per_year: float | None = Field(None, description="It annualises the segment's Sharpe.")
 
 
+class Listing(BaseModel):
+    symbol: str
+    bars: int
+    start: str
+    end: str
+
+    @classmethod
+    def of(cls, symbol: str, bars: "Bars") -> "Listing":
+        return cls(symbol=symbol, bars=len(bars), start=bars.timestamp(0), end=bars.timestamp(-1))
+
+
 class DataSummary(BaseModel):
     """Holds what a study knows of its bars before it trains."""
 
@@ -48,10 +88,31 @@ class DataSummary(BaseModel):
     tick_size: float
     detectable_sharpe: float
     warnings: list[str]
+    instruments: list[Listing] = Field([], description="A basket's. Its segments count dates.")
+    refits: list[str] = Field([], description="The first bar of each window of the test.")
+    history_bars: int = Field(193, description="A live order needs them, and any for sizing.")
 
 
-def segments(bars: "Bars", split: Sequence[float]) -> dict[SegmentName, range]:
-    first, second = (int(share * len(bars) + 1e-6) for share in (split[0], split[0] + split[1]))
+def _rows_at(bars: "Bars", split: SplitDates) -> tuple[int, int]:
+    if split.time("validation") >= split.time("test"):
+        raise InputError(
+            f"task.split.validation is {split.validation}, which is not before task.split.test, "
+            f"{split.test}. Give it an earlier date."
+        )
+    for name, written in split:
+        if not bars.time[0] < split.time(name) <= bars.time[-1]:
+            raise InputError(
+                f"task.split.{name} is {written}, outside the bars, which run from "
+                f"{bars.timestamp(0)} to {bars.timestamp(-1)}. Give a date between them."
+            )
+    return bars.row_at(split.time("validation")), bars.row_at(split.time("test"))
+
+
+def segments(bars: "Bars", split: Split) -> dict[SegmentName, range]:
+    if isinstance(split, SplitDates):
+        first, second = _rows_at(bars, split)
+    else:
+        first, second = (int(part * len(bars) + 1e-6) for part in (split[0], split[0] + split[1]))
     return {
         "train": range(first),
         "validation": range(first, second),
@@ -75,15 +136,22 @@ def dated(
     }
 
 
-def shortfall(spans: dict[SegmentName, range], split: Sequence[float]) -> str | None:
-    """Says why a study cannot use these segments, if one of them is too short."""
-    needed = max(least / share for least, share in zip(_LEAST_BARS.values(), split, strict=True))
+def shortfall(spans: dict[SegmentName, range], split: Split, lead: int = 0) -> str | None:
+    """Says why a study cannot use these segments, if one of them is too short.
+
+    Training needs `lead` bars more than usual, for a longer window.
+    """
+    least = _LEAST_BARS | {"train": _LEAST_BARS["train"] + lead}
+    if isinstance(split, SplitDates):
+        fix = "Move the dates of task.split."
+    else:
+        needed = max(bars / share for bars, share in zip(least.values(), split, strict=True))
+        fix = f"With task.split {list(split)}, give it at least {needed:,.0f} bars."
     for name, rows in spans.items():
-        if len(rows) < _LEAST_BARS[name]:
+        if len(rows) < least[name]:
             return (
                 f"is too short: its {spans['test'].stop:,} bars leave {len(rows)} for the {name} "
-                f"segment, which needs {_LEAST_BARS[name]}. With task.split {list(split)}, give it "
-                f"at least {needed:,.0f} bars."
+                f"segment, which needs {least[name]}. {fix}"
             )
     return None
 

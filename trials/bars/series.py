@@ -19,8 +19,9 @@ Mask: TypeAlias = NDArray[np.bool_]
 
 FORMAT_VERSION = "1"
 NANOSECONDS = 1_000_000_000
+DAY = 86_400 * NANOSECONDS
 _SECONDS_A_YEAR = 365.25 * 86_400
-_FOUR_WEEKS = 28 * 86_400 * NANOSECONDS
+_FOUR_WEEKS = 28 * DAY
 _FEATURE_PREFIX = "feature:"
 
 
@@ -42,7 +43,9 @@ class Bars:
         return len(self.time)
 
     def __getitem__(self, rows: slice) -> "Bars":
-        return self._from_arrays({name: values[rows] for name, values in self._arrays().items()})
+        prices = (values[rows] for name, values in vars(self).items() if name != "features")
+        features = {name: self.features[name][rows] for name in sorted(self.features)}
+        return Bars(*prices, features=features)  # type: ignore[misc]
 
     @property
     def returns(self) -> Floats:
@@ -70,22 +73,35 @@ class Bars:
         alike = math.isclose(self.bars_per_year, usual, rel_tol=0.01)
         return usual if alike else self.bars_per_year
 
+    def row_at(self, time: int) -> int:
+        """Counts the bars before `time`, which gives the row of the first at or after it."""
+        return int(np.searchsorted(self.time, time))
+
     def timestamp(self, index: int) -> str:
         return str(iso_times(self.time[[index]])[0])
 
+    @classmethod
+    def at(cls, time: NDArray[np.int64]) -> "Bars":
+        """Returns bars that have times but no prices, and so take no more memory."""
+        ones = np.broadcast_to(1.0, len(time))
+        return cls(time, ones, ones, ones, ones, ones, ones)
+
+    def times_only(self) -> "Bars":
+        return self.at(self.time.copy())
+
     def with_late_features(self) -> "Bars":
-        late = {name: np.r_[values[0], values[:-1]] for name, values in self.features.items()}
+        late = {name: np.r_[values[:1], values[:-1]] for name, values in self.features.items()}
         return replace(self, features=late)
 
     def content_hash(self) -> str:
         digest = hashlib.sha256()
-        for name, values in self._arrays().items():
+        for name, values in self.arrays().items():
             digest.update(name.encode())
             digest.update(values.tobytes())
         return digest.hexdigest()
 
     def save(self, path: Path) -> None:
-        write_atomically(path, save(self._arrays(), {"bars_version": FORMAT_VERSION}))
+        write_atomically(path, save(self.arrays(), {"bars_version": FORMAT_VERSION}))
 
     @classmethod
     def load(cls, path: Path) -> "Bars":
@@ -93,15 +109,15 @@ class Bars:
             version = (file.metadata() or {}).get("bars_version")
             if version != FORMAT_VERSION:
                 raise InputError(f"{path} holds bars in format {version}. Upgrade rainbow-hpo.")
-            return cls._from_arrays({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+            return cls.from_arrays({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
 
-    def _arrays(self) -> dict[str, NDArray[Any]]:
+    def arrays(self) -> dict[str, NDArray[Any]]:
         arrays = {name: values for name, values in vars(self).items() if name != "features"}
         arrays |= {_FEATURE_PREFIX + name: self.features[name] for name in sorted(self.features)}
         return {name: np.ascontiguousarray(values) for name, values in arrays.items()}
 
     @classmethod
-    def _from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> "Bars":
+    def from_arrays(cls, arrays: dict[str, NDArray[Any]]) -> "Bars":
         names = [name for name in arrays if name.startswith(_FEATURE_PREFIX)]
         features = {name.removeprefix(_FEATURE_PREFIX): arrays.pop(name) for name in names}
         return cls(**arrays, features=features)

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from safetensors import safe_open
 from safetensors.numpy import save
 
@@ -13,7 +14,8 @@ from trials.bars.hints import Hints
 from trials.contract import Params
 from trials.errors import InputError, shown
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
+"""A policy is written in the first unless it needs the second, which counts its `seeds`."""
 MANIFEST = "policy.json"
 WEIGHTS = "weights.safetensors"
 POLICY_PREFIX = "policy."
@@ -24,12 +26,14 @@ _Model = TypeVar("_Model", bound=BaseModel)
 class Manifest(BaseModel, extra="allow"):
     """Describes a policy. Its task's terms are a further field, named for the kind of task."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     agent: str = "rainbow"
     study: str
     trial: int
     params: Params
     width: int
+    seeds: int | None = Field(None, ge=1, le=1_000)
+    """This many networks act together."""
     reading: Hints = Hints()
     result: dict[str, Any] | None
     """It is the study's result, or None if the policy was never tested."""
@@ -47,7 +51,7 @@ class ExportedPolicy:
         self.result = manifest.result
         """This is the result of the study that made it, or None if it was never tested."""
 
-    def predict(self, bars: Any, *, start: str | None = None, position: float | None = None) -> Any:
+    def predict(self, bars: Any, **options: Any) -> Any:
         raise InputError(
             f"{self._folder} holds a policy for {self._subject}, which trades no bars. Run it in "
             "Python, with `hpo.load_policy(folder).act(observation)`."
@@ -63,11 +67,21 @@ def manifest_part(folder: Path, model: type[_Model], fields: Any, *name: str) ->
         raise damaged(folder / MANIFEST, f"{field} is missing or wrong") from None
 
 
-def export_files(checkpoint: Path, manifest: Manifest) -> dict[str, bytes]:
-    with safe_open(checkpoint, framework="numpy") as file:
-        names = [name for name in file.keys() if name.startswith(POLICY_PREFIX)]  # noqa: SIM118
-        weights = save({name: file.get_tensor(name) for name in names})
-    sealed = manifest.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()})
+def seed_prefix(index: int) -> str:
+    return f"seed{index + 1}." if index else ""
+
+
+def export_files(checkpoints: Sequence[Path], manifest: Manifest) -> dict[str, bytes]:
+    tensors: dict[str, Any] = {}
+    for index, checkpoint in enumerate(checkpoints):
+        with safe_open(checkpoint, framework="numpy") as file:
+            names = [name for name in file.keys() if name.startswith(POLICY_PREFIX)]  # noqa: SIM118
+            tensors |= {seed_prefix(index) + name: file.get_tensor(name) for name in names}
+    weights = save(tensors)
+    facts: dict[str, Any] = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
+    if len(checkpoints) > 1 or manifest.format_version > 1:
+        facts |= {"format_version": 2, "seeds": len(checkpoints)}
+    sealed = manifest.model_copy(update=facts)
     return {WEIGHTS: weights, MANIFEST: sealed.model_dump_json(indent=1).encode() + b"\n"}
 
 
@@ -86,10 +100,15 @@ def read_manifest(folder: Path) -> Manifest:
         version = fields["format_version"]
     except (ValueError, KeyError, TypeError):
         raise damaged(path, "it is not the JSON of a policy") from None
-    if version != FORMAT_VERSION:
+    if version not in FORMAT_VERSIONS:
         raise InputError(
             f"{path} has format_version {shown(version)}, and this release reads "
-            f"{FORMAT_VERSION}. Upgrade rainbow-hpo."
+            f"up to {FORMAT_VERSIONS[-1]}. Upgrade rainbow-hpo."
+        )
+    if version > 1 and not fields.get("seeds"):
+        raise InputError(
+            f"{path} has format_version {version}, but lacks that format's `seeds`. Upgrade "
+            "rainbow-hpo, or export the study again."
         )
     manifest = manifest_part(folder, Manifest, fields)
     if hashlib.sha256(weights.read_bytes()).hexdigest() != manifest.weights_sha256:

@@ -1,6 +1,6 @@
 """Trains, exports and loads policies for the kinds of task that our own agents learn."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar
@@ -26,7 +26,7 @@ class AgentTask(Task):
     def sizes(self) -> Sizes:
         raise NotImplementedError
 
-    def manifest_fields(self, params: Params, folder: Path) -> dict[str, Any]:
+    def manifest_fields(self, params: Params, folder: Path, *, tested: bool) -> dict[str, Any]:
         """Returns what an exported policy needs. One of the keys must be the kind's name."""
         raise NotImplementedError
 
@@ -47,9 +47,10 @@ class AgentTask(Task):
 
         return train(work, checkpoint, stopping, output)
 
-    def export(self, saved: Path, manifest: Manifest, folder: Path) -> dict[str, bytes]:
-        fields = dict.fromkeys(_agent_tasks()) | self.manifest_fields(manifest.params, folder)
-        return export_files(saved, Manifest(**manifest.model_dump() | fields))
+    def export(self, seeds: Sequence[Path], manifest: Manifest, folder: Path) -> dict[str, bytes]:
+        own = self.manifest_fields(manifest.params, folder, tested=manifest.result is not None)
+        fields = dict.fromkeys(_agent_tasks()) | own
+        return export_files(seeds, Manifest(**manifest.model_dump() | fields))
 
 
 def _agent_tasks() -> dict[str, type[AgentTask]]:

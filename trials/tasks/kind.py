@@ -1,6 +1,6 @@
 """Defines what a kind of task provides, and lists the kinds. Their records load no torch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 from pydantic import BeforeValidator, SerializeAsAny
 
 from trials.agents.registry import AgentType, Preset
-from trials.bars.hints import Hints
 from trials.bars.segments import DataSummary
 from trials.contract import Epoch, Message, Report, Training
 from trials.fields import Section
@@ -22,6 +21,11 @@ if TYPE_CHECKING:
 
 Stopping = Callable[[], bool]
 Output = Callable[[bytes], object] | None
+Upload = Callable[[Sequence[str], dict[str, Any]], dict[str, str]]
+"""It takes patterns of files and how to read them, and returns each file's dataset by its symbol.
+
+It uploads nothing unless every pattern matches a file.
+"""
 
 
 class Task(Message):
@@ -37,6 +41,24 @@ class Task(Message):
     def lacking_traits(self) -> set[str]:
         """Names the traits of its kind that this task has turned out not to have."""
         return set()
+
+    @property
+    def refits(self) -> int:
+        """Counts the times that the winner is trained afresh for the test, on each of its seeds."""
+        return 0
+
+    @property
+    def pools_seeds(self) -> bool:
+        """Says whether the policy is the winner's seeds together, each with its final weights."""
+        return False
+
+    def preset(self, agent: AgentType) -> Preset | None:
+        """Returns defaults that suit its data better than those of its kind, if there are any."""
+        return None
+
+    def test_seconds(self) -> float:
+        """Estimates the time that its test takes."""
+        return 6.0
 
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
         """Names the files that a trial or the test reads. The study's own are in `folder`."""
@@ -63,8 +85,11 @@ class Task(Message):
         """Changes the `task` of a study file so that it gives this task from any folder."""
         return written
 
-    def export(self, saved: Path, manifest: "Manifest", folder: Path) -> Mapping[str, bytes | Path]:
-        """Names the files of a policy. `saved` is its checkpoint, or its trainer's own folder."""
+    def export(
+        self, seeds: Sequence[Path], manifest: "Manifest", folder: Path
+    ) -> Mapping[str, bytes | Path]:
+        """Names the files of a policy. `seeds` are its checkpoints, or its trainer's own folder."""
+        (saved,) = seeds
         # A link that leads out of the folder would hand a caller any file of the service's.
         return {
             str(path.relative_to(saved)): path
@@ -81,6 +106,8 @@ class Pinned(NamedTuple):
     task: Task
     writers: Mapping[str, Callable[[Path], None]] = {}
     """Each writes the input of its name, for the study to keep."""
+    settled: Mapping[str, Any] = {}
+    """These are keys of the study file's `task` whose defaults followed from the data."""
 
 
 class TaskSpec(Section):
@@ -92,9 +119,9 @@ class TaskSpec(Section):
         """Reads and checks all that the task names, so that no later change can affect it."""
         raise NotImplementedError
 
-    def upload(self) -> tuple[str, Hints] | None:
-        """Returns the file that a client should upload as a dataset, and how to read it."""
-        return None
+    def uploaded(self, written: dict[str, Any], upload: Upload) -> dict[str, Any]:
+        """Returns the `task` that a client should send, with datasets in place of its files."""
+        return written
 
 
 @dataclass(frozen=True)
@@ -118,8 +145,9 @@ class Kind:
     def uses_agent(self) -> bool:
         return self.task.uses_agent
 
-    def space(self, agent: AgentType) -> Space:
-        return agent.space(self.preset, self.dimensions).on(*self.traits)
+    def space(self, agent: AgentType, preset: Preset | None = None) -> Space:
+        preset = preset or agent.presets.get(self.preset, Preset())
+        return agent.space(preset, self.dimensions).on(*self.traits)
 
     def training(self, agent: AgentType | None) -> Training:
         presets = agent.presets if agent and self.uses_agent else {}

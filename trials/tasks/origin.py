@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from trials.errors import InputError, shown
 from trials.fields import Command, OneOrMany, Section, Text
-from trials.files import with_home
+from trials.files import files_matching, with_home
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,13 +36,13 @@ class Origin:
     most_bytes: int
     most_bars: int
 
-    def data_path(self, written: str) -> Path:
+    def data_path(self, written: str, field: str = "task.data") -> Path:
         if self.folder is not None:
             return (self.folder / with_home(written)).resolve()
         root = self.permissions.data_dir
         if root is None:
             raise InputError(
-                f"task.data is {shown(written)}, but the operator has set no data_dir. Upload the "
+                f"{field} is {shown(written)}, but the operator has set no data_dir. Upload the "
                 "file with PUT /v1/datasets/NAME, and name it in task.dataset."
             )
         try:
@@ -51,7 +51,16 @@ class Origin:
             path = root.parent
         if not path.is_relative_to(root):
             raise InputError(
-                f"task.data is {shown(written)}, which is outside the operator's data_dir. Name a "
+                f"{field} is {shown(written)}, which is outside the operator's data_dir. Name a "
                 "file inside it, or upload a dataset."
             )
         return path
+
+    def matching(self, pattern: str) -> list[str]:
+        """Lists the files that a glob matches, as they would be written."""
+        self.data_path(pattern)  # A request's pattern must not even look outside data_dir.
+        root = self.folder or self.permissions.data_dir
+        assert root is not None
+        if self.folder is None and ".." in Path(pattern).parts:
+            raise InputError(f"task.data is {shown(pattern)}. Write the pattern without '..'.")
+        return files_matching(with_home(pattern) if self.folder else pattern, root)

@@ -14,6 +14,8 @@ class Work(Message):
     agent: str = "rainbow"
     params: Params
     seed: int
+    folder: Path | None = None
+    """Checkpoints, or the test's files, go here. Without it, nothing is written."""
 
     @property
     def config(self) -> AgentConfig:
@@ -29,8 +31,8 @@ class Assignment(Work):
     number: int = 0
     attempt: int = 1
     last_epoch: int = 0
-    folder: Path | None = None
-    """Checkpoints go here. Without it, nothing is written."""
+    refit: int | None = None
+    """It says which of the task's refits this is, if it is one."""
 
 
 class FinalTest(Work):
@@ -41,3 +43,5 @@ class FinalTest(Work):
     """There is one for each of the winner's seeds."""
     chosen: int
     """This is the index of the study's policy among them."""
+    refits: tuple[int, ...] = ()
+    """If the task has refits, these say which one each checkpoint is of."""

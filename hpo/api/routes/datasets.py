@@ -39,6 +39,8 @@ async def put_dataset(
     timezone: str | None = None,
     symbol: str | None = None,
     decimal: str | None = None,
+    symbols: Annotated[str | None, Query(description="`all`, to check it as a basket.")] = None,
+    feature: Annotated[str | None, Query(description="The column, if it holds a feature.")] = None,
 ) -> DatasetDocument:
     """Uploads a dataset. The body is the file itself.
 
@@ -54,7 +56,7 @@ async def put_dataset(
             async for chunk in request.stream():
                 await run_in_threadpool(file.write, chunk)
         document, created = await run_in_threadpool(
-            datasets.put, service.context, name, upload, hints
+            datasets.put, service.context, name, upload, hints, symbols, feature
         )
     response.status_code = 201 if created else 200
     return document

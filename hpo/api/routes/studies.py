@@ -143,6 +143,16 @@ def get_policy(name: Name, service: Service) -> Response:
     return downloads.policy_archive(service, name)
 
 
+@router.get(
+    "/{name}/test-rows",
+    response_class=Response,
+    responses=gives("text/csv", "The columns that `hpo predict` writes."),
+)
+def get_test_rows(name: Name, service: Service) -> Response:
+    """Returns what a market study's test traded, with a row for each bar of each instrument."""
+    return downloads.test_rows(service, name)
+
+
 @router.get("/{name}/importances")
 def get_importances(name: Name, service: Service) -> dict[str, float]:
     """Returns each dimension's share of the importance (PED-ANOVA), largest first.

@@ -27,7 +27,7 @@ def with_inputs(job: Job, move: Callable[[Path], Path]) -> Job:
 def in_folder(job: Job, folder: Path) -> Job:
     """Returns the job with its trial's log and checkpoints placed in `folder`."""
     work = job.work
-    if isinstance(work, Assignment) and work.folder:
+    if work.folder:
         work = work.model_copy(update={"folder": folder / work.folder.relative_to(job.log.parent)})
     return job.model_copy(update={"work": work, "log": folder / job.log.name})
 

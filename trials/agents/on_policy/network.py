@@ -80,5 +80,8 @@ class ActorCritic:
     def values(self, weights: Weights, observations: Tensor) -> Tensor:
         return self.raw_quantiles(weights, observations).mean(1).view(1, -1, 1)
 
+    def ratings(self, weights: Weights, observations: Tensor) -> Tensor:
+        return self.actor(weights, observations).softmax(1)
+
     def policy(self, weights: Weights) -> Policy:
         return lambda observations: self.actor(weights, observations).argmax(1)

@@ -2,7 +2,14 @@
 
 from trials.agents.on_policy.config import ImpalaConfig, PpoConfig
 from trials.agents.on_policy.cost import OnPolicyCost
-from trials.agents.on_policy.space import IMPALA, IMPALA_ON_GYM, PPO, PPO_ON_GYM
+from trials.agents.on_policy.space import (
+    IMPALA,
+    IMPALA_ON_BASKETS,
+    IMPALA_ON_GYM,
+    PPO,
+    PPO_ON_BASKETS,
+    PPO_ON_GYM,
+)
 from trials.agents.registry import AgentType, Preset
 from trials.contract import Training
 
@@ -16,6 +23,9 @@ agents = [
         network="trials.agents.on_policy.network:ActorCritic",
         presets={
             "market": Preset(Training(steps=320_000, epochs=8, envs=64, width=64)),
+            "basket": Preset(
+                Training(steps=1_200_000, epochs=4, envs=256, width=64), PPO_ON_BASKETS
+            ),
             "gym": Preset(Training(steps=100_000, epochs=10, envs=8, width=64), PPO_ON_GYM),
         },
     ),
@@ -28,6 +38,9 @@ agents = [
         network="trials.agents.on_policy.network:ActorCritic",
         presets={
             "market": Preset(Training(steps=480_000, epochs=8, envs=64, width=64)),
+            "basket": Preset(
+                Training(steps=2_400_000, epochs=4, envs=256, width=64), IMPALA_ON_BASKETS
+            ),
             "gym": Preset(Training(steps=300_000, epochs=10, envs=16, width=64), IMPALA_ON_GYM),
         },
     ),

@@ -96,3 +96,15 @@ IMPALA_ON_GYM: _Changes = _ON_GYM | {
     "learning_rate": {"default": 1e-3},
     "rollout_steps": {"low": 4, "high": 64, "default": 16},
 }
+
+_ON_BASKETS: _Changes = {
+    "encoder": {"choices": ("mlp", "residual")},
+    "norm_type": {"choices": ("none",)},
+    "spectral_norm": {"choices": (False,)},
+}
+PPO_ON_BASKETS: _Changes = _ON_BASKETS | {
+    "entropy_coefficient": {"low": 0.025},
+    "batch_size": {"low": 512, "high": 2_048, "default": 1_024},
+    "update_epochs": {"high": 2, "default": 1},
+}
+IMPALA_ON_BASKETS: _Changes = _ON_BASKETS | {"rollout_steps": {"low": 4}}

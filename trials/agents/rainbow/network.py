@@ -81,12 +81,18 @@ class QNetwork:
 
         They are ranked by the heads' mean plus `deviations` times their standard deviation.
         """
+        return self._rated(weights, observations, deviations).argmax(1)
+
+    def ratings(self, weights: Weights, observations: Tensor) -> Tensor:
+        return self._rated(weights, observations, -self._caution)
+
+    def _rated(self, weights: Weights, observations: Tensor, deviations: float) -> Tensor:
         if self.heads == 1:
-            return self.preferences(weights, observations).argmax(2).squeeze(0)
+            return self.preferences(weights, observations).squeeze(0)
         values = self.values(weights, observations)
         mean = values.mean(0)
         spread = (values - mean).square_().mean(0).sqrt_()
-        return mean.add_(spread, alpha=deviations).argmax(1)
+        return mean.add_(spread, alpha=deviations)
 
     def policy(self, weights: Weights) -> Policy:
         """Returns the policy that is scored and deployed."""

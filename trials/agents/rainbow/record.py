@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from trials.agents.rainbow.config import RainbowConfig
 from trials.agents.rainbow.cost import RainbowCost
-from trials.agents.rainbow.space import DIMENSIONS, ON_GYM
+from trials.agents.rainbow.space import DIMENSIONS, ON_BASKETS, ON_GYM
 from trials.agents.registry import AgentType, Preset
 from trials.contract import Params, Training
 from trials.errors import InputError
@@ -28,6 +28,7 @@ def _each_head(space: Space, written: Iterable[str]) -> list[Params]:
 
 
 _GYM_TRAINING = Training(steps=50_000, epochs=10, envs=4, steps_per_update=4, width=64)
+_BASKET_TRAINING = Training(steps=640_000, epochs=4, envs=256, steps_per_update=128, width=64)
 
 agents = [
     AgentType(
@@ -37,7 +38,10 @@ agents = [
         cost=RainbowCost,
         agent="trials.agents.rainbow.agent:Rainbow",
         network="trials.agents.rainbow.network:QNetwork",
-        presets={"gym": Preset(_GYM_TRAINING, ON_GYM)},
+        presets={
+            "gym": Preset(_GYM_TRAINING, ON_GYM),
+            "basket": Preset(_BASKET_TRAINING, ON_BASKETS),
+        },
         check_space=_check_support,
         costly_choices=_each_head,
     )

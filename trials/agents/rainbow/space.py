@@ -105,3 +105,24 @@ ON_GYM: dict[str, dict[str, Any]] = {
     "use_noisy_nets": {"default": False},
     "tau": {"low": 0.003, "high": 0.1, "default": 0.02},
 }
+
+# A faint edge needs many samples, so a night holds few trials, and they go to what is cheap. Noise,
+# priorities and longer returns only add to the noise of the rewards.
+ON_BASKETS: dict[str, dict[str, Any]] = {
+    "learning_rate": {"low": 1.5e-4, "high": 8e-4, "default": 3e-4},
+    "batch_size": {"low": 192, "high": 384, "default": 256},
+    "gamma": {"low": 0.75, "high": 0.95, "default": 0.9},
+    "buffer_size": {"low": 1_500_000, "high": 1_500_000, "default": 1_500_000},
+    "entropy_coefficient": {"high": 0.0},
+    "dueling_hidden_dim": {"low": 32, "high": 64, "step": 32, "default": 64},
+    "n_steps": {"high": 1, "default": 1},
+    "curiosity_weight": {"high": 0.0},
+    "hindsight_ratio": {"low": 1.0, "default": 1.0},
+    "value_head": {"choices": ("scalar",)},
+    "encoder": {"choices": ("mlp", "residual")},
+    "norm_type": {"choices": ("none",)},
+    **{
+        name: {"choices": (False,), "default": False}
+        for name in ("use_per", "use_noisy_nets", "use_ensemble", "spectral_norm")
+    },
+}

@@ -63,11 +63,14 @@ def _filled(row: Row) -> int:
 def _is_words(row: Row) -> bool:
     """Says whether a row could be part of a header.
 
-    A row of tickers counts even if they are numbers, provided that its first cell labels it so.
+    A row of tickers counts even if they are numbers, provided that its first cell labels it so,
+    or heads the column of dates.
     """
     cells = [cell for cell in row[:_CELLS_LOOKED_AT] if cell.strip()]
     numbers = [cell for cell in cells if looks_numeric(cell)]
-    tickers = bool(cells) and (found := meaning(cells[0])) is not None and found.role == "symbol"
+    found = meaning(cells[0]) if cells else None
+    dated = len(cells) > 2 and all(len(cell) <= 8 for cell in numbers) and len(numbers) > 1
+    tickers = found is not None and (found.role == "symbol" or (found.role == "time" and dated))
     return tickers or not (any(map(looks_like_time, cells)) or 2 * len(numbers) >= len(cells) > 0)
 
 

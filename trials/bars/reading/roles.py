@@ -62,7 +62,8 @@ class Roles:
                 raise InputError(
                     f"both {one} and {other} could be the close. "
                     "Choose an instrument with task.symbol (--symbol), or a "
-                    f"column with task.columns (--column close={best[0] + 1})."
+                    f"column with task.columns (--column close={best[0] + 1}). For a basket, set "
+                    "task.symbols (--symbols) to all."
                 )
             if best:
                 self.found["close"] = best[0]
@@ -141,7 +142,8 @@ class Roles:
             return
         raise InputError(
             f"no column is clearly the close; its columns are {listed(table)}. Name it in "
-            "task.columns (--column close=NAME), or the instrument in task.symbol (--symbol)."
+            "task.columns (--column close=NAME), or the instrument in task.symbol (--symbol). For "
+            "a basket, set task.symbols (--symbols) to all."
         )
 
 

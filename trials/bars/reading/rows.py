@@ -38,25 +38,36 @@ def _holds_names(table: Table, at: int, found: Meaning, time: list[int]) -> bool
     return bool(pc.count_distinct(times).as_py() < 0.9 * len(table))
 
 
+def symbol_columns(table: Table, hints: Hints, time: list[int]) -> list[int]:
+    """Returns the columns that name each row's instrument, the likeliest first."""
+    if (given := hints.columns.get("symbol")) == "none":
+        return []
+    if isinstance(given, str | int):
+        return [find_column(table, given, "task.columns.symbol")]
+    meanings = {at: meaning(name) for at, name in enumerate(table.names) if at not in time}
+    ranks = {
+        at: found.rank
+        for at, found in meanings.items()
+        if found and found.role == "symbol" and _holds_names(table, at, found, time)
+    }
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def dated_rows(table: Table, time: list[int]) -> Mask:
+    """Marks the rows that have something like a time, and as many fields as a bar has."""
+    dated = as_mask(pc.match_substring_regex(_words(table.columns[time[0]]), r"\d\d.*\d\d"))
+    return dated & ~np.isin(table.lines, list(table.misfits))
+
+
 def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
     """Returns a mask of the chosen instrument's rows, and refuses a mix where none is chosen.
 
     Rows that name no instrument stay, to be judged as notes or as bars.
     """
     everything = np.ones(len(table), bool)
-    given = hints.columns.get("symbol")
-    if hints.symbol == EVERY_SYMBOL or given == "none":
+    if hints.symbol == EVERY_SYMBOL or hints.columns.get("symbol") == "none":
         return everything
-    if isinstance(given, str | int):
-        columns = [find_column(table, given, "task.columns.symbol")]
-    else:
-        meanings = {at: meaning(name) for at, name in enumerate(table.names) if at not in time}
-        ranks = {
-            at: found.rank
-            for at, found in meanings.items()
-            if found and found.role == "symbol" and _holds_names(table, at, found, time)
-        }
-        columns = sorted(ranks, key=ranks.__getitem__)
+    columns = symbol_columns(table, hints, time)
     others = [
         at
         for at in range(min(len(table.names), 40))
@@ -71,8 +82,7 @@ def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
             return chosen | as_mask(pc.equal(words, ""))
     for at in columns[:1]:
         words = _words(table.columns[at])
-        dated = as_mask(pc.match_substring_regex(_words(table.columns[time[0]]), r"\d\d.*\d\d"))
-        named = dated & ~blank(words) & ~np.isin(table.lines, list(table.misfits))
+        named = dated_rows(table, time) & ~blank(words)
         symbols = pc.unique(words.filter(pa.array(named))).slice(0, 20).to_pylist()
         if hints.symbol and symbols:
             raise InputError(
@@ -84,7 +94,8 @@ def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
                 int((as_mask(pc.equal(words, symbols[1])) & named).argmax()),
                 at,
                 f", so it holds several instruments: {shown(symbols, 200)}. Set task.symbol "
-                f"(--symbol) to one, or to '{EVERY_SYMBOL}' if they are one series.",
+                f"(--symbol) to one, or to '{EVERY_SYMBOL}' if they are one series. For a basket, "
+                "set task.symbols (--symbols) to all.",
             )
     return everything
 

@@ -151,7 +151,7 @@ def _from_rows(rows: list[Sequence[Any]]) -> Table | None:
     return Table(heading.names or [""] * width, columns, lines, qualifiers=heading.qualifiers)
 
 
-def read_workbook(path: Path, bounds: Bounds, symbol: str | None) -> Table:
+def read_workbook(path: Path, bounds: Bounds) -> dict[str, Table]:
     import openpyxl
 
     tables, cells = {}, 0
@@ -168,19 +168,15 @@ def read_workbook(path: Path, bounds: Bounds, symbol: str | None) -> Table:
                 _check_cells(cells := cells + len(row) + 1, "xlsx")
             if table := _from_rows(rows):
                 tables[sheet.title] = table
-    return _one_of(tables, symbol, "sheets")
+    return _of_bars(tables)
 
 
-def _one_of(tables: dict[str, Table], symbol: str | None, kind: str) -> Table:
-    """Picks the table that `symbol` names, or the only one.
-
-    Short tables give way to longer ones, since a title page may have a date and a number on it.
-    """
+def _of_bars(tables: dict[str, Table]) -> dict[str, Table]:
+    """Drops short tables beside long ones, since a title page may have a date and a number."""
     if not tables:
         raise InputError(NO_BARS)
     longest = max(map(len, tables.values()))
-    names = [name for name, table in tables.items() if len(table) >= min(longest, 20)]
-    return tables[pick(names, symbol, kind)]
+    return {name: table for name, table in tables.items() if len(table) >= min(longest, 20)}
 
 
 def pick(names: list[str], symbol: str | None, kind: str) -> str:
@@ -190,12 +186,12 @@ def pick(names: list[str], symbol: str | None, kind: str) -> str:
     if len(found := names if len(names) == 1 else matching) != 1:
         raise InputError(
             f"it holds {len(names)} {kind}: {shown(names, 200)}. Set task.symbol (--symbol) to "
-            "the name of one."
+            "the name of one. For a basket, set task.symbols (--symbols) to all."
         )
     return found[0]
 
 
-def read_json(path: Path, bounds: Bounds, symbol: str | None) -> Table:
+def read_json(path: Path, bounds: Bounds) -> dict[str, Table]:
     bounds._replace(bytes=bounds.bytes // 5).check_bytes(path.stat().st_size, "as JSON, it")
     content = path.read_bytes()
     _check_cells(sum(map(content.count, (b",", b"[", b"{", b"\n"))), "JSON")
@@ -208,7 +204,7 @@ def read_json(path: Path, bounds: Bounds, symbol: str | None) -> Table:
             data = [json.loads(line) for line in content.splitlines() if line.strip()]
     except (ValueError, RecursionError) as error:
         raise InputError(f"it is not valid JSON ({str(error)[:200]}). Save it again.") from None
-    return _one_of(_json_tables(data, "data", 0), symbol, "tables")
+    return _of_bars(_json_tables(data, "data", 0))
 
 
 def _json_tables(data: Any, name: str, depth: int) -> dict[str, Table]:
@@ -220,7 +216,7 @@ def _json_tables(data: Any, name: str, depth: int) -> dict[str, Table]:
     inner = data.items() if isinstance(data, dict) else ((name, each) for each in data)
     return {
         found: table
-        for key, value in islice(inner, 200)
+        for key, value in islice(inner, MOST_COLUMNS)
         for found, table in _json_tables(value, key, depth + 1).items()
     }
 

@@ -52,7 +52,7 @@ class GymTask(AgentTask):
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
         return {"module": self.module} if self.module else {}
 
-    def manifest_fields(self, params: Params, folder: Path) -> dict[str, Any]:
+    def manifest_fields(self, params: Params, folder: Path, *, tested: bool) -> dict[str, Any]:
         return {"gym": self.terms}
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Runs a policy over bars and keeps its books."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.ledger import DUST, Market
 from trials.tasks.market.orders import FULL_MARKET_ORDER
 from trials.tasks.market.sizing import kelly_scales
+from trials.tasks.market.terms import MarketTerms
 
 STRETCH_BARS = 128
 MAX_STRETCHES = 512
@@ -33,17 +35,43 @@ class Backtest:
     position: Floats
     """It is the position with sizing, as a multiple of equity."""
     ordered: Floats
-    """It is the part of the change in position that the agent's order filled."""
+    """It is the part of the change in position that filled apart from any rescaling."""
     resized: Floats
-    """It is the part of the change in position that sizing traded, at the open."""
+    """It is the rest of that change, which is traded at the open."""
     gross: Floats
     cost: Floats
     trades: int
     next_scale: float
+    carry: Floats | float = 0.0
+    """It is the cost of holding the position: interest on cash, and the fee for a short."""
 
     @property
     def net(self) -> Floats:
-        return self.gross - self.cost
+        return self.gross - self.cost - self.carry
+
+    @property
+    def turnover(self) -> Floats:
+        return np.abs(self.ordered) + np.abs(self.resized)
+
+    def with_carry(self, terms: MarketTerms, longs: Floats | None = None) -> "Backtest":
+        """Charges for holding. `longs` is the sum of the account's long positions at each entry.
+
+        Whatever they exceed the equity by is borrowed, and each pays its share of the interest.
+        """
+        if not (terms.funding_bps or terms.borrow_bps):
+            return self
+        long, short = self.position.clip(min=0), -self.position.clip(max=0)
+        borrowed = long * (1 - 1 / np.maximum(long if longs is None else longs, 1))
+        yearly = borrowed * terms.funding_bps + short * terms.borrow_bps
+        return replace(self, carry=yearly / 1e4 / terms.bars_per_year)
+
+
+class Walk(NamedTuple):
+    """Holds one instrument's orders: each one's row in the market, and the exposure before it."""
+
+    bar: Tensor
+    action: Tensor
+    exposure: Tensor
 
 
 def stretches(start: int, end: int) -> tuple[list[int], int]:
@@ -92,62 +120,107 @@ def walk(
 def joined_books(
     market: Market, config: TradingConfig, bars: Tensor, actions: Tensor, exposures: Tensor
 ) -> Backtest:
-    """Returns the backtest of a `walk`, with its columns joined one after another."""
-    return _keep_books(market, config, *(t.T.flatten() for t in (bars, actions, exposures[:-1])))
+    """Returns one unscaled instrument's backtest, with the columns of a `walk` joined up."""
+    walked = Walk(*(each.T.flatten() for each in (bars, actions, exposures[:-1])))
+    size = min(1, (market.terms.leverage or np.inf) / config.position_limit)
+    return keep_books(market, config, walked, size).with_carry(market.terms)
 
 
 @torch.inference_mode()
-def straight_through(
+def walk_spans(
     policy: Policy,
     market: Market,
-    config: TradingConfig,
-    first: int,
+    spans: Mapping[str, range],
+    held: dict[str, float],
     stopping: Callable[[], bool] = bool,
-) -> Backtest:
-    """Backtests the policy from no position at bar `first` to the market's last bar.
+) -> dict[str, Walk]:
+    """Runs the policy through each instrument's span of rows, and moves its exposure in `held` on.
 
-    A long run is cut into legs that go side by side. Those that began with another exposure than
+    A long span is cut into legs that go side by side. Those that began with another exposure than
     the leg before ended on go again, until none does; a policy soon forgets where it began.
     """
-    last = len(market.features) - 1
-    count = last - first
-    length = count if count < LEGS_FROM_BARS else LEG_BARS
-    legs = -(-count // length) if count else 1
-    bars = (first + torch.arange(legs * length).view(legs, length).T).clamp(max=last).contiguous()
-    actions, exposures = walk(policy, market, bars, stopping)
-    while len(stale := (exposures[0, 1:] != exposures[-1, :-1]).nonzero()[:, 0] + 1):
+    if not (longest := max(map(len, spans.values()), default=0)):
+        return {}
+    length = longest if longest < LEGS_FROM_BARS else LEG_BARS
+    legs = [(symbol, first) for symbol, span in spans.items() for first in span[::length]]
+    bars = torch.tensor([first for _, first in legs]) + torch.arange(length)[:, None]
+    bars = bars.clamp_(max=len(market.features) - 1)
+    begun = market.next_return.new_tensor([held.get(symbol, 0.0) for symbol, _ in legs])
+    later = torch.tensor([first != spans[symbol].start for symbol, first in legs]).nonzero()[:, 0]
+    actions, exposures = walk(policy, market, bars, stopping, begun)
+    while len(stale := later[exposures[0, later] != exposures[-1, later - 1]]):
         again = walk(policy, market, bars[:, stale], stopping, exposures[-1, stale - 1])
         actions[:, stale], exposures[:, stale] = again
-    record = (each.T.flatten()[:count] for each in (bars, actions, exposures[:-1]))
-    return _keep_books(market, config, *record)
+    walks = parted(spans, bars, actions, exposures[:-1])
+    for symbol, after in parted(spans, bars, actions, exposures[1:]).items():
+        held[symbol] = float(after.exposure[-1])
+    return walks
+
+
+def parted(
+    spans: Mapping[str, range], bars: Tensor, actions: Tensor, exposures: Tensor
+) -> dict[str, Walk]:
+    """Joins each instrument's legs, which are the columns, and drops what overran its span."""
+    walks, first = {}, 0
+    for symbol, span in spans.items():
+        legs = slice(first, first := first + len(span[:: len(bars)]))
+        if span:
+            columns = (bars, actions, exposures)
+            walks[symbol] = Walk(*(each[:, legs].T.flatten()[: len(span)] for each in columns))
+    return walks
+
+
+def straight_through(policy: Policy, market: Market, config: TradingConfig, first: int) -> Backtest:
+    """Backtests one unscaled instrument, from no position at bar `first` to the last bar."""
+    (walked,) = walk_spans(
+        policy, market, {"": range(first, len(market.features) - 1)}, {}
+    ).values()
+    return keep_books(market, config, walked)
 
 
 @torch.inference_mode()
-def _keep_books(
-    market: Market, config: TradingConfig, bar: Tensor, action: Tensor, exposure: Tensor
+def keep_books(
+    market: Market,
+    config: TradingConfig,
+    walked: Walk,
+    size: Floats | float = 1.0,
+    *,
+    delisted: bool = False,
 ) -> Backtest:
-    limit = config.position_limit
+    """Accounts for a walk. `size` multiplies the position limit, at each order.
+
+    An instrument that is `delisted` is sold at the last close, and pays what a market order does.
+    """
+    (bar, action, exposure), limit = walked, config.position_limit
     order = market.trade(bar=bar, exposure=exposure, action=action)
     gross = market.gross_return(bar=bar, exposure=exposure, trade=order)
     traded = _numbers(order.size.abs()) >= DUST
-    scales = kelly_scales(limit * _numbers(gross - order.cost), traded, config)
+    own = limit * _numbers((gross - order.cost) * market.size[bar])
+    scales = kelly_scales(own, traded, config)
     style = torch.full_like(action, FULL_MARKET_ORDER)
     # Sizing has to wait out a bar on which nothing trades, like any other order.
-    can_fill = market.place(bar=bar, gap=torch.ones_like(exposure), style=style).size.numpy() > 0
-    last_filled = np.maximum.accumulate(np.arange(len(bar)) * can_fill)
-    scale = torch.from_numpy(limit * scales[last_filled]).to(exposure)
+    last_filled = np.maximum.accumulate(np.arange(len(bar)) * market.can_fill(bar))
+    scale = torch.from_numpy(limit * (scales[:-1] * size)[last_filled]).to(exposure)
     held = exposure * torch.cat([scale[:1], scale[:-1]])
-    resize = market.place(bar=bar, gap=exposure * scale - held, style=style)
-    sized_gross = market.gross_return(bar=bar, exposure=held, trade=resize) + scale * order.gain
+    position = scale * (exposure + order.size)
+    # Where all orders are market orders, the agent's and the rescaling go out as one.
+    apart = scale * (not market.terms.scaled)
+    resize = market.place(
+        bar=bar, gap=exposure * scale - held + (scale - apart) * order.size, style=style
+    )
+    sized_gross = market.gross_return(bar=bar, exposure=held, trade=resize) + apart * order.gain
+    cost = apart * order.cost + resize.cost
+    if delisted:
+        cost[-1] += position[-1].abs() * market.taker_rate(int(bar[-1]))
     return Backtest(
-        action=action.numpy(),
+        action=market.actions[action].numpy(),
         slot=order.slot.numpy(),
         exposure=_numbers(exposure + order.size),
-        position=_numbers(scale * (exposure + order.size)),
-        ordered=_numbers(scale * order.size),
+        position=_numbers(position),
+        ordered=_numbers(apart * order.size),
         resized=_numbers(resize.size),
         gross=_numbers(sized_gross),
-        cost=_numbers(scale * order.cost + resize.cost),
+        cost=_numbers(cost),
         trades=int(traded.sum()),
         next_scale=float(scales[-1]),
     )

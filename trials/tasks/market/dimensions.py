@@ -3,7 +3,6 @@
 from pydantic import BaseModel
 
 from trials.spaces.declaring import COUNT, NOT_NEGATIVE, POSITIVE, SEVERAL, SHARE, ranged
-from trials.tasks.market.terms import LEAD, LOOKBACK
 
 TRAITS = {"market": "a market"}
 _MARKET = tuple(TRAITS)
@@ -43,10 +42,6 @@ class TradingConfig(BaseModel, frozen=True):
         return self.max_position_absolute / 4
 
     @property
-    def history_bars(self) -> int:
-        """Counts the bars behind a live order, which no earlier bar can change.
-
-        They fill the observation's windows, let the policy's own position settle from flat, and
-        give sizing its record.
-        """
-        return LEAD + LOOKBACK + 1 + (self.kelly_window if self.kelly_floor < 1 else 0)
+    def sizing_bars(self) -> int:
+        """Counts the further bars of history that give Kelly sizing its record."""
+        return self.kelly_window if self.kelly_floor < 1 else 0

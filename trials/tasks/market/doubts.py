@@ -4,61 +4,116 @@ Each check takes one source of profit that nobody could have had out of the poli
 check that leaves too little becomes a doubt, which names the cause and the setting that answers it.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from trials.bars import artefacts
+from trials.bars.basket import ALONE, Basket
+from trials.bars.basket_reader import listing
 from trials.bars.quality import foresight_warnings
 from trials.bars.series import Bars, Floats
 from trials.maths.performance import sharpe
 from trials.maths.verdict import Judgement
 from trials.tasks.market.backtest import Backtest
 from trials.tasks.market.orders import is_limit_order
+from trials.tasks.market.portfolio import Books
 from trials.tasks.market.terms import LEAD, MarketTerms
 
 _LEAST_EVIDENCE, _MOST_EVIDENCE = 1_000, 200_000
 _SAME_MEMORY = 0.08
 
+Finding: TypeAlias = tuple[Floats, str, str]
+"""It holds the returns that a check leaves, its cause, and the setting that answers it."""
+
 
 @dataclass(frozen=True)
 class PassedTest:
-    bars: Bars
-    """These are all of the study's bars. The test's orders were placed on the last of them."""
+    basket: Basket
+    """It holds all of the study's bars. The test's orders were placed on the last of them."""
     terms: MarketTerms
-    run: Backtest
+    books: Books
+    passive: Floats
+    """These are the returns of the policy's average exposure, which timing leaves out."""
     judgement: Judgement
     bars_per_year: float
-    rerun: Callable[[Bars], Backtest]
-    """It repeats the test on other bars."""
+    without_features: Callable[[Collection[str]], Floats]
+    """It repeats the test with these features held at their means, and gives the returns."""
 
     def doubts(self) -> list[str]:
-        for bars in self._evidence():
-            if why := artefacts.computed_prices(bars):
-                return [
-                    f"These look like prices that nobody could trade at: {why}. Give task.data "
-                    "the plain bars that they were made from."
-                ]
-        checks = (self._spread(), self._opens(), self._wicks(), self._suspects(), self._features())
+        terms, instruments = self.terms.each(), self.basket.instruments
+        audits = {s: _Audit(instruments[s], terms[s], run) for s, run in self.books.runs.items()}
+        computed = {symbol: why for symbol, audit in audits.items() if (why := audit.computed())}
+        idle = {symbol: 0 * self.books.runs[symbol].net for symbol in computed}
+        if computed and (self.basket.alone or not self._survives(self._with(idle))):
+            return [
+                f"{_among(list(computed))}These look like prices that nobody could trade at: "
+                f"{next(iter(computed.values()))}. Give task.data the plain bars that they were "
+                "made from."
+            ]
+        findings = [self._across(audits, check) for check in _CHECKS]
         return [
             f"{cause} the Sharpe is {sharpe(net, self.bars_per_year):.2f}. {answer}"
-            for check in checks
-            for net, cause, answer in check
+            for net, cause, answer in (*filter(None, findings), *self._features())
             if not self._survives(net)
         ]
 
+    def _with(self, nets: dict[str, Floats]) -> Floats:
+        """Returns the portfolio's returns, with these in place of those instruments' own."""
+        return self.books.total({s: run.net for s, run in self.books.runs.items()} | nets)
+
+    def _across(
+        self, audits: dict[str, "_Audit"], check: Callable[["_Audit"], Iterator[Finding]]
+    ) -> Finding | None:
+        """Makes one check of every instrument, and words it for the one that it costs most."""
+        found = {symbol: each for symbol, audit in audits.items() for each in check(audit)}
+        if not found:
+            return None
+        worst = sorted(found, key=lambda s: found[s][0].sum() - self.books.runs[s].net.sum())
+        _, cause, answer = found[worst[0]]
+        return self._with({s: each[0] for s, each in found.items()}), _among(worst) + cause, answer
+
     def _survives(self, net: Floats) -> bool:
         """Fails returns that have lost half of a Sharpe, or a quarter and with it their margin."""
-        exposure = self.run.position.mean() * self._tested(self.bars.returns)
         for estimate, returns in (
             (self.judgement.net, net),
-            (self.judgement.timing, net - exposure),
+            (self.judgement.timing, net - self.passive),
         ):
             lost = estimate.score - sharpe(returns, self.bars_per_year)
             if lost > estimate.score / 2 or lost > max(estimate.score / 4, estimate.low):
                 return False
         return True
+
+    def _features(self) -> Iterator[Finding]:
+        traded = (self.basket.instruments[symbol] for symbol in self.books.runs)
+        warned = sorted({name for b in traded for name in foresight_warnings(b, b.features)})
+        if warned:  # A delay would not do: a feature may know of many bars ahead.
+            yield (
+                self.without_features(warned),
+                f"The launch warned that {' and '.join(warned)} may know the future. Without it,",
+                "Remove it from task.features, or shift it to the bar at whose close it is known.",
+            )
+
+
+def _among(symbols: list[str]) -> str:
+    if symbols == [ALONE]:
+        return ""
+    others = f", and likewise for {listing(symbols[1:], 4)}" if symbols[1:] else ""
+    return f"For {symbols[0]}{others}: "
+
+
+@dataclass(frozen=True)
+class _Audit:
+    """Checks one instrument's share of the profit."""
+
+    bars: Bars
+    terms: MarketTerms
+    run: Backtest
+
+    def computed(self) -> str | None:
+        return next(filter(None, map(artefacts.computed_prices, self._evidence())), None)
 
     def _tested(self, values: np.ndarray) -> np.ndarray:
         """Keeps the entries of the bars in which the test's orders filled."""
@@ -74,18 +129,17 @@ class PassedTest:
         alike = memory and abs(artefacts.memory(whole) - memory) < _SAME_MEMORY
         return [recent, whole] if alike and len(whole) > len(recent) else [recent]
 
-    def _spread(self) -> Iterator[tuple[Floats, str, str]]:
+    def spread(self) -> Iterator[Finding]:
         if spread := next(filter(None, map(artefacts.shown_spread, self._evidence())), 0):
             run, bps = self.run, 1e4 * spread
-            size = np.abs(run.ordered) + np.abs(run.resized)
-            owed = size * (spread / 2 + self.terms.fee_bps / 1e4)
+            owed = run.turnover * (spread / 2 + self.terms.fee_bps / 1e4)
             yield (
-                run.gross - np.maximum(owed, run.cost),
+                run.net - np.maximum(owed - run.cost, 0),
                 f"The prices bounce as if across a spread of {bps:.3g} bps. If every fill pays it,",
                 f"Set task.spread_bps to {bps:.3g}, or task.tick_size to the real tick.",
             )
 
-    def _opens(self) -> Iterator[tuple[Floats, str, str]]:
+    def opens(self) -> Iterator[Finding]:
         if (found := artefacts.foretold_opens(self._recent())).share:
             at_open = self.run.ordered * ~is_limit_order(self.run.slot) + self.run.resized
             yield (
@@ -95,7 +149,7 @@ class PassedTest:
                 "Name a column of real opens in task.columns, or go without: {open: none}.",
             )
 
-    def _wicks(self) -> Iterator[tuple[Floats, str, str]]:
+    def wicks(self) -> Iterator[Finding]:
         recent = self._recent()
         if artefacts.has_wicks(recent) and (profit := artefacts.wick_profit(recent)):
             yield (
@@ -105,7 +159,7 @@ class PassedTest:
                 "Correct them, or go without: task.columns {high: none, low: none}.",
             )
 
-    def _suspects(self) -> Iterator[tuple[Floats, str, str]]:
+    def suspects(self) -> Iterator[Finding]:
         recent, net = self._recent(), self.run.net
         suspect = self._tested(artefacts.suspect_bars(recent, self.terms.ticks(recent)))
         if suspect.any():
@@ -118,13 +172,5 @@ class PassedTest:
                 "real, the edge needs a longer test.",
             )
 
-    def _features(self) -> Iterator[tuple[Floats, str, str]]:
-        if warned := foresight_warnings(self.bars, self.bars.features):
-            # A delay would not do: a feature may know of many bars ahead.
-            means = {each.name: each.mean for each in self.terms.features if each.name in warned}
-            blank = {name: np.full(len(self.bars), mean) for name, mean in means.items()}
-            yield (
-                self.rerun(replace(self.bars, features=self.bars.features | blank)).net,
-                f"The launch warned that {' and '.join(warned)} may know the future. Without it,",
-                "Remove it from task.features, or shift it to the bar at whose close it is known.",
-            )
+
+_CHECKS = (_Audit.spread, _Audit.opens, _Audit.wicks, _Audit.suspects)

@@ -1,45 +1,52 @@
 """Presents the market's training segment as many environments in one tensor."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Generator, Tensor
 
 from trials.environments import Outcome, TaskShape, Transitions
+from trials.tasks.market import defaults
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.features import RECENT_RETURNS
 from trials.tasks.market.ledger import DUST, Market
-from trials.tasks.market.orders import ACTIONS
-from trials.tasks.market.terms import LOOKBACK
+from trials.tasks.market.terms import MarketTerms
 
 EPISODE_BARS = 128
 _VALUE_SCALE = 10.0
 _FLAT_PENALTY = 0.005
 
 
-def market_shape(observation_size: int) -> TaskShape:
+def market_shape(terms: MarketTerms, rows: int = 0) -> TaskShape:
+    """Describes the market to an agent that trains on `rows` bars. They matter only to training."""
     # Bars hold little signal, so a network soon fits their noise. The lasso and the averaging of
     # its weights hold it back.
     return TaskShape(
-        observation_size,
-        ACTIONS,
+        terms.observation_size,
+        len(terms.actions),
         RECENT_RETURNS,
         _VALUE_SCALE,
-        input_lasso=0.25,
-        averaging_share=0.1,
+        input_lasso=defaults.SCALED_LASSO * defaults.faintness(rows)
+        if terms.scaled
+        else defaults.LASSO,
+        averaging_share=defaults.SCALED_AVERAGING if terms.scaled else defaults.AVERAGING,
         return_spread=0.3 * _VALUE_SCALE,
     )
 
 
-def _route(end: int, seed: int) -> tuple[Tensor, Tensor]:
+def _route(spans: Iterable[range], seed: int) -> tuple[Tensor, Tensor]:
     """Returns every bar that an order may be placed at, once, as episodes in a shuffled order.
 
     Random starts would visit some bars far more often than others, and so add noise to data that
     has little signal to spare. The second result is 0 where an episode ends, and 1 elsewhere.
     """
-    episodes = torch.arange(LOOKBACK, end - 1).split(EPISODE_BARS)
+    whole = (torch.arange(span.start, span.stop) for span in spans if span)
+    episodes = [episode for bars in whole for episode in bars.split(EPISODE_BARS)]
     order = torch.randperm(len(episodes), generator=Generator().manual_seed(seed)).tolist()
     bars = torch.cat([episodes[index] for index in order])
-    continues = ((bars - LOOKBACK + 1) % EPISODE_BARS != 0) & (bars != end - 2)
-    return bars.float(), continues.float()
+    continues = torch.ones(len(bars))
+    continues[torch.tensor([len(episodes[index]) for index in order]).cumsum(0) - 1] = 0
+    return bars.float(), continues
 
 
 class MarketEnvironments:
@@ -55,23 +62,25 @@ class MarketEnvironments:
         market: Market,
         config: TradingConfig,
         *,
-        end: int,
+        spans: Iterable[range],
         envs: int,
         seed: int,
         risk_charge: float = 0,
         bars_per_year: float | None = None,
     ) -> None:
-        """Spreads `envs` environments over the bars before `end`, where validation starts."""
+        """Spreads `envs` environments over `spans`, the bars at which training places orders."""
         device, limit = market.features.device, config.position_limit
         self._market = market
-        self.shape = market_shape(market.features.shape[1])
         self._reward_scale = limit / market.terms.return_deviation
-        self._risk_charge = (
-            limit * risk_charge / (bars_per_year or market.terms.bars_per_year) ** 0.5
-        )
+        yearly = bars_per_year or market.terms.bars_per_year
+        self._risk_charge = limit * risk_charge / yearly**0.5
+        self._unborrowed = 1 / limit
+        self._funding = market.terms.funding_bps / 1e4 / yearly * self._reward_scale
+        self._borrowing = market.terms.borrow_bps / 1e4 / yearly * self._reward_scale
         self._cost_multiplier = config.transaction_cost_multiplier
         self._flat_penalty = config.hold_penalty_weight * _FLAT_PENALTY
-        bars, continues = _route(end, seed)
+        bars, continues = _route(spans, seed)
+        self.shape = market_shape(market.terms, len(bars))
         self._route, self._continues = bars.to(device), continues.to(device)
         self._cursor = torch.arange(envs, device=device) * len(bars) // envs
         self._never = torch.zeros(envs, device=device)
@@ -101,7 +110,9 @@ class MarketEnvironments:
         The agent moves no price, so the outcome of any other action is known.
         """
         states = recorded.state
-        actions = torch.randint(ACTIONS, (len(states),), generator=generator, device=states.device)
+        actions = torch.randint(
+            self.shape.actions, (len(states),), generator=generator, device=states.device
+        )
         next_state, reward = self._follow(states, actions)
         never = recorded.outcome.terminated
         return Transitions(states, actions, Outcome(next_state, reward, never, never))
@@ -116,7 +127,16 @@ class MarketEnvironments:
         gross = self._market.gross_return(bar=bar, exposure=exposure, trade=trade)
         held = exposure + trade.size
         reward = gross.sub_(trade.cost, alpha=self._cost_multiplier).mul_(self._reward_scale)
-        reward.add_(held.abs() < DUST, alpha=-self._flat_penalty)
+        position = held
+        if self._market.terms.scaled:
+            size = self._market.size.index_select(0, bar)
+            reward, position = reward.mul_(size), held * size
+        if self._funding:
+            reward.sub_((position - self._unborrowed).relu_(), alpha=self._funding)
+        if self._borrowing:
+            reward.add_(position.clamp(max=0), alpha=self._borrowing)
+        if self._flat_penalty:
+            reward.add_(held.abs() < DUST, alpha=-self._flat_penalty)
         if self._risk_charge:
             reward.addcmul_(held, held, value=-self._risk_charge)
         return torch.stack([place + 1, held], dim=1), reward

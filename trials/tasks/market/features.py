@@ -4,13 +4,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from trials.bars.series import NANOSECONDS, Bars, Floats
+from trials.bars.series import NANOSECONDS, Bars, Floats, Mask
+from trials.bars.windows import previous, trailing_sum
 from trials.tasks.market.terms import LOOKBACK, MarketTerms
 
 RECENT_RETURNS = 5
 _MOMENTUM_BARS = (10, 20, 60)
 _SHORT_WINDOW = 16
-_FIXED_COLUMNS = 18
+_CALMEST = 0.25
+_STILL, _STALE_RUN = 1e-9, 3
 _CLIP = 5.0
 _DAY = 86_400
 
@@ -28,12 +30,45 @@ def trailing_deviation(bars: Bars, terms: MarketTerms, window: int = LOOKBACK) -
 
     A floor keeps a stale stretch from magnifying the next move.
     """
-    deviation = pd.Series(bars.returns).rolling(window, min_periods=2).std().to_numpy()
-    return np.fmax(deviation, 0.01 * terms.return_deviation)
+    floor = (_CALMEST if terms.scaled else 0.01) * _usual_deviation(bars, terms)
+    return np.maximum(_deviation(bars, terms, window), floor)
 
 
-def observation_size(terms: MarketTerms) -> int:
-    return _FIXED_COLUMNS + len(terms.features)
+def stale(bars: Bars) -> Mask:
+    """Marks each close that has stood still for three bars or more."""
+    return trailing_sum(bars.returns == 0, _STALE_RUN) == _STALE_RUN
+
+
+def _deviation(bars: Bars, terms: MarketTerms, window: int) -> Floats:
+    """Where it sizes positions, it leaves stale closes out: they would pass for a calm market."""
+    returns = np.where(stale(bars), np.nan, bars.returns) if terms.scaled else bars.returns
+    return np.fmax(pd.Series(returns).rolling(window, min_periods=2).std().to_numpy(), 0)
+
+
+def _usual_deviation(bars: Bars, terms: MarketTerms) -> Floats | float:
+    """An instrument of a basket may have no training bars, so its own last year has to serve."""
+    if terms.scaled:
+        return np.maximum(_deviation(bars, terms, terms.lookback), _STILL)
+    return terms.return_deviation
+
+
+def taker_rates(bars: Bars, terms: MarketTerms, ticks: Floats) -> Floats:
+    """Returns the cost of crossing the spread at each close, as a share of what is traded."""
+    return terms.fee_bps / 1e4 + np.maximum(terms.spread_bps / 1e4, ticks / bars.close) / 2
+
+
+def _slow_columns(bars: Bars, terms: MarketTerms, deviation: Floats) -> list[Floats]:
+    """Gives the trend over half and all of the longest window, a fading one, and the cost.
+
+    Each return counts in the deviations of its own time, so that a wild spell outweighs no other.
+    """
+    window = terms.lookback
+    usual = np.maximum(previous(_deviation(bars, terms, LOOKBACK)), _STILL)
+    moves = np.clip(bars.returns / usual, -_CLIP, _CLIP)
+    fading = np.arange(window, 0, -1.0)
+    weights = (np.ones(window // 2), np.ones(window), fading)
+    trends = [np.convolve(moves, each / np.linalg.norm(each))[: len(bars)] for each in weights]
+    return [*trends, 10 * taker_rates(bars, terms, terms.ticks(bars)) / deviation]
 
 
 def observations(bars: Bars, terms: MarketTerms) -> NDArray[np.float32]:
@@ -54,15 +89,16 @@ def observations(bars: Bars, terms: MarketTerms) -> NDArray[np.float32]:
             np.log(bars.close / _lagged(bars.close, lag)) / (deviation * lag**0.5)
             for lag in _MOMENTUM_BARS
         ),
-        np.log(deviation / terms.return_deviation),
+        np.log(deviation / _usual_deviation(bars, terms)),
         np.log(trailing_deviation(bars, terms, _SHORT_WINDOW) / deviation),
         relative_span - _trailing_mean(relative_span, _SHORT_WINDOW),
         place,
         np.log(np.maximum(relative_volume, 0.05)),
         *(wave(2 * np.pi * days / period) for period in (1, 7) for wave in (np.sin, np.cos)),
+        *(_slow_columns(bars, terms, deviation) if terms.scaled else ()),
         *((bars.features[each.name] - each.mean) / each.deviation for each in terms.features),
     ]
-    assert len(columns) + 1 == observation_size(terms)
+    assert len(columns) + 1 == terms.observation_size
     table = np.zeros((len(bars), len(columns) + 1), dtype=np.float32)
     for index, column in enumerate(columns):
         table[:, index] = np.clip(column, -_CLIP, _CLIP)

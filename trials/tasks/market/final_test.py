@@ -1,136 +1,267 @@
 """Runs the final test, once, on the test segment that the search never saw."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from trials.bars.artefacts import copies_last_close
-from trials.bars.series import Bars, Floats, iso_times
+from trials.bars.basket import Basket
+from trials.bars.series import Bars, Floats
 from trials.bars.windows import previous
-from trials.environments import Policy
-from trials.maths.performance import drawdowns, sharpe, wealth
+from trials.contract import TEST_ROWS
+from trials.files import replacing
+from trials.maths.performance import drawdowns, sharpe
 from trials.maths.verdict import judge
-from trials.policy.weights import read_finalists
-from trials.tasks.market.backtest import (
-    Backtest,
-    joined_books,
-    straight_through,
-    stretch_bars,
-    walk,
-)
+from trials.policy.weights import Trained, read_finalists, together
+from trials.tasks.market.backtest import joined_books, stretch_bars, walk
+from trials.tasks.market.champion import champion_record
+from trials.tasks.market.curves import at_volatility, curve
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.doubts import PassedTest
 from trials.tasks.market.environments import market_shape
-from trials.tasks.market.features import observation_size
 from trials.tasks.market.kind import MarketTask
 from trials.tasks.market.ledger import Market
+from trials.tasks.market.portfolio import Books, Portfolio
+from trials.tasks.market.rows import rows_of
+from trials.tasks.market.rules import simple_rules
 from trials.tasks.market.tables import build_tables, load_tables
-from trials.tasks.market.terms import LEAD, LOOKBACK
+from trials.tasks.market.terms import LOOKBACK, MarketTerms
 from trials.tasks.work import FinalTest
 
 _COST_MULTIPLES = (0, 1, 2, 5)
-_CURVE_POINTS = 700
 
 
 def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
-    """Tests the policies, and returns the figures under `test` and the report's `curves`."""
-    config = TradingConfig.model_validate(work.params)
-    bars = Bars.load(work.inputs["bars"])
-    start, per_year = task.test_start, task.yearly("test")
-    policies = read_finalists(work, market_shape(observation_size(task.terms)))
-    # With enough before the test for every window to be full, as it is for `hpo predict`.
-    lead = min(start, LEAD)
-
-    def market_of(bars: Bars, *, late: bool = False) -> Market:
-        """With `late`, the policy sees each bar only at the next one's close."""
-        tables = build_tables(bars[start - lead :], task.terms, np.float64)
-        seen = previous(tables.features) if late else tables.features
-        return Market(tables._replace(features=seen), task.terms)
-
-    def straight(policy: Policy, market: Market) -> Backtest:
-        return straight_through(policy, market, config, lead, stopping)
-
-    def from_flat(values: Floats) -> Floats:
-        """Prepends a 0 for the test's first bar, which passes before any order is placed."""
-        return np.r_[0.0, values]
-
-    market = market_of(bars)
-    runs = [straight(policy, market) for policy in policies]
-    policy, run = policies[work.chosen], runs[work.chosen]
-    net, instrument = from_flat(run.net), from_flat(bars.returns[start + 1 :])
-    judgement = judge(
-        net=net,
-        position=from_flat(run.position),
-        instrument=instrument,
-        bars_per_year=per_year,
-        seed=work.seed,
-    )
-
-    def rerun(altered: Bars, *, late: bool = False) -> Backtest:
-        return straight(policy, market_of(altered, late=late))
-
-    late = None
-    if task.terms.features:
-        late = sharpe(from_flat(rerun(bars.with_late_features()).net), per_year)
-    passed = PassedTest(bars, task.terms, run, judgement, per_year, rerun)
-    profit = float(run.gross.sum())
-    test = {
-        "passed": judgement.edge,
-        "doubts": passed.doubts() if judgement.edge else [],
-        "fills_at_close": copies_last_close(bars[start:]),
-        "score": judgement.net.score,
-        "low": judgement.net.low,
-        "high": judgement.net.high,
-        "seeds": [sharpe(from_flat(each.net), per_year) for each in runs],
-        "buy_and_hold": sharpe(instrument, per_year),
-        "start": bars.timestamp(start),
-        "end": bars.timestamp(-1),
-        "bars": len(net),
-        "timing": judgement.timing.score,
-        "timing_low": judgement.timing.low,
-        "timing_high": judgement.timing.high,
-        "p_value": max(judgement.net.p_value, judgement.timing.p_value),
-        "average_position": float(run.position.mean()),
-        "annual_return": float(net.mean() * per_year),
-        "max_drawdown": float(drawdowns(net).min()),
-        "turnover": float((np.abs(run.ordered) + np.abs(run.resized)).sum() * per_year / len(net)),
-        "trades": run.trades,
-        "cost_share": float(run.cost.sum()) / profit if profit > 0 else None,
-        "at_costs": {
-            f"{times}x": sharpe(from_flat(run.gross - times * run.cost), per_year)
-            for times in _COST_MULTIPLES
-        },
-        "late_features": late,
-        "late_orders": sharpe(from_flat(rerun(bars, late=True).net), per_year),
-    }
-    curves = {}
-    spans = {
-        "train": (LOOKBACK, task.validation_start),
-        "validation": (task.validation_start, start),
-    }
-    searched = Market(load_tables(work.inputs["search_bars"], task.terms), task.terms)
-    for name, span in spans.items():
-        placed = stretch_bars(*span)
-        earlier = joined_books(searched, config, placed, *walk(policy, searched, placed, stopping))
-        curves[name] = _curve(bars, placed.T.flatten().numpy() + 1, earlier.net)
-    curves["test"] = _curve(bars, np.arange(start + 1, len(bars)), run.net)
-    return {"test": test, "curves": curves}
+    """Tests the policy, and returns the figures under `test` and the report's `curves`."""
+    test = SealedTest(task, work, stopping)
+    found = test.verdict() | test.figures() | test.parts() | test.reruns()
+    if champion := work.inputs.get("champion"):
+        found["champion"] = champion_record(champion, work.inputs["bars"])
+    if work.folder:
+        rows = rows_of(test.portfolio, test.books, {}, since=test.starts[0])
+        with replacing(work.folder / TEST_ROWS) as temporary:
+            rows.to_parquet(temporary, index=False)
+    return {"test": found, "curves": test.curves()}
 
 
-def _curve(bars: Bars, rows: np.ndarray, net: Floats) -> dict[str, list[Any]]:
-    """Returns equity and drawdown curves, thinned for a chart.
+class SealedTest:
+    """Trades the test segment window by window. Without refits, it is one window."""
 
-    Each point keeps the deepest drawdown since the one before.
-    """
-    rows = np.r_[rows[0] - 1, rows]
-    ends = np.unique(np.linspace(0, len(rows) - 1, _CURVE_POINTS).astype(int))
-    curve: dict[str, list[Any]] = {"time": iso_times(bars.time[rows[ends]]).tolist()}
-    for name, returns in (("policy", net), ("buy_and_hold", bars.returns[rows[1:]])):
-        returns = np.r_[0.0, returns]
-        with np.errstate(over="ignore", invalid="ignore"):
-            equity = wealth(returns)[ends]
-            deepest = np.minimum.reduceat(drawdowns(returns), np.r_[0, ends[:-1] + 1])
-        curve[name] = [float(f"{value:.5g}") for value in np.nan_to_num(equity).clip(max=1e300)]
-        curve[f"{name}_drawdown"] = np.nan_to_num(deepest).round(4).tolist()
-    return curve
+    def __init__(self, task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) -> None:
+        self._task, self._work, self._stopping = task, work, stopping
+        self._config, self._yearly = TradingConfig.model_validate(work.params), task.yearly("test")
+        self._history = Basket.load(work.inputs["bars"])
+        fitted = [task.refitted(index) for index in range(task.refits - 1)]
+        self._terms, firsts = zip(*fitted or [(task.terms, task.test_start)], strict=True)
+        self.starts = [int(self._history.calendar.time[first]) for first in firsts]
+        trained = read_finalists(work, market_shape(task.terms))
+        refits = work.refits or [0] * len(trained)
+        self._seeds = [
+            [seed for seed, refit in zip(trained, refits, strict=True) if refit == index]
+            for index in range(len(firsts))
+        ]
+        self._policy = self._seeds if task.pools_seeds else [[trained[work.chosen]]]
+        self.portfolio = self._portfolio(self._history)
+        self.books = self._run(self._policy, self.portfolio)
+
+    def _portfolio(self, history: Basket) -> Portfolio:
+        """Gives each window the observations of its own terms, with its windows of bars full."""
+        first = self._terms[0]
+        basket = history.since(self.starts[0], first.lead)
+        portfolio = Portfolio(basket, first)
+        ends = [*self.starts[1:], None]
+        for terms, start, end in zip(self._terms, self.starts, ends, strict=True):
+            if terms != first:
+                _rewrite(portfolio, terms, start, end)
+        return portfolio
+
+    def _run(self, seeds: Sequence[Sequence[Trained]], portfolio: Portfolio) -> Books:
+        policies = list(zip(self.starts, map(together, seeds), strict=True))
+        return portfolio.run(policies, self._config, self._stopping)
+
+    def _sharpe(self, returns: Floats) -> float:
+        return sharpe(returns, self._yearly)
+
+    @cached_property
+    def _rules(self) -> dict[str, Floats]:
+        found = simple_rules(self.portfolio, self._history, self.starts[0])
+        return {name: books.net for name, books in found.items()}
+
+    @cached_property
+    def _held(self) -> Floats:
+        """Returns what holding earns: one instrument's own returns, or a basket's equal shares'."""
+        if not self._history.alone:
+            return self._rules["buy_and_hold"]
+        return np.r_[0.0, self._history.calendar.returns[self._task.test_start + 1 :]]
+
+    def _passive(self) -> Floats:
+        """Returns what each instrument's average exposure would earn if it were held throughout."""
+        sizes, earned = self.portfolio.sizes(self._config.position_limit), {}
+        for symbol, run in self.books.runs.items():
+            rows = self.books.rows[symbol]
+            size, bars = sizes[symbol][rows], self.portfolio.basket.instruments[symbol]
+            exposure = np.divide(run.position, size, np.zeros(len(size)), where=size > 0)
+            earned[symbol] = np.r_[0, exposure].mean() * size * bars.returns[1:][rows]
+        return self.books.total(earned)
+
+    def _without_features(self, names: Collection[str]) -> Floats:
+        means = {each.name: each.mean for each in self._terms[0].features if each.name in names}
+
+        def blanked(bars: Bars) -> Bars:
+            blank = {name: np.full(len(bars), mean) for name, mean in means.items()}
+            return replace(bars, features=bars.features | blank)
+
+        return self._run(self._policy, self._portfolio(self._history.changed(blanked))).net
+
+    def verdict(self) -> dict[str, Any]:
+        net, passive = self.books.net, self._passive()
+        judgement = judge(
+            net=net,
+            position=np.ones(len(net)),
+            instrument=passive,
+            bars_per_year=self._yearly,
+            seed=self._work.seed,
+        )
+        passed = PassedTest(
+            self._history,
+            self._terms[0],
+            self.books,
+            passive,
+            judgement,
+            self._yearly,
+            self._without_features,
+        )
+        tested = self._history.since(self.starts[0]).instruments
+        at_close = [copies_last_close(tested[symbol]) for symbol in self.books.runs]
+        return {
+            "passed": judgement.edge,
+            "doubts": passed.doubts() if judgement.edge else [],
+            "fills_at_close": any(at_close),
+            "score": judgement.net.score,
+            "low": judgement.net.low,
+            "high": judgement.net.high,
+            "timing": judgement.timing.score,
+            "timing_low": judgement.timing.low,
+            "timing_high": judgement.timing.high,
+            "p_value": max(judgement.net.p_value, judgement.timing.p_value),
+        }
+
+    def figures(self) -> dict[str, Any]:
+        books, net, calendar = self.books, self.books.net, self._history.calendar
+        gross = books.total_of(lambda run: run.gross)
+        cost, profit = gross - net, float(gross.sum())
+        return {
+            "buy_and_hold": self._sharpe(self._held),
+            "baselines": {name: self._sharpe(returns) for name, returns in self._rules.items()},
+            "start": calendar.timestamp(self._task.test_start),
+            "end": calendar.timestamp(-1),
+            "bars": len(net),
+            "average_position": float(self.portfolio.held(books, lambda p: p)[1:].mean()),
+            "largest_exposure": float(self.portfolio.held(books, np.abs).max()),
+            "annual_return": float(net.mean() * self._yearly),
+            "max_drawdown": float(drawdowns(net).min()),
+            "turnover": float(books.total_of(lambda run: run.turnover).mean() * self._yearly),
+            "trades": books.trades,
+            "cost_share": float(cost.sum()) / profit if profit > 0 else None,
+            "at_costs": {f"{n}x": self._sharpe(net - (n - 1) * cost) for n in _COST_MULTIPLES},
+        }
+
+    def parts(self) -> dict[str, list[dict[str, Any]]]:
+        """Scores each window, year and instrument by itself."""
+        calendar, net = Bars.at(self.books.time), self.books.net
+
+        def part(first: int, end: int) -> dict[str, Any]:
+            return {
+                "score": self._sharpe(net[first:end]),
+                "start": calendar.timestamp(first),
+                "end": calendar.timestamp(end - 1),
+                "bars": int(end - first),
+                "baselines": {name: self._sharpe(r[first:end]) for name, r in self._rules.items()},
+            }
+
+        years = calendar.time.astype("datetime64[ns]").astype("datetime64[Y]").astype(int) + 1970
+        numbers, firsts = np.unique(years, return_index=True)
+        yearly = zip(numbers.tolist(), pairwise([*firsts, len(net)]), strict=True)
+        windows = pairwise([*map(calendar.row_at, self.starts), len(net)])
+        own = self._terms[0].each()
+        return {
+            "windows": [part(*rows) for rows in windows],
+            "years": [{"year": year, **part(*rows)} for year, rows in yearly],
+            "instruments": [
+                {
+                    "symbol": symbol or self._task.symbol,
+                    "score": sharpe(run.net, own[symbol].bars_per_year)
+                    if symbol
+                    else self._sharpe(net),
+                    "bars": len(run.net),
+                    "annual_return": float(run.net.sum() * self._yearly / len(net)),
+                }
+                for symbol, run in self.books.runs.items()
+            ],
+        }
+
+    def reruns(self) -> dict[str, Any]:
+        """Repeats the test with each seed alone, with orders a bar late, and with late features."""
+        portfolio, tables = self.portfolio, self.portfolio.tables
+        alone = [[[seed] for seed in windows] for windows in zip(*self._seeds, strict=False)]
+        found: dict[str, Any] = {
+            "seeds": [self._sharpe(self._run(seed, portfolio).net) for seed in alone],
+            "pooled_seeds": len(alone) if self._task.pools_seeds else None,
+            "late_features": None,
+        }
+        late = tables._replace(features=previous(tables.features))
+        late_books = self._run(self._policy, Portfolio(portfolio.basket, portfolio.terms, late))
+        if self._task.terms.features:
+            delayed = self._portfolio(self._history.changed(Bars.with_late_features))
+            found["late_features"] = self._sharpe(self._run(self._policy, delayed).net)
+        return found | {"late_orders": self._sharpe(late_books.net)}
+
+    def curves(self) -> dict[str, Any]:
+        time, net = self.books.time, self.books.net
+        matched = {name: at_volatility(returns, net) for name, returns in self._rules.items()}
+        earlier = {} if self._task.pools_seeds or self._task.terms.scaled else self._searched()
+        return earlier | {
+            "test": curve(time, policy=net, buy_and_hold=self._held),
+            "rules": curve(time, policy=net, **matched),
+        }
+
+    def _searched(self) -> dict[str, Any]:
+        """Draws one instrument's training and validation segments, as a trial would score them."""
+        task, bars, curves = self._task, self._history.calendar, {}
+        market = Market(load_tables(self._work.inputs["search_bars"], task.terms), task.terms)
+        for name, span in (
+            ("train", (LOOKBACK, task.validation_start)),
+            ("validation", (task.validation_start, task.test_start)),
+        ):
+            placed = stretch_bars(*span)
+            walked = walk(self._policy[0][0], market, placed, self._stopping)
+            net = joined_books(market, self._config, placed, *walked).net
+            rows = placed.T.flatten().numpy() + 1
+            curves[name] = curve(
+                bars.time[np.r_[rows[0] - 1, rows]],
+                policy=np.r_[0.0, net],
+                buy_and_hold=np.r_[0.0, bars.returns[rows]],
+            )
+        return curves
+
+
+def _rewrite(portfolio: Portfolio, terms: MarketTerms, start: int, end: int | None) -> None:
+    """Works out the tables of one window again, under that window's terms."""
+    own = terms.each()
+    for symbol, span in portfolio.spans(start, end).items():
+        if span:
+            bars, first = (
+                portfolio.basket.instruments[symbol],
+                span.start - portfolio.offsets[symbol],
+            )
+            lead = min(first, terms.lead)
+            fresh = build_tables(
+                bars[first - lead : first + len(span) + 1], own[symbol], np.float64
+            )
+            stale = portfolio.tables.rows(span.start, span.stop)
+            for old, new in zip(stale, fresh.rows(lead, lead + len(span)), strict=True):
+                old[:] = new

@@ -1,62 +1,30 @@
 """Registers the market task. Whatever needs pandas or torch is imported where it is used."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
-
-from pydantic import Field, model_validator
+from typing import Any
 
 from trials.agents.cost import Sizes
+from trials.agents.registry import AgentType, Preset
+from trials.bars.basket import Basket
 from trials.bars.hints import Hints
-from trials.bars.segments import DEFAULT_SPLIT, SegmentName, Split
-from trials.bars.series import Bars
-from trials.contract import Epoch, Params
-from trials.errors import InputError, shown
-from trials.fields import Name, Number, OneOrMany, Text, Whole
+from trials.bars.segments import SegmentName
+from trials.contract import Epoch, Message, Params
+from trials.errors import shown
 from trials.tasks.agent_task import AgentTask
-from trials.tasks.kind import Kind, Pinned, Task, TaskSpec
+from trials.tasks.kind import Kind, Task
+from trials.tasks.market.defaults import scaled_preset
 from trials.tasks.market.dimensions import DIMENSIONS, TRAITS, TradingConfig
-from trials.tasks.market.terms import MarketTerms
-from trials.tasks.origin import Origin
+from trials.tasks.market.spec import JoinedFeature, MarketSpec
+from trials.tasks.market.terms import MarketTerms, Scaling
 
-_TABLE_BYTES_A_BAR = 300
+_TABLE_BYTES_A_BAR, _SCALED_TABLE_BYTES_A_BAR = 300, 140
+_TESTED_BARS_A_SECOND = 40_000
 
 
-class MarketSpec(TaskSpec, Hints):
-    """Trades one instrument, given as a file of bars or as a dataset's name."""
-
-    kind: Literal["market"] = "market"
-    data: Text | None = None
-    dataset: Name | None = None
-    features: Annotated[tuple[Text, ...], Field(max_length=500), OneOrMany] = ()
-    fee_bps: Number = Field(0.5, ge=0, le=1_000)
-    spread_bps: Number = Field(1.0, ge=0, le=1_000)
-    split: Split = DEFAULT_SPLIT
-    adjusted: bool = False
-    tick_size: Number | None = Field(None, ge=0)
-    bars_per_year: Number | None = Field(None, gt=0, le=1e12)
-    min_trades: Whole = Field(10, ge=0)
-    risk_charge: Number = Field(1.8, ge=0, le=1_000)
-
-    @property
-    def hints(self) -> Hints:
-        return Hints(**self.model_dump(include=set(Hints.model_fields)))
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.data is None) == (self.dataset is None):
-            raise InputError(
-                "task needs exactly one of task.data (a file of bars) and task.dataset (a name, "
-                "such as nasdaq)."
-            )
-        return self
-
-    def pin(self, origin: Origin) -> Pinned:
-        from trials.tasks.market.pinning import pin_market
-
-        return pin_market(self, origin)
-
-    def upload(self) -> tuple[str, Hints] | None:
-        return None if self.data is None else (self.data, self.hints)
+class Refit(Message):
+    end: int
+    """It trains on this many of the calendar's dates, and trades from the next one on."""
+    scaling: Scaling
 
 
 class MarketTask(AgentTask):
@@ -70,9 +38,49 @@ class MarketTask(AgentTask):
     reading: Hints = Hints()
     terms: MarketTerms
     validation_start: int
+    """Like `test_start`, it counts the dates of the calendar, which are one instrument's bars."""
     test_start: int
     min_trades: int = 10
     risk_charge: float = 0.0
+    symbol: str = ""
+    """It names the instrument of a study that is not a basket."""
+    joined: tuple[JoinedFeature, ...] = ()
+    training_rows: int = 0
+    windows: tuple[Refit, ...] = ()
+    """There is one for each window of a walk-forward test, and a last for the exported policy."""
+
+    @property
+    def refits(self) -> int:
+        return len(self.windows)
+
+    @property
+    def pools_seeds(self) -> bool:
+        return bool(self.windows or self.terms.instruments)
+
+    @property
+    def _rows(self) -> int:
+        listed = self.summary.instruments if self.summary else []
+        return sum(each.bars for each in listed) or self.test_start
+
+    def refitted(self, index: int) -> tuple[MarketTerms, int]:
+        """Returns a refit's terms, and the number of dates that it trains on."""
+        return self.terms.rescaled(self.windows[index].scaling), self.windows[index].end
+
+    def preset(self, agent: AgentType) -> Preset | None:
+        if self.terms.scaled:
+            return scaled_preset(agent, self.training_rows)
+        if self.terms.leverage is None:
+            return None
+        highest = max(4, min(8, int(4 * self.terms.leverage)))
+        usual = agent.presets.get(self.kind, Preset())
+        return usual._replace(changes={**usual.changes, "max_position_absolute": {"high": highest}})
+
+    def test_seconds(self) -> float:
+        seconds = super().test_seconds()
+        if self.summary and self.pools_seeds:
+            tested = self.summary.segments["test"].bars * max(20, len(self.terms.instruments))
+            seconds += tested / _TESTED_BARS_A_SECOND
+        return seconds
 
     def yearly(self, segment: SegmentName) -> float:
         """Returns the bars in a year by which that segment's Sharpe ratio is annualised."""
@@ -80,26 +88,33 @@ class MarketTask(AgentTask):
         return counted or self.terms.bars_per_year
 
     def sizes(self) -> Sizes:
-        # The state is a bar's index and an exposure. Features are too few to count.
-        return Sizes(20, 45, 2, self.test_start * _TABLE_BYTES_A_BAR)
+        terms = self.terms
+        row = _SCALED_TABLE_BYTES_A_BAR if terms.scaled else _TABLE_BYTES_A_BAR
+        # The state is a bar's index and an exposure.
+        return Sizes(
+            max(20, terms.observation_size),
+            len(terms.actions),
+            2,
+            self._rows * (row + 4 * len(terms.features)),
+        )
 
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
         """Hands a trial only the training and validation bars."""
         searched = {"search_bars": folder / "search-bars.safetensors"}
         return searched | {"bars": folder / "bars.safetensors"} if test else searched
 
-    def manifest_fields(self, params: Params, folder: Path) -> dict[str, Any]:
-        from trials.tasks.market.provenance import Provenance
+    def manifest_fields(self, params: Params, folder: Path, *, tested: bool) -> dict[str, Any]:
+        from trials.tasks.market.provenance import provenance_fields
 
+        terms, searched = self.refitted(-1) if tested and self.windows else (self.terms, None)
+        history = terms.history_bars + TradingConfig.model_validate(params).sizing_bars
+        fields = {"market": terms, "reading": self.reading, "history_bars": history}
+        account = terms.leverage or terms.funding_bps or terms.borrow_bps
+        if terms.scaled or terms.long_only or account or self.joined:
+            fields |= {"format_version": 2, "joined": self.joined}
         path = self.inputs(folder, test=True)["bars"]
-        return {
-            "market": self.terms,
-            "reading": self.reading,
-            "history_bars": TradingConfig.model_validate(params).history_bars,
-            "provenance": Provenance.of(Bars.load(path), self.test_start)
-            if path.is_file()
-            else None,
-        }
+        basket = Basket.load(path) if path.is_file() else None
+        return fields | provenance_fields(basket, searched or self.test_start)
 
     def inactivity(self, epochs: list[Epoch]) -> str:
         trades = max((epoch.metrics.get("trades", 0) for epoch in epochs), default=0)
@@ -112,20 +127,36 @@ class MarketTask(AgentTask):
         if not (self.source and self.summary and earlier.summary):
             return None
         new, old = self.summary.segments, earlier.summary.segments
-        if new["train"].start != old["train"].start or new["test"].end >= old["test"].end:
+        if new["train"].start != old["train"].start:
             return None
-        return (
-            f"task.data {shown(spec.data)} ends at {new['test'].end}, and in an earlier run it "
-            f"went on to {old['test'].end}, so it may be half written"
-        )
+        ends = {each.symbol: each.end for each in self.summary.instruments}
+        pairs = [("it", new["test"].end, old["test"].end)] + [
+            (shown(each.symbol), ends.get(each.symbol, each.end), each.end)
+            for each in earlier.summary.instruments
+        ]
+        for which, now, before in pairs:
+            if now < before:
+                subject = f"task.data {shown(spec.data)}" if which == "it" else which
+                return (
+                    f"{subject} ends at {now}, and in an earlier run it went on to {before}, so it "
+                    "may be half written"
+                )
+        return None
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         from trials.bars.builtin import BUILTIN
 
-        if written.get("dataset") in BUILTIN:
+        dataset = written.get("dataset")
+        if isinstance(dataset, str) and dataset in BUILTIN and not self.joined:
             return written
         # The file that the study's own copy was read from may have changed since.
-        own = {"data": str(self.inputs(folder, test=True)["bars"])}
+        own: dict[str, Any] = {"data": str(self.inputs(folder, test=True)["bars"])}
+        own["features"] = [each.name for each in self.terms.features]
+        if self.terms.instruments:
+            own["symbols"] = "all"
+        else:  # Its copy has no symbol to find a cost by.
+            own |= {"fee_bps": self.terms.fee_bps, "spread_bps": self.terms.spread_bps}
+            own["tick_size"] = None if self.terms.follows_tick else self.terms.tick_size
         return {key: value for key, value in written.items() if key != "dataset"} | own
 
 

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
-from trials.bars.series import Bars
+from trials.bars.series import Bars, Mask
 from trials.tasks.market import orders
 from trials.tasks.market.tables import Tables, build_tables
 from trials.tasks.market.terms import MarketTerms
@@ -36,9 +36,13 @@ class Market:
         self, tables: Tables, terms: MarketTerms, device: torch.device | str = "cpu"
     ) -> None:
         self.terms = terms
-        self.features, fills, self.next_return = (torch.from_numpy(t).to(device) for t in tables)
-        self._fills = fills.view(-1, 3)
-        actions = torch.arange(orders.ACTIONS)
+        self.features, fills, self.next_return, self.size = (
+            torch.from_numpy(table).to(device) for table in tables
+        )
+        self._fills, self._slots = fills.view(-1, 3), fills.shape[1]
+        self._selling = self._slots - terms.styles
+        self.actions = actions = torch.tensor(terms.actions)
+        """It gives the public number of each of the policy's outputs."""
         self._styles = (actions % orders.STYLES).to(device)
         targets = torch.tensor(orders.TARGETS, dtype=fills.dtype)
         self._targets = targets[actions // orders.STYLES].to(device)
@@ -62,11 +66,18 @@ class Market:
 
         All tensors are [B].
         """
-        slot = torch.add(style, gap.signbit(), alpha=orders.STYLES)
-        row = self._fills.index_select(0, torch.add(slot, bar, alpha=orders.SLOTS))
+        slot = torch.add(style, gap.signbit(), alpha=self._selling)
+        row = self._fills.index_select(0, torch.add(slot, bar, alpha=self._slots))
         share, gain, cost_rate = row.unbind(1)
         size = gap * share
         return Trade(slot, size, size * gain, size.abs() * cost_rate)
+
+    def can_fill(self, bar: Tensor) -> Mask:
+        """Says whether anything trades in the bar after each of these."""
+        return self._fills[bar * self._slots + orders.FULL_MARKET_ORDER, 0].numpy() > 0
+
+    def taker_rate(self, bar: int) -> Tensor:
+        return self._fills[bar * self._slots + orders.FULL_MARKET_ORDER, 2]
 
     def gross_return(self, *, bar: Tensor, exposure: Tensor, trade: Trade) -> Tensor:
         """Returns the return of the bar after `bar`, before costs.

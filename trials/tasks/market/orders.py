@@ -14,7 +14,7 @@ from trials.bars.series import Bars, Floats, Mask
 from trials.bars.ticks import PRICE_ERROR
 from trials.bars.tradable import bad_wicks, untraded
 from trials.bars.windows import previous, trailing_mean
-from trials.tasks.market.features import trailing_deviation
+from trials.tasks.market.features import taker_rates, trailing_deviation
 from trials.tasks.market.terms import MarketTerms
 
 TARGETS = (-1.0, -0.5, 0.0, 0.5, 1.0)
@@ -45,6 +45,11 @@ def decode(action: int) -> tuple[float, str, int]:
     target, style = divmod(action, STYLES)
     order_type, urgency = divmod(style, len(URGENCIES))
     return TARGETS[target], ORDER_TYPES[order_type], urgency
+
+
+def slots(terms: MarketTerms) -> int:
+    """Counts the slots in use. A market order fills alike on either side, so one slot does."""
+    return len(MARKET_SHARES) if terms.scaled else SLOTS
 
 
 def is_limit_order(slots: NDArray[np.int64]) -> Mask:
@@ -79,14 +84,17 @@ class Quotes:
         bars, ticks = self._bars, self._ticks
         closed = untraded(bars, ticks)
         # After a locked bar, an open that copies the close is the price that nobody could get.
-        locked = closed & (bars.close != previous(bars.close))
+        # Sizing by volatility orders at every close, so for it a halt counts too.
+        locked = closed & (self._terms.scaled | (bars.close != previous(bars.close)))
         traded = ~closed[1:] & ~(locked[:-1] & (bars.open[1:] == bars.close[:-1]))
+        opening, taker = bars.open[1:], taker_rates(bars, self._terms, ticks)[:-1]
+        if self._terms.scaled:
+            yield from (Fill(traded * share, opening, taker) for share in MARKET_SHARES)
+            return
         bad_high, bad_low = bad_wicks(bars, ticks)
         highs = np.where(bad_high, np.maximum(bars.open, bars.close), bars.high)
         lows = np.where(bad_low, np.minimum(bars.open, bars.close), bars.low)
-        opening = bars.open[1:]
         fee = np.full(len(opening), self._terms.fee_bps / 1e4)
-        taker = fee + np.maximum(self._terms.spread_bps / 1e4, (ticks / bars.close)[:-1]) / 2
         for side in (1, -1):
             for style in range(STYLES):
                 _, order_type, urgency = decode(style)

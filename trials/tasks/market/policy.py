@@ -1,160 +1,198 @@
 """Runs an exported policy over bars that it has never seen."""
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 from warnings import warn
 
 import numpy as np
 import pandas as pd
-import torch
+from pydantic import BaseModel
 
-from trials.bars.reader import read_bars
-from trials.bars.series import Bars, iso_times
+from trials.bars.basket import ALONE, Basket
+from trials.bars.basket_reader import gathered, listing
+from trials.bars.series import Bars, Floats
 from trials.errors import InputError, shown
 from trials.maths.performance import sharpe
 from trials.policy.folder import ExportedPolicy, Manifest, manifest_part
 from trials.policy.weights import read_exported
-from trials.tasks.market import orders
-from trials.tasks.market.backtest import Backtest, straight_through
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import market_shape
-from trials.tasks.market.features import observation_size
-from trials.tasks.market.ledger import DUST, Market
+from trials.tasks.market.ledger import DUST
+from trials.tasks.market.live import Order, closing_orders, live_orders
+from trials.tasks.market.live_inputs import BarSource, Table, read_fresh, read_positions
+from trials.tasks.market.portfolio import Portfolio
 from trials.tasks.market.provenance import Provenance, form_warnings, mismatch, staleness_warnings
-from trials.tasks.market.terms import LEAD, LOOKBACK, MarketTerms
+from trials.tasks.market.rows import rows_of
+from trials.tasks.market.spec import JoinedFeature
+from trials.tasks.market.terms import MarketTerms
 
-_BAR_LENGTH_TOLERANCE = 1.5
-
-
-@dataclass(frozen=True)
-class Order:
-    """Describes what the policy would do at the last bar's close. Sizes are multiples of equity."""
-
-    time: str
-    action: int
-    side: str
-    """It is `buy` or `sell`, or `hold` where the position is at its target."""
-    size: float
-    order_type: str
-    """It is `market`, `limit` or `ioc` (immediate or cancel)."""
-    urgency: str
-    price: float | None
-    """It is None for a market order."""
-    position: float
-    target: float
-    warnings: tuple[str, ...] = ()
-    """These say why the order may not be the one to place, such as too short a history."""
+Positions: TypeAlias = Mapping[str, float] | str | Path
+"""They are shares of the whole equity by symbol, or a CSV file with `symbol` and `position`."""
 
 
 @dataclass(frozen=True)
 class Prediction:
     table: pd.DataFrame
-    """It has a row for each bar, with time, action, position, fill_price, cost and net_return."""
-    order: Order
+    """It has a row for each bar, with time, action, position, fill_price, cost and net_return.
+
+    A basket's has `symbol` too.
+    """
+    orders: list[Order]
     start: str
     sharpe: float
-    """It is the annualised Sharpe ratio of the net returns from `start` on."""
+    """It is the annualised Sharpe ratio of `returns`."""
+    returns: Floats
+    """These are the net returns of each date, from `start` on."""
     warnings: list[str]
     history_bars: int
     """The order needs this many bars."""
     searched_bars: int | None
-    """The policy was trained or chosen on this many of those bars. It is None if unknown."""
+    """The policy was trained or chosen on this many of those dates. It is None if unknown."""
     unseen_sharpe: float | None
-    """It is the Sharpe ratio on the bars after them, if there are any."""
+    """It is the Sharpe ratio on the dates after them, if there are any."""
+
+    @property
+    def order(self) -> Order | None:
+        """Returns the order of a policy for one instrument. A basket has only `orders`."""
+        return next((each for each in self.orders if each.symbol is None), None)
+
+
+class _Fields(BaseModel):
+    market: MarketTerms
+    params: TradingConfig
+    joined: tuple[JoinedFeature, ...] = ()
+    provenance: Provenance | None = None
+    provenances: dict[str, Provenance] = {}
 
 
 class TradingPolicy(ExportedPolicy):
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         super().__init__(folder, manifest)
-        self._terms = manifest_part(folder, MarketTerms, manifest.terms("market"), "market")
-        self._config = manifest_part(folder, TradingConfig, manifest.params, "params")
-        known = manifest.terms("provenance")
-        self._provenance = known and manifest_part(folder, Provenance, known, "provenance")
-        self._hints, size = manifest.reading, observation_size(self._terms)
-        self._policy = read_exported(folder, manifest, lambda config: market_shape(size))
+        fields = manifest_part(folder, _Fields, manifest.model_dump())
+        self._terms, self._config, self._joined = fields.market, fields.params, fields.joined
+        self._known = {ALONE: fields.provenance} if fields.provenance else fields.provenances
+        self._hints = manifest.reading
+        self._policy = read_exported(folder, manifest, lambda config: market_shape(self._terms))
 
     @property
     def history_bars(self) -> int:
         """Counts the bars that an order needs. Any longer history gives the same order."""
-        return self._config.history_bars
+        return self._terms.history_bars + self._config.sizing_bars
 
-    def next_action(self, bars: pd.DataFrame | str | Path, position: float = 0.0) -> Order:
+    @property
+    def symbols(self) -> list[str]:
+        """Lists a basket's instruments. The list is empty for a policy of one instrument."""
+        return [each.symbol for each in self._terms.instruments]
+
+    def next_action(
+        self,
+        bars: Table,
+        position: float = 0.0,
+        *,
+        features: Mapping[str, Table] | None = None,
+    ) -> Order:
         """Returns the order to place at the last bar's close.
 
         `position` is the position that is held, as a multiple of equity. Too short a history
         gives a `UserWarning`, beside the order's own `warnings`.
         """
-        read, _ = self._read(bars)
-        for warning in self._history_warnings(read):
-            warn(warning, stacklevel=2)
-        return self._live_order(read, LOOKBACK, position)
+        if self.symbols:
+            raise InputError("This policy trades a basket. Call `next_actions(bars, positions)`.")
+        return self._next(bars, {ALONE: position}, features)[0]
 
-    def predict(
+    def next_actions(
         self,
-        bars: pd.DataFrame | str | Path,
+        bars: BarSource,
+        positions: Positions | None = None,
+        *,
+        features: Mapping[str, Table] | None = None,
+    ) -> list[Order]:
+        """Returns an order for each live instrument of a basket. By default, all are flat.
+
+        `features` gives, by name, the files of the features that had their own.
+        """
+        if not self.symbols:
+            raise InputError("This policy trades one instrument. Call `next_action(bars)`.")
+        return self._next(bars, positions or {}, features)
+
+    def _next(
+        self, bars: BarSource, positions: Positions, features: Mapping[str, Table] | None
+    ) -> list[Order]:
+        basket, _ = read_fresh(bars, self._terms, self._hints, self._joined, features or {})
+        held = read_positions(positions, basket)
+        short = {s: self._history_warnings(each) for s, each in basket.instruments.items()}
+        for warning in gathered(short) + self._absences(basket, held):
+            warn(warning, stacklevel=3)
+        return self._live(basket, self._start(basket, None, []), held)
+
+    def predict(  # type: ignore[override]
+        self,
+        bars: BarSource,
         *,
         start: str | None = None,
         position: float | None = None,
+        positions: Positions | None = None,
+        features: Mapping[str, Table] | None = None,
     ) -> Prediction:
         """Backtests the policy over the bars, with no position until `start`.
 
-        If `position` is given, it replaces the policy's own for the order at the last close.
+        `position`, or for a basket `positions`, replaces the policy's own for the last orders.
         """
-        read, warnings = self._read(bars)
-        first = self._first_bar(read, start, warnings)
-        market, run = self._run(read, first)
-        order, own = self._live_order(read, first, position), self._order(read, market, run, None)
-        warnings += order.warnings
-        if position is None and abs(order.position - own.position) > DUST:
-            warnings.append(
-                f"The order assumes a position of {order.position:+.3f}, from the last "
-                f"{self.history_bars} bars alone. From the start, the policy would hold "
-                f"{own.position:+.3f}. Give the position that you really hold."
-            )
-        table = self._table(read, first, run, own.action)
-        net, seen = table["net_return"].to_numpy(), self._searched(read)
-        score = sharpe(net[first:], self._terms.yearly(read[first:]))
-        searched = unseen = None
-        if seen is not None:
-            searched, later = len(range(max(first, seen.start), seen.stop)), max(first, seen.stop)
-            if len(read) - later > 1:
-                unseen = sharpe(net[later:], self._terms.yearly(read[later:]))
+        if self.symbols and position is not None:
+            raise InputError("The policy trades a basket. Give --positions FILE, not --position.")
+        if not self.symbols and positions is not None:
+            raise InputError("The policy trades one instrument. Give --position, not --positions.")
+        basket, warnings = read_fresh(bars, self._terms, self._hints, self._joined, features or {})
+        positions = positions if position is None else {ALONE: position}
+        held = None if positions is None else read_positions(positions, basket)
+        time = self._start(basket, start, warnings)
+        portfolio = Portfolio(basket, self._terms)
+        books = portfolio.run([(time, self._policy)], self._config)
+        own = closing_orders(self._policy, portfolio, books, self._config)
+        orders = self._live(basket, time, held)
+        warnings += gathered({each.symbol or ALONE: each.warnings for each in orders})
+        warnings += self._absences(basket, held or {})
+        warnings += self._drift(orders, own) if held is None else []
+        dates = Bars.at(books.time)
         return Prediction(
-            table,
-            order,
-            read.timestamp(first),
-            score,
+            rows_of(portfolio, books, {each.symbol or ALONE: each.action for each in own}),
+            orders,
+            dates.timestamp(0),
+            sharpe(books.net, self._terms.yearly(dates)),
+            books.net,
             warnings,
             self.history_bars,
-            searched,
-            unseen,
+            *self._searched_and_unseen(dates, books.net),
         )
 
-    def _searched(self, bars: Bars) -> range | None:
-        """Finds the rows whose times the policy was trained or chosen on, if that is known."""
-        if known := self._provenance:
+    def _searched_and_unseen(self, dates: Bars, net: Floats) -> tuple[int | None, float | None]:
+        """Counts the dates that shaped the policy, and scores those after them."""
+        if known := next(iter(self._known.values()), None):
             times = known.searched_from, known.searched_until + 1
         elif self.result and self.result.get("test"):  # An older export says only this.
-            times = int(bars.time[0]), pd.Timestamp(self.result["test"]["start"]).value
+            times = int(dates.time[0]), pd.Timestamp(self.result["test"]["start"]).value
         else:
-            return None
-        return range(*np.searchsorted(bars.time, times))
+            return None, None
+        first, end = map(dates.row_at, times)
+        unseen = sharpe(net[end:], self._terms.yearly(dates[end:])) if len(net) - end > 1 else None
+        return max(0, end - first), unseen
 
-    def _live_order(self, bars: Bars, first: int, position: float | None) -> Order:
-        """Works from the last `history_bars` alone, so that no earlier bar can change the order."""
-        skipped = max(0, len(bars) - self.history_bars)
-        recent = bars[skipped:]
-        lead = LEAD if len(recent) == self.history_bars else LOOKBACK
-        market, run = self._run(recent, max(lead, first - skipped))
-        warnings = self._history_warnings(bars) + staleness_warnings(bars, self._terms)
-        warnings += form_warnings(recent, self._terms, self._provenance)
-        if why := mismatch(bars, self._terms, self._provenance):
-            warnings.append(
-                f"These look like another instrument's bars: {why}. The policy's test says nothing "
-                "about them."
-            )
-        return replace(self._order(recent, market, run, position), warnings=tuple(warnings))
+    def _live(self, basket: Basket, start: int, held: dict[str, float] | None) -> list[Order]:
+        terms, placed = self._terms.each(), []
+        for order in live_orders(self._policy, basket, self._terms, self._config, start, held):
+            symbol = order.symbol or ALONE
+            bars, own, known = basket.instruments[symbol], terms[symbol], self._known.get(symbol)
+            warnings = self._history_warnings(bars) + staleness_warnings(bars, own)
+            warnings += form_warnings(bars[-self.history_bars :], own, known)
+            if why := mismatch(bars, own, known):
+                warnings.append(
+                    f"These look like another instrument's bars: {why}. The policy's test says "
+                    "nothing about them."
+                )
+            placed.append(replace(order, warnings=tuple(warnings)))
+        return placed
 
     def _history_warnings(self, bars: Bars) -> list[str]:
         if len(bars) >= self.history_bars:
@@ -164,102 +202,66 @@ class TradingPolicy(ExportedPolicy):
             "so its order may differ from the one that it would really place. Give it more bars."
         ]
 
-    def _read(self, source: pd.DataFrame | str | Path) -> tuple[Bars, list[str]]:
-        terms = self._terms
-        reading = read_bars(
-            source if isinstance(source, pd.DataFrame) else Path(source),
-            features=[feature.name for feature in terms.features],
-            adjusted=terms.adjusted,
-            hints=self._hints,
-        )
-        bars, warnings = reading.bars, list(reading.warnings)
-        if len(bars) <= LOOKBACK:
-            raise InputError(
-                f"There are only {len(bars)} bars, and the policy looks back over {LOOKBACK}. "
-                f"Give it at least {self.history_bars} bars."
-            )
-        if abs(math.log(bars.bar_seconds / terms.bar_seconds)) > math.log(_BAR_LENGTH_TOLERANCE):
-            given, own = (pd.Timedelta(seconds=each.bar_seconds) for each in (bars, terms))
-            raise InputError(
-                f"The bar length is {given}, but the policy was trained on bars of {own}. "
-                "Give it bars of that length."
-            )
-        return bars, warnings
+    def _absences(self, basket: Basket, held: dict[str, float]) -> list[str]:
+        """Says which of a basket's instruments get no order, and why."""
+        ends = {symbol: known.landmarks[-1][0] for symbol, known in self._known.items()}
+        ended = Basket({s: Bars.at(np.array([end - 1, end])) for s, end in ends.items()}, True)
+        expected = [s for s in self.symbols if s not in ended.delisted or held.get(s)]
+        present = basket.instruments
+        reasons = {
+            "the bars do not hold them": [s for s in expected if s not in present],
+            "their bars have stopped, as if delisted": [
+                s for s in expected if s in basket.delisted
+            ],
+            f"they have no more than {self._terms.lookback} bars": [
+                s for s in expected if s in present and len(present[s]) <= self._terms.lookback
+            ],
+        }
+        return [
+            f"These get no order, since {why}: {listing(symbols)}. The others share their risk, "
+            "so close any position in them."
+            for why, symbols in reasons.items()
+            if symbols
+        ]
 
-    def _first_bar(self, bars: Bars, start: str | None, warnings: list[str]) -> int:
+    def _drift(self, orders: list[Order], own: list[Order]) -> list[str]:
+        """Warns where the latest bars alone lead to another position than all of them do."""
+        pairs = [(order.position, each.position) for order, each in zip(orders, own, strict=True)]
+        if sum(abs(one - other) for one, other in pairs) <= DUST:
+            return []
+        if self.symbols:
+            return [
+                f"The orders assume the positions that follow from the last {self.history_bars} "
+                "bars alone, which differ from the table's. Give those that you really hold, with "
+                "--positions."
+            ]
+        return [
+            f"The order assumes a position of {pairs[0][0]:+.3f}, from the last "
+            f"{self.history_bars} bars alone. From the start, the policy would hold "
+            f"{pairs[0][1]:+.3f}. Give the position that you really hold."
+        ]
+
+    def _start(self, basket: Basket, start: str | None, warnings: list[str]) -> int:
+        lookback, calendar = self._terms.lookback, basket.calendar
+        ready = (
+            bars.time[lookback] for bars in basket.instruments.values() if len(bars) > lookback
+        )
+        earliest = basket.date(int(min(ready)))
         if start is None:
-            return LOOKBACK
+            return earliest
         try:
             moment = pd.to_datetime(start, format="ISO8601", utc=True).as_unit("ns")
         except ValueError:
             moment = None
         if moment is None or pd.isna(moment):
             raise InputError(f"start is {shown(start)}. Write a time such as 2024-01-31T09:30Z.")
-        first = int(np.searchsorted(bars.time, moment.value))
-        if first == len(bars):
-            raise InputError(f"start is {shown(start)}. The last bar is at {bars.timestamp(-1)}.")
-        if first < LOOKBACK:
+        if (first := calendar.row_at(moment.value)) == len(calendar):
+            raise InputError(
+                f"start is {shown(start)}. The last bar is at {calendar.timestamp(-1)}."
+            )
+        if calendar.time[first] < earliest:
             warnings.append(
-                f"The policy looks back over {LOOKBACK} bars, so it starts at "
-                f"{bars.timestamp(LOOKBACK)} and not at {start}."
+                f"The policy looks back over {lookback} bars, so it starts at "
+                f"{calendar.timestamp(calendar.row_at(earliest))} and not at {start}."
             )
-        return max(first, LOOKBACK)
-
-    def _run(self, bars: Bars, first: int) -> tuple[Market, Backtest]:
-        market = Market.of(bars, self._terms, np.float64)
-        return market, straight_through(self._policy, market, self._config, first)
-
-    def _table(self, bars: Bars, first: int, run: Backtest, last_action: int) -> pd.DataFrame:
-        prices = np.zeros(len(run.action))
-        for slot, fill in enumerate(orders.Quotes(bars, self._terms).fills()):
-            prices = np.where(run.slot == slot, fill.price[first:], prices)
-        # Where sizing traded at the open too, the price is the mean of both fills, by size.
-        ordered, resized = np.abs(run.ordered), np.abs(run.resized)
-        with np.errstate(invalid="ignore"):
-            prices += (bars.open[first + 1 :] - prices) * resized / (ordered + resized)
-        flat = np.zeros(first + 1)
-        return pd.DataFrame(
-            {
-                "time": iso_times(bars.time),
-                "action": pd.array([None] * first + [*run.action, last_action], dtype="Int64"),
-                "position": np.r_[flat, run.position] + 0.0,
-                "fill_price": np.r_[flat * np.nan, prices],
-                "cost": np.r_[flat, run.cost],
-                "net_return": np.r_[flat, run.net] + 0.0,
-            }
-        )
-
-    def _order(self, bars: Bars, market: Market, run: Backtest, position: float | None) -> Order:
-        full = self._config.position_limit * run.next_scale
-        if position is None:
-            position, exposure = (
-                float(np.r_[0, each][-1]) for each in (run.position, run.exposure)
-            )
-        elif math.isfinite(position):
-            exposure = min(1, max(-1, position / full)) if full else 0.0
-        else:
-            raise InputError(f"position is {position}. Give a multiple of equity, such as -0.5.")
-        with torch.inference_mode():
-            seen = market.observe(torch.tensor([len(bars) - 1]), torch.tensor([exposure]))
-            action = int(self._policy(seen))
-        target, order_type, urgency = orders.decode(action)
-        gap = target * full - position
-        side = 1 if gap > 0 else -1
-        size, price = abs(gap), None
-        if order_type == "market":
-            size *= orders.MARKET_SHARES[urgency]
-        else:
-            quotes = orders.Quotes(bars, self._terms)
-            prices = quotes.order_prices(order_type=order_type, urgency=urgency, side=side)
-            price = float(f"{prices[-1] / bars.adjustment[-1]:.10g}")
-        return Order(
-            time=bars.timestamp(-1),
-            action=action,
-            side="hold" if size < 1e-6 else "buy" if side > 0 else "sell",
-            size=size,
-            order_type=order_type,
-            urgency=orders.URGENCIES[urgency],
-            price=price,
-            position=position,
-            target=target * full,
-        )
+        return max(int(calendar.time[first]), earliest)

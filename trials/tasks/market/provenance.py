@@ -2,13 +2,14 @@
 
 import math
 import time
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 
-from trials.bars.series import NANOSECONDS, Bars, iso_times
+from trials.bars.basket import Basket
+from trials.bars.series import DAY, NANOSECONDS, Bars, iso_times
 from trials.bars.tradable import untraded
 from trials.tasks.market.terms import MarketTerms
 
@@ -30,18 +31,33 @@ class Provenance(BaseModel):
     """Each is a bar's time, close and return."""
     columns: list[str]
     """These are what the study's latest bars held, beside their closes."""
+    deviation: float | None = None
+    """It is that of a bar's return. Without it, the policy's terms have it."""
 
     @classmethod
-    def of(cls, bars: Bars, test_start: int) -> Self:
-        spread = np.linspace(1, len(bars) - 1, _SPREAD_OUT).astype(int)
+    def of(cls, bars: Bars, searched: tuple[int, int], landmarks: int = _SPREAD_OUT) -> Self:
+        spread = np.linspace(1, len(bars) - 1, landmarks).astype(int)
         rows = np.unique(np.r_[spread, np.arange(len(bars) - _LATEST, len(bars))])
         columns = (bars.time[rows], bars.close[rows], bars.returns[rows].round(6))
         return cls(
-            searched_from=int(bars.time[0]),
-            searched_until=int(bars.time[test_start - 1]),
+            searched_from=searched[0],
+            searched_until=searched[1],
             landmarks=list(zip(*(each.tolist() for each in columns), strict=True)),
             columns=_columns(bars),
+            deviation=float(bars.returns[1:].std()) or None,
         )
+
+
+def provenance_fields(basket: Basket | None, searched: int) -> dict[str, Any]:
+    """Returns the manifest's record of bars whose first `searched` dates shaped the policy."""
+    if basket is None:
+        return {"provenance": None}
+    dates = basket.calendar.time
+    times = int(dates[0]), int(dates[searched - 1]) + basket.daily * (DAY - 1)
+    if basket.alone:
+        return {"provenance": Provenance.of(basket.calendar, times)}
+    each = {s: Provenance.of(bars, times, landmarks=0) for s, bars in basket.instruments.items()}
+    return {"provenances": each}
 
 
 def _columns(bars: Bars) -> list[str]:
@@ -76,6 +92,7 @@ def form_warnings(bars: Bars, terms: MarketTerms, provenance: Provenance | None)
 def mismatch(bars: Bars, terms: MarketTerms, provenance: Provenance | None) -> str | None:
     """Says why the bars are plainly not those of the policy's instrument, if they are not."""
     own = bars.returns[1:][-_RECENT:].std()
+    usual = (terms.scaled and provenance and provenance.deviation) or terms.return_deviation
     if provenance:
         times, closes, returns = map(np.array, zip(*provenance.landmarks, strict=True))
         _, here, there = np.intersect1d(bars.time[1:], times, return_indices=True)
@@ -90,14 +107,14 @@ def mismatch(bars: Bars, terms: MarketTerms, provenance: Provenance | None) -> s
         waits = np.abs(times[:, None] - bars.time[[0, -1]])
         landmark, end = np.unravel_index(waits.argmin(), waits.shape)
         close, between = bars.close[[0, -1]][end], waits.min() / NANOSECONDS / terms.bar_seconds
-        reach = _DEVIATIONS * max(own, terms.return_deviation) * math.sqrt(between + 1)
+        reach = _DEVIATIONS * max(own, usual) * math.sqrt(between + 1)
         if abs(math.log(close / closes[landmark])) > max(reach, math.log(1.5)):
             return (
                 f"they are priced at {close:.6g}, and the study's were at {closes[landmark]:.6g} "
                 f"on {iso_times(times[[landmark]])[0]}"
             )
-    if not 1 / _WILDER < own / terms.return_deviation < _WILDER:
-        return f"they move {own / terms.return_deviation:.2g} times as much as its training bars"
+    if not 1 / _WILDER < own / usual < _WILDER:
+        return f"they move {own / usual:.2g} times as much as its training bars"
     return None
 
 

@@ -7,66 +7,114 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from trials.bars.basket import Basket
+from trials.bars.series import Bars, Floats
 from trials.environments import Environments, Policy, Validation
 from trials.maths.performance import sharpe, skew_and_kurtosis
-from trials.tasks.market.backtest import joined_books, stretch_bars, walk
+from trials.tasks.market.backtest import joined_books, parted, stretch_bars, walk
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import MarketEnvironments
 from trials.tasks.market.kind import MarketTask
 from trials.tasks.market.ledger import Market
+from trials.tasks.market.portfolio import Portfolio
 from trials.tasks.market.tables import load_tables
-from trials.tasks.market.terms import LOOKBACK, MarketTerms
+from trials.tasks.market.terms import MarketTerms
 from trials.tasks.work import Assignment
 
 _PROBES = 64
+_LEG_BARS, _SETTLING_BARS = 224, 32
 
 
 @lru_cache(maxsize=1)
 def _markets(
     path: Path, modified: int, terms: MarketTerms, device: torch.device
-) -> tuple[Market, Market]:
-    """Returns the market on the host and on the device.
+) -> tuple[Market, Market, Portfolio | None]:
+    """Returns the market on the host and on the device, and its portfolio if it is scaled.
 
     They are cached, since a reused worker usually trains on the same bars again. `modified`, the
     file's time of modification, is only part of the cache's key.
     """
+    _markets.cache_clear()  # So that two markets are never in memory together.
     tables = load_tables(path, terms)
-    return Market(tables, terms), Market(tables, terms, device)
+    portfolio = None
+    if terms.scaled:
+        portfolio = Portfolio(Basket.load(path).changed(Bars.times_only), terms, tables)
+    return Market(tables, terms), Market(tables, terms, device), portfolio
 
 
 class MarketSession:
     def __init__(self, task: MarketTask, assignment: Assignment, device: torch.device) -> None:
         self._task, self._config = task, TradingConfig.model_validate(assignment.params)
-        bars = assignment.inputs["search_bars"]
-        modified = bars.stat().st_mtime_ns
-        self._books, self._market = _markets(bars, modified, task.terms, device)
+        self._refit = assignment.refit is not None
+        terms, end, path = task.terms, task.validation_start, assignment.inputs["search_bars"]
+        if assignment.refit is not None:
+            (terms, end), path = task.refitted(assignment.refit), assignment.inputs["bars"]
+        modified = path.stat().st_mtime_ns
+        self._books, self._market, self._portfolio = _markets(path, modified, terms, device)
+        spans = self._training_spans(end)
         self.envs: Environments = MarketEnvironments(
             self._market,
             self._config,
-            end=task.validation_start,
+            spans=spans,
             envs=assignment.training.envs,
             seed=assignment.seed,
             risk_charge=task.risk_charge,
             bars_per_year=task.yearly("train"),
         )
-        self._bars = stretch_bars(task.validation_start, task.test_start)
-        self._device_bars = self._bars.to(device)
-        probed = torch.linspace(LOOKBACK, task.validation_start - 1, _PROBES).long()
+        longest = max(spans, key=len)
+        probed = torch.linspace(longest.start, longest.stop, _PROBES).long()
         self.probes = self._books.observe(probed, torch.linspace(-1, 1, _PROBES)).to(device)
+        if not self._refit:
+            self._bars = self._validation_bars()
+            self._device_bars = self._bars.to(device)
+
+    def _training_spans(self, end: int) -> list[range]:
+        """Returns the rows whose orders are settled before the calendar's date number `end`."""
+        if not (portfolio := self._portfolio):
+            return [range(self._task.terms.lookback, end - 1)]
+        time = portfolio.basket.calendar.time
+        known = portfolio.basket.before(int(time[end]) if end < len(time) else None)
+        return [
+            range(offset + portfolio.terms.lookback, offset + len(known.instruments[symbol]) - 1)
+            for symbol, offset in portfolio.offsets.items()
+        ]
+
+    def _validation_bars(self) -> Tensor:
+        """Returns the rows of the validation's orders, in legs that are walked side by side."""
+        task, portfolio = self._task, self._portfolio
+        if not portfolio:
+            return stretch_bars(task.validation_start, task.test_start)
+        self._start = int(portfolio.basket.calendar.time[task.validation_start])
+        self._spans = portfolio.spans(self._start)
+        firsts = [first for span in self._spans.values() for first in span[::_LEG_BARS]]
+        # A slow policy would pay dearly to start each leg flat, so its position settles first.
+        bars = torch.tensor(firsts) + torch.arange(-_SETTLING_BARS, _LEG_BARS)[:, None]
+        return bars.clamp_(max=len(self._books.features) - 1)
 
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
+        if self._refit:
+            return {}
         actions, exposures = walk(policy, self._market, self._device_bars, stopping)
         return {"actions": actions, "exposures": exposures}
 
     def judge(self, played: dict[str, Tensor]) -> Validation:
-        books = joined_books(self._books, self._config, self._bars, **played)
-        net = books.net
+        if self._refit:  # It has no validation, and nothing ranks it.
+            return Validation(score=0.0)
+        net, trades = self._validation_returns(**played)
         skew, kurtosis = skew_and_kurtosis(net)
         return Validation(
             score=sharpe(net, self._task.yearly("validation")),
-            active=books.trades >= self._task.min_trades,
-            metrics={"trades": books.trades, "bars": len(net), "skew": skew, "kurtosis": kurtosis},
+            active=trades >= self._task.min_trades,
+            metrics={"trades": trades, "bars": len(net), "skew": skew, "kurtosis": kurtosis},
         )
+
+    def _validation_returns(self, actions: Tensor, exposures: Tensor) -> tuple[Floats, int]:
+        if not self._portfolio:
+            run = joined_books(self._books, self._config, self._bars, actions, exposures)
+            return run.net, run.trades
+        settled = (each[_SETTLING_BARS:] for each in (self._bars, actions, exposures[:-1]))
+        books = self._portfolio.books(parted(self._spans, *settled), self._config, self._start)
+        return books.net[1:], books.trades
 
     def close(self) -> None:
         pass

@@ -9,45 +9,62 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from trials.bars.basket import ALONE, Basket
 from trials.bars.series import Bars
 from trials.contract import TABLES_SUFFIX
 from trials.files import replacing
 from trials.tasks.market import orders
-from trials.tasks.market.features import observation_size, observations
-from trials.tasks.market.terms import LEAD, MarketTerms
+from trials.tasks.market.allocation import own_sizes
+from trials.tasks.market.features import observations
+from trials.tasks.market.terms import MarketTerms
 
 # Smaller bars take less time to work through than to share.
 SHARED_FROM_BYTES = 10_000_000
 _PIECE = 1 << 16
 # Raise this when the same bars and terms would give other tables, so that none is reused.
-_RULES = 2
+_RULES = 3
 
 
 class Tables(NamedTuple):
     features: NDArray[np.float32]  # [bars, observation size]
     fills: NDArray[Any]  # [bars, slots, 3]: share, gain and cost rate
     next_return: NDArray[Any]  # [bars]
+    size: NDArray[Any]  # [bars]: the position at full exposure, were the instrument alone
+
+    def rows(self, first: int, end: int) -> "Tables":
+        return Tables(*(table[first:end] for table in self))
 
 
 def _shapes(count: int, terms: MarketTerms) -> list[tuple[int, ...]]:
-    return [(count, observation_size(terms)), (count, orders.SLOTS, 3), (count,)]
+    return [(count, terms.observation_size), (count, orders.slots(terms), 3), (count,), (count,)]
 
 
-def build_tables(bars: Bars, terms: MarketTerms, dtype: DTypeLike = np.float32) -> Tables:
-    types = (np.float32, dtype, dtype)
-    tables = Tables(*map(np.zeros, _shapes(len(bars), terms), types))
-    _fill(tables, bars, terms)
+def build_tables(bars: Bars | Basket, terms: MarketTerms, dtype: DTypeLike = np.float32) -> Tables:
+    """Returns the tables of the bars. A basket's instruments follow one another in them."""
+    basket = bars if isinstance(bars, Basket) else Basket({ALONE: bars})
+    types = (np.float32, dtype, dtype, dtype)
+    tables = Tables(*map(np.zeros, _shapes(basket.rows, terms), types))
+    _fill_each(tables, basket, terms)
     return tables
+
+
+def _fill_each(tables: Tables, basket: Basket, terms: MarketTerms) -> None:
+    first, own = 0, terms.each()
+    for symbol, bars in basket.instruments.items():
+        if len(bars) > 1:
+            _fill(tables.rows(first, first + len(bars)), bars, own[symbol])
+        first += len(bars)
 
 
 def _fill(tables: Tables, bars: Bars, terms: MarketTerms) -> None:
     """Fills the tables a piece at a time, which stays in the cache and needs little more memory."""
     tables.next_return[:-1] = bars.returns[1:]
     for first in range(0, len(bars), _PIECE):
-        start = max(0, first - LEAD)
+        start = max(0, first - terms.lead)
         piece, skipped = bars[start : first + _PIECE + 1], first - start
         rows = tables.features[first : first + _PIECE]
         rows[:] = observations(piece, terms)[skipped : skipped + len(rows)]
+        tables.size[first : first + _PIECE] = own_sizes(piece, terms)[skipped : skipped + len(rows)]
         columns = [
             (fill.share, (piece.close[1:] - fill.price) / piece.close[:-1], fill.cost_rate)
             for fill in orders.Quotes(piece, terms).fills()
@@ -63,20 +80,20 @@ def load_tables(path: Path, terms: MarketTerms) -> Tables:
     Large ones are memory-mapped from a file that the first worker writes.
     """
     if path.stat().st_size < SHARED_FROM_BYTES:
-        return build_tables(Bars.load(path), terms)
+        return build_tables(Basket.load(path), terms)
     key = hashlib.sha256(f"{terms.model_dump_json()} {_RULES}".encode())
     shared = path.with_name(f"{path.stem}-{key.hexdigest()[:16]}{TABLES_SUFFIX}")
     with path.open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not shared.exists():
-            bars = Bars.load(path)
+            basket = Basket.load(path)
             with replacing(shared) as temporary:
                 with temporary.open("wb") as file:
                     # A full disk must fail here, and not with SIGBUS in the middle of a write.
                     zeros = bytes(_PIECE * _row_bytes(terms))
-                    for first in range(0, len(bars), _PIECE):
-                        file.write(zeros[: (len(bars) - first) * _row_bytes(terms)])
-                _fill(_mapped(temporary, terms, "r+"), bars, terms)
+                    for first in range(0, basket.rows, _PIECE):
+                        file.write(zeros[: (basket.rows - first) * _row_bytes(terms)])
+                _fill_each(_mapped(temporary, terms, "r+"), basket, terms)
     return _mapped(shared, terms, "c")
 
 

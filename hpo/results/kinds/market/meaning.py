@@ -6,25 +6,21 @@ from hpo.domain.documents import Result, SealedResult, StudyDocument
 from hpo.domain.home import Home
 from hpo.domain.study import Study
 from hpo.results.meaning import Chart, Meaning
-from hpo.results.sentences import counted, moment, scores_text
+from hpo.results.sentences import champion_sentence, counted, moment, scores_text
 from trials.bars.segments import DataSummary
 from trials.tasks.market.dimensions import TradingConfig
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from trials.tasks.market.policy import Order, Prediction
+    from trials.tasks.market.live import Order
+    from trials.tasks.market.policy import Prediction
 
 _ORDER_TYPES = {
     "market": "market order",
     "limit": "limit order",
     "ioc": "immediate-or-cancel order",
 }
-_EQUITY_NOTE = (
-    "Each segment starts again from 1. The policy was fitted on train and picked on validation, "
-    "so only test is evidence."
-)
-_COSTS_NOTE = "The same trades on the test segment, at other fees and spreads."
 
 
 def _test(result: Result) -> SealedResult:
@@ -59,10 +55,18 @@ class MarketMeaning(Meaning):
             if data.tick_size
             else "prices lie on no tick grid"
         )
+        basket = f"a basket of {counted(len(data.instruments), 'instrument')}; "
+        middling = " of the middling instrument," * bool(data.instruments)
+        windows = counted(len(data.refits), "window")
+        refits = (
+            f"The test trains the winner afresh before each of {windows}, "
+            "and once more on every bar for the exported policy."
+        )
         return [
-            f"Data: {segments}.",
-            f"Costs at a price of {data.price:,.6g}: a fee of {data.fee:.3g} and a spread of "
-            f"{data.spread:.3g} a unit; {tick}.",
+            f"Data: {basket * bool(data.instruments)}{segments}.",
+            f"Costs{middling} at a price of {data.price:,.6g}: a fee of {data.fee:.3g} and a "
+            f"spread of {data.spread:.3g} a unit; {tick}.",
+            *[refits] * bool(data.refits),
             f"A test this long finds a true Sharpe of {data.detectable_sharpe:.2f} four times in "
             "five; a smaller edge will often be missed.",
         ]
@@ -80,7 +84,7 @@ class MarketMeaning(Meaning):
         sentences = [
             f"On {which} ({moment(test.start)} to {moment(test.end)}), "
             f"the policy's Sharpe after costs was {test.score:.2f}, with a 90% interval of "
-            f"{test.low:.2f} to {test.high:.2f}. Buy-and-hold scored {test.buy_and_hold:.2f}.",
+            f"{test.low:.2f} to {test.high:.2f}. {_beside_rules(test)}",
             _advice(result, test),
             f"The search's best score, {result.search_score:.2f}, "
             + (f"overstated this by {over:.2f}" if over >= 0.005 else "did not overstate this")
@@ -88,18 +92,13 @@ class MarketMeaning(Meaning):
             "that the best score is more than luck (the deflated Sharpe ratio) is "
             f"{_chance(result.deflated_sharpe or 0)}.",
         ]
-        if len(test.seeds) > 1:
-            sentences.insert(
-                2,
-                f"The policy is the best on validation of the winner's {len(test.seeds)} seeds. On "
-                f"the test they scored {scores_text(test.seeds, '.2f')}.",
-            )
+        sentences[2:2] = [*_seed_sentences(test), *_part_sentences(test)]
         if test.trades:
             costs = (
                 f", and costs took {test.cost_share:.0%} of its profit" if test.cost_share else ""
             )
             sentences.append(
-                f"With positions of up to {result.leverage:g}× equity, its worst drawdown was "
+                f"With positions of up to {result.leverage:.3g}× equity, its worst drawdown was "
                 f"{-test.max_drawdown:.0%}. It traded {test.turnover:,.0f}× equity a year{costs}."
             )
         if test.trades and test.late_orders is not None:
@@ -108,7 +107,11 @@ class MarketMeaning(Meaning):
             sentences.append(
                 f"With the features one bar late, its Sharpe is {test.late_features:.2f}."
             )
-        return sentences
+        if result.trained_until:
+            sentences.append(
+                f"The policy has learnt from the bars up to {moment(result.trained_until)}."
+            )
+        return sentences + ([champion_sentence(result.champion)] if result.champion else [])
 
     def key_figures(self, result: Result) -> dict[str, str]:
         test = _test(result)
@@ -116,18 +119,20 @@ class MarketMeaning(Meaning):
             "Test Sharpe": f"{test.score:.2f}",
             "90% interval": f"{test.low:.2f} to {test.high:.2f}",
             "Buy and hold": f"{test.buy_and_hold:.2f}",
+            **(
+                {"Scaled long": f"{rules.scaled_long:.2f}", "Momentum": f"{rules.momentum:.2f}"}
+                if (rules := test.baselines)
+                else {}
+            ),
             "Search's best": f"{result.search_score:.2f}",
             "Worst drawdown": f"{abs(test.max_drawdown):.0%}",
             "Trades": f"{test.trades:,}",
         }
 
     def charts(self, result: Result, curves: dict[str, Any]) -> list[Chart]:
-        from hpo.results.kinds.market.charts import costs, equity
+        from hpo.results.kinds.market.charts import charts_of
 
-        return [
-            Chart("equity", "Equity and drawdown", _EQUITY_NOTE, equity(curves)),
-            Chart("costs", "If costs were different", _COSTS_NOTE, costs(_test(result))),
-        ]
+        return charts_of(_test(result), curves)
 
     def baseline(self, result: Result) -> float:
         return _test(result).buy_and_hold
@@ -137,9 +142,10 @@ class MarketMeaning(Meaning):
 
     def export_sentences(self, study: StudyDocument) -> list[str]:
         chosen = study.result or study.best
-        assert chosen is not None
-        bars = TradingConfig.model_validate(chosen.params).history_bars
-        return [f"To give an order, it needs the last {bars} bars."]
+        assert chosen and study.data
+        bars = study.data.history_bars + TradingConfig.model_validate(chosen.params).sizing_bars
+        each = " of each instrument" * bool(study.data.instruments)
+        return [f"To give an order, it needs the last {bars} bars{each}."]
 
     def prediction_sentences(self, prediction: "Prediction", result: Result | None) -> list[str]:
         verdict = "none, since this policy was never tested."
@@ -150,10 +156,69 @@ class MarketMeaning(Meaning):
             ) + ("" if result.verdict == "edge" else " Do not trade it.")
         return [
             _record_sentence(prediction),
-            _order_sentence(prediction.order),
+            _order_sentence(prediction.order)
+            if prediction.order
+            else _orders_text(prediction.orders),
             *(f"Doubt: {doubt}" for doubt in (result.doubts if result else ())),
             f"Verdict: {verdict}",
         ]
+
+
+def _beside_rules(test: SealedResult) -> str:
+    if not (rules := test.baselines):
+        return f"Buy-and-hold scored {test.buy_and_hold:.2f}."
+    return (
+        f"Buy-and-hold scored {rules.buy_and_hold:.2f} after the same costs, a long position "
+        f"scaled by volatility {rules.scaled_long:.2f}, and 12-month momentum {rules.momentum:.2f}."
+    )
+
+
+def _seed_sentences(test: SealedResult) -> list[str]:
+    if len(test.seeds) < 2:
+        return []
+    count, scores = len(test.seeds), scores_text(test.seeds, ".2f")
+    if test.pooled_seeds:
+        return [f"The policy is the winner's {count} seeds together. Alone they scored {scores}."]
+    return [
+        f"The policy is the best on validation of the winner's {count} seeds. On the test they "
+        f"scored {scores}."
+    ]
+
+
+def _part_sentences(test: SealedResult) -> list[str]:
+    said = []
+    if len(test.windows) > 1:
+        scores = [each.score for each in test.windows]
+        found = (
+            scores_text(scores, ".2f")
+            if len(scores) <= 8
+            else f"{min(scores):.2f} to {max(scores):.2f}"
+        )
+        said.append(
+            f"It was trained afresh before each of {len(scores)} windows, which scored {found}."
+        )
+    gains = [
+        f"{sum(each.score > 0 for each in parts)} of {len(parts)} {name}"
+        for name, parts in (("years", test.years), ("instruments", test.instruments))
+        if len(parts) > 2
+    ]
+    return said + ([f"It gained in {' and '.join(gains)}."] if gains and test.trades else [])
+
+
+def _orders_text(orders: list["Order"]) -> str:
+    placed = [order for order in orders if order.side != "hold"]
+    width = max((len(order.symbol or "") for order in placed), default=0)
+    lines = [
+        f"  {order.symbol:<{width}}  {order.side:<4} {order.size:.4f}, from {order.position:+.4f} "
+        f"to {order.target:+.4f}"
+        for order in placed
+    ]
+    head = (
+        f"At the close of {max((order.time for order in orders), default='the last bar')}, the "
+        f"policy would place {counted(len(placed), 'market order')} for the next open, in "
+        f"shares of the whole equity{':' if placed else '.'}"
+    )
+    return "\n".join([head, *lines])
 
 
 def _chance(probability: float) -> str:
@@ -178,8 +243,8 @@ def _advice(result: Result, test: SealedResult) -> str:
         return "The policy never traded on them, so there is nothing here to trade."
     if test.low > 0:
         return (
-            f"The gain came from holding the instrument ({test.average_position:+.2f}× equity on "
-            f"average), not from timing it: without that, the interval is {test.timing_low:.2f} to "
+            f"The gain came from its average holding ({test.average_position:+.2f}× equity on "
+            f"average), not from timing: without that, the interval is {test.timing_low:.2f} to "
             f"{test.timing_high:.2f}. Do not trade this policy."
         )
     found = "It lost money beyond doubt" if test.high < 0 else "That cannot be told from luck"

@@ -6,13 +6,13 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from hpo.domain.documents import Result, SealedResult
+from hpo.domain.documents import ChampionRecord, Result, SealedResult
 from hpo.domain.home import Home
 from hpo.domain.study import Leader, Study
 from hpo.results.lineage import lineage_of
 from hpo.results.sentences import counted
 from hpo.store import seals
-from trials.bars.series import Bars
+from trials.bars.basket import Basket
 from trials.maths.performance import deflated_sharpe
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.kind import MarketTask
@@ -27,16 +27,22 @@ def add_verdict(
     """
     task, leader, inherited = study.plan.task, study.tally.leader, study.plan.warm_start
     assert isinstance(task, MarketTask) and task.summary and leader
-    bars = Bars.load(task.inputs(home.study(study.uid).path, test=True)["bars"])
+    basket = Basket.load(task.inputs(home.study(study.uid).path, test=True)["bars"])
     result.test = SealedResult(**found)
     result.doubts = found["doubts"]
     result.verdict = "edge" if found["passed"] and not result.doubts else "no_edge"
-    looks = seals.break_seal(db, bars[task.test_start :], set(lineage_of(db, home, study)))
+    tested = basket.since(int(basket.calendar.time[task.test_start]))
+    looks = seals.break_seal(db, tested, set(lineage_of(db, home, study)))
     result.earlier_tests, result.seen_test_bars = looks.tests + looks.searches, looks.bars
     result.tries = study.tally.tries + (inherited.tries if inherited else 0)
     result.deflated_sharpe = _deflated(leader, task, result.tries)
     result.detectable_sharpe = task.summary.detectable_sharpe
-    result.leverage = TradingConfig.model_validate(result.params).position_limit
+    limit = TradingConfig.model_validate(result.params).position_limit
+    result.leverage = min(limit, task.terms.leverage or limit)
+    if task.terms.scaled:
+        result.leverage = round(found["largest_exposure"], 2)
+    result.trained_until = task.summary.segments["test" if task.refits else "train"].end
+    result.champion = found.get("champion") and ChampionRecord(**found["champion"])
     result.warnings = [*task.summary.warnings, *result.warnings, *_warnings(result, leader, looks)]
     late, score = result.test.late_orders or 0, result.test.score
     if result.verdict == "edge" and found["fills_at_close"] and late < score / 2:
@@ -54,7 +60,7 @@ def record_search(study: Study, home: Home, db: Connection) -> None:
     path = task.inputs(home.study(study.uid).path, test=False)["search_bars"]
     times = task.summary.segments["train"].start, task.summary.segments["validation"].end
     first, last = (round(datetime.fromisoformat(each).timestamp() * 1e6) * 1_000 for each in times)
-    seals.record_search(db, study.uid, Bars.load(path) if path.is_file() else None, (first, last))
+    seals.record_search(db, study.uid, Basket.load(path) if path.is_file() else None, (first, last))
 
 
 def _warnings(result: Result, leader: Leader, looks: seals.EarlierLooks) -> list[str]:

@@ -1,0 +1,115 @@
+"""Holds the bars of many instruments on one calendar, and the file in which a study keeps them."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from trials.bars.series import DAY, Bars
+from trials.errors import InputError
+from trials.files import write_atomically
+
+FORMAT_VERSION = "1"
+ALONE = ""
+"""This is the symbol of a study's instrument when the study is not a basket."""
+
+# Some exchanges shut for ten days at the new year.
+_LONGEST_BREAK, _MISSED_BARS = 14 * DAY, 3
+
+_Time = TypeVar("_Time", int, NDArray[np.int64])
+
+
+@dataclass(frozen=True)
+class Basket:
+    instruments: dict[str, Bars]
+    daily: bool = False
+    """If it is true, bars of one day in UTC share a date, whatever the hour of their close."""
+
+    @classmethod
+    def of(cls, instruments: dict[str, Bars]) -> Self:
+        if ALONE in instruments:
+            return cls(instruments)
+        length = np.median([bars.bar_seconds for bars in instruments.values()])
+        return cls(instruments, bool(length > 20 * 3_600))
+
+    @property
+    def alone(self) -> bool:
+        return ALONE in self.instruments
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.instruments.values()))
+
+    def date(self, time: _Time) -> _Time:
+        return time - time % DAY if self.daily else time
+
+    @cached_property
+    def calendar(self) -> Bars:
+        """Returns a bar for each date on which any instrument has one. Only its times count."""
+        if self.alone:
+            return self.instruments[ALONE]
+        times = np.unique(self.date(np.concatenate([b.time for b in self.instruments.values()])))
+        return Bars.at(times)
+
+    def changed(self, change: Callable[[Bars], Bars]) -> Self:
+        return replace(self, instruments={s: change(bars) for s, bars in self.instruments.items()})
+
+    def before(self, time: int | None) -> Self:
+        """Keeps the bars before `time`, or all if it is None. An instrument may be left empty."""
+        return self if time is None else self.changed(lambda bars: bars[: bars.row_at(time)])
+
+    def since(self, time: int, lead: int = 0) -> Self:
+        """Keeps the bars from `time` on, with up to `lead` of each instrument's before it."""
+        return self.changed(lambda bars: bars[max(0, bars.row_at(time) - lead) :])
+
+    @cached_property
+    def delisted(self) -> frozenset[str]:
+        """Names the instruments whose bars stop sooner than a holiday would explain."""
+        listed = {s: bars for s, bars in self.instruments.items() if len(bars) > 1}
+        end = max((bars.time[-1] for bars in listed.values()), default=0)
+        return frozenset(
+            symbol
+            for symbol, bars in listed.items()
+            if end - bars.time[-1] > _longest_break(bars[-2_000:], self.daily)
+        )
+
+    def content_hash(self) -> str:
+        hashes = {symbol: bars.content_hash() for symbol, bars in self.instruments.items()}
+        return hashes.get(ALONE) or hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
+
+    def save(self, path: Path) -> None:
+        if self.alone:
+            return self.instruments[ALONE].save(path)
+        arrays = [bars.arrays() for bars in self.instruments.values()]
+        joined = {name: np.concatenate([each[name] for each in arrays]) for name in arrays[0]}
+        lengths = {symbol: len(bars) for symbol, bars in self.instruments.items()}
+        facts = {"basket_version": FORMAT_VERSION, "lengths": json.dumps(lengths)}
+        return write_atomically(path, save(joined, facts | {"daily": json.dumps(self.daily)}))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """Reads a study's copy of its bars, whether of a basket or of one instrument."""
+        with safe_open(path, framework="numpy") as file:
+            facts = file.metadata() or {}
+            if "basket_version" not in facts:
+                return cls({ALONE: Bars.load(path)})
+            if (version := facts["basket_version"]) != FORMAT_VERSION:
+                raise InputError(f"{path} holds a basket in format {version}. Upgrade rainbow-hpo.")
+            joined = Bars.from_arrays({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+        lengths = json.loads(facts["lengths"])
+        ends = np.cumsum(list(lengths.values()))
+        parts = zip(lengths.items(), ends, strict=True)
+        return cls({s: joined[end - n : end] for (s, n), end in parts}, json.loads(facts["daily"]))
+
+
+def _longest_break(bars: Bars, daily: bool) -> int:
+    waits = np.diff(bars.time)
+    return max(_LONGEST_BREAK if daily else 4 * DAY, _MISSED_BARS * int(np.median(waits)))

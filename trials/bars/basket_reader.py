@@ -1,0 +1,253 @@
+"""Reads a basket from many files, or from one that holds many instruments."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from trials.bars.basket import Basket
+from trials.bars.hints import Hints
+from trials.bars.reader import Reading, is_pinned, read_pinned, read_table
+from trials.bars.reading.containers import open_tables
+from trials.bars.reading.dates import as_days, name_days
+from trials.bars.reading.instruments import by_instrument
+from trials.bars.reading.structured import from_frame
+from trials.bars.reading.table import Bounds, Table
+from trials.bars.reading.time_columns import time_columns
+from trials.bars.series import DAY
+from trials.errors import InputError, shown, suggestion
+from trials.files import symbol_of
+
+ALL = "all"
+LEAST_BARS = 300
+"""With fewer bars, an instrument of a basket would hardly trade once its windows were full."""
+_OTHER_LENGTH = 1.9
+_ONE_WAY = 0.8
+_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Source:
+    content: Path | pd.DataFrame
+    name: str
+    """It is the symbol of the source's instrument, unless the source names its own."""
+    label: str
+    """Messages call the source by it."""
+
+
+Symbols: TypeAlias = Sequence[str] | str | None
+
+
+@dataclass(frozen=True)
+class BasketReading:
+    readings: dict[str, Reading]
+    notes: list[str]
+
+    @property
+    def basket(self) -> Basket:
+        return Basket.of({symbol: each.bars for symbol, each in self.readings.items()})
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.notes + gathered({s: each.warnings for s, each in self.readings.items()})
+
+
+def read_basket(
+    sources: Sequence[Source],
+    symbols: Symbols = None,
+    *,
+    features: Sequence[str] = (),
+    adjusted: bool = False,
+    hints: Hints | None = None,
+    bounds: Bounds | None = None,
+    least_bars: int = 2,
+    strict: bool = True,
+) -> BasketReading:
+    """Reads each instrument as `read_bars` would, and returns them in the order of their symbols.
+
+    Without `symbols`, each source is one instrument. With them, sources are parted, and a list
+    keeps only those. An instrument with fewer than `least_bars` is left out with a note. If
+    `strict`, one that `symbols` lists is refused instead, and so is one that is missing.
+    """
+    hints, bounds = hints or Hints(), bounds or Bounds()
+    wanted = None if symbols is None or symbols == ALL else {symbol_key(s): s for s in symbols}
+    readings: dict[str, Reading] = {}
+    held: dict[str, str] = {}
+    short, notes, rows = {}, [], 0
+    for source in sources:
+        by_name = len(sources) > 1 or symbol_key(source.name) in (wanted or ())
+        try:
+            parts = _parts(source, symbols is not None, by_name, hints, features, bounds)
+        except InputError:
+            if strict or len(sources) == 1 or symbol_key(source.name) in (wanted or ()):
+                raise
+            continue  # A folder may hold other files too.
+        for symbol, part in parts:
+            key = symbol_key(symbol)
+            if wanted is None or key in wanted:
+                _claim(held, symbol, source)
+                symbol = wanted[key] if wanted else symbol
+                found = _read_part(part, symbol, source, hints, features, adjusted)
+                if (count := len(found.bars) if found else 0) < least_bars or not found:
+                    short[symbol] = count
+                else:
+                    readings[symbol], rows = found, rows + count
+                    _check_size(rows, bounds)
+            held.setdefault(key, source.label)
+    missing = [symbol for key, symbol in (wanted or {}).items() if key not in held]
+    if missing and (strict or len(missing) == len(wanted or ())):
+        raise InputError(
+            f"The symbols include {shown(missing[0])}, which {sources[0].label} does not hold. "
+            + suggestion(missing[0].upper()[:100], dict.fromkeys(list(held)[:600]))
+        )
+    notes += _shortness(short, least_bars, refuse=not readings or bool(wanted and strict))
+    if symbols == ALL and len(held) == 1:
+        notes.append(f"The basket has only one instrument, {listing(readings)}. Check its columns.")
+    if strict:
+        notes += _drop_riskless(readings)
+    _check_bar_lengths(readings)
+    return BasketReading(dict(sorted(readings.items())), notes)
+
+
+def symbol_key(symbol: str) -> str:
+    """Gives a symbol in the form that is compared. YAML reads 0700 as 700."""
+    return symbol.lstrip("0") if symbol.isdigit() else symbol.upper()
+
+
+def _claim(held: dict[str, str], symbol: str, source: Source) -> None:
+    if (holder := held.get(symbol_key(symbol))) == source.label:
+        raise InputError(f"{holder} holds {shown(symbol)} in two spellings. Rename one of them.")
+    if holder:
+        raise InputError(
+            f"{source.label} and {holder} both hold {shown(symbol)}. Rename one file, or leave it "
+            "out of task.data."
+        )
+
+
+def _read_part(
+    part: Table | Reading,
+    symbol: str,
+    source: Source,
+    hints: Hints,
+    features: Sequence[str],
+    adjusted: bool,
+) -> Reading | None:
+    if isinstance(part, Reading):
+        return part
+    if len(part) < 2:
+        return None
+    try:
+        read = read_table(part, _for_a_part(hints), features, adjusted)
+    except InputError as error:
+        which = "" if symbol == source.name else f", instrument {shown(symbol)}"
+        raise InputError(f"{source.label}{which}: {error}") from None
+    # Berlin's midnight is the day before in UTC, which would part it from New York's same day.
+    if (read.bars.time % DAY).any() and name_days(part, time_columns(part, hints), read.bars.time):
+        return replace(read, bars=replace(read.bars, time=as_days(read.bars.time)))
+    return read
+
+
+def _drop_riskless(readings: dict[str, Reading]) -> list[str]:
+    """Removes what only ever rises, falls or stands still, which no volatility could size."""
+    moves = {symbol: np.sign(np.diff(each.bars.close)) for symbol, each in readings.items()}
+    riskless = [s for s, signs in moves.items() if abs(signs.sum()) >= _ONE_WAY * abs(signs).sum()]
+    if len(riskless) == len(readings):
+        raise InputError(f"The prices of {listing(riskless)} move only one way. Check the columns.")
+    for symbol in riskless:
+        del readings[symbol]
+    said = f"Left out for moving only one way, as cash and row numbers do: {listing(riskless)}."
+    return [said] * bool(riskless)
+
+
+def _for_a_part(hints: Hints) -> Hints:
+    columns: dict[str, Any] = {**hints.columns, "symbol": "none"}
+    return hints.model_copy(update={"symbol": None, "columns": columns})
+
+
+def _parts(
+    source: Source,
+    parted: bool,
+    by_name: bool,
+    hints: Hints,
+    features: Sequence[str],
+    bounds: Bounds,
+) -> list[tuple[str, Table | Reading]]:
+    """With `by_name`, a source of one instrument goes by its own name, whatever it calls that."""
+    content = source.content
+    try:
+        if isinstance(content, pd.DataFrame):
+            tables = {source.name: from_frame(content, bounds)}
+        elif is_pinned(content):
+            pinned = read_pinned(content, features).instruments.items()
+            return [(symbol or source.name, Reading(bars)) for symbol, bars in pinned]
+        else:
+            tables = open_tables(content, bounds)
+        if len(tables) > 1 and not parted:
+            raise InputError(f"it holds {shown(list(tables), 200)}. Set task.symbols to all.")
+        if len(tables) > 1:
+            return [(symbol_of(name), table) for name, table in tables.items()]
+        (table,) = tables.values()
+        with np.errstate(all="ignore"):
+            found = by_instrument(table, hints, features)
+        if len(found) > 1 and not parted:
+            raise InputError(f"it holds {shown(list(found), 200)}. Set task.symbols to all.")
+        return list(found.items()) if parted and len(found) > by_name else [(source.name, table)]
+    except InputError as error:
+        raise InputError(f"{source.label}: {error}") from None
+
+
+def _check_size(rows: int, bounds: Bounds) -> None:
+    if rows > bounds.bars:
+        raise InputError(
+            f"The basket has more than the limit of {bounds.bars:,} bars in all "
+            "(limits.dataset_bars). Use fewer instruments, or fewer bars."
+        )
+
+
+def _shortness(short: dict[str, int], least: int, *, refuse: bool) -> list[str]:
+    said = listing(f"{symbol} ({count:,})" for symbol, count in short.items())
+    if short and refuse:
+        raise InputError(
+            f"An instrument of a basket needs {least:,} bars, and these have too few: {said}. "
+            "Give them a longer history, or leave them out of task.symbols."
+        )
+    return [f"Left out for having fewer than {least:,} bars: {said}."] if short else []
+
+
+def _check_bar_lengths(readings: Mapping[str, Reading]) -> None:
+    lengths = {symbol: each.bars.bar_seconds for symbol, each in readings.items()}
+    usual = float(np.quantile(list(lengths.values()), 0.5, method="higher"))
+    for symbol, length in lengths.items():
+        if abs(math.log(length / usual)) > math.log(_OTHER_LENGTH):
+            own, others = (pd.Timedelta(seconds=each) for each in (length, usual))
+            raise InputError(
+                f"The bars of {shown(symbol)} have a length of {own}, and the basket's usual one "
+                f"is {others}. Resample it, or leave it out of task.data or task.symbols."
+            )
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    listed = [name[:60] for name in names]
+    rest = len(listed) - most
+    return ", ".join(listed[:most]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def gathered(warnings: Mapping[str, Sequence[str]]) -> list[str]:
+    """Gives each kind of warning once: for its first instrument, with the others' names."""
+    kinds: dict[str, dict[str, str]] = defaultdict(dict)
+    for symbol, own in warnings.items():
+        for warning in own:
+            kinds[re.sub(r"[^a-z]|s\b", "", warning)[:24]].setdefault(symbol, warning)
+    return [_once(found) for found in kinds.values()]
+
+
+def _once(found: dict[str, str]) -> str:
+    (first, warning), *others = found.items()
+    also = f" The like holds for {listing((s for s, _ in others), _NAMED)}." if others else ""
+    return f"{first}: {warning}{also}" if first else warning

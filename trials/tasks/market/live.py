@@ -1,0 +1,112 @@
+"""Works out the orders that a policy would place at the last closes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from trials.bars.basket import Basket
+from trials.environments import Policy
+from trials.tasks.market import orders
+from trials.tasks.market.backtest import walk_spans
+from trials.tasks.market.dimensions import TradingConfig
+from trials.tasks.market.portfolio import Books, Portfolio
+from trials.tasks.market.terms import MarketTerms
+
+
+@dataclass(frozen=True)
+class Order:
+    """Describes what the policy would do at the last bar's close. Sizes are multiples of equity."""
+
+    time: str
+    action: int
+    side: str
+    """It is `buy` or `sell`, or `hold` where the position is at its target."""
+    size: float
+    order_type: str
+    """It is `market`, `limit` or `ioc` (immediate or cancel)."""
+    urgency: str
+    price: float | None
+    """It is None for a market order."""
+    position: float
+    target: float
+    warnings: tuple[str, ...] = ()
+    """These say why the order may not be the one to place, such as too short a history."""
+    symbol: str | None = None
+    """It names the instrument, in a basket."""
+
+
+def live_orders(
+    policy: Policy,
+    basket: Basket,
+    terms: MarketTerms,
+    config: TradingConfig,
+    start: int,
+    positions: Mapping[str, float] | None,
+) -> list[Order]:
+    """Works from each instrument's latest bars alone, so that no earlier bar can change an order.
+
+    Without `positions`, the policy holds what it would after starting flat on those bars, or at
+    the time `start` if that is later.
+    """
+    history = terms.history_bars + config.sizing_bars
+    portfolio = Portfolio(basket.changed(lambda bars: bars[-history:]), terms)
+    spans = portfolio.spans(start)
+    for symbol, bars in portfolio.basket.instruments.items():
+        if len(bars) == history:
+            span, settled = spans[symbol], portfolio.offsets[symbol] + terms.lead
+            spans[symbol] = range(max(span.start, settled), span.stop)
+    books = portfolio.books(walk_spans(policy, portfolio.market, spans, {}), config, start)
+    return closing_orders(policy, portfolio, books, config, positions)
+
+
+@torch.inference_mode()
+def closing_orders(
+    policy: Policy,
+    portfolio: Portfolio,
+    books: Books,
+    config: TradingConfig,
+    positions: Mapping[str, float] | None = None,
+) -> list[Order]:
+    """Returns the orders that follow `books`. An instrument that `positions` omits is flat."""
+    basket, sizes, placed = portfolio.basket, portfolio.sizes(config.position_limit), []
+    for symbol, terms in portfolio.terms.each().items():
+        bars, run = basket.instruments.get(symbol), books.runs.get(symbol)
+        if bars is None or len(bars) <= terms.lookback or symbol in basket.delisted:
+            continue
+        limit = config.position_limit * (run.next_scale if run else 1)
+        last, full = (limit * float(size) for size in sizes[symbol][-2:])
+        if positions is None:
+            position, exposure = (run.position[-1], run.exposure[-1]) if run else (0.0, 0.0)
+        else:
+            position = positions.get(symbol, 0.0)
+            exposure = np.clip(position / (last or full), terms.long_only - 1, 1) if full else 0.0
+        row = torch.tensor([portfolio.offsets[symbol] + len(bars) - 1])
+        seen = portfolio.market.observe(row, torch.tensor([float(exposure)]))
+        action = terms.actions[int(policy(seen))]
+        target, order_type, urgency = orders.decode(action)
+        share = orders.MARKET_SHARES[urgency] if order_type == "market" else 1
+        if terms.scaled:  # The step toward the target and the rescaling make one order.
+            target, share = exposure + share * (target - exposure), 1
+        gap = float(target * full - position)
+        side, price = 1 if gap > 0 else -1, None
+        if order_type != "market":
+            quotes = orders.Quotes(bars, terms)
+            prices = quotes.order_prices(order_type=order_type, urgency=urgency, side=side)
+            price = float(f"{prices[-1] / bars.adjustment[-1]:.10g}")
+        placed.append(
+            Order(
+                time=bars.timestamp(-1),
+                action=action,
+                side="hold" if abs(gap) * share < 1e-6 else "buy" if side > 0 else "sell",
+                size=abs(gap) * share,
+                order_type=order_type,
+                urgency=orders.URGENCIES[urgency],
+                price=price,
+                position=float(position),
+                target=float(target * full),
+                symbol=symbol or None,
+            )
+        )
+    return placed

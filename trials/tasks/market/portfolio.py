@@ -1,0 +1,131 @@
+"""Trades every instrument of a basket with one policy, and adds their books up by date.
+
+A study of one instrument is a basket of one.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from trials.bars.basket import Basket
+from trials.bars.series import Floats
+from trials.environments import Policy
+from trials.tasks.market.allocation import allocate
+from trials.tasks.market.backtest import Backtest, Walk, keep_books, walk_spans
+from trials.tasks.market.dimensions import TradingConfig
+from trials.tasks.market.ledger import Market
+from trials.tasks.market.tables import Tables, build_tables
+from trials.tasks.market.terms import MarketTerms
+
+
+@dataclass(frozen=True)
+class Books:
+    time: NDArray[np.int64]
+    """It holds each date from the start on. The first passes before any order is placed."""
+    runs: dict[str, Backtest]
+    rows: dict[str, slice]
+    """These are the instrument's own bars at whose closes the orders of its run were placed."""
+    dates: dict[str, NDArray[np.intp]]
+    """They index `time`, and give the date on which each order's result is known."""
+
+    def total(self, columns: Mapping[str, Floats]) -> Floats:
+        """Adds up the instruments' figures by date."""
+        total = np.zeros(len(self.time))
+        for symbol, values in columns.items():
+            np.add.at(total, self.dates[symbol], values)
+        return total
+
+    def total_of(self, column: Callable[[Backtest], Floats]) -> Floats:
+        return self.total({symbol: column(run) for symbol, run in self.runs.items()})
+
+    @cached_property
+    def net(self) -> Floats:
+        return self.total_of(lambda run: run.net)
+
+    @property
+    def trades(self) -> int:
+        return sum(run.trades for run in self.runs.values())
+
+
+class Portfolio:
+    def __init__(self, basket: Basket, terms: MarketTerms, tables: Tables | None = None) -> None:
+        self.basket, self.terms, self._own_terms = basket, terms, terms.each()
+        self.tables = tables or build_tables(basket, terms, np.float64)
+        self.market = Market(self.tables, terms)
+        lengths = map(len, basket.instruments.values())
+        self.offsets = dict(zip(basket.instruments, accumulate(lengths, initial=0), strict=False))
+        """They give the row of the market at which each instrument's bars begin."""
+        self._sizes: dict[float, dict[str, Floats]] = {}
+
+    def sizes(self, limit: float) -> dict[str, Floats]:
+        """Returns each bar's position at full exposure, in units of the position `limit`."""
+        if limit not in self._sizes:
+            own = {
+                symbol: self.tables.size[first : first + len(self.basket.instruments[symbol])]
+                for symbol, first in self.offsets.items()
+            }
+            self._sizes = {limit: allocate(self.basket, self.terms, own, limit)}
+        return self._sizes[limit]
+
+    def spans(self, start: int | None = None, end: int | None = None) -> dict[str, range]:
+        """Returns the rows, from the time `start` to before `end`, at which orders are placed."""
+        spans = {}
+        for symbol, bars in self.basket.instruments.items():
+            first = max(self.terms.lookback, 0 if start is None else bars.row_at(start))
+            stop = min(len(bars) - 1, len(bars) if end is None else bars.row_at(end))
+            spans[symbol] = range(self.offsets[symbol] + first, self.offsets[symbol] + stop)
+        return spans
+
+    def run(
+        self,
+        policies: Sequence[tuple[int, Policy]],
+        config: TradingConfig,
+        stopping: Callable[[], bool] = bool,
+    ) -> Books:
+        """Backtests from no position. Each policy trades from its time until the next one's."""
+        held: dict[str, float] = {}
+        parts: dict[str, list[Walk]] = {symbol: [] for symbol in self.offsets}
+        ends = [*(start for start, _ in policies[1:]), None]
+        for (start, policy), end in zip(policies, ends, strict=True):
+            walks = walk_spans(policy, self.market, self.spans(start, end), held, stopping)
+            for symbol, walked in walks.items():
+                parts[symbol].append(walked)
+        joined = {s: Walk(*map(torch.cat, zip(*w, strict=True))) for s, w in parts.items() if w}
+        return self.books(joined, config, policies[0][0])
+
+    def books(
+        self,
+        walks: Mapping[str, Walk],
+        config: TradingConfig,
+        start: int,
+        sizes: Mapping[str, Floats] | None = None,
+    ) -> Books:
+        basket, sizes = self.basket, sizes or self.sizes(config.position_limit)
+        time = basket.calendar.time[basket.calendar.row_at(basket.date(start)) :]
+        books = Books(time, {}, {}, {})
+        for symbol, walked in walks.items():
+            first = int(walked.bar[0]) - self.offsets[symbol]
+            books.rows[symbol] = rows = slice(first, first + len(walked.bar))
+            results = basket.instruments[symbol].time[1:][rows]
+            books.dates[symbol] = np.searchsorted(time, results, side="right") - 1
+            books.runs[symbol] = keep_books(
+                self.market, config, walked, sizes[symbol][rows], delisted=symbol in basket.delisted
+            )
+        longs = self.held(books, lambda position: position.clip(min=0))
+        for symbol, run in books.runs.items():
+            books.runs[symbol] = run.with_carry(self._own_terms[symbol], longs[books.dates[symbol]])
+        return books
+
+    def held(self, books: Books, amount: Callable[[Floats], Floats]) -> Floats:
+        """Adds up an amount of each position by date. One whose market is shut is still held."""
+        changes = np.zeros(len(books.time) + 1)
+        for symbol, run in books.runs.items():
+            dates, held = books.dates[symbol], amount(run.position)
+            np.add.at(changes, dates, np.diff(held, prepend=0))
+            changes[dates[-1] + 1] -= held[-1] * (symbol in self.basket.delisted)
+        return changes.cumsum()[:-1]
