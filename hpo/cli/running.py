@@ -16,9 +16,9 @@ _DEMOS = {
         "Twenty years of the NASDAQ Composite, daily. Real markets rarely give up an edge, and "
         "the point is to be told so."
     ),
-    "demo-planted": (
-        "A synthetic market in which each day's return carries a fifth of the last one's. "
-        "There is an edge here, and the same search should find it."
+    "demo-planted-basket": (
+        "Fifty synthetic instruments, each with a trend too faint to show by itself. One policy "
+        "trades them all, and together they hold an edge that it should find."
     ),
 }
 
@@ -102,7 +102,7 @@ def train(settings: Settings, file: StudyFile) -> None:
 
 
 def demo(settings: Settings, workers: Workers = None) -> None:
-    """Run two example studies, on real NASDAQ bars and on a market with a planted edge."""
+    """Run two example studies, on real NASDAQ bars and on a basket with a planted edge."""
     from hpo.cli import views
 
     studies = []
@@ -121,7 +121,7 @@ def demo(settings: Settings, workers: Workers = None) -> None:
         "\nWhat to type next (in a checkout, after `. .venv/bin/activate`):\n"
         "  hpo report demo-nasdaq -o report.html   the verdict and its charts, in one file\n"
         "  hpo trials demo-nasdaq                  every trial, and why it was stopped\n"
-        "  hpo export demo-planted -o policy       the trained policy, to run with `hpo predict`\n"
+        "  hpo export demo-planted-basket -o DIR   the trained policy, to run with `hpo predict`\n"
         "  hpo data check YOUR.csv                 then name it in a study file, and `hpo run` that"
     )
     if any(study.state != "finished" for study in studies):
