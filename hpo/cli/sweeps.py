@@ -126,6 +126,10 @@ def _print_schedules(schedules: "list[ScheduleDocument]") -> None:
             for s in schedules
         ),
     )
+    for schedule in schedules:
+        for each in schedule.champions:
+            reign = f"{each.study}, until {each.retires[:10]}"
+            output.say(f"{schedule.name}: the champion of {each.cell} is {reign}.")
 
 
 def _print_schedule(settings: Settings, schedule: "ScheduleDocument") -> None:

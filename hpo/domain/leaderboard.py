@@ -25,6 +25,15 @@ class SweepDocument(BaseModel):
     studies: list[Entry] = Field(description="Best first.")
 
 
+class Champion(BaseModel):
+    """Names a cell's newest study with an edge after correction."""
+
+    cell: str
+    study: str
+    run: int
+    retires: str = Field(description="It is retired then, unless a later run finds an edge.")
+
+
 class ScheduleDocument(BaseModel):
     name: str
     state: str = Field(description="`active` or `paused`.")
@@ -34,4 +43,5 @@ class ScheduleDocument(BaseModel):
     last_outcome: str | None = Field(description="The last firing and its run, in words.")
     runs: int
     firings: list[Firing] = Field(description="Newest first.")
+    champions: list[Champion] = []
     spec: dict[str, Any]

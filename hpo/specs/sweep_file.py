@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, ConfigDict, Field
 
 from hpo.specs.cron import checked_cron, checked_zone
-from trials.fields import Name, Section, Whole
+from trials.fields import Duration, Name, Section, Whole
 
 _DEFAULT_KEEP = 30
 
@@ -16,6 +16,7 @@ class ScheduleSpec(Section):
     keep: Whole | None = Field(
         None, ge=1, le=100_000, description="The same as the sweep's `keep`."
     )
+    champion_age: Duration = Field(90 * 86_400, description="A champion is retired at this age.")
 
 
 class SweepSpec(Section):

@@ -95,3 +95,13 @@ def get_newest_study(name: Name, cell: str, service: Service) -> StudyDocument:
 def get_newest_policy(name: Name, cell: str, service: Service) -> Response:
     """Returns the policy of the cell's newest finished study, at an address that never changes."""
     return downloads.policy_archive(service, service.newest_study(name, cell))
+
+
+@router.get(
+    "/{name}/cells/{cell}/champion",
+    response_class=Response,
+    responses=gives("application/zip", "The files that `hpo export` writes."),
+)
+def get_champion(name: Name, cell: str, service: Service) -> Response:
+    """Returns the cell's newest policy with a corrected edge, or 404 if none is young enough."""
+    return downloads.policy_archive(service, service.champion(name, cell))

@@ -2,27 +2,29 @@
 
 import glob
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
-from hpo.domain.errors import UnavailableError
+from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
 from hpo.domain.study import Study
 from hpo.domain.sweep import Cell, Run, RunBody
-from hpo.service import lifecycle
+from hpo.service import export, lifecycle
 from hpo.service.context import Context
 from hpo.service.planning import Draft, Planner, check_spec
+from hpo.service.sweeps.champions import champions
 from hpo.service.warm_start import warmed
 from hpo.specs import matrix
 from hpo.specs.sweep_file import SweepSpec
 from hpo.store import studies, sweeps
+from hpo.store.database import Now
 from trials.errors import InputError, shown
 from trials.fields import check_name, validated
-from trials.files import with_home
+from trials.files import replacing
 from trials.tasks.kind import UNPINNED
-from trials.tasks.origin import Origin
 
 _RUNS_TO_LEARN_FROM = 10
 
@@ -85,7 +87,7 @@ def draft_sweep(
     def match(pattern: str) -> list[str]:
         if not glob.has_magic(pattern):
             return [pattern]
-        found = _glob(pattern, planner.origin)
+        found = planner.origin.matching(pattern)
         matched.extend(found)
         missing = [path for path in expected or () if Path(path).match(pattern)]
         if not found and not missing:
@@ -122,17 +124,6 @@ def _failed(cell: CellDraft, error: str) -> CellDraft:
     return replace(cell, draft=Draft(cell.draft.written, plan), error=error)
 
 
-def _glob(pattern: str, origin: Origin) -> list[str]:
-    origin.data_path(pattern)  # A request's pattern must not even look outside data_dir.
-    folder = origin.folder
-    root = folder or origin.permissions.data_dir
-    assert root is not None
-    if folder is None and ".." in Path(pattern).parts:
-        raise InputError(f"{matrix.DATA} is {shown(pattern)}. Write the pattern without '..'.")
-    found = glob.glob(with_home(pattern) if folder else pattern, root_dir=root, recursive=True)  # noqa: PTH207
-    return sorted(path for path in found if (root / path).is_file())
-
-
 def refuse_shrunken(context: Context, draft: SweepDraft) -> SweepDraft:
     """Fails the cells whose data looks truncated beside that of an earlier run.
 
@@ -166,6 +157,9 @@ def store_run(
     """
     name, made, cells = draft.spec.name, [], []
     sources = _latest(context, name, lambda s: s.tally.leader) if draft.spec.warm_start else {}
+    with context.database.reading() as connection:
+        now = connection.scalar(select(Now())) or 0.0
+        reigning = champions(connection, name, now, [cell.key for cell in draft.cells])
     try:
         for cell in draft.cells:
             study_name = matrix.study_name(name, cell.key, number, context.limits)
@@ -175,6 +169,8 @@ def store_run(
             made.append(study := lifecycle.new_study(context, own))
             if cell.error:
                 study.fail(cell.error)
+            elif cell.key in reigning:
+                _bring_champion(context, study, reigning[cell.key].study)
             cells.append(
                 Cell(
                     key=cell.key,
@@ -197,6 +193,16 @@ def store_run(
         for study in made:
             lifecycle.remove_files(context, study)
         raise
+
+
+def _bring_champion(context: Context, study: Study, champion: str) -> None:
+    """Copies the champion's policy to the study, whose test will score it on the newer bars."""
+    path = context.home.study(study.uid).champion
+    # A champion whose files are gone must not cost the night's run.
+    with suppress(ConflictError, NotFoundError), replacing(path) as temporary:
+        with temporary.open("wb") as file:
+            export.write_policy(context, champion, file)
+        study.plan = study.plan.model_copy(update={"champion": champion})
 
 
 def cell_studies(connection: Connection, runs: Iterable[Run]) -> Iterable[tuple[Run, str, Study]]:

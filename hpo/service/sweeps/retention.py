@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from hpo.domain.errors import NotFoundError
 from hpo.domain.sweep import Run
 from hpo.service import lifecycle
 from hpo.service.context import Context
 from hpo.service.sweeps import drafting
+from hpo.service.sweeps.champions import champions
 from hpo.store import schema, studies, sweeps
 from hpo.store.database import Now
 
@@ -28,15 +29,18 @@ def close_runs(context: Context) -> None:
 def _remove_old_files(context: Context, latest: Run) -> None:
     """Removes the files of the runs that are older than the sweep's `keep` allows.
 
-    Results stay in the database, and each cell's newest policy is kept however old it is.
+    Results stay in the database, and each cell keeps its newest policy and its champion.
     """
     served: set[str] = set()
     old = []
     with context.database.reading() as connection:
         runs = sweeps.runs_of(connection, latest.name)
+        reigning = champions(connection, latest.name, connection.scalar(select(Now())) or 0.0)
         for run, key, study in drafting.cell_studies(connection, runs):
             if study.state == "finished" and key not in served:
                 served.add(key)
+            elif key in reigning and reigning[key].study == study.name:
+                continue
             elif run.number <= latest.number - latest.body.keep and not study.tally.files_removed:
                 old.append(study.name)
     for name in old:

@@ -21,6 +21,7 @@ from hpo.domain.sweep import Firing, Schedule, ScheduleBody
 from hpo.results.standings import sweep_document, sweep_state
 from hpo.service.context import Context
 from hpo.service.sweeps import drafting
+from hpo.service.sweeps.champions import champions
 from hpo.specs import yaml_files
 from hpo.specs.changes import sweep_changes
 from hpo.specs.cron import next_firing
@@ -142,6 +143,19 @@ class Scheduler:
             f"No run of {name!r} has finished a cell {shown(cell)}. Its cells: {keys}."
         )
 
+    def champion(self, name: str, cell: str) -> str:
+        """Returns the name of the study whose policy is the cell's champion."""
+        self.newest_study(name, cell)
+        now = self._clock()
+        with self.context.database.reading() as connection:
+            found = champions(connection, name, now, [cell])
+        if cell not in found:
+            raise NotFoundError(
+                f"The cell {shown(cell)} of {name!r} has no champion: no run within "
+                "schedule.champion_age has found an edge after correction. Trade nothing for it."
+            )
+        return found[cell].study
+
     def _fire(self, schedule: Schedule, force: bool) -> None:
         body, time = schedule.body, iso_time(self._clock())
 
@@ -209,7 +223,9 @@ class Scheduler:
 
     def _describe(self, schedule: Schedule) -> ScheduleDocument:
         when, firings = ScheduleSpec(**schedule.body.written["schedule"]), schedule.body.firings
+        now = self._clock()
         with self.context.database.reading() as connection:
+            reigning = champions(connection, schedule.name, now)
             last = sweeps.find_run(connection, schedule.name)
             stored = sweeps.studies_of(connection, last) if last else []
         studies = sweep_document(last, stored, {}).studies if last else []
@@ -231,5 +247,6 @@ class Scheduler:
             last_outcome=outcome,
             runs=last.number if last else 0,
             firings=firings,
+            champions=sorted(reigning.values(), key=lambda each: each.cell),
             spec=schedule.body.written,
         )

@@ -1,0 +1,48 @@
+"""Finds each cell's champion: its newest policy with an edge, after correction.
+
+A later run that finds the edge again brings a new champion, so one that has grown old has gone
+unconfirmed, and is retired. Nothing is stored: all follows from the runs.
+"""
+
+from collections.abc import Collection
+
+from sqlalchemy import Connection
+
+from hpo.domain.leaderboard import Champion
+from hpo.domain.study import iso_time
+from hpo.results.standings import sweep_document
+from hpo.specs.sweep_file import ScheduleSpec
+from hpo.store import schema, sweeps
+
+
+def champions(
+    connection: Connection, name: str, now: float, cells: Collection[str] | None = None
+) -> dict[str, Champion]:
+    """Returns the reigning champions of a sweep's `cells`, by default those of its last run."""
+    if (last := sweeps.find_run(connection, name)) is None:
+        return {}
+    scheduled = sweeps.schedules_where(connection, schema.schedules.c.name == name)
+    written = (scheduled[0] if scheduled else last).body.written.get("schedule")
+    if not written:
+        return {}
+    age, columns = ScheduleSpec(**written).champion_age, schema.sweeps.c
+    wanted = set(cells or (cell.key for cell in last.body.cells))
+    found: dict[str, Champion] = {}
+    recent = sweeps.runs_where(connection, columns.name == name, columns.created > now - age)
+    for run in sorted(recent, key=lambda each: -each.number):
+        studies = sweeps.studies_of(connection, run)
+        removed = {study.name for study in studies if study.tally.files_removed}
+        for entry in sweep_document(run, studies, {}).studies:
+            if (
+                entry.corrected_verdict == "edge"
+                and entry.cell in wanted
+                and entry.name not in removed
+            ):
+                wanted.remove(entry.cell)
+                retires = iso_time(run.created + age)
+                found[entry.cell] = Champion(
+                    cell=entry.cell, study=entry.name, run=run.number, retires=retires
+                )
+        if not wanted:
+            break
+    return found
