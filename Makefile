@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := speed time_to_quality overheads large_data learning kinds_of_edge gym_tasks \
-	ablations verdicts robustness failures search warm_start chaos api_scale
+BENCHMARKS := speed time_to_quality overheads large_data learning kinds_of_edge baskets \
+	wide_baskets gym_tasks ablations verdicts robustness failures search warm_start chaos api_scale
 
 .PHONY: setup demo test test-gpu lint bench
 
@@ -16,8 +16,9 @@ setup: .venv/.ready
 demo: setup
 	$(BIN)/hpo demo
 
+# The tests start hundreds of processes, so they need bytecode, and they often wait for one.
 test: setup
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-gpu: setup
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
