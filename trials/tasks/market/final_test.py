@@ -28,6 +28,7 @@ from trials.tasks.market.ledger import Market
 from trials.tasks.market.portfolio import Books, Portfolio
 from trials.tasks.market.rows import rows_of
 from trials.tasks.market.rules import simple_rules
+from trials.tasks.market.session import forget_market
 from trials.tasks.market.tables import build_tables, load_tables
 from trials.tasks.market.terms import LOOKBACK, MarketTerms
 from trials.tasks.work import FinalTest
@@ -37,6 +38,7 @@ _COST_MULTIPLES = (0, 1, 2, 5)
 
 def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
     """Tests the policy, and returns the figures under `test` and the report's `curves`."""
+    forget_market()
     test = SealedTest(task, work, stopping)
     found = test.verdict() | test.figures() | test.parts() | test.reruns()
     if champion := work.inputs.get("champion"):

@@ -34,12 +34,17 @@ def _markets(
     They are cached, since a reused worker usually trains on the same bars again. `modified`, the
     file's time of modification, is only part of the cache's key.
     """
-    _markets.cache_clear()  # So that two markets are never in memory together.
+    forget_market()
     tables = load_tables(path, terms)
     portfolio = None
     if terms.scaled:
         portfolio = Portfolio(Basket.load(path).changed(Bars.times_only), terms, tables)
     return Market(tables, terms), Market(tables, terms, device), portfolio
+
+
+def forget_market() -> None:
+    """Lets go of the cached market, so that two are never in memory together."""
+    _markets.cache_clear()
 
 
 class MarketSession:
