@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
 from scipy import stats
 
 from hpo.service.context import Context
@@ -54,6 +55,14 @@ def hpo(
     path = folder / f"{spec['name']}.json"
     path.write_text(json.dumps(spec))
     return hpo_json(folder, command, path, *flags, **options)
+
+
+def start_run(spec: dict[str, Any], folder: Path, workers: int) -> psutil.Popen:
+    """Starts `hpo run` in silence, for its processes to be watched."""
+    (path := folder / f"{spec['name']}.json").write_text(json.dumps(spec))
+    flags = ["--workers", str(workers), "--home", folder / "home"]
+    command = [sys.executable, "-m", "hpo", "run", path, *flags]
+    return psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
 def planned(settings: dict[str, Any], folder: Path) -> Assignment:

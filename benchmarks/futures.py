@@ -10,13 +10,21 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from benchmarks.common import Saved, hpo, hpo_json
+from hpo.service.context import Context
+from hpo.service.planning import draft_study
+from trials.bars.basket import Basket
+from trials.maths.verdict import judge
+from trials.tasks.market.portfolio import Portfolio
+from trials.tasks.market.rules import simple_rules
 
 SEEDS = (0, 1, 2)
 
 
-def _study(data: Path, folder: Path, seed: int) -> dict[str, Any]:
-    task = {
+def _task(data: Path) -> dict[str, Any]:
+    return {
         "kind": "market",
         "data": str(data / "futures.csv"),
         "symbols": "all",
@@ -26,8 +34,23 @@ def _study(data: Path, folder: Path, seed: int) -> dict[str, Any]:
         "split": {"validation": "1998-01-01", "test": "2005-01-01"},
         "refit": "5y",
     }
+
+
+def _rules(data: Path, folder: Path) -> pd.DataFrame:
+    """Returns the simple rules' returns on the test's dates, with half of each of the best two."""
+    draft = draft_study({"name": "rules", "task": _task(data)}, Context(folder), folder)
+    draft.write_inputs(folder, test=True)
+    task = draft.plan.task
+    basket = Basket.load(task.inputs(folder, test=True)["bars"])
+    start = int(basket.calendar.time[task.test_start])
+    found = simple_rules(Portfolio(basket.since(start, task.terms.lead), task.terms), basket, start)
+    rules = pd.DataFrame({name: books.net for name, books in found.items()})
+    return rules.assign(half_of_each=rules[["scaled_long", "momentum"]].mean(axis=1))
+
+
+def _study(data: Path, folder: Path, seed: int) -> dict[str, Any]:
     name = f"futures-{seed}"
-    spec = {"name": name, "task": task, "budget": {"time": "15m"}, "search": {"seed": seed}}
+    spec = {"name": name, "task": _task(data), "budget": {"time": "15m"}, "search": {"seed": seed}}
     study = hpo("run", spec, folder, "--workers", 2)
     hpo_json(folder, "report", name, "--rows", folder / f"{name}.csv")
     result = study["result"]
@@ -50,9 +73,12 @@ def main() -> None:
     folder.mkdir(parents=True, exist_ok=True)
     saved = Saved(folder / "results.jsonl")
     runs = [saved.once(f"seed {s}", lambda s=s: _study(data, folder, s)) for s in SEEDS]
-    rules = runs[0]["study"]["result"]["test"]["baselines"]
     print(f"The mean Sharpe is {statistics.fmean(run['score'] for run in runs):.2f}.")
-    print(", ".join(f"{name} {score:.2f}" for name, score in rules.items()))
+    yearly = runs[0]["study"]["data"]["bars_per_year"]
+    for name, column in _rules(data, folder).items():
+        net = column.to_numpy()
+        found = judge(net=net, position=0 * net, instrument=net, bars_per_year=yearly, seed=0).net
+        print(f"{name}: {found.score:.2f} ({found.low:.2f} to {found.high:.2f})")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Five million bars: reading them beside pandas, a study on them, and files past the limits."""
 
 import gzip
-import json
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ import psutil
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from benchmarks.common import Targets, hpo_json
+from benchmarks.common import Targets, hpo_json, start_run
 
 SMALL, LARGE = 500_000, 5_000_000
 READERS = {
@@ -83,20 +82,8 @@ def run_study(folder: Path, targets: Targets) -> None:
         "training": {"steps": 4_000, "epochs": 4},
         "finalists": {"count": 1, "seeds": 2},
     }
-    (file := folder / "large.json").write_text(json.dumps(spec))
-    command = [
-        sys.executable,
-        "-m",
-        "hpo",
-        "run",
-        file,
-        "--workers",
-        "2",
-        "--home",
-        folder / "home",
-    ]
     started, mapped = time.perf_counter(), {}
-    run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    run = start_run(spec, folder, workers=2)
     while run.poll() is None:
         time.sleep(0.5)
         with suppress(psutil.Error):

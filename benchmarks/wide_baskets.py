@@ -1,8 +1,5 @@
 """Do a study's time and memory grow in proportion to its instruments, from 50 to 500?"""
 
-import json
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -10,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.common import Targets, hpo_json
+from benchmarks.common import Targets, hpo_json, start_run
 from trials.bars.builtin import planted_basket
 
 COUNTS, BARS = (50, 160, 500), 5_000
@@ -36,20 +33,8 @@ def run_study(count: int, folder: Path) -> tuple[float, int, int]:
         "training": {"steps": 1_000 * count},
         "finalists": {"count": 1, "seeds": 1},
     }
-    (file := folder / "wide.json").write_text(json.dumps(spec))
-    command = [
-        sys.executable,
-        "-m",
-        "hpo",
-        "run",
-        file,
-        "--workers",
-        "1",
-        "--home",
-        folder / "home",
-    ]
     started, worker, own = time.perf_counter(), 0, 0
-    run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    run = start_run(spec, folder, workers=1)
     while run.poll() is None:
         with suppress(psutil.Error, OSError, IndexError):
             own, worker = _peak_bytes(run), max([worker, *map(_peak_bytes, run.children())])

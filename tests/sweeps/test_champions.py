@@ -112,3 +112,18 @@ def test_a_nested_list_in_a_matrix_is_one_basket(module_workspace, service, remo
     again = sweeps.submit_sweep_file(module_workspace.write(spec))
     assert (again.run, {s.cell for s in again.studies}) == (2, {s.cell for s in sweep.studies})
     sweeps.delete_sweep(name)
+
+
+@pytest.mark.parametrize(("rows", "said"), [(0, "'B' has gone"), (400, "'B' ends at")])
+def test_a_baskets_file_that_went_missing_or_was_cut_fails_the_run(workspace, rows, said):
+    write_files(workspace.folder / "bars", closes())
+    local, study = workspace.local(), {"task": {"kind": "market", "data": ["bars/*.csv"]}}
+    local.add_schedule_file(
+        workspace.write({"name": "s", "study": study, "schedule": {"cron": "0 2 * * *"}})
+    )
+    local.trigger_schedule("s")
+    local.cancel_sweep("s")
+    file = workspace.folder / "bars/B.csv"
+    file.write_text("".join(file.read_text().splitlines(True)[:rows])) if rows else file.unlink()
+    local.trigger_schedule("s")
+    assert said in local.sweep("s").studies[0].error

@@ -130,13 +130,14 @@ class MarketTask(AgentTask):
         if new["train"].start != old["train"].start:
             return None
         ends = {each.symbol: each.end for each in self.summary.instruments}
-        pairs = [("it", new["test"].end, old["test"].end)] + [
-            (shown(each.symbol), ends.get(each.symbol, each.end), each.end)
-            for each in earlier.summary.instruments
-        ]
-        for which, now, before in pairs:
+        compared = [(f"task.data {shown(spec.data)}", new["test"].end, old["test"].end)]
+        for each in earlier.summary.instruments if ends else ():
+            if each.symbol in ends:
+                compared.append((shown(each.symbol), ends[each.symbol], each.end))
+            elif not isinstance(spec.symbols, tuple):
+                return f"{shown(each.symbol)} has gone from task.data since an earlier run"
+        for subject, now, before in compared:
             if now < before:
-                subject = f"task.data {shown(spec.data)}" if which == "it" else which
                 return (
                     f"{subject} ends at {now}, and in an earlier run it went on to {before}, so it "
                     "may be half written"
