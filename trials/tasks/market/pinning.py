@@ -1,14 +1,11 @@
 """Reads a study's bars, splits them and fits their terms."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from trials.bars.basket import ALONE, Basket
-from trials.bars.basket_reader import gathered, listing, symbol_key
+from trials.bars.basket_reader import gathered
 from trials.bars.builtin import SYNTHETIC
-from trials.bars.hints import QUOTE_SYMBOLS
 from trials.bars.screening import screen
 from trials.bars.segments import (
     DataSummary,
@@ -21,13 +18,14 @@ from trials.bars.segments import (
     shortfall,
 )
 from trials.bars.series import DAY, Bars
-from trials.errors import InputError, shown, suggestion
+from trials.errors import InputError, shown
 from trials.maths.performance import detectable_sharpe
 from trials.tasks.kind import Pinned
 from trials.tasks.market import defaults
+from trials.tasks.market.costs import COSTS, Costs
 from trials.tasks.market.kind import MarketTask, Refit
 from trials.tasks.market.sources import MarketData, read_market
-from trials.tasks.market.spec import DEFAULT_COST, MarketSpec, hints_of, period
+from trials.tasks.market.spec import MarketSpec, hints_of, period
 from trials.tasks.market.terms import (
     LEAD,
     LOOKBACK,
@@ -42,7 +40,6 @@ from trials.tasks.origin import Origin
 
 _MOST_WINDOWS, _LEAST_WINDOW = 120, 20
 _LEAST_ORDERS = 40
-_COSTS = ("fee_bps", "spread_bps", "tick_size")
 _ACCOUNT = {"long_only", "leverage", "funding_bps", "borrow_bps"}
 
 
@@ -54,7 +51,7 @@ def pin_market(task: MarketSpec, origin: Origin) -> Pinned:
     if why := shortfall(spans, task.split):
         raise InputError(f"{data.label} {why}")
     name = task.symbol or data.first.name
-    costs = _Costs(task, [name] if basket.alone else list(basket.instruments))
+    costs = Costs(task, [name] if basket.alone else list(basket.instruments))
     terms = _fit(task, data, costs, validation_start)
     if why := shortfall(spans, task.split, terms.lookback - LOOKBACK):
         raise InputError(f"{data.label} {why}")
@@ -105,46 +102,7 @@ def pin_market(task: MarketSpec, origin: Origin) -> Pinned:
     return Pinned(pinned, {"search_bars": searched.save, "bars": basket.save}, settled)
 
 
-def _spelt(symbol: str) -> str:
-    """Folds what a symbol may lose on its way: case, leading zeros and, in an upload, its marks."""
-    return re.sub(r"[\W_]+", "_", symbol_key(symbol)).strip("_")
-
-
-class _Costs:
-    """Looks up each instrument's costs, where the study file gives them by symbol."""
-
-    def __init__(self, task: MarketSpec, symbols: list[str]) -> None:
-        self.warnings: list[str] = []
-        self.of: dict[str, dict[str, float | None]] = {symbol: {} for symbol in symbols}
-        for key in _COSTS:
-            given = getattr(task, key)
-            found = self._look_up(key, given, symbols) if isinstance(given, dict) else {}
-            for symbol in symbols:
-                self.of[symbol][key] = found.get(symbol) if isinstance(given, dict) else given
-
-    def _look_up(self, key: str, given: dict[str, float], symbols: list[str]) -> dict[str, float]:
-        folded = {_spelt(name): cost for name, cost in given.items()}
-        usual, known = folded.get(_spelt(DEFAULT_COST)), set(map(_spelt, symbols))
-        if switches := given.keys() & {"True", "False"}:
-            raise InputError(f"task.{key} names {switches.pop()}. {QUOTE_SYMBOLS}.")
-        lacking = [symbol for symbol in symbols if _spelt(symbol) not in folded]
-        strays = [name for name in given if _spelt(name) not in {*known, _spelt(DEFAULT_COST)}]
-        if lacking and usual is None and key != "tick_size":  # A tick can be measured.
-            hint = f" {suggestion(lacking[0][:100], strays[:600])}" if strays else ""
-            raise InputError(
-                f"task.{key} has no cost for {listing(lacking)}. Add each, or add "
-                f"`{DEFAULT_COST}: NUMBER` for all that it does not name.{hint}"
-            )
-        if lacking and strays:
-            self.warnings.append(
-                f"task.{key} names {listing(strays)}, which the bars do not hold, and not "
-                f"{listing(lacking)}. Check the spelling."
-            )
-        costs = {symbol: given.get(symbol, folded.get(_spelt(symbol), usual)) for symbol in symbols}
-        return {symbol: cost for symbol, cost in costs.items() if cost is not None}
-
-
-def _fit(task: MarketSpec, data: MarketData, costs: _Costs, end: int) -> MarketTerms:
+def _fit(task: MarketSpec, data: MarketData, costs: Costs, end: int) -> MarketTerms:
     """Fits the terms to the first `end` dates."""
     basket, calendar = data.basket, data.basket.calendar
     if basket.alone:
@@ -164,7 +122,7 @@ def _fit(task: MarketSpec, data: MarketData, costs: _Costs, end: int) -> MarketT
     else:
         training = basket.before(int(calendar.time[end]) if end < len(calendar) else None)
         terms = MarketTerms(
-            **dict.fromkeys([*_COSTS, "return_deviation"], 0.0),
+            **dict.fromkeys([*COSTS, "return_deviation"], 0.0),
             bars_per_year=task.bars_per_year or calendar.bars_per_year,
             bar_seconds=float(np.median([b.bar_seconds for b in basket.instruments.values()])),
             adjusted=task.adjusted,

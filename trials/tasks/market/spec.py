@@ -14,7 +14,6 @@ from trials.tasks.kind import Pinned, TaskSpec, Upload
 from trials.tasks.market.defaults import RISK_CHARGE
 from trials.tasks.origin import Origin
 
-DEFAULT_COST = "default"
 _MOST_INSTRUMENTS = 5_000
 _UNITS = {
     spelling: unit

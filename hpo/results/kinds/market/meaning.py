@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from hpo.domain.documents import Result, SealedResult, StudyDocument
 from hpo.domain.home import Home
 from hpo.domain.study import Study
+from hpo.results.kinds.market.predictions import order_sentence, orders_text, record_sentence
 from hpo.results.meaning import Chart, Meaning
 from hpo.results.sentences import champion_sentence, counted, moment, scores_text
 from trials.bars.segments import DataSummary
@@ -13,14 +14,7 @@ from trials.tasks.market.dimensions import TradingConfig
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
-    from trials.tasks.market.live import Order
     from trials.tasks.market.policy import Prediction
-
-_ORDER_TYPES = {
-    "market": "market order",
-    "limit": "limit order",
-    "ioc": "immediate-or-cancel order",
-}
 
 
 def _test(result: Result) -> SealedResult:
@@ -155,10 +149,10 @@ class MarketMeaning(Meaning):
                 f"{test.low:.2f} to {test.high:.2f})."
             ) + ("" if result.verdict == "edge" else " Do not trade it.")
         return [
-            _record_sentence(prediction),
-            _order_sentence(prediction.order)
+            record_sentence(prediction),
+            order_sentence(prediction.order)
             if prediction.order
-            else _orders_text(prediction.orders),
+            else orders_text(prediction.orders),
             *(f"Doubt: {doubt}" for doubt in (result.doubts if result else ())),
             f"Verdict: {verdict}",
         ]
@@ -205,22 +199,6 @@ def _part_sentences(test: SealedResult) -> list[str]:
     return said + ([f"It gained in {' and '.join(gains)}."] if gains and test.trades else [])
 
 
-def _orders_text(orders: list["Order"]) -> str:
-    placed = [order for order in orders if order.side != "hold"]
-    width = max((len(order.symbol or "") for order in placed), default=0)
-    lines = [
-        f"  {order.symbol:<{width}}  {order.side:<4} {order.size:.4f}, from {order.position:+.4f} "
-        f"to {order.target:+.4f}"
-        for order in placed
-    ]
-    head = (
-        f"At the close of {max((order.time for order in orders), default='the last bar')}, the "
-        f"policy would place {counted(len(placed), 'market order')} for the next open, in "
-        f"shares of the whole equity{':' if placed else '.'}"
-    )
-    return "\n".join([head, *lines])
-
-
 def _chance(probability: float) -> str:
     if 0.01 <= probability <= 0.99:
         return f"{probability:.0%}"
@@ -252,29 +230,6 @@ def _advice(result: Result, test: SealedResult) -> str:
         f"{found}, so do not trade this policy. A true Sharpe below "
         f"{result.detectable_sharpe:.2f} could go unseen in a test this short."
     )
-
-
-def _record_sentence(prediction: "Prediction") -> str:
-    said = f"From {prediction.start} on, its Sharpe on these bars is {prediction.sharpe:.4f}."
-    if prediction.searched_bars is None:
-        return f"{said} That is no evidence if they include its training bars."
-    if prediction.searched_bars:
-        seen = counted(prediction.searched_bars, "bar")
-        said += f" That is no evidence, since it includes {seen} of its training and validation."
-        if prediction.unseen_sharpe is not None:
-            said += f" On the later bars alone it is {prediction.unseen_sharpe:.4f}."
-    return said
-
-
-def _order_sentence(order: "Order") -> str:
-    held = f"At the close of {order.time}, holding {order.position:+.3f}× equity, the policy would"
-    if order.side == "hold":
-        return f"{held} place no order."
-    price = "for the next open" if order.price is None else f"at {order.price:.8g}"
-    return (
-        f"{held} {order.side} {order.size:.3f}× equity with a {order.urgency} "
-        f"{_ORDER_TYPES[order.order_type]} {price}, toward a position of {order.target:+.3f}."
-    ).replace("a aggressive", "an aggressive")
 
 
 meanings = [MarketMeaning()]
