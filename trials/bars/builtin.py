@@ -61,7 +61,11 @@ def bars_along(paths: np.ndarray, volume: np.ndarray, *, end: str) -> pd.DataFra
 
 
 def planted_basket(
-    dates: int = 8_000, instruments: int = 50, trend: float = 0.06, drift: float = 0, seed: int = 39
+    dates: int = 10_000,
+    instruments: int = 50,
+    trend: float = 0.08,
+    drift: float = 0,
+    seed: int = 39,
 ) -> pd.DataFrame:
     """Returns daily closes of instruments that each have a faint, slow trend of their own.
 
