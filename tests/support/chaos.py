@@ -22,7 +22,7 @@ def run_chaos(workspace, postgres, *, studies, trials, kills, restarts, pause, s
     """Returns what was killed, and the trials. Fails if anything was lost, doubled or blamed."""
     rng, local = random.Random(seed), workspace.local()
     workspace.configure(trainers={"paced": {"command": trainer(pause=pause)}})
-    services = [each.ready() for each in [Service(workspace) for _ in range(2)]]
+    services = [each.ready() for each in [Service(workspace, cold=True) for _ in range(2)]]
     names = [f"chaos-{number}" for number in range(studies)]
     for number, name in enumerate(names):
         spec = toy_study(name, named("paced"), trials, search={"pruner": "none", "seed": number})
@@ -46,7 +46,9 @@ def run_chaos(workspace, postgres, *, studies, trials, kills, restarts, pause, s
             with suppress(psutil.NoSuchProcess):
                 rng.choice(victims).kill()
         time.sleep(0.1)
-        services = [s if s.process.poll() is None else Service(workspace) for s in services]
+        services = [
+            s if s.process.poll() is None else Service(workspace, cold=True) for s in services
+        ]
     wait_for(lambda: all(local.study(name).state == "finished" for name in names), 200)
     for service in services:
         with suppress(AssertionError):  # It may have started while the database was down.

@@ -18,9 +18,10 @@ from hpo.controller.controller import Controller
 from hpo.service.context import Context
 from hpo.service.local import Local
 from hpo.service.running import start_controller
-from tests.support.warm import WarmBackend, run_command
+from tests.support.warm import Forked, WarmBackend, run_command
 
 ROOT = Path(__file__).resolve().parents[2]
+_READ_AT_START = {"HPO_PLUGINS", "PYTHONPATH"}
 TINY_MARKET = {
     "space": {"dueling_hidden_dim": 16, "batch_size": 16, "num_atoms": 11, "ensemble_size": 2},
     "budget": {"trials": 3},
@@ -78,7 +79,7 @@ class Workspace:
         self.folder, self.db, self.mark = folder, db, uuid.uuid4().hex
         self.home, self.config = folder / "home", folder / "operator.json"
         self.configure(**operator)
-        self._contexts = []
+        self._contexts, self.forked = [], []
 
     def configure(self, **operator):
         self.config.write_text(json.dumps({"trainers": TRAINERS, "data_dir": ".", **operator}))
@@ -106,13 +107,13 @@ class Workspace:
         )
 
     def hpo(self, *arguments, status=0, **environment):
-        if environment.keys() & {"HPO_PLUGINS", "PYTHONPATH"}:  # These are read at the start.
+        if environment.keys() & _READ_AT_START:
             process = self.start(*arguments, **environment)
             stdout, stderr = process.communicate(timeout=300)
             code = process.returncode
         else:
-            words, environment = list(map(str, arguments)), self.environment(**environment)
-            code, stdout, stderr = run_command(words, self.folder, environment)
+            environment = self.environment(**environment)
+            code, stdout, stderr = run_command(arguments, self.folder, environment)
         assert code == status, stdout + stderr
         assert status == 1 or "Traceback" not in stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)
@@ -168,7 +169,7 @@ class Workspace:
         return found
 
     def close(self):
-        for process in self.processes():
+        for process in [*self.forked, *self.processes()]:
             with suppress(psutil.Error):
                 process.kill()
         for context in self._contexts:
@@ -176,14 +177,19 @@ class Workspace:
 
 
 class Service:
-    def __init__(self, workspace, workers=2, token=None, **environment):
+    def __init__(self, workspace, workers=2, token=None, cold=False, **environment):
+        """A `cold` one starts as a user's does, and so has its own command line."""
         self.log = workspace.folder / f"service-{uuid.uuid4().hex}.log"
         self.token = token
+        arguments = ("serve", "--port", 0, "--workers", workers)
+        environment["HPO_TOKEN"] = token or ""
         with self.log.open("w") as log:
-            arguments = ("serve", "--port", 0, "--workers", workers)
-            self.process = workspace.start(
-                *arguments, stderr=log, HPO_TOKEN=token or "", **environment
-            )
+            if cold or environment.keys() & _READ_AT_START:
+                self.process = workspace.start(*arguments, stderr=log, **environment)
+            else:
+                environment, outputs = workspace.environment(**environment), (os.devnull, self.log)
+                self.process = Forked(arguments, workspace.folder, environment, outputs)
+                workspace.forked.append(self.process)
 
     def ready(self):
         def address():
@@ -198,5 +204,4 @@ class Service:
 
     def stop(self):
         self.process.terminate()
-        self.process.communicate(timeout=30)
-        return self.process.returncode
+        return self.process.wait(timeout=30)

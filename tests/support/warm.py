@@ -19,6 +19,7 @@ _FORKS.set_forkserver_preload(
     [
         "tests.support.warm",
         "alembic.command",
+        "hpo.api.server",
         "hpo.cli.app",
         "hpo.cli.views",
         "hpo.client",
@@ -33,15 +34,35 @@ _FORKS.set_forkserver_preload(
 )
 
 
+class Forked:
+    """Runs `hpo` with its two outputs in these files, and answers as a `Popen` does."""
+
+    def __init__(self, arguments, folder, environment, outputs):
+        words = list(map(str, arguments))
+        self._process = _FORKS.Process(target=_command, args=(words, folder, environment, outputs))
+        self._process.start()
+        self.pid, self.terminate, self.kill = (
+            self._process.pid,
+            self._process.terminate,
+            self._process.kill,
+        )
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout):
+        self._process.join(timeout)
+        return self.poll()
+
+
 def run_command(arguments, folder, environment):
     """Runs `hpo`, and returns its status and both of its outputs."""
     with tempfile.TemporaryDirectory() as scratch:
         outputs = [Path(scratch, name) for name in ("stdout", "stderr")]
-        process = _FORKS.Process(target=_command, args=(arguments, folder, environment, outputs))
-        process.start()
-        process.join(300)
+        process = Forked(arguments, folder, environment, outputs)
+        status = process.wait(300)
         process.kill()
-        return process.exitcode, *(path.read_text() for path in outputs)
+        return status, *(path.read_text() for path in outputs)
 
 
 def _command(arguments, folder, environment, outputs):
