@@ -5,10 +5,12 @@ Run it after a change that should alter no result: `python -m benchmarks.unchang
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +73,20 @@ def _outcome(name: str, source: Path, folder: Path) -> Any:
     return study["result"], blamed, [trial | {"seconds": 0} for trial in trials]
 
 
+def _differences(then: Any, now: Any, path: str = "") -> Iterator[str]:
+    """Allows new fields, and the rounding that a sum in another order brings."""
+    if isinstance(then, dict) and isinstance(now, dict) and then.keys() <= now.keys():
+        for key in then:
+            yield from _differences(then[key], now[key], f"{path}.{key}")
+    elif isinstance(then, list | tuple) and isinstance(now, list | tuple) and len(then) == len(now):
+        for at, pair in enumerate(zip(then, now, strict=True)):
+            yield from _differences(*pair, f"{path}.{at}")
+    elif isinstance(then, float) and isinstance(now, float) and math.isclose(then, now):
+        return
+    elif then != now:
+        yield f"{path} was {then} and is {now}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
@@ -82,7 +98,9 @@ def main() -> None:
                 _outcome(name, source, Path(scratch, f"{name}-{label}"))
                 for label, source in (("then", earlier), ("now", root))
             )
-            targets.check(then == now, f"{name}: the same {len(now[2])} trials and the same result")
+            same = f"the same {len(now[2])} trials and the same result"
+            differences = list(_differences(then, now))
+            targets.check(not differences, f"{name}: {'; '.join(differences[:5]) or same}")
     targets.exit()
 
 
