@@ -45,6 +45,7 @@ LAYOUTS = {
     "by-ticker.parquet": TWO_HEADERS.swaplevel(axis=1).to_parquet,
     "suffixes.csv": TABLE.add_suffix(".Close").join((TABLE * 0).add_suffix(".Volume")).to_csv,
     "prefixes.csv": TABLE.add_prefix("close_").to_csv,
+    "units.csv": pd.concat({"USD": TABLE}, axis=1).swaplevel(axis=1).to_csv,
     "sheets.xlsx": sheets,
     "files.zip": archive,
     "tables.json": lambda path: path.write_text(

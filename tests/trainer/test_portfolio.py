@@ -206,6 +206,7 @@ def test_any_history_of_the_stated_length_gives_the_same_orders(studied, extra, 
         ("symbol,position\nZZ,0.1\n", "'ZZ', which is not among"),
         ("symbol,position\nA,lots\n", "position in 'A' is 'lots'"),
         ("symbol,position\nA,0.1\na,0.2\n", "'a' twice"),
+        ("symbol,position\nA,0,25\n", "more fields than its header"),
         ("ticker,weight\nA,0.1\n", "the columns symbol and position"),
     ],
 )

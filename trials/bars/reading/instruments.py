@@ -81,7 +81,7 @@ def _symbols_and_roles(table: Table, columns: list[int]) -> dict[int, tuple[str,
 
     found = {at: _symbol_and_role(table.names[at]) for at in columns}
     for at, (symbol, role) in pairs.items():
-        if symbol:
+        if symbol and (likeness(symbol)[0] or likeness(role)[0] or uses[role] > 1):
             swapped = likeness(symbol)[0] and likeness(symbol) > likeness(role)
             found[at] = (role, symbol) if swapped else (symbol, role)
     return found

@@ -161,6 +161,11 @@ def _rows(path: Path) -> list[tuple[str, str]]:
             f"--positions {str(path)!r} has the columns {shown(header, 200)}. Give it the columns "
             "symbol and position."
         )
+    if long := next((row for row in rows if any(map(str.strip, row[len(names) :]))), None):
+        raise InputError(
+            f"--positions {str(path)!r} has the row {shown(long)}, with more fields than its "
+            "header. Write numbers with a decimal point."
+        )
     records = [dict(zip(names, row, strict=False)) for row in rows if any(map(str.strip, row))]
     # An apostrophe is how our own CSV keeps a spreadsheet from running a symbol.
     return [(r.get("symbol", "").strip().lstrip("'"), r.get("position", "")) for r in records]
