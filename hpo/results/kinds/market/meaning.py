@@ -109,15 +109,16 @@ class MarketMeaning(Meaning):
 
     def key_figures(self, result: Result) -> dict[str, str]:
         test = _test(result)
+        rules = {"Buy and hold": (test.baselines or test).buy_and_hold}
+        if test.baselines:
+            rules |= {
+                "Scaled long": test.baselines.scaled_long,
+                "Momentum": test.baselines.momentum,
+            }
         return {
             "Test Sharpe": f"{test.score:.2f}",
             "90% interval": f"{test.low:.2f} to {test.high:.2f}",
-            "Buy and hold": f"{test.buy_and_hold:.2f}",
-            **(
-                {"Scaled long": f"{rules.scaled_long:.2f}", "Momentum": f"{rules.momentum:.2f}"}
-                if (rules := test.baselines)
-                else {}
-            ),
+            **{name: f"{score:.2f}" for name, score in rules.items()},
             "Search's best": f"{result.search_score:.2f}",
             "Worst drawdown": f"{abs(test.max_drawdown):.0%}",
             "Trades": f"{test.trades:,}",
