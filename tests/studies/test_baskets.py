@@ -136,7 +136,9 @@ def test_one_instrument_is_tested_walk_forward(done):
     study, trials = done.run(
         market_study("one", task=task, budget={"trials": 2}, finalists=ONE_FINALIST)
     )
-    assert len(study.result.test.windows) == 3 and study.result.leverage == 1
+    # The last six bars are too few for a window of their own.
+    assert [window.bars for window in study.result.test.windows] == [88, 92]
+    assert study.result.leverage == 1
     assert {trial.params["max_position_absolute"] for trial in trials} == {4}
     done.local().write_test_rows("one", rows := io.BytesIO())
     table = pd.read_csv(io.BytesIO(rows.getvalue()))
