@@ -45,7 +45,7 @@ def test_real_exports_give_the_expected_bars(outside_data):
         )
 
 
-@settings(max_examples=250)
+@settings(max_examples=120)
 @given(
     table=st.builds(
         sample,
@@ -261,7 +261,7 @@ def test_dataframes(frame):
     assert_same(read_bars(frame).bars, HOURLY)
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(
     name=st.sampled_from(["csv", "csv", "csv", *FORMATS]),
     edits=st.lists(

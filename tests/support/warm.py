@@ -78,29 +78,28 @@ def _command(arguments, folder, environment, outputs):
 
 
 class WarmBackend(LocalBackend):
-    """Outlives its controller, unless that leaves a job behind."""
+    """Outlives its controller, and serves the next one that has the same environment."""
 
-    _kept = None
     job_ids = itertools.count()
     """A worker remembers the last job that it was told to stop, so no id may come twice."""
 
     @classmethod
     def open(cls, workers):
-        setting = (workers, {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"})
-        kept, cls._kept = cls._kept, None
-        if kept and kept.setting == setting:
-            return kept
-        if kept:
-            LocalBackend.close(kept)
-        opened = cls(workers)
+        variables = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
+        setting = (workers, *sorted(variables.items()))
+        opened = _IDLE.pop(setting, None) or cls(workers)
         opened.setting = setting
         return opened
 
     def close(self):
-        if self._placement.slots or self._unsent or WarmBackend._kept:
-            super().close()
-        else:
-            WarmBackend._kept = self
+        for job in list(self._placement.slots):
+            self.stop(job)
+        while self._placement.slots or self._unsent:
+            self.poll(0.05)
+        _IDLE[self.setting] = self
+        if len(_IDLE) > 3:
+            LocalBackend.close(_IDLE.pop(next(iter(_IDLE))))
 
 
-atexit.register(lambda: WarmBackend._kept and LocalBackend.close(WarmBackend._kept))
+_IDLE = {}
+atexit.register(lambda: [LocalBackend.close(each) for each in _IDLE.values()])
