@@ -62,9 +62,12 @@ class Basket:
     def changed(self, change: Callable[[Bars], Bars]) -> Self:
         return replace(self, instruments={s: change(bars) for s, bars in self.instruments.items()})
 
-    def before(self, time: int | None) -> Self:
-        """Keeps the bars before `time`, or all if it is None. An instrument may be left empty."""
-        return self if time is None else self.changed(lambda bars: bars[: bars.row_at(time)])
+    def first_dates(self, count: int) -> Self:
+        """Keeps the bars of the calendar's first `count` dates. An instrument may be left empty."""
+        if count >= len(self.calendar):
+            return self
+        time = int(self.calendar.time[count])
+        return self.changed(lambda bars: bars[: bars.row_at(time)])
 
     def since(self, time: int, lead: int = 0) -> Self:
         """Keeps the bars from `time` on, with up to `lead` of each instrument's before it."""

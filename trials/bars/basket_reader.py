@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -49,7 +50,7 @@ class BasketReading:
     readings: dict[str, Reading]
     notes: list[str]
 
-    @property
+    @cached_property
     def basket(self) -> Basket:
         return Basket.of({symbol: each.bars for symbol, each in self.readings.items()})
 

@@ -92,8 +92,6 @@ def _only_figure(table: Table, time: list[int]) -> int:
 
 def joined(bars: Bars, series: list[Series]) -> tuple[Bars, list[str]]:
     """Adds the features, and drops the bars from before all of them have a value."""
-    if not series:
-        return bars, []
     columns = {each.name: each.as_of(bars.time) for each in series}
     blank, latest = max((int(np.isnan(values).sum()), name) for name, values in columns.items())
     notes = [f"Dropped the first {blank:,} bars, before {latest} has a value."] * (blank > 1)

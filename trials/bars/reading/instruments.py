@@ -53,8 +53,9 @@ def _naming_columns(table: Table, hints: Hints, time: list[int]) -> Iterator[int
 
 def _by_rows(table: Table, column: int, time: list[int]) -> dict[str, Table]:
     names = trimmed(table.columns[column].cast(pa.string()))
-    named = dated_rows(table, time) & ~blank(names)
-    if (nameless := dated_rows(table, time) & ~named).any() and named.any():
+    dated = dated_rows(table, time)
+    named = dated & ~blank(names)
+    if (nameless := dated & ~named).any() and named.any():
         raise table.refusal(int(nameless.argmax()), column, ". Name its instrument, or delete it.")
     symbols = pc.unique(names.filter(pa.array(named)))
     codes = np.asarray(pc.index_in(names, symbols).fill_null(len(symbols)))

@@ -21,7 +21,6 @@ TARGETS = (-1.0, -0.5, 0.0, 0.5, 1.0)
 ORDER_TYPES = ("market", "limit", "ioc")
 URGENCIES = ("patient", "normal", "aggressive")
 STYLES = len(ORDER_TYPES) * len(URGENCIES)
-ACTIONS = len(TARGETS) * STYLES
 SLOTS = 2 * STYLES
 """A slot is a style to buy with, or `STYLES` more to sell with."""
 FULL_MARKET_ORDER = 2

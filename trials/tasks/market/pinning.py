@@ -63,7 +63,7 @@ def pin_market(task: MarketSpec, origin: Origin) -> Pinned:
     charge = task.risk_charge
     if terms.scaled and "risk_charge" not in task.model_fields_set:
         charge = round(defaults.SCALED_RISK_CHARGE * defaults.faintness(rows), 2)
-    source, searched = data.first.content, basket.before(int(calendar.time[test_start]))
+    source, searched = data.first.content, basket.first_dates(test_start)
     described = dated(calendar, spans, terms.yearly)
     # A synthetic market opens where it closed, by design.
     found = [] if task.dataset in SYNTHETIC else data.warnings + _screened(basket, terms)
@@ -120,7 +120,7 @@ def _fit(task: MarketSpec, data: MarketData, costs: Costs, end: int) -> MarketTe
                 f"{terms.return_deviation:g}. Give it a column of prices that move."
             )
     else:
-        training = basket.before(int(calendar.time[end]) if end < len(calendar) else None)
+        training = basket.first_dates(end)
         terms = MarketTerms(
             **dict.fromkeys([*COSTS, "return_deviation"], 0.0),
             bars_per_year=task.bars_per_year or calendar.bars_per_year,
@@ -159,7 +159,7 @@ def _orders(basket: Basket, terms: MarketTerms, spans: dict[SegmentName, range])
     """Counts the bars that training can trade, and refuses a segment that has almost none."""
     counts, time = {}, basket.calendar.time
     for name, dates in spans.items():
-        part = basket.before(int(time[dates.stop]) if dates.stop < len(time) else None)
+        part = basket.first_dates(dates.stop)
         counts[name] = sum(
             max(0, len(bars) - 1 - max(terms.lookback, bars.row_at(time[dates.start])))
             for bars in part.instruments.values()

@@ -77,8 +77,7 @@ class MarketSession:
         """Returns the rows whose orders are settled before the calendar's date number `end`."""
         if not (portfolio := self._portfolio):
             return [range(self._task.terms.lookback, end - 1)]
-        time = portfolio.basket.calendar.time
-        known = portfolio.basket.before(int(time[end]) if end < len(time) else None)
+        known = portfolio.basket.first_dates(end)
         return [
             range(offset + portfolio.terms.lookback, offset + len(known.instruments[symbol]) - 1)
             for symbol, offset in portfolio.offsets.items()
