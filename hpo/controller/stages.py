@@ -9,7 +9,7 @@ from hpo.domain.trial import Trial
 from hpo.results.meaning import meaning_for
 from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
 from hpo.search.history import ELITE, RECENT
-from hpo.search.refits import plan_again, plan_refits, whole_refits
+from hpo.search.refits import plan_refits, whole_refits
 from hpo.search.search import Search
 from hpo.store import queries
 from hpo.store.change import Change
@@ -108,9 +108,10 @@ class Stages:
         numbering = {"first": self._first_refit + len(self.refits), "extension": study.extensions}
         missing = [index for index, runs in enumerate(self._whole_refits()) if not runs]
         if not self.refits:
-            added = plan_refits(source, plan, **numbering)
+            added = plan_refits(source, plan, missing, seeds=plan.spec.finalists.seeds, **numbering)
         elif self._may_refit_again:
-            added, self._may_refit_again = plan_again(source, missing, plan, **numbering), False
+            added = plan_refits(source, plan, missing, seeds=1, **numbering)
+            self._may_refit_again = False
         else:
             last = [run for run in self.refits if run.refit and run.refit[0] == missing[0]][-1]
             why = f"Refit {missing[0] + 1} of {plan.task.refits} could not be trained on any seed."

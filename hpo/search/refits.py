@@ -1,34 +1,21 @@
 """Plans the refits of a walk-forward test, in which the winner is trained afresh."""
 
-from collections.abc import Iterator
-
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 
 
-def plan_refits(winner: Trial, plan: Plan, *, first: int, extension: int) -> list[Trial]:
-    """Makes every refit on each seed, numbered from `first`.
+def plan_refits(
+    winner: Trial, plan: Plan, refits: list[int], *, seeds: int, first: int, extension: int
+) -> list[Trial]:
+    """Makes these `refits` on as many new `seeds`, numbered from `first`.
 
     They go seed by seed, so that a study short of time has still trained for every window.
     """
-    seeds = range(plan.spec.finalists.seeds)
-    wanted = [(index, seed) for seed in seeds for index in range(plan.task.refits)]
-    return list(_trials(winner, wanted, plan, first, extension))
-
-
-def plan_again(
-    winner: Trial, missing: list[int], plan: Plan, *, first: int, extension: int
-) -> list[Trial]:
-    """Makes one more attempt, on a new seed, at each refit that has none to show."""
-    return list(_trials(winner, [(index, 0) for index in missing], plan, first, extension))
-
-
-def _trials(
-    winner: Trial, wanted: list[tuple[int, int]], plan: Plan, first: int, extension: int
-) -> Iterator[Trial]:
-    for number, refit in enumerate(wanted, start=first):
-        seed = plan.refit_seed(number)
-        yield Trial(number, winner.params, seed, "refit", extension, winner.number, refit=refit)
+    wanted = [(index, seed) for seed in range(seeds) for index in refits]
+    return [
+        Trial(n, winner.params, plan.refit_seed(n), "refit", extension, winner.number, refit=refit)
+        for n, refit in enumerate(wanted, start=first)
+    ]
 
 
 def whole_refits(trials: list[Trial], count: int) -> list[list[Trial]]:
