@@ -53,7 +53,7 @@ def final_test(
     plan: Plan, test: Trial, winner: Winner, runs: list[Trial], folder: StudyFolder
 ) -> FinalTest:
     """Describes the test of the checkpoints of `runs`: the winner's reruns, or its refits."""
-    champion = {"champion": folder.champion} if plan.champion and folder.champion.exists() else {}
+    champion = {"champion": folder.champion} if folder.champion.exists() else {}
     return FinalTest(
         task=plan.task,
         inputs=plan.task.inputs(folder.path, test=True) | champion,

@@ -12,6 +12,7 @@ class StudyFolder:
 
     @property
     def champion(self) -> Path:
+        """If this exported policy is there, the test scores it on the bars that came after it."""
         return self.path / "champion.zip"
 
     def trial(self, role: Role, number: int) -> Path:

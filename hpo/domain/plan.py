@@ -44,8 +44,6 @@ class Plan(BaseModel):
     """It is the most trials that the search may run."""
     task: TaggedTask = UNPINNED
     warm_start: WarmStart | None = None
-    champion: str | None = None
-    """It names the study whose policy the test also scores, on the bars that came after it."""
 
     @cached_property
     def sign(self) -> int:

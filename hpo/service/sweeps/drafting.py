@@ -199,10 +199,12 @@ def _bring_champion(context: Context, study: Study, champion: str) -> None:
     """Copies the champion's policy to the study, whose test will score it on the newer bars."""
     path = context.home.study(study.uid).champion
     # A champion whose files are gone must not cost the night's run.
-    with suppress(ConflictError, NotFoundError), replacing(path) as temporary:
-        with temporary.open("wb") as file:
-            export.write_policy(context, champion, file)
-        study.plan = study.plan.model_copy(update={"champion": champion})
+    with (
+        suppress(ConflictError, NotFoundError),
+        replacing(path) as temporary,
+        temporary.open("wb") as file,
+    ):
+        export.write_policy(context, champion, file)
 
 
 def cell_studies(connection: Connection, runs: Iterable[Run]) -> Iterable[tuple[Run, str, Study]]:
