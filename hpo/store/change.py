@@ -3,13 +3,13 @@
 import json
 from typing import Any
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, insert, update
 
 from hpo.domain.documents import ACTIVE_STATES, EpochDocument, TrialDocument
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.store import optuna_rows, rows, schema
-from hpo.store.database import Now
+from hpo.store.database import seconds_now
 from trials.contract import Epoch
 
 NO_LEASE = {"lease_token": None, "lease_holder": None, "lease_expires": None}
@@ -26,7 +26,7 @@ class Change:
         self._columns: dict[str, Any] = {}
 
     def now(self) -> float:
-        return self.connection.scalar(select(Now())) or 0.0
+        return seconds_now(self.connection)
 
     def add_trial(self, trial: Trial) -> None:
         if trial.role == "search":

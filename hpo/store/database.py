@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Double, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Double, create_engine, event, exc, make_url, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -136,3 +136,7 @@ def _set_up_postgres(connection: Any, _: object) -> None:
     with connection.cursor() as cursor:
         cursor.execute("SET idle_in_transaction_session_timeout = '30s'")
     connection.commit()
+
+
+def seconds_now(connection: Connection) -> float:
+    return connection.scalar(select(Now())) or 0.0

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
 from hpo.domain.study import Study
@@ -20,7 +20,7 @@ from hpo.service.warm_start import warmed
 from hpo.specs import matrix
 from hpo.specs.sweep_file import SweepSpec
 from hpo.store import studies, sweeps
-from hpo.store.database import Now
+from hpo.store.database import seconds_now
 from trials.errors import InputError, shown
 from trials.fields import check_name, validated
 from trials.files import replacing
@@ -158,7 +158,7 @@ def store_run(
     name, made, cells = draft.spec.name, [], []
     sources = _latest(context, name, lambda s: s.tally.leader) if draft.spec.warm_start else {}
     with context.database.reading() as connection:
-        now = connection.scalar(select(Now())) or 0.0
+        now = seconds_now(connection)
         reigning = champions(connection, name, now, [cell.key for cell in draft.cells])
     try:
         for cell in draft.cells:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from sqlalchemy import select, update
+from sqlalchemy import update
 
 from hpo.domain.errors import NotFoundError
 from hpo.domain.sweep import Run
@@ -11,7 +11,7 @@ from hpo.service.context import Context
 from hpo.service.sweeps import drafting
 from hpo.service.sweeps.champions import champions
 from hpo.store import schema, studies, sweeps
-from hpo.store.database import Now
+from hpo.store.database import Now, seconds_now
 
 
 def close_runs(context: Context) -> None:
@@ -35,7 +35,7 @@ def _remove_old_files(context: Context, latest: Run) -> None:
     old = []
     with context.database.reading() as connection:
         runs = sweeps.runs_of(connection, latest.name)
-        reigning = champions(connection, latest.name, connection.scalar(select(Now())) or 0.0)
+        reigning = champions(connection, latest.name, seconds_now(connection))
         for run, key, study in drafting.cell_studies(connection, runs):
             if study.state == "finished" and key not in served:
                 served.add(key)

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import exc, select
+from sqlalchemy import exc
 
 from hpo.domain.documents import Page
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
@@ -27,7 +27,7 @@ from hpo.specs.changes import sweep_changes
 from hpo.specs.cron import next_firing
 from hpo.specs.sweep_file import ScheduleSpec
 from hpo.store import queries, schema, sweeps
-from hpo.store.database import Now
+from hpo.store.database import seconds_now
 from hpo.store.sweeps import StaleScheduleError
 from trials.errors import InputError, shown
 
@@ -42,7 +42,7 @@ class Scheduler:
 
     def _database_clock(self) -> float:
         with self.context.database.reading() as connection:
-            return connection.scalar(select(Now())) or 0.0
+            return seconds_now(connection)
 
     def add_schedule_file(self, path: Path) -> ScheduleDocument:
         written = yaml_files.read_file(path, self.context.limits)
