@@ -33,6 +33,7 @@ def read_fresh(
     hints: Hints,
     joined: Sequence[JoinedFeature],
     feature_files: Mapping[str, Table],
+    history_bars: int,
 ) -> tuple[Basket, list[str]]:
     """Reads bars as the study read its own, and returns them with any warnings."""
     sources = _sources(given)
@@ -59,7 +60,7 @@ def read_fresh(
         for each in joined
     ]
     basket, notes = with_features(basket, series, 2)
-    _check_fit(basket, terms)
+    _check_fit(basket, terms, history_bars)
     return basket, warnings + notes
 
 
@@ -109,12 +110,12 @@ def _feature_source(
     )
 
 
-def _check_fit(basket: Basket, terms: MarketTerms) -> None:
+def _check_fit(basket: Basket, terms: MarketTerms, history_bars: int) -> None:
     longest = max(basket.instruments.values(), key=len)
     if len(longest) <= terms.lookback:
         raise InputError(
             f"There are only {len(longest)} bars, and the policy looks back over "
-            f"{terms.lookback}. Give it at least {terms.history_bars} bars."
+            f"{terms.lookback}. Give it at least {history_bars} bars."
         )
     if abs(math.log(longest.bar_seconds / terms.bar_seconds)) > math.log(_BAR_LENGTH_TOLERANCE):
         given, own = (pd.Timedelta(seconds=each.bar_seconds) for each in (longest, terms))

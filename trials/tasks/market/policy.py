@@ -120,7 +120,9 @@ class TradingPolicy(ExportedPolicy):
     def _next(
         self, bars: BarSource, positions: Positions, features: Mapping[str, Table] | None
     ) -> list[Order]:
-        basket, _ = read_fresh(bars, self._terms, self._hints, self._joined, features or {})
+        basket, _ = read_fresh(
+            bars, self._terms, self._hints, self._joined, features or {}, self.history_bars
+        )
         held = read_positions(positions, basket)
         short = {s: self._history_warnings(each) for s, each in basket.instruments.items()}
         for warning in gathered(short) + self._absences(basket, held):
@@ -144,7 +146,9 @@ class TradingPolicy(ExportedPolicy):
             raise InputError("The policy trades a basket. Give --positions FILE, not --position.")
         if not self.symbols and positions is not None:
             raise InputError("The policy trades one instrument. Give --position, not --positions.")
-        basket, warnings = read_fresh(bars, self._terms, self._hints, self._joined, features or {})
+        basket, warnings = read_fresh(
+            bars, self._terms, self._hints, self._joined, features or {}, self.history_bars
+        )
         positions = positions if position is None else {ALONE: position}
         held = None if positions is None else read_positions(positions, basket)
         time = self._start(basket, start, warnings)
