@@ -1,4 +1,4 @@
-"""Do the example studies reach known results, within RL Baselines3 Zoo's step budgets?
+"""Do small, narrowed studies reach known results, within RL Baselines3 Zoo's step budgets?
 
 Each figure is the median, over the winner's 5 fresh seeds, of the mean return on episodes that
 search never saw. Name tasks on the command line to run only those.
@@ -9,10 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import EXAMPLES, Targets, hpo
+from benchmarks.common import Targets, hpo
 from hpo.domain.limits import Limits
 from hpo.specs.yaml_files import read_file
 
+NARROWED = Path(__file__).with_name("narrowed")
 # A quantile moves by a bounded step, so it needs a high rate to reach values near 100.
 QUANTILES = {
     "value_head": "qr",
@@ -24,7 +25,7 @@ QUANTILES = {
     "use_ensemble": False,
     "encoder": "mlp",
 }
-# For each: its example, what it changes there, and the return to reach.
+# For each: its file, what it changes there, and the return to reach.
 STUDIES = {
     "acrobot": ("acrobot", {}, -80),
     "mountain-car": ("mountain_car", {}, -115),
@@ -39,8 +40,8 @@ STUDIES = {
 def main() -> None:
     targets = Targets()
     for name in sys.argv[1:] or STUDIES:
-        example, changes, least = STUDIES[name]
-        spec = read_file(EXAMPLES / f"{example}.yaml", Limits()) | changes | {"name": name}
+        file, changes, least = STUDIES[name]
+        spec = read_file(NARROWED / f"{file}.yaml", Limits()) | changes | {"name": name}
         with tempfile.TemporaryDirectory() as scratch:
             study = hpo("run", spec, Path(scratch), "--workers", 1)
         result = study["result"]

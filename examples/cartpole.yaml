@@ -1,7 +1,6 @@
-# Balance a pole. For another agent, change `agent` to ppo or impala, and remove `training`.
+# Balance a pole in few steps. For another agent, set `agent` to ppo or impala, and remove `training`.
 name: cartpole
 task: {kind: gym, env: CartPole-v1}
 agent: rainbow
-training: {steps: 50_000}
-budget: {trials: 6}
-finalists: {count: 1, seeds: 5}
+training: {steps: 10_000}
+budget: {time: 5m}
