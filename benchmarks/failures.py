@@ -1,4 +1,7 @@
-"""Does search find, name and avoid a fault, and blame nothing when failures are random?"""
+"""Does search find, name and avoid a fault, and blame nothing when failures are random?
+
+In half of the studies the trainer resumes, and so has trials set aside.
+"""
 
 import argparse
 import math
@@ -57,7 +60,7 @@ def simulate(fault: Fault, seed: int) -> Simulation:
             yield Epoch(epoch=epoch, score=score, grad_norm=0 if broken and epoch > 1 else 1)
 
     plan = simulated_plan(budget={"trials": TRIALS}, search={"seed": seed})
-    return Simulation(plan, trainer).run()
+    return Simulation(plan, trainer, resumes=seed % 2 == 1).run()
 
 
 def _outcome(name: str, seed: int) -> tuple[int, list[str]]:

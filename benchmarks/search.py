@@ -1,4 +1,4 @@
-"""Regret of `auto` on tables of real DQN runs, beside random search and stock Optuna.
+"""Regret of `auto` on tables of real runs, beside random search and stock Optuna.
 
 Every method may train for the same number of steps, reruns included.
 """
@@ -15,7 +15,7 @@ import optuna
 
 from benchmarks.common import Targets, mean_interval, plus_minus
 from benchmarks.simulation import Simulation, simulated_plan
-from benchmarks.tables import SPACE, Table, load_table
+from benchmarks.tables import Table, load_table
 from trials.contract import Params
 
 FULL_TRAININGS = 32
@@ -25,20 +25,21 @@ PEERS = ("random", "tpe + median", "tpe + hyperband")
 def ours(table: Table, seed: int) -> Params:
     plan = simulated_plan(
         agent="none",
-        space=SPACE,
+        space=table.space,
+        budget={"time": FULL_TRAININGS * table.epochs},
         score="last",
         training={"epochs": table.epochs},
         search={"seed": seed},
     )
-    simulation = Simulation(plan, table.trainer)
-    winner = simulation.run((FULL_TRAININGS - plan.finalist_runs) * table.epochs).winner()
+    simulation = Simulation(plan, table.trainer, resumes=True)
+    result = simulation.run().result()
     assert simulation.epochs <= FULL_TRAININGS * table.epochs
-    return winner.source.params
+    return result.params
 
 
-def _suggest(trial: optuna.Trial) -> Params:
+def _suggest(trial: optuna.Trial, table: Table) -> Params:
     params: Params = {}
-    for name, entry in SPACE.items():
+    for name, entry in table.space.items():
         if any(params[parent] not in held for parent, held in entry.get("active_when", {}).items()):
             continue
         if "choices" in entry:
@@ -64,7 +65,7 @@ def stock(table: Table, seed: int, method: str) -> Params:
 
     def objective(trial: optuna.Trial) -> float:
         nonlocal left
-        curve = table.curve(_suggest(trial), rng)
+        curve = table.curve(_suggest(trial, table), rng)
         for epoch, score in enumerate(curve, start=1):
             left -= 1
             trial.report(score, epoch)

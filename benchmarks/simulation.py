@@ -1,61 +1,95 @@
-"""Runs the product's own decision code against a trainer that is only a function."""
+"""Runs the product's own decision code against a trainer that is only a function.
+
+It has one worker, and under `budget.time` each epoch takes one second.
+"""
 
 import math
 from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import Any
 
+from hpo.controller.conclusion import result_of
 from hpo.controller.trial_lifecycle import TrialLifecycle
+from hpo.domain.documents import Result
 from hpo.domain.plan import Plan
 from hpo.domain.spec import StudySpec
 from hpo.domain.study import Study
 from hpo.domain.trial import Ending, Trial
-from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
+from hpo.search.finals import Finals
+from hpo.search.pacing import epochs_left, set_pace
+from hpo.search.race import Room
 from hpo.search.search import Search
-from hpo.specs.space import resolve_space
+from hpo.specs.plans import unpinned_plan
 from trials.contract import Epoch, Report
 from trials.fields import validated
 
 Trainer = Callable[[Trial], Iterable[Epoch | Ending]]
-"""Yields a trial's epochs; an `Ending` is the death of its process."""
+"""Yields a trial's epochs from the first; an `Ending` is the death of its process."""
 
 
 def simulated_plan(**keys: Any) -> Plan:
     written = {"name": "simulated", "task": {"kind": "command", "trainer": "simulated"}, **keys}
     spec = validated(StudySpec, written)
-    return Plan(spec=spec, space=resolve_space(spec), trials=spec.budget.trials or 100_000)
+    return unpinned_plan(spec, spec.budget.trials or 100_000)
 
 
 class Simulation:
-    def __init__(self, plan: Plan, trainer: Trainer) -> None:
+    def __init__(self, plan: Plan, trainer: Trainer, *, resumes: bool = False) -> None:
         self.study = Study(plan.spec.name, {}, plan, uid="")
-        self.search = Search(self.study)
-        self._lifecycle = TrialLifecycle(plan, self.search)
+        self.study.tally.resumes = resumes
+        self.search, self.finals = Search(self.study), Finals(self.study)
         self.trials: list[Trial] = []
         self.epochs = 0
-        self._trainer = trainer
+        self._plan, self._trainer = plan, trainer
+        self._pace = set_pace(self.search.history, plan, 1)
 
     def run(self, most_epochs: float = math.inf) -> "Simulation":
-        while not self.search.exhausted and self.epochs < most_epochs:
-            self.trials.append(self.search.ask())
-            self._train(self.trials[-1], most_epochs)
+        """Searches until the study's budget ends the search, or until `most_epochs` are trained."""
+        while self.epochs < most_epochs and self.step(most_epochs):
+            pass
+        for trial, ending in self.search.dropped(everyone=True):
+            self.search.end(trial, ending)
         return self
 
-    def winner(self) -> Winner:
-        plan = self.study.plan
-        finalists = choose_finalists(self.search.history, plan)
-        reruns = plan_reruns(finalists, plan, first=0, extension=0)
-        for rerun in reruns:
-            self._train(rerun, math.inf)
-        return choose_winner(finalists, reruns, plan)
+    def step(self, most_epochs: float = math.inf) -> bool:
+        """Trains one trial until it ends or is set aside. Returns False if none is wanted."""
+        search = self.search
+        ends = self._pace.search_ends if self.epochs else self._pace.finalists_end
+        seconds = (ends - self.epochs) // 1 if math.isfinite(ends) else ends
+        trial = search.upcoming(epochs_left(seconds, search.history, 1), set())
+        if trial is None:
+            return False
+        if trial == "new":
+            self.trials.append(trial := search.ask())
+        else:
+            search.bring_back(trial)
+        self._train(trial, min(most_epochs, ends))
+        for dropped, ending in search.dropped():
+            search.end(dropped, ending)
+        self._pace = set_pace(search.history, self._plan, 1)
+        return True
+
+    def result(self) -> Result:
+        finals, ends = self.finals, self._pace.finalists_end
+        defaults = next(filter(self._plan.is_defaults, self.trials), None)
+        for run in finals.open(list(self.search.history), defaults, Room(ends - self.epochs)):
+            self._train(run, ends)
+        while entrant := finals.next_entrant(Room(ends - self.epochs)):
+            self._train(finals.rerun(entrant), ends)
+        for run in finals.further(Room(ends - self.epochs)):
+            self._train(run, ends)
+        return result_of(self.study, finals)
 
     def _train(self, trial: Trial, most_epochs: float) -> None:
-        for step in self._trainer(trial):
-            if self.epochs >= most_epochs:
-                return self._lifecycle.end(trial, Ending("budget", "the budget was spent"))
+        lifecycle = TrialLifecycle(self._plan, self.search)
+        timed = float(self._plan.spec.budget.time is not None)
+        for step in islice(self._trainer(trial), len(trial.epochs), None):
+            if self.epochs + 1 > most_epochs:
+                return lifecycle.end(trial, Ending("budget", "the budget was spent"))
             self.epochs += 1
             if isinstance(step, Ending):
-                return self._lifecycle.end(trial, step)
-            self._lifecycle.report(trial, Report(epoch=step))
-            if trial.state != "running":
+                return lifecycle.end(trial, step)
+            lifecycle.report(trial, Report(epoch=step, seconds=timed))
+            if trial.state != "running" or trial.set_aside:
                 return None
-        return self._lifecycle.end(trial, Ending())
+        return lifecycle.end(trial, Ending())

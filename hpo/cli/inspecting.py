@@ -108,24 +108,39 @@ def space(
     settings: Settings,
     agent: Annotated[str, typer.Argument(help="The agent, such as rainbow or ppo.")] = "rainbow",
     task: Annotated[str, typer.Option(help="The kind of task, such as market or gym.")] = "market",
+    file: Annotated[
+        Path | None, typer.Option("--file", help="A study file, to list what that study searches.")
+    ] = None,
 ) -> None:
-    """List the dimensions that a study searches."""
-    from hpo.specs.dimensions import agent_kinds, describe_space
+    """List the dimensions that a study searches, and say why any cannot bind."""
+    from hpo.specs.dimensions import agent_kinds, describe_dimensions, describe_space
     from trials.agents.registry import AGENTS
     from trials.tasks.kind import KINDS
 
-    dimensions = describe_space(agent, task)
+    if file:
+        from hpo.service.planning import draft_study
+        from hpo.specs.yaml_files import read_file
+
+        written = read_file(file, settings.context.limits)
+        plan = draft_study(written, settings.context, file.resolve().parent).plan
+        dimensions, training = describe_dimensions(plan.space), plan.training
+    else:
+        dimensions = describe_space(agent, task)
+        training = KINDS[task.lower()].training(AGENTS[agent.lower()])
     if settings.json:
         output.print_json([each.model_dump(mode="json") for each in dimensions])
-    else:
-        output.print_table(
-            ("name", "range", "default", "active when", "description"),
-            (each.cells() for each in dimensions),
-        )
-        training = KINDS[task.lower()].training(AGENTS[agent.lower()]).model_dump()
-        output.say("\ntraining: " + ", ".join(f"{key} {value}" for key, value in training.items()))
+        return
+    output.print_table(
+        ("name", "range", "default", "active when", "description"),
+        (each.cells() for each in dimensions),
+    )
+    output.say("\ntraining: " + ", ".join(f"{key} {value}" for key, value in training))
+    for each in dimensions:
+        if each.idle:
+            output.say(f"{each.name} is not searched here: {each.idle}.")
+    if not file:
         others = " or ".join(f"--task {kind}" for kind in agent_kinds() if kind != task.lower())
-        output.note(f"Each kind of task has ranges and defaults of its own: try {others}.")
+        output.note(f"Each task has ranges and defaults of its own: try {others}, or --file FILE.")
 
 
 def check_data(

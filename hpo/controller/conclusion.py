@@ -2,29 +2,43 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import Any
 
+from hpo.controller.tuning_gain import add_tuning_gain
 from hpo.domain.documents import Result, ValidationResult
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.search.finalists import Winner
+from hpo.search.finals import Finals
 
 
-def result_of(study: Study, winner: Winner, refitted: Sequence[Trial] = ()) -> Result:
+def result_of(
+    study: Study,
+    finals: Finals,
+    refitted: Sequence[Trial] = (),
+    compared: dict[str, Any] | None = None,
+) -> Result:
     """Builds the result from the finalists' reruns, as yet without a test or a verdict.
 
-    `refitted` are the runs of the last refit, which are then the policy.
+    `refitted` are the runs of the last refit, which are then the policy. `compared` is the test's
+    comparison of the winner with the defaults.
     """
     assert study.tally.leader is not None
+    winner = finals.winner()
     seeds = [] if winner.policy.role == "search" else winner.scores
-    return Result(
+    result = Result(
         trial=winner.source.number,
         params=winner.source.params,
         validation=ValidationResult(score=statistics.fmean(winner.scores), seeds=seeds),
         search_score=study.tally.leader.best.score,
         finalists=winner.table,
+        seed_noise=winner.seed_noise,
         warnings=_rerun_warnings(study, winner)
         + (_refit_warnings(study, refitted) if refitted else _policy_warnings(winner.policy)),
     )
+    if study.plan.adaptive:
+        add_tuning_gain(result, finals, study.plan, compared)
+    return result
 
 
 def _rerun_warnings(study: Study, winner: Winner) -> list[str]:

@@ -197,9 +197,9 @@ class Controller:
                 continue
             driver, job = self._drivers[study_id], next(self._job_ids)
             with self._guarding(driver.lease):
-                driver.start(job)
-                self._jobs[job] = driver.study
-                self._served[wanting[study_id]] = self._busy[study_id] = time.monotonic()
+                if driver.start(job):
+                    self._jobs[job] = driver.study
+                    self._served[wanting[study_id]] = self._busy[study_id] = time.monotonic()
 
     def _outranked(self, study: Study) -> bool:
         own, shares = _tenant(study.id, study.sweep_id), self._shares()

@@ -3,16 +3,19 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 from hpo.backends.protocol import Backend, Ended, Event, Job, Needs, Reported, Started
 from hpo.controller import cleanup, work
+from hpo.controller.comebacks import Comebacks
 from hpo.controller.stages import Stages
 from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
 from hpo.domain.trial import Ending, Role, Trial
-from hpo.search.pacing import Pace, set_pace
+from hpo.search.pacing import Pace, epochs_left, set_pace
+from hpo.search.race import Room
 from hpo.store.leases import Lease
 from trials.contract import Epoch, Report
 from trials.tasks.work import Assignment, FinalTest
@@ -46,6 +49,7 @@ class Driver:
         self._stages = Stages(lease, home)
         self._search = self._stages.search
         self._lifecycle = TrialLifecycle(self._plan, self._search)
+        self._comebacks = Comebacks(self.study)
         self._asking = self.study.stage == "search"
         self._waiting: list[Trial] = []
         self._clock = time.monotonic()
@@ -65,6 +69,7 @@ class Driver:
                     "it was created with, or run its study file again."
                 )
         if self.active:
+            self._drop_waiting()
             self._stages.clean_up()
             for trial in self._stages.unfinished:
                 self._retry(trial, "its controller was lost")
@@ -75,7 +80,7 @@ class Driver:
 
     @property
     def wants_worker(self) -> bool:
-        return self.active and (bool(self._waiting) or self._may_ask())
+        return self.active and (bool(self._waiting) or self._upcoming is not None)
 
     @property
     def needs(self) -> Needs:
@@ -87,12 +92,16 @@ class Driver:
             return self._needs.model_copy(update={"alone": True})
         return self._needs
 
-    def start(self, job_id: int) -> None:
+    def start(self, job_id: int) -> bool:
+        """Starts its next job. Returns False if, with the time that has passed, it wants none."""
         self._count_time()
         needs = self.needs
-        is_new = not self._waiting
-        trial = self._search.ask(self._trial_seconds()) if is_new else self._waiting.pop(0)
+        if not (taken := self._take()):
+            return False
+        trial, is_new = taken
         checkpoints = self._folder.checkpoints(trial.role, trial.number)
+        if afresh := self._comebacks.starts_afresh(trial):
+            cleanup.drop_checkpoints(self._folder, trial.role, trial.number)
         if trial.checkpoint and not (checkpoints / trial.checkpoint).is_file():
             trial.checkpoint = None  # Training is repeatable, so only time is lost.
         trial.begin_attempt()
@@ -103,19 +112,54 @@ class Driver:
             checkpoints.mkdir(parents=True, exist_ok=True)
         task: Assignment | FinalTest
         if trial.role == "test":
-            winner, runs = self._stages.winner(), self._stages.tested()
-            task = work.final_test(self._plan, trial, winner, runs, self._folder)
+            finals, runs = self._stages.finals, self._stages.tested()
+            task = work.final_test(self._plan, trial, finals, runs, self._folder)
         else:
             task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
+            task = task.model_copy(update={"last_epoch": 0}) if afresh else task
         log = self._folder.log(trial.role, trial.number)
         self._backend.start(
             Job(id=job_id, work=task, needs=needs, checkpoint=trial.checkpoint, log=log)
         )
         self.attempts[job_id] = Attempt(trial)
+        return True
+
+    def _take(self) -> tuple[Trial, bool] | None:
+        """Returns the trial to train next, and whether it is new."""
+        self._reconsider()
+        if self._waiting:
+            return self._waiting.pop(0), False
+        upcoming = self._upcoming
+        self._reconsider()
+        if not isinstance(upcoming, Trial):
+            return (self._search.ask(self._trial_seconds()), True) if upcoming else None
+        if self.study.stage == "finalists":
+            return self._stages.finals.rerun(upcoming), True
+        self._search.bring_back(upcoming)
+        self._comebacks.began(upcoming)
+        return upcoming, False
+
+    @cached_property
+    def _upcoming(self) -> Trial | Literal["new"] | None:
+        """Says what a free worker should train: a new trial, one set aside, or a finalist again."""
+        if self.study.stage == "finalists":
+            return self._stages.finals.next_entrant(self._room())
+        if not self._searching():
+            return None
+        seconds = self._deadlines().search_ends - self.study.seconds
+        left = epochs_left(seconds, self._search.history, self._room().workers)
+        return self._search.upcoming(left, {each.trial.number for each in self.attempts.values()})
+
+    def _reconsider(self) -> None:
+        vars(self).pop("_upcoming", None)
+
+    def _room(self) -> Room:
+        workers = max(1, self._backend.capacity(self._needs))
+        return Room(self._pace.finalists_end - self.study.seconds, workers)
 
     def sample_ahead(self) -> None:
         """Samples the next trial while the workers train, so that none waits for the sampler."""
-        if self.active and self.attempts and self._may_ask():
+        if self.active and self.attempts and self._searching() and not self._search.exhausted:
             self._search.prepare(self._trial_seconds())
 
     def handle(self, event: Event, outranked: Callable[[], bool]) -> None:
@@ -124,6 +168,7 @@ class Driver:
         `outranked` says whether another study has a better claim to the job's worker.
         """
         self._count_time()
+        self._reconsider()
         attempt = self.attempts[event.job]
         if isinstance(event, Ended):
             del self.attempts[event.job]
@@ -131,9 +176,13 @@ class Driver:
         elif isinstance(event, Started):
             attempt.started, attempt.since = True, time.monotonic()
         elif isinstance(event, Reported) and not attempt.dismissed:
-            self._on_report(attempt, event.report)
+            trial, report = attempt.trial, event.report
+            checkpoints = self._folder.checkpoints(trial.role, trial.number)
+            if accepted := self._comebacks.accepts(trial, report.epoch.epoch, checkpoints):
+                self._on_report(attempt, report)
+            stopped = not accepted or trial.state != "running" or trial.set_aside
             # A trial gives up its worker only at a checkpoint, where no training is lost.
-            if attempt.trial.state != "running" or (event.report.checkpoint and outranked()):
+            if stopped or (report.checkpoint and outranked()):
                 self._dismiss(event.job)
 
     def watch(self) -> None:
@@ -154,7 +203,9 @@ class Driver:
                 self._end(trial, ending)
         if self.active and not self.attempts and not self.wants_worker:
             self._asking = False
-            self._waiting = self._stages.advance()
+            self._drop_waiting(everyone=True)
+            self._waiting = self._stages.advance(self._room()) if self.active else []
+            self._reconsider()
 
     def release(self, *, pause: str | None = None) -> None:
         """Gives up the lease, and queues the study or pauses it with the message `pause`.
@@ -179,10 +230,10 @@ class Driver:
         if self.attempts:
             self.study.seconds += self._clock - before
 
-    def _may_ask(self) -> bool:
+    def _searching(self) -> bool:
         if self._asking and self.study.seconds >= self._deadlines().search_ends:
             self._asking = False  # This is final, even if the deadline later moves out.
-        return self._asking and not self._search.exhausted
+        return self._asking
 
     def _deadlines(self) -> Pace:
         """Returns the deadlines, keeping no time back for finalists until a trial has a score."""
@@ -205,8 +256,10 @@ class Driver:
     def _on_ended(self, attempt: Attempt, event: Ended) -> None:
         trial = attempt.trial
         if attempt.dismissed:
-            if trial.state == "running":
+            if trial.state == "running" and not trial.set_aside:
                 self._waiting.append(trial)
+        elif self._comebacks.failed(trial, event):
+            self._waiting.append(trial)
         elif event.status in ("lost", "stopped"):
             self._retry(trial, event.detail)
         elif event.status == "out_of_memory" and event.crowded:
@@ -222,6 +275,18 @@ class Driver:
             cleanup.drop_checkpoints(self._folder, trial.role, trial.number)
         else:
             cleanup.drop_uncommitted(self._folder, trial)
+        if trial.set_aside and self.active:
+            self._drop_waiting()
+            self._pace = self._set_pace()
+
+    def _drop_waiting(self, *, everyone: bool = False) -> None:
+        """Ends the trials that were set aside and can no longer hope to come back."""
+        busy = {attempt.trial.number for attempt in self.attempts.values()}
+        for trial, ending in self._search.dropped(everyone=everyone):
+            if self.active and trial.number not in busy:
+                self._end(trial, ending)
+                if not self._keeps(trial.number):
+                    cleanup.drop_checkpoints(self._folder, "search", trial.number)
 
     def _keeps(self, number: int) -> bool:
         return ("search", number) in cleanup.policy_trials(self.study)

@@ -7,8 +7,10 @@ from hpo.controller.trial_lifecycle import log_ending
 from hpo.domain.home import Home
 from hpo.domain.trial import Trial
 from hpo.results.meaning import meaning_for
-from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
+from hpo.search.finalists import Winner
+from hpo.search.finals import Finals
 from hpo.search.history import ELITE, RECENT
+from hpo.search.race import Room
 from hpo.search.refits import plan_refits, whole_refits
 from hpo.search.search import Search
 from hpo.store import queries
@@ -31,19 +33,22 @@ class Stages:
             refits = list(queries.every_trial(connection, study, "refit"))
             self.refits = [trial for trial in refits if trial.extension == study.extensions]
             tests = list(queries.every_trial(connection, study, "test"))
-            self.reruns = [trial for trial in reruns if trial.extension == study.extensions]
-            sources = dict.fromkeys(run.source for run in self.reruns if run.source is not None)
-            self._finalists = [queries.trial(connection, study, "search", n) for n in sources]
+            latest = [trial for trial in reruns if trial.extension == study.extensions]
+            sources = dict.fromkeys(run.source for run in latest if run.source is not None)
+            entrants = [queries.trial(connection, study, "search", n) for n in sources]
         self.search = Search(study, history)
-        self._next_rerun, self._next_test = len(reruns), len(tests)
+        self.finals = Finals(study, entrants, latest, made=len(reruns))
+        self._next_test = len(tests)
         self._first_refit = len(refits) - len(self.refits)
         self._may_refit_again = True
-        everything = [*self.search.history, *self.reruns, *self.refits, *tests]
-        self.unfinished = [trial for trial in everything if trial.state == "running"]
+        everything = [*self.search.history, *self.finals.runs, *self.refits, *tests]
+        self.unfinished = [
+            trial for trial in everything if trial.state == "running" and not trial.set_aside
+        ]
         """These trials were running when the study was loaded, so each needs a further attempt."""
 
     def winner(self) -> Winner:
-        return choose_winner(self._finalists, self.reruns, self._study.plan)
+        return self.finals.winner()
 
     def tested(self) -> list[Trial]:
         """Returns the trials whose checkpoints the test trades with."""
@@ -56,16 +61,18 @@ class Stages:
     @property
     def message(self) -> str | None:
         """Says what the study is doing, once its search is over."""
+        if self._study.stage == "finalists" and self._study.tally.further_from is not None:
+            return "Comparing the winner with the defaults on further seeds"
         return {
-            "finalists": f"Training {len(self._finalists)} finalists again on fresh seeds",
+            "finalists": f"Training {len(self.finals.entrants)} finalists again on fresh seeds",
             "refits": "Training the winner afresh before each window of the test",
             "test": "Testing the winner on what the search never saw",
         }.get(self._study.stage)
 
-    def advance(self) -> list[Trial]:
+    def advance(self, room: Room) -> list[Trial]:
         """Moves on from a stage that has no trial left to run, and returns the next trials."""
         with self._lease.changing() as change:
-            added = self._next_stage()
+            added = self._next_stage(change, room)
             for trial in added:
                 change.add_trial(trial)
             if added:
@@ -73,7 +80,7 @@ class Stages:
         self.clean_up()
         return added
 
-    def _next_stage(self) -> list[Trial]:
+    def _next_stage(self, change: Change, room: Room) -> list[Trial]:
         study, plan = self._study, self._study.plan
         if study.tally.leader is None:
             study.fail(self._nothing_scored())
@@ -85,11 +92,10 @@ class Stages:
                 "If it ran out of time, raise budget.time."
             )
         elif study.stage == "search":
-            study.stage, self._finalists = "finalists", choose_finalists(self.search.history, plan)
-            self.reruns = plan_reruns(
-                self._finalists, plan, first=self._next_rerun, extension=study.extensions
-            )
-            return list(self.reruns)
+            study.stage = "finalists"
+            return self.finals.open(list(self.search.history), self._defaults(change), room)
+        elif further := self.finals.further(room):
+            return further
         elif not all(self._whole_refits()):
             return self._next_refits()
         elif plan.kind.uses_agent:  # A test that failed is made again.
@@ -98,9 +104,17 @@ class Stages:
                 Trial(self._next_test, source.params, 0, "test", study.extensions, source.number)
             ]
         else:
-            study.result = conclusion.result_of(study, self.winner())
+            study.result = conclusion.result_of(study, self.finals)
             self._finish(self.winner().policy)
         return []
+
+    def _defaults(self, change: Change) -> Trial | None:
+        """Returns the search's trial of the defaults, which a long history may have let go."""
+        study, plan = self._study, self._study.plan
+        number = plan.openings.index(plan.defaults) if plan.defaults else None
+        if number is None or number >= study.tally.counts.total:
+            return None
+        return queries.trial(change.connection, study, "search", number)
 
     def _next_refits(self) -> list[Trial]:
         """Plans them all at first. Later it plans again those that broke on every seed, once."""
@@ -128,7 +142,9 @@ class Stages:
             study.fail(why + log_ending(self._folder, test))
             return
         winner, refitted = self.winner(), self._whole_refits()[-1:]
-        study.result = conclusion.result_of(study, winner, *refitted)
+        study.result = conclusion.result_of(
+            study, self.finals, refitted[0] if refitted else (), outcome.get("compared")
+        )
         test.outcome = outcome.get("curves")
         meaning_for(study.plan.kind.name).conclude(
             study.result, outcome["test"], study, self._home, change.connection
@@ -140,13 +156,13 @@ class Stages:
     def clean_up(self) -> None:
         """Deletes unneeded checkpoints. Call it only while no worker has a trial of the study."""
         running = [trial for trial in self.search.history if trial.state == "running"]
-        reruns = [] if self._study.stage == "done" else [*self.reruns, *self.refits]
+        reruns = [] if self._study.stage == "done" else [*self.finals.runs, *self.refits]
         cleanup.remove_unneeded(self._folder, self._study, [*running, *reruns])
 
     def _adds_nothing(self) -> bool:
         """Says whether an extension has nothing as sound as the result that it would replace."""
         if self._study.stage != "search":
-            return not any(run.usable and not run.interrupted for run in self.reruns)
+            return not any(run.usable and not run.interrupted for run in self.finals.runs)
         latest = self._study.extensions
         return not any(trial.extension == latest and trial.usable for trial in self.search.history)
 

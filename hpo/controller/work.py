@@ -6,9 +6,9 @@ from hpo.backends.protocol import Needs
 from hpo.domain.home import StudyFolder
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
-from hpo.search.finalists import Winner
+from hpo.search.finals import Finals
 from trials.tasks.agent_task import AgentTask
-from trials.tasks.work import Assignment, FinalTest
+from trials.tasks.work import Assignment, FinalTest, Seeds
 
 # A CUDA context with cuBLAS's workspaces, before any tensor.
 _CONTEXT_BYTES = 700e6
@@ -33,11 +33,13 @@ def needs_of(plan: Plan) -> Needs:
 
 def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None) -> Assignment:
     """Describes the trial's next attempt. `folder` holds the study's inputs."""
+    agent = plan.spec.agent_type
+    older = agent.older_plans if agent and plan.task.uses_agent and not plan.adaptive else {}
     return Assignment(
         task=plan.task,
         inputs=plan.task.inputs(folder, test=trial.refit is not None),
         agent=plan.spec.agent,
-        params=trial.params,
+        params=trial.params | older,
         seed=trial.seed,
         training=plan.training,
         score="last" if trial.refit else plan.spec.score,
@@ -50,9 +52,16 @@ def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None)
 
 
 def final_test(
-    plan: Plan, test: Trial, winner: Winner, runs: list[Trial], folder: StudyFolder
+    plan: Plan, test: Trial, finals: Finals, runs: list[Trial], folder: StudyFolder
 ) -> FinalTest:
     """Describes the test of the checkpoints of `runs`: the winner's reruns, or its refits."""
+
+    def saved(trials: list[Trial]) -> tuple[Path, ...]:
+        return tuple(folder.checkpoints(t.role, t.number) / str(t.checkpoint) for t in trials)
+
+    winner, defaults = finals.winner(), finals.defaults
+    sides = [winner.source, defaults] if defaults and defaults is not winner.source else []
+    compared = [Seeds(params=s.params, checkpoints=saved(finals.runs_of(s))) for s in sides]
     champion = {"champion": folder.champion} if folder.champion.exists() else {}
     return FinalTest(
         task=plan.task,
@@ -60,9 +69,8 @@ def final_test(
         agent=plan.spec.agent,
         params=winner.source.params,
         width=plan.training.width,
-        checkpoints=tuple(
-            folder.checkpoints(run.role, run.number) / str(run.checkpoint) for run in runs
-        ),
+        checkpoints=saved(runs),
+        compared=tuple(compared) if all(side.checkpoints for side in compared) else (),
         chosen=winner.runs.index(winner.policy),
         refits=tuple(run.refit[0] for run in runs if run.refit),
         seed=plan.spec.search.seed,

@@ -228,6 +228,15 @@ class FinalistResult(BaseModel):
     seeds: list[float | None] = Field(description="Null where the rerun broke or never ran.")
     failed: int = Field(0, description="This many of its reruns broke.")
     inactive: int = Field(0, description="This many did too little to be ranked.")
+    defaults: bool = Field(False, description="It is true if its parameters are the defaults.")
+
+
+class Gain(BaseModel):
+    """Gives the winner's score less the defaults', with a 90% interval. Positive is better."""
+
+    score: float
+    low: float
+    high: float
 
 
 class Result(BaseModel):
@@ -243,6 +252,12 @@ class Result(BaseModel):
     test: SealedResult | EpisodesResult | HeldOutResult | None = None
     search_score: float = Field(description="The search's best score, for comparison.")
     finalists: list[FinalistResult]
+    tuning_gain: Gain | None = Field(None, description="It is null without defaults or reruns.")
+    trained_gain: Gain | None = Field(
+        None, description="The same for the tested policies alone, leaving out the luck of seeds."
+    )
+    tuning: str | None = Field(None, description="A sentence on whether tuning was worth it.")
+    seed_noise: float | None = Field(None, description="The deviation between a finalist's seeds.")
     deflated_sharpe: float | None = None
     tries: int | None = None
     earlier_tests: int | None = None
@@ -272,6 +287,7 @@ class StudyDocument(BaseModel):
     spec: dict[str, Any] = Field(description="As it was written.")
     settings: dict[str, Any] = Field(description="With the defaults that the study started with.")
     trials: TrialCounts
+    set_aside: int = Field(0, description="So many of the running trials wait at a checkpoint.")
     best: Best | None
     failures: list[Failure]
     result: Result | None

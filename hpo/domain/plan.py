@@ -4,12 +4,13 @@ The plan is stored, so a study keeps the defaults that it started with.
 """
 
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from hpo.domain.documents import Failure
 from hpo.domain.spec import StudySpec
+from hpo.domain.trial import Trial
 from trials.agents.cost import Cost
 from trials.contract import Params, Training
 from trials.spaces import Space
@@ -37,13 +38,30 @@ class WarmStart(BaseModel):
 class Plan(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    version: Literal[2] = 2
+    version: Literal[2, 3] = 3
+    """A study goes on under the rules of the version that it began with: see `adaptive`."""
     spec: StudySpec
     space: Space
     trials: int
     """It is the most trials that the search may run."""
     task: TaggedTask = UNPINNED
     warm_start: WarmStart | None = None
+    enqueued: tuple[Params, ...] = ()
+    has_defaults: bool = False
+    """It is true where the agent or the file gives defaults, which the winner is compared with."""
+    races: bool = False
+    """If it is true, the finalists get seeds by the evidence, and not a fixed number each."""
+    counts_finalists: bool = False
+    """If it is true, the time that is left decides how many finalists there are."""
+
+    def changed(self, **fields: Any) -> "Plan":
+        """Returns a copy with these fields replaced, and nothing cached from the old ones."""
+        return Plan(**{name: getattr(self, name) for name in Plan.model_fields} | fields)
+
+    @property
+    def adaptive(self) -> bool:
+        """Says whether the study samples near what is known, and spends its budget by evidence."""
+        return self.version >= 3
 
     @cached_property
     def sign(self) -> int:
@@ -72,6 +90,36 @@ class Plan(BaseModel):
     def finalist_runs(self) -> int:
         finalists = self.spec.finalists
         return 0 if self.kind.ask_and_tell else finalists.count * finalists.seeds
+
+    @property
+    def further_runs(self) -> int:
+        """Counts the reruns that measure the gain after the race, for a task without a test."""
+        untested = self.has_defaults and self.finalist_runs and not self.kind.uses_agent
+        return 2 * max(2, self.spec.finalists.seeds) if untested else 0
+
+    @property
+    def defaults_runs(self) -> int:
+        """Counts the reruns that it takes to compare the winner with the defaults."""
+        if not (self.has_defaults and self.finalist_runs):
+            return 0
+        raced = 1 if self.races and self.further_runs else self.spec.finalists.seeds
+        return raced + self.further_runs
+
+    @cached_property
+    def defaults(self) -> Params | None:
+        return self.space.configure() if self.has_defaults else None
+
+    def is_defaults(self, trial: Trial) -> bool:
+        return trial.params == self.defaults
+
+    @cached_property
+    def openings(self) -> list[Params]:
+        """Lists the configurations that are tried before any is sampled."""
+        winners = self.warm_start.winners if self.warm_start else ()
+        listed = list(self.enqueued)
+        for params in map(self.space.configure, (*winners, {})):
+            listed += [params] * (params not in listed)
+        return listed
 
     @property
     def refit_runs(self) -> int:

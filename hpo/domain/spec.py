@@ -1,6 +1,6 @@
 """Describes the study file, key by key."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
 
@@ -8,7 +8,7 @@ from hpo.domain.limits import MAX_DIMENSIONS, MAX_EPOCHS
 from trials.agents.registry import AGENTS, AgentType
 from trials.contract import Training
 from trials.errors import InputError, shown, suggestion
-from trials.fields import Duration, Name, Section, Whole, validated
+from trials.fields import Duration, Name, Section, Text, Whole, one_of, validated
 from trials.tasks.kind import KINDS, Kind, TaskSpec
 
 DEFAULT_TRIALS = 40
@@ -49,11 +49,20 @@ class SearchSpec(Section):
     sampler: Literal["auto", "tpe", "random", "gp"] = "auto"
     pruner: Literal["auto", "asha", "median", "none"] = "auto"
     seed: Whole = Field(0, ge=0, lt=2**32)
+    enqueue: tuple[dict[str, Any], ...] = Field((), max_length=1_000, description="Tried first.")
+
+
+class OptunaSource(Section):
+    optuna: Text = Field(description="A SQLite file, as in sqlite:///old.db.")
+    study: Text
 
 
 class FinalistsSpec(Section):
     count: Whole = Field(3, ge=0, le=100)
     seeds: Whole = Field(3, ge=1, le=100)
+
+
+_NAME_OR_OPTUNA = one_of(otherwise=Name | None, mapping=OptunaSource)
 
 
 def _word(value: Any) -> str:
@@ -86,7 +95,7 @@ class StudySpec(Section):
     search: SearchSpec = SearchSpec()
     score: Literal["best", "last"] = "best"
     finalists: FinalistsSpec = FinalistsSpec()
-    warm_start: Name | None = None
+    warm_start: Annotated[Name | OptunaSource | None, _NAME_OR_OPTUNA] = None
 
     @field_validator("task", mode="before")
     @classmethod

@@ -50,6 +50,14 @@ class Tally(BaseModel, ser_json_inf_nan="constants"):
     """It is the number of the test that gave the result."""
     clock: float | None = None
     """It is when the study's `seconds` were last updated, if outside workers drive the study."""
+    latest: int | None = None
+    """It is the number of the search trial that was last started, or brought back."""
+    set_aside: int = 0
+    """So many of the running trials wait at a checkpoint."""
+    resumes: bool | None = None
+    """It says whether a trainer command goes on from its checkpoints, once that has been seen."""
+    further_from: int | None = None
+    """Once the winner is fixed, it is the number of the first rerun that had no say in that."""
     files_removed: bool = False
 
 
@@ -109,6 +117,7 @@ class Study:
             spec=self.written,
             settings=settings,
             trials=tally.counts.model_copy(),
+            set_aside=tally.set_aside,
             best=tally.leader.described if tally.leader else None,
             failures=tally.failures,
             result=self.result,

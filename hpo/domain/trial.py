@@ -74,6 +74,11 @@ class Trial:
         return self.epochs[-1].epoch if self.epochs else 0
 
     @property
+    def set_aside(self) -> bool:
+        """Says whether the trial waits at a checkpoint, for the reason that `detail` gives."""
+        return self.state == "running" and self.detail is not None
+
+    @property
     def active(self) -> bool:
         return self.reason != "inactive" and (not self.epochs or any(e.active for e in self.epochs))
 

@@ -37,7 +37,11 @@ def styled(figure: go.Figure, height: int, *, x: str = "", y: str = "") -> go.Fi
 
 def finalists(result: Result, unit: str) -> go.Figure:
     figure, table = go.Figure(), result.finalists
-    names = [f"trial {each.trial}" + " (winner)" * (each.trial == result.trial) for each in table]
+    names = [
+        ("defaults" if each.defaults else f"trial {each.trial}")
+        + " (winner)" * (each.trial == result.trial)
+        for each in table
+    ]
 
     def points(name: str, x: Sequence[str], y: Sequence[float | None], **marker: Any) -> None:
         figure.add_scatter(name=name, x=x, y=y, mode="markers", marker={"size": 10, **marker})

@@ -3,6 +3,7 @@
 from sqlalchemy import Connection
 
 from hpo.domain.home import Home
+from hpo.domain.spec import OptunaSource
 from hpo.domain.study import Study
 from hpo.results.meaning import meaning_for
 from hpo.store import queries, schema
@@ -18,6 +19,8 @@ def lineage_of(connection: Connection, home: Home, study: Study) -> tuple[str, .
     """Returns the uids of the studies before `study`. An older plan names only its source."""
     found: list[str] = []
     while (start := study.plan.warm_start) and not start.lineage:
+        if isinstance(study.plan.spec.warm_start, OptunaSource):
+            break
         columns = schema.studies.c
         named = queries.studies_where(
             connection, columns.name == start.source, columns.id < study.id

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
 
+_BEFORE_TUNING = 2
+"""The test and its advice come first, and then what tuning gained."""
+
+
 class Chart(NamedTuple):
     name: str
     title: str
@@ -106,4 +110,6 @@ def result_sentences(study: StudyDocument) -> list[str]:
     """Returns what follows the headline of a study that has a result."""
     assert study.result is not None
     sign = sign_of(study)
-    return meaning_of(study).sentences(study.result, sign) + passed_over(study.result, sign)
+    said = meaning_of(study).sentences(study.result, sign)
+    said.insert(_BEFORE_TUNING, study.result.tuning or "")
+    return [*filter(None, said), *passed_over(study.result, sign)]

@@ -40,7 +40,9 @@ def moment(time: str) -> str:
 
 def trial_counts(study: StudyDocument) -> str:
     counts = study.trials.model_dump()
-    return ", ".join(f"{n:,} {state}" for state, n in counts.items() if n or state != "running")
+    open_ended = {"running": counts.pop("running") - study.set_aside, "set aside": study.set_aside}
+    counts |= {state: n for state, n in open_ended.items() if n}
+    return ", ".join(f"{n:,} {state}" for state, n in counts.items())
 
 
 def failure_sentence(failure: Failure) -> str:
@@ -77,9 +79,10 @@ def passed_over(result: Result, sign: int) -> list[str]:
         if each.score is not None and sign * each.score > sign * result.validation.score:
             faults = ((each.failed, "broke"), (each.inactive, "was inactive"))
             why = " and ".join(f"{what} on {counted(n, 'seed')}" for n, what in faults if n)
+            why = why or "rested on fewer seeds, or on luckier last epochs"
             said.append(
                 f"Trial {each.trial} had a better mean, {each.score:.4g}, but lost because it "
-                f"{why or 'broke or was inactive on a seed'}."
+                f"{why}."
             )
     return said
 

@@ -28,11 +28,11 @@ class Suspects:
 
     def __init__(self, space: Space) -> None:
         self._space = space
-        self._found: dict[tuple[int, ...], list[Failure]] = {}
+        self._found: dict[tuple[tuple[int, str], ...], list[Failure]] = {}
 
     def among(self, trials: Iterable[Trial]) -> list[Failure]:
         ended = [trial for trial in trials if trial.state != "running"]
-        if (key := tuple(trial.number for trial in ended)) not in self._found:
+        if (key := tuple((trial.number, trial.state) for trial in ended)) not in self._found:
             self._found = dict(list(self._found.items())[-_REMEMBERED:])
             self._found[key] = suspects(ended, self._space)
         return self._found[key]

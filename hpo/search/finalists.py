@@ -7,30 +7,29 @@ from dataclasses import dataclass
 from hpo.domain.documents import FinalistResult
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
+from hpo.search.race import Race
 from hpo.search.ranking import result_rank, sampler_rank
 
 
-def choose_finalists(trials: Iterable[Trial], plan: Plan) -> list[Trial]:
+def choose_finalists(trials: Iterable[Trial], plan: Plan, count: int | None = None) -> list[Trial]:
     """Returns the trials with the best distinct configurations, best first."""
     chosen: list[Trial] = []
     usable = [trial for trial in trials if trial.usable]
     # The search's best is always among them: it is the one that the result is compared with.
     best = sorted(usable, key=lambda each: result_rank(each, plan), reverse=True)[:1]
     for trial in (*best, *sorted(usable, key=lambda each: sampler_rank(each, plan), reverse=True)):
-        if len(chosen) == plan.spec.finalists.count:
+        if len(chosen) == (count or plan.spec.finalists.count):
             break
         if all(trial.params != other.params for other in chosen):
             chosen.append(trial)
     return chosen
 
 
-def plan_reruns(finalists: list[Trial], plan: Plan, *, first: int, extension: int) -> list[Trial]:
-    """Makes the finalists' reruns, numbered from `first`.
+def plan_reruns(sources: list[Trial], plan: Plan, *, first: int, extension: int) -> list[Trial]:
+    """Makes a rerun of each of the `sources` on a fresh seed, numbered from `first`.
 
-    They go seed by seed, so that a study short of time has still rerun each finalist equally.
     `extension` is the number of times that the study has been extended.
     """
-    sources = finalists * plan.spec.finalists.seeds
     return [
         Trial(
             number, source.params, plan.finalist_seed(number), "finalist", extension, source.number
@@ -46,6 +45,7 @@ class Winner:
     """These are the winner's reruns that count, or its search trial if no finalist has any."""
     policy: Trial
     table: list[FinalistResult]
+    seed_noise: float | None = None
 
     @property
     def scores(self) -> list[float]:
@@ -60,11 +60,13 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
     """Picks the finalist with the best mean on fresh seeds.
 
     The search's own score is the lucky one, and is left out. A configuration that failed or was
-    inactive on a seed ranks below those that never were.
+    inactive on a seed ranks below those that never were. In a race, where seeds are shared out
+    unequally, a mean of few seeds counts for less. The defaults win a tie.
     """
     # A rerun that was cut short would drag its mean down, so it counts only as a last resort.
     whole = [run for run in reruns if run.usable and not run.interrupted]
     counted = whole or [run for run in reruns if run.usable]
+    race = Race(finalists, reruns, plan)
 
     def runs_of(source: Trial, runs: list[Trial]) -> list[Trial]:
         return [run for run in runs if run.source == source.number]
@@ -80,9 +82,13 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
             "inactive": sum(not run.active for run in runs),
         }
 
-    def merit(source: Trial) -> tuple[bool, int, int, float]:
+    def merit(source: Trial) -> tuple[bool, float, float, float, bool]:
         score, (failed, inactive) = mean(source), faults(source).values()
-        return score is not None, -failed, -inactive, plan.sign * (score or 0)
+        raced = plan.races and bool(whole)
+        seeds = max(1, len(runs_of(source, reruns))) if raced else 1
+        expected = race.expected(source) if raced else plan.sign * (score or 0)
+        defaults = plan.is_defaults(source)
+        return score is not None, -failed / seeds, -inactive / seeds, expected, defaults
 
     source = max(finalists, key=merit) if counted else finalists[0]
     runs = runs_of(source, counted) or [source]
@@ -92,8 +98,10 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
             search_score=each.score or 0,
             score=mean(each),
             seeds=[run.score if run in counted else None for run in runs_of(each, reruns)],
+            defaults=plan.is_defaults(each),
             **faults(each),
         )
         for each in finalists
     ]
-    return Winner(source, runs, max(runs, key=lambda run: result_rank(run, plan)), table)
+    policy = max(runs, key=lambda run: result_rank(run, plan))
+    return Winner(source, runs, policy, table, race.noise if plan.adaptive else None)

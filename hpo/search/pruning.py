@@ -1,7 +1,6 @@
 """Decides whether a healthy trial is worth another epoch."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from optuna.pruners import PercentilePruner
@@ -9,7 +8,8 @@ from optuna.pruners import PercentilePruner
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Trial
 from hpo.search.mirror import optuna_study, optuna_trial
-from hpo.search.ranking import standing
+from hpo.search.ranking import Standings, standing
+from hpo.search.trust import kept_share
 
 # Each rung has its place, as a share of a trial's epochs, and the share of trials that go on.
 # The first is mild, since early scores are noisy.
@@ -45,7 +45,9 @@ def rungs(pruner: str, epochs: int) -> list[Rung]:
     return [rung for rung in found if rung.epoch < epochs]
 
 
-def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan) -> Ending | None:
+def decide_pruning(
+    trial: Trial, since: int, others: list[Trial], plan: Plan, standings: Standings
+) -> Ending | None:
     """Returns the ending of a trial that should be pruned, or None if it should go on.
 
     `since` is the trial's furthest epoch before this report, as a trainer may skip past a rung.
@@ -53,7 +55,7 @@ def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan
     spec, epoch = plan.spec, trial.last_epoch
     if spec.search.pruner == "none" or epoch >= spec.training.epochs:
         return None
-    if not trial.active and epoch >= max(2, spec.training.epochs / 2):
+    if stays_inactive(trial, plan):
         return inactivity(trial, plan)
     passed = [
         r for r in rungs(spec.search.pruner, spec.training.epochs) if since < r.epoch <= epoch
@@ -63,7 +65,12 @@ def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan
         return None
     reached = (t for t in others if t is not trial and t.usable and t.last_epoch >= epoch)
     peers = [found for other in reached if (found := standing(other, epoch, plan))][-_MOST_PEERS:]
-    if len(peers) < _LEAST_PEERS or not _falls_short(own, peers, passed[-1]):
+    if len(peers) < _LEAST_PEERS:
+        return None
+    rung = passed[-1]
+    if plan.adaptive and spec.search.pruner == "auto":
+        rung = _as_trusted(rung, others, plan.training.epochs, standings)
+    if not _falls_short(own, peers, rung):
         return None
     if not own[0]:
         return inactivity(trial, plan)
@@ -71,8 +78,15 @@ def decide_pruning(trial: Trial, since: int, others: Iterable[Trial], plan: Plan
         "outperformed",
         f"at epoch {epoch} it stood at {plan.sign * own[1]:.4g}, behind "
         f"{sum(peer > own for peer in peers)} of the {len(peers)} other trials that got this far; "
-        f"the best {passed[-1].kept:.0%} go on",
+        f"the best {rung.kept:.0%} go on",
     )
+
+
+def _as_trusted(rung: Rung, trials: list[Trial], epochs: int, standings: Standings) -> Rung:
+    """Lets more trials go on from a rung whose scores have foretold little, and fewer if much."""
+    ends = [*(each.epoch for each in rungs("auto", epochs) if each.epoch >= rung.epoch), epochs]
+    early, *later = (standings.at(epoch, trials) for epoch in ends)
+    return Rung(rung.epoch, kept_share(rung.kept, early, later))
 
 
 def _falls_short(own: tuple[bool, float], peers: list[tuple[bool, float]], rung: Rung) -> bool:
@@ -85,6 +99,10 @@ def _falls_short(own: tuple[bool, float], peers: list[tuple[bool, float]], rung:
     share = min(1, (going_on - 1) / (len(peers) - 1) + 1e-9)
     pruner = PercentilePruner(100 * share, n_startup_trials=0)
     return pruner.prune(study, optuna_trial(len(peers), steps={0: places[own]}))
+
+
+def stays_inactive(trial: Trial, plan: Plan) -> bool:
+    return not trial.active and trial.last_epoch >= max(2, plan.training.epochs / 2)
 
 
 def inactivity(trial: Trial, plan: Plan) -> Ending:

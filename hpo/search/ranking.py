@@ -2,11 +2,14 @@
 
 import math
 import statistics
+from typing import TypeAlias
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial, counted_epoch
 
 _AVERAGED_SHARE = 0.4
+
+Standing: TypeAlias = tuple[bool, float]
 
 
 def result_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float]:
@@ -15,7 +18,7 @@ def result_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float]:
     return trial.active, trial.state == "complete", plan.sign * trial.score
 
 
-def standing(trial: Trial, epoch: int, plan: Plan) -> tuple[bool, float] | None:
+def standing(trial: Trial, epoch: int, plan: Plan) -> Standing | None:
     """Returns whether a trial was active after `epoch`, and its score then, with higher better.
 
     It returns None if the trial had no score yet. Where the last epoch counts, the latest few are
@@ -27,8 +30,27 @@ def standing(trial: Trial, epoch: int, plan: Plan) -> tuple[bool, float] | None:
         return None
     if plan.spec.score == "last":
         latest = epochs[-math.ceil(_AVERAGED_SHARE * len(epochs)) :]
-        return counted.active, plan.sign * statistics.fmean(each.score for each in latest)
+        return counted.active, plan.sign * statistics.fmean([each.score for each in latest])
     return counted.active, plan.sign * counted.score
+
+
+class Standings:
+    """Remembers how trials stood at the rungs, which is asked again after every report."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._known: dict[int, dict[int, Standing]] = {}
+
+    def at(self, epoch: int, trials: list[Trial]) -> dict[int, Standing]:
+        """Maps each usable trial that reached `epoch` to its standing then, or soon after."""
+        known, found = self._known.get(epoch, {}), {}
+        for trial in trials:
+            if trial.last_epoch >= epoch and trial.usable:
+                stood = known.get(trial.number)
+                if stood := stood or standing(trial, max(epoch, trial.epochs[0].epoch), self._plan):
+                    found[trial.number] = stood
+        self._known[epoch] = found
+        return found
 
 
 def sampler_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float, float]:

@@ -1,6 +1,6 @@
 """Suggests the next configuration.
 
-One of Optuna's samplers proposes; then the proposal is adjusted for what that sampler cannot
+A sampler proposes; then the proposal is adjusted for what that sampler cannot
 know: values that have hardly been tried, values that fail, and what a configuration costs.
 Everything is drawn from the study's seed and the trial's number, so nothing needs to be stored.
 """
@@ -19,13 +19,15 @@ from hpo.domain.documents import Failure
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search import attribution
-from hpo.search.coordinates import value_at
+from hpo.search.coordinates import few_values, value_at
 from hpo.search.cost import CostModel, relative_operations, timed
 from hpo.search.mirror import optuna_study, optuna_trial
+from hpo.search.proposals import Proposer
 from hpo.search.ranking import sampler_rank
+from hpo.search.trust import without_misjudged
 from hpo.specs.distributions import distribution
 from hpo.specs.space import nearest_value
-from trials.contract import Params
+from trials.contract import Params, Value
 from trials.spaces import Dimension
 
 _REDRAWS = 30
@@ -36,6 +38,7 @@ _FAILURES_TO_CONVICT = 5
 _TELLING_RATE = 0.2
 _AFFORDABLE_OPERATIONS = 3
 _COVERAGE = 1.4
+_TRIALS_BEFORE_COVERING = 12
 _PERTURBED_SHARE = 0.3
 
 
@@ -45,31 +48,37 @@ class Sampler:
         self._kind = plan.spec.search.sampler
         self._dimensions = list(plan.space.searched())
         self._distributions = {each.name: distribution(each) for each in self._dimensions}
-        winners = plan.warm_start.winners if plan.warm_start else ()
-        openings = [self._space.configure(each) for each in (*winners, {})]
-        self._openings = [each for at, each in enumerate(openings) if each not in openings[:at]]
+        self._openings = plan.openings
+        self._proposer = Proposer(plan) if plan.adaptive and self._kind == "auto" else None
         self._stand_ins: dict[int, Params] = {}
 
     def suggest(self, number: int, history: Sequence[Trial], seconds: float = math.inf) -> Params:
         """Returns the parameters of trial `number`, which should take at most `seconds`.
 
-        The trial just before this one counts as running, whether or not it has ended: so the
-        suggestion is the same when it is made ahead of time, or after an interruption.
+        `history` is as `Search` shows it to a sampler.
         """
         if number < len(self._openings):
             return self._openings[number]
         rng = random.Random(f"{self._plan.spec.search.seed} {number}")
         if self._kind == "random":
             return self._space.configure(self._draw(rng))
-        ended = [t for t in history if t.state != "running" and t.number < number - 1]
-        running = [t for t in history if t.state == "running" or t.number == number - 1]
-        values = self._propose(number, ended, running, rng)
+        ended = [trial for trial in history if trial.state != "running"]
+        if self._proposer:
+            judged = [t for t in history if t.usable or t.state != "running"]
+            judged = without_misjudged([t for t in judged if not t.interrupted], self._plan)
+            values = self._proposer.propose(judged, rng)
+            self._cover_one(values, history, rng)
+        else:
+            running = [trial for trial in history if trial.state == "running"]
+            values = self._propose(number, ended, running, rng)
+            if self._kind == "auto":
+                self._perturb(values, number, rng)
+                self._cover(values, history, rng)
         if self._kind == "auto":
-            self._perturb(values, number, rng)
-            self._cover(values, history, rng)
             values = self._economise(values, ended, seconds, rng)
-        self._steer(values, number, ended, rng)
-        return self._distinct(values, history, rng)
+        findings = self._findings(ended)
+        self._steer(values, number, findings, rng)
+        return self._distinct(values, history, findings if self._plan.adaptive else [], rng)
 
     def _draw(self, rng: random.Random) -> Params:
         return {each.name: value_at(each, rng.random()) for each in self._dimensions}
@@ -134,14 +143,22 @@ class Sampler:
     def _cover(self, values: Params, history: Sequence[Trial], rng: random.Random) -> None:
         """Gives every choice about sqrt(n) trials: TPE drops one for good after a poor start."""
         for dimension in self._dimensions:
-            if not dimension.choices:
-                continue
-            tried = Counter(t.params[dimension.name] for t in history if dimension.name in t.params)
-            total, count = tried.total(), len(dimension.choices)
-            quota = min(0.75 * total / count, _COVERAGE * math.sqrt(total) * min(1, 3 / count))
-            neglected = [choice for choice in dimension.choices if tried[choice] < quota]
+            neglected = _neglected(dimension.name, dimension.choices or (), history)
             if neglected and rng.random() < 0.5:
                 values[dimension.name] = rng.choice(neglected)
+
+    def _cover_one(self, values: Params, history: Sequence[Trial], rng: random.Random) -> None:
+        """Does the same for one value at most, so that the trial stays near its start."""
+        if len(history) < _TRIALS_BEFORE_COVERING or rng.random() < 0.4:
+            return
+        options = {each.name: few_values(each) for each in self._dimensions}
+        active = options.keys() & self._space.configure(values)
+        wanting = [
+            (name, value)
+            for name, choices in options.items()
+            for value in (_neglected(name, choices, history) if name in active else ())
+        ]
+        values.update([rng.choice(wanting)] if wanting else [])
 
     def _economise(
         self, values: Params, ended: list[Trial], seconds: float, rng: random.Random
@@ -178,14 +195,19 @@ class Sampler:
                 values, current = changed, cheaper
         return values
 
-    def _steer(self, values: Params, number: int, ended: list[Trial], rng: random.Random) -> None:
+    def _findings(self, ended: list[Trial]) -> list[Failure]:
+        inherited = self._plan.warm_start.failures if self._plan.warm_start else ()
+        unrefuted = [each for each in inherited if not each.refuted_by(ended)]
+        return [*reversed(self._suspects.among(ended)), *unrefuted]
+
+    def _steer(
+        self, values: Params, number: int, findings: list[Failure], rng: random.Random
+    ) -> None:
         """Samples a value suspected of failures until it is cleared or blamed.
 
         Once blamed, the value is avoided except for rare probes.
         """
-        inherited = self._plan.warm_start.failures if self._plan.warm_start else ()
-        unrefuted = [each for each in inherited if not each.refuted_by(ended)]
-        for finding in (*reversed(self._suspects.among(ended)), *unrefuted):
+        for finding in findings:
             dimension = self._space.by_name[finding.param]
             if finding.p_value < attribution.SIGNIFICANT or finding.failed >= _FAILURES_TO_CONVICT:
                 # For a mere suspect, it is now trials without it that can settle the matter.
@@ -199,10 +221,13 @@ class Sampler:
                 if rng.random() < (_EARLY_TEST_CHANCE if early else _LATE_TEST_CHANCE):
                     _move(values, dimension, finding, rng, inside=True)
 
-    def _distinct(self, values: Params, history: Sequence[Trial], rng: random.Random) -> Params:
+    def _distinct(
+        self, values: Params, history: Sequence[Trial], findings: list[Failure], rng: random.Random
+    ) -> Params:
         """Redraws dimensions until the configuration is new, or at least is not running.
 
-        In a discrete space TPE repeats itself, and would give two workers the same trial.
+        In a discrete space TPE repeats itself, and would give two workers the same trial. A redraw
+        never strays into the values of `findings`.
         """
         params = self._space.configure(values)
         running = [trial.params for trial in history if trial.state == "running"]
@@ -212,9 +237,19 @@ class Sampler:
                 if candidate not in taken:
                     return candidate
                 dimension = rng.choice(self._dimensions)
-                changed[dimension.name] = value_at(dimension, rng.random())
+                drawn = {dimension.name: value_at(dimension, rng.random())}
+                changed |= {} if any(each.covers(drawn) for each in findings) else drawn
                 candidate = self._space.configure(changed)
         return params
+
+
+def _neglected(name: str, choices: Sequence[Value], history: Sequence[Trial]) -> list[Value]:
+    if not choices:
+        return []
+    tried = Counter(trial.params[name] for trial in history if name in trial.params)
+    total, count = tried.total(), len(choices)
+    quota = min(0.75 * total / count, _COVERAGE * math.sqrt(total) * min(1, 3 / count))
+    return [choice for choice in choices if tried[choice] < quota]
 
 
 def _avoidance(finding: Failure) -> float:

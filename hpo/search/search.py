@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from typing import Literal
 
 from hpo.domain.documents import Best
 from hpo.domain.plan import Plan
@@ -9,9 +10,10 @@ from hpo.domain.study import Leader, Study
 from hpo.domain.trial import Ending, Trial, counted_epoch
 from hpo.search import attribution
 from hpo.search.coordinates import share_of
+from hpo.search.halving import Ladder
 from hpo.search.history import History
-from hpo.search.pruning import decide_pruning, inactivity
-from hpo.search.ranking import result_rank
+from hpo.search.pruning import decide_pruning, inactivity, stays_inactive
+from hpo.search.ranking import Standings, result_rank
 from hpo.search.sampling import Sampler
 from trials.contract import Params
 
@@ -27,6 +29,7 @@ class Search:
         self.history = History(trials, study.plan.sign)
         self._suspects = attribution.Suspects(study.plan.space)
         self._sampler = Sampler(study.plan, self._suspects)
+        self._standings = Standings(study.plan)
         self._prepared: Params | None = None
 
     @property
@@ -44,27 +47,91 @@ class Search:
         """
         if self._prepared is None:
             number = self.study.tally.counts.total
-            self._prepared = self._sampler.suggest(number, list(self.history), seconds)
+            self._prepared = self._sampler.suggest(number, self._shown_to_sampler(), seconds)
         return self._prepared
+
+    def _shown_to_sampler(self) -> list[Trial]:
+        """Shows the trial that was started last as just begun, whether or not it has ended.
+
+        So a suggestion is the same when it is made ahead of time, or after an interruption.
+        """
+        adaptive, tally = self.plan.adaptive, self.study.tally
+        latest = tally.latest if adaptive else tally.counts.total - 1
+        trials = self.history.repeatable(latest) if adaptive else self.history
+        return [
+            Trial(t.number, t.params, t.seed) if t.number == latest else _as_judged(t)
+            for t in trials
+        ]
 
     def ask(self, seconds: float = math.inf) -> Trial:
         counts = self.study.tally.counts
         params, number = self.prepare(seconds), counts.total
         trial = Trial(number, params, self.plan.trial_seed(number), extension=self.study.extensions)
-        self._prepared = None
+        self._prepared, self.study.tally.latest = None, number
         counts.running += 1
         self.history.add(trial)
         return trial
 
+    @property
+    def sets_aside(self) -> bool:
+        """Says whether a trial that falls behind waits at its checkpoint, and is not pruned."""
+        plan, seen = self.plan, self.study.tally.resumes
+        resumes = plan.task.resumes if seen is None else seen
+        return bool(plan.adaptive and plan.spec.search.pruner == "auto" and resumes)
+
+    def upcoming(self, epochs_left: float, busy: set[int]) -> Trial | Literal["new"] | None:
+        """Says what a free worker should train: a trial that was set aside, a new one, or nothing.
+
+        `epochs_left` is what the search can still afford. `busy` trials have yet to leave a worker.
+        """
+        if epochs_left <= 0:
+            return None
+        if not self.sets_aside:
+            # A trainer that turned out not to resume can still train a waiting leader afresh.
+            waiting = self._ladder().leader(busy) if self.study.tally.set_aside else None
+            return waiting or (None if self.exhausted else "new")
+        ladder = self._ladder()
+        starting = sum(trial.state == "running" and not trial.epochs for trial in self.history)
+        room = math.isinf(epochs_left) or ladder.closing_epochs(starting + 1) <= epochs_left
+        if not self.exhausted and (room or not self.study.tally.tries):
+            return ladder.leader(busy) or "new"
+        return ladder.next_in_closing(busy)
+
+    def bring_back(self, trial: Trial) -> None:
+        trial.detail, self._prepared, self.study.tally.latest = None, None, trial.number
+        self.study.tally.set_aside -= 1
+
+    def dropped(self, *, everyone: bool = False) -> list[tuple[Trial, Ending]]:
+        """Returns the endings of the trials that need wait no longer, or of `everyone` waiting."""
+        return self._ladder().dropped(everyone=everyone) if self.study.tally.set_aside else []
+
+    def _ladder(self) -> Ladder:
+        return Ladder(self.history.recent(), self.plan, self._standings)
+
     def prune(self, trial: Trial, since: int) -> Ending | None:
-        """Decides whether to prune after the latest epoch. `since` is the furthest before it."""
-        return decide_pruning(trial, since, self.history, self.plan)
+        """Decides whether to prune after the latest epoch, or else may set the trial aside.
+
+        `since` is the trial's furthest epoch before that one.
+        """
+        plan = self.plan
+        if not self.sets_aside:
+            peers = self.history.recent() if plan.adaptive else list(self.history)
+            return decide_pruning(trial, since, peers, plan, self._standings)
+        if trial.last_epoch >= plan.training.epochs:
+            return None
+        if stays_inactive(trial, plan):
+            return inactivity(trial, plan)
+        if reason := self._ladder().reason_to_wait(trial, since):
+            trial.detail = f"set aside: {reason}"
+            self.study.tally.set_aside += 1
+        return None
 
     def end(self, trial: Trial, ending: Ending) -> None:
         plan, tally = self.plan, self.study.tally
         counted = counted_epoch(trial.epochs, plan.spec.score, plan.sign)
         if ending.reason is None and counted and not counted.active:
             ending = inactivity(trial, plan)
+        tally.set_aside -= trial.set_aside
         trial.end(ending)
         if trial.role != "search":
             return
@@ -76,7 +143,7 @@ class Search:
                 best = Best(number=trial.number, score=trial.score, params=trial.params)
                 tally.leader = Leader(best=best, rank=rank, epoch=counted)
         if tally.counts.failed:
-            found = self._suspects.among(self.history)
+            found = self._suspects.among(map(_as_judged, self.history))
             tally.failures = [each for each in found if each.p_value < attribution.SIGNIFICANT]
 
     def broken(self) -> list[Trial]:
@@ -119,3 +186,10 @@ class Search:
                 if len(set(values)) < 2:
                     return False
         return True
+
+
+def _as_judged(trial: Trial) -> Trial:
+    """Shows a trial that is set aside as pruned, which is all that is known of it for now."""
+    if not trial.set_aside:
+        return trial
+    return Trial(**vars(trial) | {"state": "pruned", "reason": "outperformed"})

@@ -1,5 +1,7 @@
 """Carries an earlier study's winners and failures over into a space that may have changed."""
 
+from collections.abc import Iterable
+
 from hpo.domain.plan import Plan, WarmStart
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
@@ -15,22 +17,27 @@ def inherit(earlier: Study, trials: list[Trial], plan: Plan) -> WarmStart:
     usable.sort(key=lambda trial: result_rank(trial, earlier.plan), reverse=True)
     # The winner on fresh seeds is better evidence than any single search score.
     ranked = ([earlier.result.params] if earlier.result else []) + [each.params for each in usable]
-    winners: list[Params] = []
-    for params in ranked:
-        if len(winners) == max(1, min(_MOST_WINNERS, plan.trials // 4)):
-            break
-        if (fitted := _fit(params, plan)) not in winners:
-            winners.append(fitted)
     before = earlier.plan.warm_start
     # A study that avoided a known failure has little evidence of its own to pass on.
     known = [each for each in (before.failures if before else ()) if not each.refuted_by(trials)]
     failures = {(each.param, each.value): each for each in (*known, *earlier.tally.failures)}
     return WarmStart(
         source=earlier.name,
-        winners=tuple(winners),
+        winners=fitted_winners(ranked, plan),
         failures=tuple(each for each in failures.values() if each.param in plan.space.by_name),
         tries=earlier.tally.tries + (before.tries if before else 0),
     )
+
+
+def fitted_winners(ranked: Iterable[Params], plan: Plan) -> tuple[Params, ...]:
+    """Returns the first few of the `ranked` configurations that differ in the plan's space."""
+    winners: list[Params] = []
+    for params in ranked:
+        if len(winners) == max(1, min(_MOST_WINNERS, plan.trials // 4)):
+            break
+        if (fitted := _fit(params, plan)) not in winners:
+            winners.append(fitted)
+    return tuple(winners)
 
 
 def _fit(params: Params, plan: Plan) -> Params:

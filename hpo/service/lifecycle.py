@@ -9,11 +9,13 @@ from sqlalchemy import exc
 from hpo.controller import cleanup
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.errors import ConflictError, NotFoundError
+from hpo.domain.spec import OptunaSource
 from hpo.domain.study import Study
 from hpo.domain.trial import Ending, Role
 from hpo.search.history import ELITE, RECENT
 from hpo.search.search import Search
 from hpo.service.context import Context
+from hpo.service.optuna_source import warm_start_from
 from hpo.service.planning import Draft
 from hpo.service.warm_start import warmed
 from hpo.specs.changes import is_extension
@@ -43,8 +45,10 @@ def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, 
 def new_study(context: Context, draft: Draft) -> Study:
     """Builds a study and writes its input files. Storing it is left to the caller."""
     plan = draft.plan
-    if plan.spec.warm_start and not plan.warm_start:
+    if isinstance(plan.spec.warm_start, str) and not plan.warm_start:
         plan = warmed(context, plan, plan.spec.warm_start)
+    elif isinstance(plan.spec.warm_start, OptunaSource) and draft.folder and not plan.warm_start:
+        plan = plan.changed(warm_start=warm_start_from(plan.spec.warm_start, plan, draft.folder))
     study = Study(plan.spec.name, draft.written, plan, uid=uuid.uuid4().hex)
     if plan.kind.ask_and_tell:
         study.state = "running"

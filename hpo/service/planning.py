@@ -8,8 +8,12 @@ from typing import Any
 
 from hpo.backends import machine
 from hpo.domain.plan import Plan
-from hpo.domain.spec import DEFAULT_TRIALS, StudySpec, TrainingSpec
+from hpo.domain.spec import DEFAULT_TRIALS, OptunaSource, StudySpec, TrainingSpec
 from hpo.service.context import Context
+from hpo.specs.binding import without_idle
+from hpo.specs.enqueue import enqueued
+from hpo.specs.length import lengthened
+from hpo.specs.plans import unpinned_plan
 from hpo.specs.space import narrowed, resolve_space
 from trials.agents.registry import Preset
 from trials.errors import InputError, shown
@@ -28,6 +32,8 @@ class Draft:
     written: dict[str, Any]
     plan: Plan
     writers: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
+    folder: Path | None = None
+    """It is that of a local study file."""
 
     def write_inputs(self, folder: Path, *, test: bool) -> None:
         for name, path in self.plan.task.inputs(folder, test=test).items():
@@ -45,7 +51,7 @@ def check_spec(written: dict[str, Any], context: Context) -> Draft:
             "(limits.trials). Ask for fewer."
         )
     trials = spec.budget.trials or (most if spec.budget.time else min(most, DEFAULT_TRIALS))
-    return Draft(written, Plan(spec=spec, space=resolve_space(spec), trials=trials))
+    return Draft(written, unpinned_plan(spec, trials))
 
 
 def draft_study(written: dict[str, Any], context: Context, folder: Path | None) -> Draft:
@@ -74,14 +80,19 @@ class Planner:
         preset = task.preset(spec.agent_type) if spec.agent_type else None
         spec = _fitted(spec, draft.written, task, preset, settled)
         space = resolve_space(spec, preset) if preset else draft.plan.space
-        plan = Plan(
-            spec=spec, space=narrowed(space, spec, task), trials=draft.plan.trials, task=task
-        )
+        plan = draft.plan.changed(spec=spec, space=narrowed(space, spec, task), task=task)
+        if task.uses_agent:
+            plan = _for_agent(plan, draft.written)
+        if isinstance(spec.warm_start, OptunaSource) and self.origin.folder is None:
+            raise InputError(
+                "warm_start.optuna cannot be given in a request. Run the file where that database "
+                "is, or put its best parameters under search.enqueue."
+            )
         if spec.resources.device == "cuda" and not plan.kind.ask_and_tell:
             self._require_gpu(plan)
         if task.uses_agent:
             _check_memory(plan, self._context)
-        return Draft(draft.written, plan, writers)
+        return Draft(draft.written, plan, writers, self.origin.folder)
 
     def _dataset(self, name: str) -> Any:
         from hpo.service import datasets  # It loads pandas.
@@ -128,6 +139,14 @@ def _fitted(
         least = usual["epochs"] * max(usual["envs"], usual["steps_per_update"])
         changes["training"] = TrainingSpec(**usual | {"steps": max(usual["steps"], least)})
     return spec.model_copy(update=changes)
+
+
+def _for_agent(plan: Plan, written: dict[str, Any]) -> Plan:
+    """Settles how long a built-in agent trains, and then what can make a difference to it."""
+    steps_given = (written.get("training") or {}).get("steps") is not None
+    plan = plan.changed(spec=lengthened(plan, steps_given=steps_given))
+    first = enqueued(plan.spec.search.enqueue, plan.space)
+    return plan.changed(space=without_idle(plan), enqueued=first)
 
 
 def _check_memory(plan: Plan, context: Context) -> None:

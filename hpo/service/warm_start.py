@@ -20,4 +20,4 @@ def warmed(context: Context, plan: Plan, name: str) -> Plan:
     with context.database.writing() as connection:
         lineage = lineage_from(connection, context.home, earlier)
     inherited = inherit(earlier, trials, plan).model_copy(update={"lineage": lineage})
-    return plan.model_copy(update={"warm_start": inherited})
+    return plan.changed(warm_start=inherited)

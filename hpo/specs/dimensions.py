@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from pydantic import BaseModel, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
 from hpo.domain.errors import NotFoundError
+from hpo.specs.binding import with_reasons
 from trials.agents.registry import AGENTS
 from trials.contract import Value
 from trials.errors import InputError, shown, suggestion
-from trials.spaces import Dimension
+from trials.spaces import Dimension, Space
 from trials.spaces.dimension import Interval
 from trials.tasks.kind import KINDS
 
 _RANGE_KEYS = ("low", "high", "log", "step")
+_MOST_LISTED = 100
 
 
 class DimensionDocument(BaseModel):
@@ -29,6 +31,7 @@ class DimensionDocument(BaseModel):
     active_when: dict[str, list[Value]] | None
     tasks: list[str] | None
     description: str
+    idle: str | None = Field(None, description="Why it cannot bind, and so is not searched.")
 
     @model_serializer(mode="wrap")
     def _range_or_choices(self, serialise: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]  # noqa: ANN202
@@ -66,12 +69,21 @@ def describe_space(agent: str, task: str = "market") -> list[DimensionDocument]:
         )
     if task.lower() not in (kinds := agent_kinds()):
         raise InputError(f"task is {shown(task)}. {suggestion(task[:99], kinds)}")
-    space = KINDS[task.lower()].space(AGENTS[agent.lower()])
+    kind, agent_type = KINDS[task.lower()], AGENTS[agent.lower()]
+    space, ceilings = kind.space(agent_type), agent_type.ceilings(kind.training(agent_type))
+    return describe_dimensions(with_reasons(space, ceilings))
 
+
+def describe_dimensions(space: Space) -> list[DimensionDocument]:
     def listed(parent: Dimension, held: tuple[Value, ...] | Interval) -> list[Value]:
         if isinstance(held, tuple):
             return list(held)
+        if parent.choices:
+            return [value for value in parent.choices if value in held]
         low, high = parent.bounds
+        if parent.type == "float" or high - low > _MOST_LISTED:
+            ends = (held.low, low), (held.high, high)
+            return [" to ".join(f"{own if end is None else end:g}" for end, own in ends)]
         return [value for value in range(int(low), int(high) + 1) if value in held]
 
     documents = []

@@ -257,6 +257,16 @@ def nearest_value(dimension: Dimension, wanted: Value | None) -> Value:
     return round(value) if dimension.type == "int" else float(min(max(value, low), high))
 
 
+def spelt_choice(dimension: Dimension, written: Any) -> Value | None:
+    """Returns the choice that `written` spells, in any case, or None if there is none."""
+    choices = dimension.choices or ()
+    if written in choices:
+        return choices[choices.index(written)]
+    word = str(written).strip().lower()
+    spellings = {str(choice).lower(): choice for choice in choices}
+    return spellings.get(word, spellings.get(str(_SWITCH_WORDS.get(word, word)).lower()))
+
+
 def _on_grid(value: float, low: float, step: float) -> bool:
     steps = (value - low) / step
     return abs(steps - round(steps)) < 1e-9

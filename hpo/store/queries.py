@@ -54,7 +54,9 @@ def trials_where(
     order: ColumnElement[Any] = trials.c.number,
 ) -> list[Trial]:
     query = select(trials.c.body).filter_by(study_id=study.id, role=role).where(*conditions)
-    return rows.read_trials(list(connection.scalars(query.order_by(order).limit(limit))))
+    return rows.read_trials(
+        list(connection.scalars(query.order_by(order, trials.c.number).limit(limit)))
+    )
 
 
 def trial(connection: Connection, study: Study, role: Role, number: int) -> Trial:

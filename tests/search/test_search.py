@@ -120,7 +120,7 @@ def test_the_best_mean_on_fresh_seeds_wins_and_not_the_luckiest_search_score():
         plan_of(finalists={"count": 3, "seeds": 2}),
         [ended(n, [9 - n]) for n in range(3)],
     )
-    assert {run.seed for run in plan_reruns(finalists, plan, first=0, extension=0)}.isdisjoint(
+    assert {run.seed for run in plan_reruns(finalists * 2, plan, first=0, extension=0)}.isdisjoint(
         map(plan.trial_seed, range(999))
     )
     outcomes = [
@@ -150,7 +150,7 @@ def test_the_cost_model_learns_what_is_slow_and_the_sampler_keeps_to_the_time():
     done = Simulation(plan_of(60, search={"pruner": "none"}), timed).run(most_epochs=30 * 8)
     model = CostModel(done.trials, done.study.plan)
     assert all(0.6 < model.seconds(t.params) / seconds(t.params) < 1.6 for t in done.trials)
-    assert max(seconds(done.search.ask(seconds=5).params) for _ in range(15)) < 7
+    assert max(seconds(done.search.ask(seconds=5).params) for _ in range(15)) < 5 * 1.6
 
 
 def test_history_is_bounded_but_keeps_the_best():

@@ -15,7 +15,8 @@ from hpo.results import charts
 from hpo.results.lineage import lineage_of
 from hpo.results.meaning import headline, result_sentences
 from hpo.results.sentences import leaderboard_warnings
-from hpo.search.finalists import choose_finalists, choose_winner
+from hpo.search.finalists import choose_finalists
+from hpo.search.finals import Finals
 from hpo.search.importances import importances
 from hpo.service import lifecycle
 from hpo.store.seals import break_seal
@@ -108,8 +109,7 @@ def simulated(trainer, trials=4):
 def test_without_a_rerun_nothing_is_said_of_fresh_seeds(capsys):
     done = simulated(lambda trial: [Epoch(epoch=1, score=trial.params["x"])])
     study, plan = done.study, done.study.plan
-    winner = choose_winner(choose_finalists(done.trials, plan), [], plan)
-    study.result = result_of(study, winner)
+    study.result = result_of(study, Finals(study, choose_finalists(done.trials, plan)))
     views.print_study(study.document())
     assert study.result.validation.seeds == []
     assert "not rerun" in headline(study.document())
@@ -122,7 +122,7 @@ def test_it_says_why_a_finalist_with_a_better_mean_lost():
         return [Ending("crashed", "") if broken else Epoch(epoch=1, score=trial.params["x"])]
 
     study = (done := simulated(trainer)).study
-    study.result = result_of(study, done.winner())
+    study.result = done.result()
     best = study.tally.leader.best
     assert result_sentences(study.document())[-1] == (
         f"Trial {best.number} had a better mean, {best.score:.4g}, but lost because it broke on 1 "

@@ -13,7 +13,7 @@ from tests.support.product import TINY_MARKET, market_study
 from trials.maths.performance import sharpe
 
 SIZED = {"kelly_floor": 0.25, "kelly_fraction": 0.1, "kelly_window": 60, "learning_rate": 0.01}
-SPEC = market_study(task={"features": ["signal"]}, space=TINY_MARKET["space"] | SIZED)
+SPEC = market_study(task={"features": ["signal"], "min_trades": 0}, space=TINY_MARKET["space"] | SIZED)
 TABLE = frame(signal=lambda t: t["Close"].pct_change(-1).fillna(0) + np.cos(np.arange(900)) / 99)
 
 
@@ -103,7 +103,7 @@ def test_the_next_action_takes_three_lines_of_python(done):
     ("table", "words"),
     [
         (TABLE.drop(columns="signal"), "task.features is 'signal', but it lacks"),
-        (TABLE[:40], "only 40 bars"),
+        (TABLE[:40], "only 40 bars, .* at least 253 bars"),
         (
             TABLE.assign(Date=pd.date_range("2020", periods=900, freq="h")),
             "bar length is 0 days 01:00",
@@ -142,7 +142,8 @@ def test_a_damaged_export_says_what_is_damaged(done, tmp_path, name, damage, wor
 def test_a_trial_replays_score_for_score(done, tmp_path):
     (tmp_path / "again.yaml").write_text(done.hpo("trials", "tiny", "--config", 2).stdout)
     trained = done.json("train", tmp_path / "again.yaml")
-    assert trained["epochs"] == done.json("trials", "tiny")[2]["epochs"]
+    searched = done.json("trials", "tiny")[2]["epochs"]  # A replay is never pruned.
+    assert trained["epochs"][: max(2, len(searched))] == searched
     assert (trained["steps"], trained["observation_size"], trained["device"]) == (960, 19, "cpu")
 
 

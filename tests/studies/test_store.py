@@ -80,7 +80,7 @@ def test_stock_optuna_and_its_dashboard_read_the_same_trials(on_both):
     spec = {
         "name": "fault",
         "task": {"kind": "command", "command": example},
-        "budget": {"trials": 30},
+        "budget": {"trials": 45},
     }
     study, trials = on_both.run(spec | {"finalists": {"count": 1, "seeds": 1}}, workers=1)
     url = url_of(on_both.local())

@@ -17,7 +17,9 @@ def gym_task(env, max_episode_steps=None, **kwargs):
     module = EXAMPLES / "bit_flip.py" if env.startswith("bit_flip") else None
     if module:
         load_module(module)
-    return GymTask(terms=describe(env, kwargs, max_episode_steps), eval_episodes=3, module=module)
+    return GymTask(
+        terms=describe(env, kwargs, max_episode_steps)[0], eval_episodes=3, module=module
+    )
 
 
 class Treadmill(gymnasium.Env):

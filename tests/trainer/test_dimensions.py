@@ -6,20 +6,21 @@ import torch
 
 import trials
 from hpo.search.coordinates import value_at
-from tests.support.markets import SPACES, assignment
+from tests.support.markets import SMALL, SPACES, assignment, frame, market_task
 from trials.training import Trainer
 
 C51, ENSEMBLE = {"value_head": "c51"}, {"use_ensemble": True}
-KELLY = {"kelly_floor": 0.0, "kelly_fraction": 0.1, "kelly_window": 100, "kelly_min_trades": 2}
+KELLY = {"kelly_floor": 0.25, "kelly_fraction": 0.1, "kelly_window": 100, "kelly_min_trades": 10}
+KELLY |= {"learning_rate": 1e-5, "norm_type": "layer"}  # Such a network trades often.
 # For each dimension: a setting in which it binds, and the values to move it to.
 CHANGES = {
     "learning_rate": ({}, [3e-4]),
     "batch_size": ({}, [17]),
     "gamma": ({}, [0.99]),
-    "buffer_size": ({}, [200]),
+    "buffer_size": ({}, [50_000]),
     "hold_penalty_weight": ({}, [2.0]),
     "max_position_absolute": ({}, [8]),
-    "huber_delta": ({"huber_delta": 1.0}, [2.0]),
+    "huber_delta": ({"huber_delta": 10.0, "batch_size": 128}, [40.0]),
     "entropy_coefficient": ({"entropy_coefficient": 0.05}, [0.0, 0.1]),
     "transaction_cost_multiplier": ({}, [2.0]),
     "per_alpha": ({}, [0.8]),
@@ -30,7 +31,7 @@ CHANGES = {
     "dueling_hidden_dim": ({}, [32]),
     "n_steps": ({}, [1, 5]),
     "num_atoms": (C51, [21]),
-    "kelly_fraction": (KELLY, [0.02]),
+    "kelly_fraction": (KELLY, [1.0]),
     "kelly_floor": (KELLY, [0.5]),
     "kelly_window": (KELLY, [200]),
     "kelly_min_trades": (KELLY, [50]),
@@ -54,8 +55,10 @@ CHANGES = {
     "spectral_norm": ({}, [True]),
 }
 
+LONGER = {"buffer_size": {"steps": 60_000, "envs": 500, "steps_per_update": 2_000}}
+LONGER["huber_delta"] = {"steps": 2_000, "steps_per_update": 40}
 
-CLIPPED = {"clip_range_vf": 0.001}
+CLIPPED = {"clip_range_vf": 0.1}
 SHARED = (
     "hold_penalty_weight",
     "max_position_absolute",
@@ -70,7 +73,7 @@ LEARNER = {
     "final_rate_share": ({}, [1.0]),
     "gamma": ({}, [0.99]),
     "rollout_steps": ({}, [4]),
-    "entropy_coefficient": ({}, [0.0, 0.05]),
+    "entropy_coefficient": ({}, [0.01, 0.05]),
     "max_grad_norm": ({"max_grad_norm": 0.1}, [5.0]),
     "normalize_returns": ({}, [False]),
     "normalize_advantages": ({}, [False]),
@@ -98,7 +101,7 @@ AGENTS = {
     },
     "impala": LEARNER
     | {
-        "policy_lag": ({}, [0, 8]),
+        "policy_lag": ({}, [1, 8]),
         "off_policy_correction": ({}, ["none"]),
         "rho_bar": ({}, [2.0]),
         "c_bar": ({}, [1.0]),
@@ -132,11 +135,35 @@ def test_the_same_configuration_gives_the_same_trial(task, agent):
 
 
 @pytest.mark.parametrize(("agent", "name"), [(a, name) for a in AGENTS for name in AGENTS[a]])
-def test_changing_a_dimension_changes_the_trial(task, agent, name):
+def test_changing_a_dimension_changes_the_trial(task, agent, name, tmp_path):
+    if name == "huber_delta":  # It binds only on a fat tail, such as a crash.
+        table = frame()
+        table.loc[table.index[300:], ["Open", "High", "Low", "Close"]] *= 0.4
+        task = market_task(tmp_path, table)
     setting, values = AGENTS[agent][name]
-    before = trained(task, setting, agent=agent)
+    dimension, training = SPACES[agent].by_name[name], LONGER.get(name)
+    before = trained(task, setting, training, agent)
     for value in values:
-        assert not same(before, trained(task, setting | {name: value}, agent=agent))
+        if name not in SMALL and not dimension.choices:  # Sizes are cut down, to save time.
+            assert dimension.low <= setting.get(name, dimension.default) <= dimension.high
+            assert dimension.low <= value <= dimension.high
+        assert not same(before, trained(task, setting | {name: value}, training, agent))
+
+
+@pytest.mark.parametrize("n_steps", [1, 3, 5])
+@pytest.mark.parametrize("released", [False, True])
+def test_each_step_of_a_return_earns_curiositys_weight(task, n_steps, released):
+    work = assignment(task, {"curiosity_weight": 0.4, "n_steps": n_steps, "batch_size": 128})
+    older = {"curious_at_first_step": released}
+    trainer = Trainer(work.model_copy(update={"params": work.params | older}), capture=False)
+    trainer.train_epoch(1)
+    agent = trainer.agent
+    windows = agent.ring.windows(torch.arange(200))
+    earned = windows.reward.sum().item()
+    with torch.inference_mode():
+        agent._add_curiosity(agent._curiosity, windows)
+    a_step = (windows.reward.sum().item() - earned) / windows.reward.numel()
+    assert a_step == pytest.approx(0.4 / n_steps if released else 0.4, rel=0.3)
 
 
 @pytest.mark.parametrize("training", [{"target_update": "hard"}, {"precision": "bf16"}])

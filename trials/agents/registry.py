@@ -31,6 +31,13 @@ class Preset(NamedTuple):
     """These replace fields of the dimensions that they name."""
 
 
+class Ceiling(NamedTuple):
+    """Says that all of a dimension's values from `value` up train alike, and why."""
+
+    value: float
+    reason: str
+
+
 @dataclass(frozen=True)
 class AgentType:
     name: str
@@ -47,6 +54,9 @@ class AgentType:
     """It raises `InputError` for ranges that cannot go together."""
     costly_choices: Callable[[Space, Iterable[str]], list[Params]] = lambda space, written: [{}]
     """Given the names that a study file sets, it lists choices that may need the most memory."""
+    ceilings: Callable[[Training], Mapping[str, Ceiling]] = lambda training: {}
+    older_plans: Params = field(default_factory=dict)
+    """These join the parameters in a plan before version 3, so that it trains as it began."""
 
     def configure(self, params: Params) -> AgentConfig:
         return self.config.model_validate(params)

@@ -53,20 +53,40 @@ def judge(
     """
     assert net.shape == position.shape == instrument.shape
     series = np.stack([net, net - position.mean() * instrument], axis=1)
-    # A long series is resampled in cells of consecutive bars, each reduced to its sums.
-    starts = np.arange(0, len(net), math.ceil(len(net) / _MOST_CELLS))
-    cells = np.add.reduceat(np.c_[np.ones(len(net)), series, series**2], starts)
-    bootstrap = StationaryBootstrap(_block_length(cells[:, 1:3]), cells, seed=seed)
-    draws = (bootstrap.update_indices() for _ in range(resamples))
-    sums = np.array([np.bincount(rows, minlength=len(cells)) @ cells for rows in draws])
-    count, means, squares = sums[:, :1], sums[:, 1:3] / sums[:, :1], sums[:, 3:]
-    deviations = np.sqrt(np.maximum(squares - count * means**2, 0) / (count - 1))
-    ratios = np.divide(means, deviations, np.zeros_like(means), where=deviations > _FLAT)
+    ratios = _resampled_ratios(series, seed, resamples)
     estimates = []
     for values, drawn in zip(series.T, ratios.T, strict=True):
         low, high = (np.quantile(drawn, [0.05, 0.95]) * math.sqrt(bars_per_year)).tolist()
         estimates.append(Estimate(sharpe(values, bars_per_year), low, high, _p_value(drawn)))
     return Judgement(*estimates)
+
+
+def paired_error(
+    *, first: NDArray[np.float64], second: NDArray[np.float64], bars_per_year: float, seed: int
+) -> float:
+    """Returns the standard error of the mean Sharpe ratio of `first` less that of `second`.
+
+    Both hold returns on the same bars, as [bars, policies], and are resampled by the same dates.
+    """
+    ratios, count = _resampled_ratios(np.c_[first, second], seed, _RESAMPLES), first.shape[1]
+    gaps = ratios[:, :count].mean(axis=1) - ratios[:, count:].mean(axis=1)
+    return float(gaps.std()) * math.sqrt(bars_per_year)
+
+
+def _resampled_ratios(
+    series: NDArray[np.float64], seed: int, resamples: int
+) -> NDArray[np.float64]:
+    """Turns returns, as [bars, series], into Sharpe ratios a bar, as [resamples, series]."""
+    # A long series is resampled in cells of consecutive bars, each reduced to its sums.
+    bars, split = len(series), 1 + series.shape[1]
+    starts = np.arange(0, bars, math.ceil(bars / _MOST_CELLS))
+    cells = np.add.reduceat(np.c_[np.ones(bars), series, series**2], starts)
+    bootstrap = StationaryBootstrap(_block_length(cells[:, 1:split]), cells, seed=seed)
+    draws = (bootstrap.update_indices() for _ in range(resamples))
+    sums = np.array([np.bincount(rows, minlength=len(cells)) @ cells for rows in draws])
+    count, means, squares = sums[:, :1], sums[:, 1:split] / sums[:, :1], sums[:, split:]
+    deviations = np.sqrt(np.maximum(squares - count * means**2, 0) / (count - 1))
+    return np.divide(means, deviations, np.zeros_like(means), where=deviations > _FLAT)
 
 
 def _p_value(drawn: NDArray[np.float64]) -> float:
@@ -82,7 +102,7 @@ def _p_value(drawn: NDArray[np.float64]) -> float:
 def _block_length(series: NDArray[np.float64]) -> int:
     """Returns the bootstrap's block length, by Politis and White's estimate.
 
-    It is the longer of the two series' estimates, but never so long that few blocks are left.
+    It is the longest of the series' estimates, but never so long that few blocks are left.
     """
     varying = series[:, series.std(axis=0) > _FLAT]
     if not varying.size:

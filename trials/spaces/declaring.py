@@ -10,6 +10,7 @@ POSITIVE = Interval(low=_TINY)
 NOT_NEGATIVE = Interval(low=0)
 SHARE = Interval(low=0, high=1)
 POSITIVE_SHARE = Interval(low=_TINY, high=1)
+BELOW_ONE = Interval(high=1 - _TINY)
 COUNT = Interval(low=1)
 SEVERAL = Interval(low=2)
 

@@ -38,6 +38,12 @@ class Dimension(BaseModel):
     step: int | float | None = None
     choices: tuple[Value, ...] | None = None
     active_when: dict[str, tuple[Value, ...] | Interval] | None = None
+    binds_when: dict[str, Interval] | None = None
+    """Outside these it is still a parameter, but one without an effect on a built-in agent."""
+    idle: str | None = None
+    """It says why the dimension cannot change a trial of this study, and so is not searched."""
+    usual_effect: float = 1
+    """A search expects the dimension to matter this many times as much as an ordinary one."""
     tasks: tuple[str, ...] | None = None
     """The dimension affects only tasks with one of these traits, or all tasks if this is None."""
     allowed: Interval = Interval()
@@ -54,7 +60,8 @@ class Dimension(BaseModel):
 
     @property
     def fixed(self) -> bool:
-        return len(self.choices) == 1 if self.choices else self.low == self.high
+        single = len(self.choices) == 1 if self.choices else self.low == self.high
+        return single or self.idle is not None
 
     @property
     def extremes(self) -> list[float]:
@@ -65,6 +72,10 @@ class Dimension(BaseModel):
     def is_active(self, params: Mapping[str, Value]) -> bool:
         conditions = self.active_when or {}
         return all(name in params and params[name] in held for name, held in conditions.items())
+
+    def binds(self, params: Mapping[str, Value]) -> bool:
+        conditions = (self.binds_when or {}).items()
+        return all(name not in params or params[name] in held for name, held in conditions)
 
 
 class Space(BaseModel):

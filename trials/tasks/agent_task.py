@@ -19,7 +19,11 @@ class AgentTask(Task):
     session: ClassVar[str]
     """It makes a trial's `Session` from the task, the `Assignment` and the device."""
     final_test: ClassVar[str]
-    """From the task, the `FinalTest` and `stopping`, it returns `test` and perhaps `curves`."""
+    """From the task, the `FinalTest` and `stopping`, it returns `test` and perhaps `curves`.
+
+    Where the test names seeds to compare, it may add `compared`: the scores of the `winner` and of
+    the `defaults`, the standard `error` that the data gives their difference, and `where` that was.
+    """
     policy: ClassVar[str]
     """It makes an `ExportedPolicy` from its folder and its `Manifest`."""
 

@@ -1,5 +1,6 @@
 """Defines what a kind of task provides, and lists the kinds. Their records load no torch."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,6 +42,23 @@ class Task(Message):
     def lacking_traits(self) -> set[str]:
         """Names the traits of its kind that this task has turned out not to have."""
         return set()
+
+    def idle_dimensions(self) -> dict[str, str]:
+        """Names the dimensions that its terms leave without an effect, each with the reason."""
+        return {}
+
+    @property
+    def resumes(self) -> bool | None:
+        """Says whether a trial can go on from its last report, or None if that has to be seen."""
+        return self.uses_agent
+
+    def useful_steps(self, usual: int) -> float:
+        """Returns the most steps that a long budget should buy, given the `usual` number."""
+        return math.inf
+
+    def own_seconds(self, training: Training) -> float:
+        """Estimates the time that the task itself adds to a trial, beside the agent's."""
+        return 0.0
 
     @property
     def refits(self) -> int:

@@ -1,6 +1,7 @@
 """Describes the two pieces of work that a worker can be given."""
 
 from pathlib import Path
+from typing import Self
 
 from trials.agents.registry import AGENTS, AgentConfig
 from trials.contract import Message, Params, ScoreRule, Training
@@ -35,6 +36,13 @@ class Assignment(Work):
     """It says which of the task's refits this is, if it is one."""
 
 
+class Seeds(Message):
+    """Names the checkpoints of one configuration, one for each seed."""
+
+    params: Params
+    checkpoints: tuple[Path, ...]
+
+
 class FinalTest(Work):
     """Asks for the final test, which runs once, on what the search never saw."""
 
@@ -45,3 +53,9 @@ class FinalTest(Work):
     """This is the index of the study's policy among them."""
     refits: tuple[int, ...] = ()
     """If the task has refits, these say which one each checkpoint is of."""
+    compared: tuple[Seeds, ...] = ()
+    """These are the reruns of the winner and then of the defaults, if the test compares them."""
+
+    def of(self, seeds: Seeds) -> Self:
+        """Returns the test as it would be of these seeds, without refits."""
+        return self.model_copy(update={**dict(seeds), "refits": (), "chosen": 0})

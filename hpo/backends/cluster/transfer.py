@@ -21,6 +21,10 @@ def with_inputs(job: Job, move: Callable[[Path], Path]) -> Job:
     changes: dict[str, Any] = {"inputs": files}
     if not isinstance(work, Assignment):
         changes["checkpoints"] = tuple(map(move, work.checkpoints))
+        changes["compared"] = tuple(
+            side.model_copy(update={"checkpoints": tuple(map(move, side.checkpoints))})
+            for side in work.compared
+        )
     return job.model_copy(update={"work": work.model_copy(update=changes)})
 
 

@@ -142,7 +142,7 @@ def refuse_shrunken(context: Context, draft: SweepDraft) -> SweepDraft:
 def named(cell: CellDraft, name: str) -> Draft:
     plan = cell.draft.plan
     renamed = plan.model_copy(update={"spec": plan.spec.model_copy(update={"name": name})})
-    return Draft({**cell.draft.written, "name": name}, renamed, cell.draft.writers)
+    return replace(cell.draft, written={**cell.draft.written, "name": name}, plan=renamed)
 
 
 def store_run(

@@ -10,8 +10,18 @@ from trials.agents.on_policy.space import (
     PPO_ON_BASKETS,
     PPO_ON_GYM,
 )
-from trials.agents.registry import AgentType, Preset
+from trials.agents.registry import AgentType, Ceiling, Preset
 from trials.contract import Training
+
+
+def _ceilings(training: Training) -> dict[str, Ceiling]:
+    rounds = training.rounds // training.epochs
+    steps = rounds * training.envs
+    return {
+        "rollout_steps": Ceiling(rounds, f"an epoch has only {rounds:,} steps of each environment"),
+        "batch_size": Ceiling(steps, f"an epoch has only {steps:,} steps"),
+    }
+
 
 agents = [
     AgentType(
@@ -21,6 +31,7 @@ agents = [
         cost=OnPolicyCost,
         agent="trials.agents.on_policy.ppo:Ppo",
         network="trials.agents.on_policy.network:ActorCritic",
+        ceilings=_ceilings,
         presets={
             "market": Preset(Training(steps=320_000, epochs=8, envs=64, width=64)),
             "basket": Preset(
@@ -36,6 +47,7 @@ agents = [
         cost=OnPolicyCost,
         agent="trials.agents.on_policy.impala:Impala",
         network="trials.agents.on_policy.network:ActorCritic",
+        ceilings=_ceilings,
         presets={
             "market": Preset(Training(steps=480_000, epochs=8, envs=64, width=64)),
             "basket": Preset(

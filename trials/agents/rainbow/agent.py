@@ -45,6 +45,7 @@ class Rainbow:
         follow = HardUpdate if training.target_update == "hard" else SoftUpdate
         self._update_target = follow(config.tau)
         self._curiosity = Curiosity(envs.shape, curiosity, seed + 1, device) if curiosity else None
+        self._curious_steps = 1 if config.curious_at_first_step else config.n_steps
         averaged_over = max(1.0, envs.shape.averaging_share * updates)
         self._averaging_gap = max(1, int(averaged_over / _AVERAGED_SAMPLES))
         self._averaging_rate = self._averaging_gap / averaged_over
@@ -147,12 +148,7 @@ class Rainbow:
             importance[:own].fill_(1)
         seen, action = self._envs.observe(windows.state[0]), windows.action[0, :, 0].long()
         if self._curiosity:
-            windows.reward[0, :, 0] += self._curiosity.reward(
-                seen=seen,
-                action=action,
-                next_seen=self._envs.observe(windows.next_state[0]),
-                rate=self._schedule.learning_rate,
-            )
+            self._add_curiosity(self._curiosity, windows)
         target = self._td_target(windows)
         actions = action.expand(self.network.heads, -1)
         outputs, backward = self.network.traced(self._online, seen, actions)
@@ -166,6 +162,16 @@ class Rainbow:
 
     def average(self) -> None:
         self.averaged.lerp_(self._exploration.mean, self._averaging_rate)
+
+    def _add_curiosity(self, curiosity: Curiosity, windows: Windows) -> None:
+        """Rewards each step of a window, so that a longer return does not dilute the weight."""
+        state, next_state, action, reward = (field[: self._curious_steps] for field in windows[:4])
+        reward += curiosity.reward(
+            seen=self._envs.observe(state.flatten(0, 1)),
+            action=action.flatten().long(),
+            next_seen=self._envs.observe(next_state.flatten(0, 1)),
+            rate=self._schedule.learning_rate,
+        ).view_as(reward)
 
     def _relabel(self, windows: Windows) -> None:
         """Replaces the batch's first samples by ones from hindsight, each one step long."""

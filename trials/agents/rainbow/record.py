@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from trials.agents.rainbow.config import RainbowConfig
 from trials.agents.rainbow.cost import RainbowCost
 from trials.agents.rainbow.space import DIMENSIONS, ON_BASKETS, ON_GYM
-from trials.agents.registry import AgentType, Preset
+from trials.agents.registry import AgentType, Ceiling, Preset
 from trials.contract import Params, Training
 from trials.errors import InputError
 from trials.spaces import Space
@@ -27,6 +27,11 @@ def _each_head(space: Space, written: Iterable[str]) -> list[Params]:
     return [switches | {"value_head": head} for head in space.by_name["value_head"].choices or ()]
 
 
+def _ceilings(training: Training) -> dict[str, Ceiling]:
+    steps = training.rounds * training.envs
+    return {"buffer_size": Ceiling(steps, f"a trial's {steps:,} steps never fill the replay")}
+
+
 _GYM_TRAINING = Training(steps=50_000, epochs=10, envs=4, steps_per_update=4, width=64)
 _BASKET_TRAINING = Training(steps=640_000, epochs=4, envs=256, steps_per_update=128, width=64)
 
@@ -44,5 +49,7 @@ agents = [
         },
         check_space=_check_support,
         costly_choices=_each_head,
+        ceilings=_ceilings,
+        older_plans={"curious_at_first_step": True},
     )
 ]

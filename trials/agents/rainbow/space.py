@@ -3,6 +3,7 @@
 from typing import Any
 
 from trials.spaces.declaring import (
+    BELOW_ONE,
     COUNT,
     NOT_NEGATIVE,
     POSITIVE,
@@ -17,6 +18,8 @@ from trials.spaces.dimension import Dimension, Interval
 
 _C51 = {"value_head": ("c51",)}
 _PER = {"use_per": (True,)}
+# A sample from hindsight is one step long.
+_SOME_OWN = {"hindsight_ratio": BELOW_ONE}
 _ENSEMBLE = {"use_ensemble": (True,)}
 
 # fmt: off
@@ -28,9 +31,10 @@ ENCODER = (
 )
 
 DIMENSIONS: tuple[Dimension | str, ...] = (
-    ranged("learning_rate", (1e-5, 3e-4), 3e-4, POSITIVE, "Adam's step size", log=True),
+    ranged("learning_rate", (1e-5, 3e-4), 3e-4, POSITIVE, "Adam's step size", log=True,
+           usual_effect=5),
     ranged("batch_size", (64, 160), 128, COUNT, "Transitions in one update"),
-    ranged("gamma", (0.95, 0.99), 0.97, SHARE, "Discount for each step"),
+    ranged("gamma", (0.95, 0.99), 0.97, SHARE, "Discount for each step", usual_effect=2),
     ranged("buffer_size", (50_000, 100_000), 100_000, COUNT,
            "Transitions that replay remembers", log=True),
     "hold_penalty_weight",
@@ -52,7 +56,8 @@ DIMENSIONS: tuple[Dimension | str, ...] = (
            "First scale of the factorised Gaussian noise",
            log=True, active_when={"use_noisy_nets": (True,)}),
     ranged("dueling_hidden_dim", (128, 512), 128, COUNT, "Hidden width of each stream", step=128),
-    ranged("n_steps", (1, 5), 3, Interval(low=1, high=100), "Length of the multi-step return"),
+    ranged("n_steps", (1, 5), 3, Interval(low=1, high=100), "Length of the multi-step return",
+           binds_when=_SOME_OWN, usual_effect=3),
     ranged("num_atoms", (51, 201), 51, SEVERAL, "Atoms in the support",
            step=50, active_when=_C51),
     "kelly_fraction",
@@ -73,7 +78,8 @@ DIMENSIONS: tuple[Dimension | str, ...] = (
     ranged("curiosity_weight", (0.0, 0.5), 0.0, NOT_NEGATIVE,
            "Intrinsic reward from a forward model's normalised error; 0 builds no model", step=0.1),
     ranged("tau", (0.001, 0.05), 0.005, POSITIVE_SHARE,
-           "Rate of the soft target update; a hard one copies every 1 / tau updates", log=True),
+           "Rate of the soft target update; a hard one copies every 1 / tau updates", log=True,
+           usual_effect=2),
     choice("value_head", ("scalar", "c51", "qr"), "scalar",
             "Expected value, categorical distribution or quantile regression"),
     ranged("num_quantiles", (16, 64), 32, COUNT, "Quantiles of the return",
@@ -86,7 +92,7 @@ DIMENSIONS: tuple[Dimension | str, ...] = (
            step=0.25, tasks=("market", "goal")),
     ranged("gae_lambda", (0.5, 1.0), 1.0, SHARE,
            "Mixes the 1- to n-step targets; 1 is the plain n-step target",
-           active_when={"n_steps": Interval(low=2)}),
+           active_when={"n_steps": Interval(low=2)}, binds_when=_SOME_OWN),
     *ENCODER,
 )
 # fmt: on
@@ -101,7 +107,7 @@ ON_GYM: dict[str, dict[str, Any]] = {
     "dueling_hidden_dim": {"low": 64, "high": 256, "step": 64, "default": 64},
     "n_steps": {"high": 8},
     # Where every step costs the same until the goal, nothing else tells one state from another.
-    "curiosity_weight": {"default": 0.3},
+    "curiosity_weight": {"default": 0.1},
     "use_noisy_nets": {"default": False},
     "tau": {"low": 0.003, "high": 0.1, "default": 0.02},
 }

@@ -26,6 +26,7 @@ class CommandSpec(TaskSpec):
     cwd: Text | None = Field(None, description="Where `command` starts, if not beside the file.")
     trainer: Text | None = None
     direction: Direction = "maximize"
+    resumes: bool | None = Field(None, description="Whether it goes on from `last_epoch`.")
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -46,6 +47,11 @@ class CommandTask(Task):
     kind: str = "command"
     command: tuple[str, ...]
     cwd: Path
+    said_to_resume: bool | None = None
+
+    @property
+    def resumes(self) -> bool | None:
+        return self.said_to_resume
 
     def run(
         self, work: Assignment, checkpoint: str | None, stopping: Stopping, output: Output
@@ -86,7 +92,7 @@ def _resolved(task: CommandSpec, origin: Origin) -> CommandTask:
                 "Write it as [python, train.py], or as [./train.sh] for an executable file."
             )
         program = sys.executable
-    return CommandTask(command=(program, *command[1:]), cwd=cwd)
+    return CommandTask(command=(program, *command[1:]), cwd=cwd, said_to_resume=task.resumes)
 
 
 # A user's trainer that names an agent searches all that the agent would on a market.

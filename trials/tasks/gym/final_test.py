@@ -5,6 +5,7 @@ from contextlib import closing
 from statistics import NormalDist, fmean
 from typing import Any
 
+import numpy as np
 import torch
 
 from trials.policy.weights import read_finalists
@@ -18,10 +19,13 @@ _EPISODES_A_VALIDATION = 5
 
 def run_test(task: GymTask, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
     seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + _EPISODES_A_VALIDATION * task.eval_episodes)
-    runs = []
+    runs, defaults = [], []
     with closing(Episodes(task.on_worker(work), len(seeds), torch.device("cpu"))) as episodes:
         for policy in read_finalists(work, gym_shape(task.terms, work.config)):
             runs.append((episodes.returns(policy, seeds, stopping), episodes.successes))
+        for other in map(work.of, work.compared[1:]):
+            for policy in read_finalists(other, gym_shape(task.terms, other.config)):
+                defaults.append(episodes.returns(policy, seeds, stopping))
     returns, successes = runs[work.chosen]
     margin = NormalDist().inv_cdf(0.95) * float(returns.std(ddof=1)) / len(seeds) ** 0.5
     test = {
@@ -32,4 +36,13 @@ def run_test(task: GymTask, work: FinalTest, stopping: Callable[[], bool]) -> di
         "episodes": len(seeds),
         "success_rate": fmean(successes) if successes else None,
     }
-    return {"test": test}
+    if not defaults:
+        return {"test": test}
+    gaps = np.mean([each for each, _ in runs], axis=0) - np.mean(defaults, axis=0)
+    compared = {
+        "winner": test["seeds"],
+        "defaults": [float(each.mean()) for each in defaults],
+        "error": float(gaps.std(ddof=1)) / len(seeds) ** 0.5,
+        "where": "on the same unseen episodes",
+    }
+    return {"test": test, "compared": compared}

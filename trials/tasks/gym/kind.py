@@ -6,13 +6,15 @@ from typing import Any, Literal, Self
 from pydantic import Field, JsonValue
 
 from trials.agents.cost import Sizes
-from trials.contract import Params
+from trials.contract import Params, Training
 from trials.fields import Number, Text, Whole
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.gym.terms import GymTerms
 from trials.tasks.kind import Kind, Pinned, TaskSpec
 from trials.tasks.origin import Origin
 from trials.tasks.work import Work
+
+_USUAL_LONGEST_EPISODE = 500
 
 
 class GymSpec(TaskSpec):
@@ -42,6 +44,11 @@ class GymTask(AgentTask):
     eval_episodes: int = 20
     module: Path | None = None
     """This is the user's file or package that registers the environment."""
+    step_seconds: float = 0.0
+
+    def own_seconds(self, training: Training) -> float:
+        episode = min(self.terms.max_episode_steps, _USUAL_LONGEST_EPISODE)
+        return self.step_seconds * (training.steps + training.epochs * self.eval_episodes * episode)
 
     def sizes(self) -> Sizes:
         return Sizes(len(self.terms.centre), self.terms.actions, len(self.terms.centre))

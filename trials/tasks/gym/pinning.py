@@ -34,11 +34,15 @@ def pin_environment(task: GymSpec, origin: Origin) -> GymTask:
         "module": module and str(module),
     }
     try:
-        terms = _probe(json.dumps(request), module.stat().st_mtime_ns if module else 0)
+        terms, step_seconds = _probe(
+            json.dumps(request), module.stat().st_mtime_ns if module else 0
+        )
     except InputError as error:
         raise InputError(f"task.env is {shown(task.env)}, but {error}") from None
     terms = terms.model_copy(update={"value_scale": task.value_scale})
-    return GymTask(terms=terms, eval_episodes=task.eval_episodes, module=module)
+    return GymTask(
+        terms=terms, eval_episodes=task.eval_episodes, module=module, step_seconds=step_seconds
+    )
 
 
 def _allowed(task: GymSpec, origin: Origin) -> str:
@@ -73,8 +77,8 @@ def _beside(folder: Path, dotted: str) -> Path | None:
 
 
 @lru_cache(maxsize=32)
-def _probe(request: str, modified: int) -> GymTerms:
-    """Runs the probe in a process of its own, and returns the environment's terms.
+def _probe(request: str, modified: int) -> tuple[GymTerms, float]:
+    """Runs the probe in a process of its own, and returns the terms and a step's seconds.
 
     The answer is cached, since a sweep asks about one environment many times. `modified`, the
     module's time of modification, is only part of the cache's key.
@@ -100,4 +104,4 @@ def _probe(request: str, modified: int) -> GymTerms:
         ) from None
     if "error" in answer:
         raise InputError(printable(answer["error"]))
-    return GymTerms(**answer["terms"])
+    return GymTerms(**answer["terms"]), answer["step_seconds"]

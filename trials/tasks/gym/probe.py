@@ -107,7 +107,10 @@ def _scaling(parts: list[tuple[Part, Any]], seen: list[Any]) -> tuple[list[float
     return centres, scales
 
 
-def describe(env_id: str, kwargs: dict[str, Any], max_episode_steps: int | None) -> GymTerms:
+def describe(
+    env_id: str, kwargs: dict[str, Any], max_episode_steps: int | None
+) -> tuple[GymTerms, float]:
+    """Returns the environment's terms, and the seconds that one of its steps takes."""
     try:
         env = gymnasium.make(env_id, max_episode_steps=max_episode_steps, **kwargs)
     except gymnasium.error.UnregisteredEnv:
@@ -118,10 +121,12 @@ def describe(env_id: str, kwargs: dict[str, Any], max_episode_steps: int | None)
     actions, parts = _actions(env.action_space), list(_parts(env.observation_space))
     if not 0 < (size := sum(part.size for part, _ in parts)) <= _MOST_INPUTS:
         raise InputError(f"its observation has {size:,} numbers. Use 1 to {_MOST_INPUTS:,}.")
+    started = time.perf_counter()
     seen, largest_reward = _random_play(env)
+    step_seconds = (time.perf_counter() - started) / len(seen)
     centre, scale = _scaling(parts, seen)
     space = env.observation_space
-    return GymTerms(
+    terms = GymTerms(
         env=env_id,
         arguments=kwargs,
         max_episode_steps=(env.spec and env.spec.max_episode_steps) or DEFAULT_EPISODE_STEPS,
@@ -135,6 +140,7 @@ def describe(env_id: str, kwargs: dict[str, Any], max_episode_steps: int | None)
         and set(space) >= _GOAL_KEYS
         and env.has_wrapper_attr("compute_reward"),
     )
+    return terms, step_seconds
 
 
 def main() -> None:
@@ -145,7 +151,8 @@ def main() -> None:
         try:
             if module := request.pop("module"):
                 load_module(Path(module))
-            answer = {"terms": describe(**request).model_dump()}
+            terms, step_seconds = describe(**request)
+            answer = {"terms": terms.model_dump(), "step_seconds": step_seconds}
         except InputError as error:
             answer = {"error": str(error)}
         except Exception as error:

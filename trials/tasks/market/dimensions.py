@@ -2,10 +2,11 @@
 
 from pydantic import BaseModel
 
-from trials.spaces.declaring import COUNT, NOT_NEGATIVE, POSITIVE, SEVERAL, SHARE, ranged
+from trials.spaces.declaring import BELOW_ONE, COUNT, NOT_NEGATIVE, POSITIVE, SEVERAL, SHARE, ranged
 
 TRAITS = {"market": "a market"}
 _MARKET = tuple(TRAITS)
+_SIZED = {"kelly_floor": BELOW_ONE}
 
 # fmt: off
 DIMENSIONS = (
@@ -16,13 +17,13 @@ DIMENSIONS = (
     ranged("transaction_cost_multiplier", (0.5, 2.0), 1.0, NOT_NEGATIVE,
            "Scales costs in the training reward, never in a score", tasks=_MARKET),
     ranged("kelly_fraction", (0.1, 1.0), 0.5, POSITIVE,
-           "Share of the Kelly size that is taken", log=True, tasks=_MARKET),
+           "Share of the Kelly size that is taken", log=True, tasks=_MARKET, binds_when=_SIZED),
     ranged("kelly_floor", (0.25, 1.0), 1.0, SHARE,
            "Least share of the limit that sizing keeps; 1 turns sizing off", tasks=_MARKET),
     ranged("kelly_window", (100, 1000), 250, SEVERAL, "Bars behind the Kelly estimate",
-           log=True, tasks=_MARKET),
+           log=True, tasks=_MARKET, binds_when=_SIZED),
     ranged("kelly_min_trades", (10, 50), 20, NOT_NEGATIVE,
-           "Trades in the window before the estimate counts", tasks=_MARKET),
+           "Trades in the window before the estimate counts", tasks=_MARKET, binds_when=_SIZED),
 )
 # fmt: on
 

@@ -15,7 +15,7 @@ from trials.bars.windows import previous
 from trials.contract import TEST_ROWS
 from trials.files import replacing
 from trials.maths.performance import drawdowns, sharpe
-from trials.maths.verdict import judge
+from trials.maths.verdict import judge, paired_error
 from trials.policy.weights import Trained, read_finalists, together
 from trials.tasks.market.backtest import joined_books, stretch_bars, walk
 from trials.tasks.market.champion import champion_record
@@ -47,7 +47,7 @@ def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) ->
         rows = rows_of(test.portfolio, test.books, {}, since=test.starts[0])
         with replacing(work.folder / TEST_ROWS) as temporary:
             rows.to_parquet(temporary, index=False)
-    return {"test": found, "curves": test.curves()}
+    return {"test": found, "curves": test.curves(), "compared": test.compared()}
 
 
 class SealedTest:
@@ -221,6 +221,28 @@ class SealedTest:
             delayed = self._portfolio(self._history.changed(Bars.with_late_features))
             found["late_features"] = self._sharpe(self._run(self._policy, delayed).net)
         return found | {"late_orders": self._sharpe(late_books.net)}
+
+    def compared(self) -> dict[str, Any] | None:
+        """Trades the test with each rerun of the winner and of the defaults, never refitted."""
+        if not self._work.compared:
+            return None
+        portfolio, terms = self.portfolio, self._task.terms
+        if self._task.refits:
+            portfolio = Portfolio(portfolio.basket, terms)
+        sides = []
+        for side in map(self._work.of, self._work.compared):
+            config = TradingConfig.model_validate(side.params)
+            alone = ([(self.starts[0], seed)] for seed in read_finalists(side, market_shape(terms)))
+            sides.append([portfolio.run(each, config, self._stopping).net for each in alone])
+        first, second = (np.stack(side, axis=1) for side in sides)
+        seed, yearly = self._work.seed, self._yearly
+        return {
+            "winner": [self._sharpe(net) for net in sides[0]],
+            "defaults": [self._sharpe(net) for net in sides[1]],
+            "error": paired_error(first=first, second=second, bars_per_year=yearly, seed=seed),
+            "where": "in Sharpe on the same test bars"
+            + ", without refits" * bool(self._task.refits),
+        }
 
     def curves(self) -> dict[str, Any]:
         time, net = self.books.time, self.books.net

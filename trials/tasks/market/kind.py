@@ -18,6 +18,7 @@ from trials.tasks.market.spec import JoinedFeature, MarketSpec
 from trials.tasks.market.terms import MarketTerms, Scaling
 
 _TABLE_BYTES_A_BAR, _SCALED_TABLE_BYTES_A_BAR = 300, 140
+_USEFUL_PASSES = 4
 _TESTED_BARS_A_SECOND = 40_000
 
 
@@ -61,6 +62,15 @@ class MarketTask(AgentTask):
     def _rows(self) -> int:
         listed = self.summary.instruments if self.summary else []
         return sum(each.bars for each in listed) or self.test_start
+
+    def useful_steps(self, usual: int) -> float:
+        """Many more passes over the same bars only learn their noise."""
+        return max(2 * usual, _USEFUL_PASSES * (self.training_rows or self.validation_start))
+
+    def idle_dimensions(self) -> dict[str, str]:
+        terms = self.terms.each().values()
+        costly = any(each.fee_bps or each.spread_bps for each in terms)
+        return {} if costly else {"transaction_cost_multiplier": "trading here costs nothing"}
 
     def refitted(self, index: int) -> tuple[MarketTerms, int]:
         """Returns a refit's terms, and the number of dates that it trains on."""

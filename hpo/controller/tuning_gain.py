@@ -1,0 +1,66 @@
+"""Adds to a result what tuning gained over the defaults, and a sentence that judges it."""
+
+from typing import Any
+
+from hpo.domain.documents import Gain, Result
+from hpo.domain.plan import Plan
+from hpo.search.finals import Finals
+from hpo.search.gain import estimate_gain
+
+
+def add_tuning_gain(
+    result: Result, finals: Finals, plan: Plan, compared: dict[str, Any] | None
+) -> None:
+    """Takes what the test `compared`, if there was one: see `AgentTask.final_test`."""
+    defaults, winner = finals.defaults, finals.winner().source
+    if defaults is None or not result.was_rerun:
+        result.tuning = _why_unknown(result, plan)
+    elif winner is defaults:
+        result.tuning_gain = Gain(score=0, low=0, high=0)
+        result.tuning = "Tuning was not worth it here: nothing beat the defaults on fresh seeds."
+    elif compared:
+        sides, error = (compared["winner"], compared["defaults"]), compared["error"]
+        result.tuning_gain = estimate_gain(winner=sides[0], defaults=sides[1], data_error=error)
+        score = result.tuning_gain.score
+        result.trained_gain = estimate_gain(winner=[score], defaults=[0], data_error=error)
+        result.tuning = _judgement(result, compared["where"], *map(len, sides))
+    else:
+        ours, theirs = (
+            [plan.sign * (run.score or 0) for run in finals.runs_of(each, further=True)]
+            for each in (winner, defaults)
+        )
+        if ours and theirs and len(ours) + len(theirs) > 2:
+            result.tuning_gain = estimate_gain(winner=ours, defaults=theirs)
+            result.tuning = _judgement(result, "on further seeds", len(ours), len(theirs))
+        else:
+            result.tuning = _why_unknown(result, plan)
+
+
+def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
+    gain, trained = result.tuning_gain, result.trained_gain
+    assert gain is not None
+    verdict = "Tuning has not been shown to help"
+    if gain.low > 0:
+        verdict = "Tuning was worth it"
+    elif gain.high < 0:
+        verdict = "Tuning did harm, so prefer the defaults"
+    said = (
+        f"{verdict}: {where}, the winner was {abs(gain.score):.3g} "
+        f"{'worse' if gain.score < 0 else 'better'} than the defaults, with a 90% interval of "
+        f"{gain.low:.3g} to {gain.high:.3g} for the gain ({winners} seed{'s' * (winners > 1)} "
+        f"against {defaults})."
+    )
+    if winners == defaults == 1:
+        said += " With one seed each, that interval leaves out the luck of the seed."
+    elif trained and trained.low > 0 >= gain.low:
+        said += " These very policies are better, but that may be the luck of their seeds."
+    return said
+
+
+def _why_unknown(result: Result, plan: Plan) -> str:
+    if not plan.has_defaults:
+        return "What tuning gained is unknown. To measure it, give the dimensions a `default`."
+    entry = next((each for each in result.finalists if each.defaults), None)
+    if entry and entry.failed and entry.score is None and result.was_rerun:
+        return "Tuning was worth it: the defaults broke on fresh seeds, so the gain has no figure."
+    return "What tuning gained is unknown: too few reruns of the winner and the defaults finished."

@@ -1,0 +1,87 @@
+"""Models how a trial's rank depends on its configuration, from few and noisy trials.
+
+It is a Gaussian process with one smooth effect for each dimension, and a little room for their
+interplay. Optuna's own takes seconds to fit in 39 dimensions, and this takes milliseconds.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hpo.search.coordinates import shares_of
+from trials.contract import Params
+from trials.spaces import Dimension
+
+Floats = NDArray[np.float64]
+
+# These are shares of the variance of the trials' normal scores, before any evidence.
+_EFFECTS, _INTERPLAY, _NOISE = 0.5, 0.2, 0.4
+_LEAST_NOISE = 0.02
+_WAVES = np.array([1.2, 0.7, 0.35])
+"""A range's effect is a sum of cosines. These are their sizes, from the slowest up."""
+_REACH = 12.0
+_REFITS = 3
+_PRIOR_TRIALS = 10
+
+
+class Surrogate:
+    def __init__(
+        self, dimensions: Sequence[Dimension], tried: Sequence[Params], scores: Floats
+    ) -> None:
+        """Takes the configurations `tried`, and their `scores` with a mean of 0 and deviation 1."""
+        self._dimensions = dimensions
+        self._tried = self._places(tried)
+        self._counts = np.array([len(each.choices or ()) for each in dimensions])
+        widths = [count or len(_WAVES) for count in self._counts]
+        self._owner = np.repeat(range(len(widths)), widths)
+        self._order = np.concatenate([np.arange(width) for width in widths])
+        self._waves = self._features(self._tried)
+        usual = np.array([each.usual_effect for each in dimensions])
+        prior, noise, identity = _EFFECTS * usual / usual.sum(), _NOISE, np.eye(len(scores))
+        self.effects = prior
+        """It holds the variance that each dimension seems to explain."""
+        for _ in range(_REFITS):  # MacKay's updates of the evidence, drawn toward the prior.
+            inverse = np.linalg.inv(self._covariance(self._tried) + noise * identity)
+            weights, effects = inverse @ scores, self.effects
+            explained = np.bincount(self._owner, (self._waves.T @ weights) ** 2)
+            freedom = np.bincount(self._owner, ((inverse @ self._waves) * self._waves).sum(0))
+            self.effects = (effects**2 * explained + prior) / (effects * freedom + 1)
+            unexplained = noise**2 * weights @ weights + _PRIOR_TRIALS * noise
+            noise = max(_LEAST_NOISE, unexplained / (noise * inverse.trace() + _PRIOR_TRIALS))
+        self._inverse = np.linalg.inv(self._covariance(self._tried) + noise * identity)
+        self._weights = self._inverse @ scores
+        self.noise = noise
+        """It is the share of the scores' variance that no dimension explains."""
+        self.fitted = scores - noise * self._weights
+        """It holds the score of each configuration tried, with what seems to be luck taken out."""
+
+    def promise(self, candidates: Sequence[Params]) -> Floats:
+        """Returns each candidate's expected score, plus one standard error."""
+        places = self._places(candidates)
+        cross = self._covariance(places)
+        own = self._features(places) ** 2 @ self.effects[self._owner] + _INTERPLAY + 1
+        variance = own - ((cross @ self._inverse) * cross).sum(1)
+        return cross @ self._weights + np.sqrt(variance.clip(min=0))
+
+    def _places(self, configurations: Sequence[Params]) -> Floats:
+        """Places them in the unit cube, with NaN for an inactive dimension."""
+        columns = (shares_of(d, [c.get(d.name) for c in configurations]) for d in self._dimensions)
+        return np.column_stack(list(columns))
+
+    def _features(self, places: Floats) -> Floats:
+        """Returns a column for each choice and for each wave. An inactive dimension gives zeros."""
+        shares, counts = places[:, self._owner], self._counts[self._owner]
+        chosen = (np.round(shares * (counts - 1)) == self._order) - 1 / counts.clip(min=1)
+        waves = _WAVES.take(self._order, mode="clip") * np.cos(np.pi * shares * (self._order + 1))
+        return np.where(np.isnan(shares), 0, np.where(counts > 0, chosen, waves))
+
+    def _covariance(self, places: Floats) -> Floats:
+        """Returns the covariance of the scores at `places` with those of the trials."""
+        waves = self._waves if places is self._tried else self._features(places)
+        scale = np.sqrt(_REACH * self.effects / self.effects.sum())
+        scale /= np.where(self._counts > 0, 2, 1)
+        here, there = (np.where(np.isnan(u), 0.5, u) * scale for u in (places, self._tried))
+        distance = (here**2).sum(1)[:, None] + (there**2).sum(1) - 2 * here @ there.T
+        additive = (waves * self.effects[self._owner]) @ self._waves.T
+        return additive + _INTERPLAY * np.exp(-distance) + 1

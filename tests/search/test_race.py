@@ -1,0 +1,80 @@
+import random
+from collections import Counter
+
+import pytest
+from scipy import stats
+
+from benchmarks.simulation import Simulation, simulated_plan
+from hpo.search.gain import estimate_gain
+from trials.contract import Epoch
+
+
+def study(level, noise=0.05, default=0.2, **keys):
+    def trainer(trial):
+        score = level(trial.params["x"]) + random.Random(trial.seed).gauss(0, noise)
+        return (Epoch(epoch=n, score=score) for n in range(1, 5))
+
+    space = {"x": {"low": 0.0, "high": 1.0, "default": default}}
+    keys = {"budget": {"trials": 30}, "training": {"epochs": 4}} | keys
+    done = Simulation(simulated_plan(agent="none", space=space, **keys), trainer, resumes=True)
+    return done.run(), done.result()
+
+
+def test_the_interval_is_students_and_widens_with_the_datas_error():
+    winner, defaults = [3.1, 2.4, 4.0, 3.3], [1.9, 2.6, 2.2]
+    gain = estimate_gain(winner=winner, defaults=defaults)
+    expected = stats.ttest_ind(winner, defaults).confidence_interval(0.9)
+    assert (gain.low, gain.high) == pytest.approx(tuple(expected))
+    alone = estimate_gain(winner=[3], defaults=[1], data_error=0.5)
+    assert (alone.score, alone.high) == pytest.approx((2, 2 + 0.5 * 1.644854))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_real_gain_is_measured_on_seeds_that_chose_nothing(sign):
+    task = {"kind": "command", "trainer": "t", "direction": "maximize" if sign > 0 else "minimize"}
+    done, result = study(lambda x: sign * x, task=task)
+    assert result.tuning.startswith("Tuning was worth it: on further seeds")
+    assert result.tuning_gain.score == pytest.approx(result.params["x"] - 0.2, abs=0.12)
+    further = [run for run in done.finals.runs if run.number >= done.study.tally.further_from]
+    assert Counter(run.source for run in further) == {result.trial: 3, 0: 3}
+    assert {run.score for run in further}.isdisjoint(result.validation.seeds)
+    seeds = [each.seed for each in (*done.trials, *done.finals.runs)]
+    assert len(set(seeds)) == len(seeds)
+
+
+def test_the_defaults_can_win():
+    _, result = study(lambda x: float(x == 0.2))
+    assert (result.trial, result.tuning_gain.model_dump()) == (0, {"score": 0, "low": 0, "high": 0})
+    assert "not worth it" in result.tuning
+
+
+def test_the_defaults_race_even_when_the_search_ranked_them_last():
+    _, result = study(lambda x: x, default=0.0, finalists={"count": 2, "seeds": 2})
+    assert [(each.defaults, len(each.seeds)) for each in result.finalists] == [
+        (False, 2),
+        (True, 2),
+        (False, 2),
+    ]
+
+
+def test_without_defaults_there_is_no_gain():
+    _, result = study(lambda x: x, default=None)
+    assert result.tuning_gain is None
+    assert "give the dimensions a `default`" in result.tuning
+
+
+def test_close_finalists_get_more_seeds_than_those_that_are_told_apart():
+    _, close = study(lambda x: 0, noise=1)
+    _, apart = study(lambda x: x, noise=1e-9)
+    runs = [sum(len(each.seeds) for each in r.finalists) for r in (close, apart)]
+    assert runs[0] >= 2 * runs[1] >= 2 * 6
+    assert close.seed_noise == pytest.approx(1, abs=0.5)
+
+
+def test_a_released_plan_has_no_race_and_no_gain():
+    plan = simulated_plan(budget={"trials": 6})
+    released = type(plan)(version=2, spec=plan.spec, space=plan.space, trials=6)
+    done = Simulation(released, lambda t: [Epoch(epoch=1, score=t.number)], resumes=True)
+    result = done.run().result()
+    assert [(each.trial, len(each.seeds)) for each in result.finalists] == [(5, 3), (4, 3), (3, 3)]
+    assert result.tuning_gain is result.tuning is None
