@@ -11,6 +11,7 @@ import sys
 from multiprocessing import Pool
 from pathlib import Path
 
+import numpy as np
 import optuna
 
 from benchmarks.common import Targets, mean_interval, plus_minus
@@ -19,7 +20,7 @@ from benchmarks.tables import Table, load_table
 from trials.contract import Params
 
 FULL_TRAININGS = 32
-PEERS = ("random", "tpe + median", "tpe + hyperband")
+PEERS = ("tpe + median", "tpe + hyperband")
 
 
 def ours(table: Table, seed: int) -> Params:
@@ -53,11 +54,10 @@ def _suggest(trial: optuna.Trial, table: Table) -> Params:
 def stock(table: Table, seed: int, method: str) -> Params:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     pruner = {
-        "random": optuna.pruners.NopPruner(),
         "tpe + median": optuna.pruners.MedianPruner(),
         "tpe + hyperband": optuna.pruners.HyperbandPruner(max_resource=table.epochs),
     }[method]
-    sampler = optuna.samplers.RandomSampler if method == "random" else optuna.samplers.TPESampler
+    sampler = optuna.samplers.TPESampler
     study = optuna.create_study(
         study_name=f"repeat-{seed}", direction="maximize", sampler=sampler(seed=seed), pruner=pruner
     )
@@ -79,37 +79,50 @@ def stock(table: Table, seed: int, method: str) -> Params:
     return study.best_params
 
 
+def random_search_regret(table: Table) -> float:
+    """The mean over 20,000 searches, each of which picks the best of its whole trainings."""
+    rng = np.random.default_rng(0)
+    drawn = rng.choice(table.uniform_draws, (20_000, FULL_TRAININGS))
+    finals = table.returns[drawn, rng.integers(table.returns.shape[1], size=drawn.shape), -1]
+    picked = drawn[np.arange(len(drawn)), finals.argmax(1)]
+    return float(table.quality.max() - table.quality[picked].mean())
+
+
 def regret(path: Path, method: str, seed: int) -> float:
     table = load_table(path)
     return table.regret(ours(table, seed) if method == "auto" else stock(table, seed, method))
 
 
-def _default_tables() -> list[Path]:
+def default_tables() -> list[Path]:
     folder = Path(os.environ.get("HPO_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-    return sorted(folder.glob("dqn-tables/*.csv.gz")) or sys.exit(
-        f"There are no tables in {folder / 'dqn-tables'}. Name them, or set HPO_SHARED. "
-        "docs/figures.md says where they are published."
+    return sorted(folder.glob("*-tables/*.csv.gz")) or sys.exit(
+        f"There are no tables in {folder / 'dqn-tables'} or rl-tables. Name them, or set "
+        "HPO_SHARED. docs/figures.md says where they are published."
     )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", type=Path, help="by default, those in dqn-tables")
+    parser.add_argument("tables", nargs="*", type=Path, help="by default, all in $HPO_SHARED")
     parser.add_argument("--repeats", type=int, default=200)
-    options, targets = parser.parse_args(), Targets()
+    parser.add_argument("--tpe", action="store_true", help="also run Optuna's TPE, which is slow")
+    options, targets, ratios = parser.parse_args(), Targets(), []
     with Pool() as pool:
-        for path in options.tables or _default_tables():
-            found = {}
-            for method in ("auto", *PEERS):
+        for path in options.tables or default_tables():
+            found, random_regret = {}, random_search_regret(load_table(path))
+            for method in ("auto", *PEERS * options.tpe):
                 jobs = [(path, method, seed) for seed in range(options.repeats)]
                 found[method] = pool.starmap(regret, jobs)
                 print(f"{path.name}, {method}: regret {plus_minus(found[method], 1)}", flush=True)
-            ratio = statistics.fmean(found["auto"]) / statistics.fmean(found["random"])
-            targets.check(ratio <= 0.7, f"auto has {ratio:.2f}x the regret of random search")
-            for peer in PEERS[1:]:
+            ratios.append(statistics.fmean(found["auto"]) / random_regret)
+            claim = f"auto has {ratios[-1]:.2f}x the regret of random search, {random_regret:.1f}"
+            targets.check(ratios[-1] <= 0.7, claim)
+            for peer in PEERS * options.tpe:
                 gaps = [a - b for a, b in zip(found["auto"], found[peer], strict=True)]
                 gap, margin = mean_interval(gaps)
                 targets.check(gap <= margin, f"auto less {peer}: {plus_minus(gaps, 1)}")
+    overall = statistics.geometric_mean(ratios)
+    targets.check(overall <= 0.4, f"the geometric mean of those ratios is {overall:.3f}")
     targets.exit()
 
 

@@ -3,14 +3,16 @@
 import math
 import random
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from benchmarks.simulation import simulated_plan
 from hpo.domain.trial import Trial
+from hpo.search.coordinates import value_at
 from trials.contract import Epoch, Params
 
 _NOT_SEARCHED = ["config_id", "seed", "budget", "return"]
@@ -62,6 +64,15 @@ class Table:
 
     def nearest(self, params: Params) -> int:
         return int(np.square(self.places - self._place(params)).sum(axis=1).argmin())
+
+    @cached_property
+    def uniform_draws(self) -> np.ndarray:
+        """The configurations that 10,000 random points of the space are nearest to."""
+        space, rng = simulated_plan(agent="none", space=self.space).space, random.Random(0)
+        points = (
+            {d.name: value_at(d, rng.random()) for d in space.dimensions} for _ in range(10**4)
+        )
+        return np.array([self.nearest(space.configure(point)) for point in points])
 
     def curve(self, params: Params, rng: random.Random) -> list[float]:
         """One training: one seed's returns."""

@@ -64,6 +64,9 @@ def judge(found: dict[tuple[str, str], list[dict[str, Any]]], targets: Targets) 
             continue
         gains = ", ".join(f"{r['gain_score']:.1f} (from {r['gain_low']:.1f})" for r in ours)
         targets.check(all(r["gain_low"] > 0 for r in ours), f"{task}: gains of {gains}")
+        alone = [run["result"]["trained_gain"] or {"low": 0} for run in ours]
+        lows = ", ".join(f"{each['low']:.1f}" for each in alone)
+        print(f"{task}: without the luck of the seeds, those intervals start from {lows}")
         peers = {peer: found[task, peer] for peer in PEERS if (task, peer) in found}
         if len(peers) == len(PEERS):
             gaps = [

@@ -13,7 +13,9 @@ from tests.support.product import TINY_MARKET, market_study
 from trials.maths.performance import sharpe
 
 SIZED = {"kelly_floor": 0.25, "kelly_fraction": 0.1, "kelly_window": 60, "learning_rate": 0.01}
-SPEC = market_study(task={"features": ["signal"], "min_trades": 0}, space=TINY_MARKET["space"] | SIZED)
+SPEC = market_study(
+    task={"features": ["signal"], "min_trades": 0}, space=TINY_MARKET["space"] | SIZED
+)
 TABLE = frame(signal=lambda t: t["Close"].pct_change(-1).fillna(0) + np.cos(np.arange(900)) / 99)
 
 
