@@ -44,7 +44,9 @@ def claims(budget: dict[str, int], effect: float, seed: int) -> tuple[bool, bool
     theirs = [*finals.runs_of(defaults), *finals.runs_of(defaults, further=True)]
     theirs = theirs[: max(plan.spec.finalists.seeds, len(finals.runs_of(defaults)))]
     tested = estimate_gain(
-        winner=list(map(level, finals.runs_of(winner))), defaults=list(map(level, theirs))
+        winner=list(map(level, finals.runs_of(winner))),
+        defaults=list(map(level, theirs)),
+        best_of=len(finals.entrants) - 1,
     )
     return bool(gain and gain.low > 0), tested.low > 0
 

@@ -20,7 +20,9 @@ def add_tuning_gain(
         result.tuning = "Tuning was not worth it here: nothing beat the defaults on fresh seeds."
     elif compared:
         sides, error = (compared["winner"], compared["defaults"]), compared["error"]
-        result.tuning_gain = estimate_gain(winner=sides[0], defaults=sides[1], data_error=error)
+        result.tuning_gain = estimate_gain(
+            winner=sides[0], defaults=sides[1], data_error=error, best_of=len(finals.entrants) - 1
+        )
         score = result.tuning_gain.score
         result.trained_gain = estimate_gain(winner=[score], defaults=[0], data_error=error)
         result.tuning = _judgement(result, compared["where"], *map(len, sides))

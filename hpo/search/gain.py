@@ -6,23 +6,27 @@ from collections.abc import Sequence
 
 from hpo.domain.documents import Gain
 
-_LEVEL = 0.95  # Each end of a 90% interval.
+_TAIL = 0.05  # Each end of a 90% interval.
+_FALSE_GAINS = 0.075
+"""The finalists share this chance that luck alone lifts one of them clear of the defaults."""
 
 
 def estimate_gain(
-    *, winner: Sequence[float], defaults: Sequence[float], data_error: float = 0.0
+    *, winner: Sequence[float], defaults: Sequence[float], data_error: float = 0.0, best_of: int = 1
 ) -> Gain:
     """Takes each side's score on each of its seeds, with higher better.
 
     The interval is Student's, for the spread between seeds, widened by `data_error`: the standard
-    error that comes from the episodes or bars on which all of them were scored.
+    error that comes from the episodes or bars on which all of them were scored. Where these very
+    seeds made the winner the `best_of` several finalists, the lower end allows for that choice.
     """
     from scipy.special import stdtrit  # It is slow to load.
 
     score = statistics.fmean(winner) - statistics.fmean(defaults)
-    margin = statistics.NormalDist().inv_cdf(_LEVEL) * data_error
+    below = above = statistics.NormalDist().inv_cdf(1 - _TAIL) * data_error
     if freedom := len(winner) + len(defaults) - 2:
         squares = sum(len(side) * statistics.pvariance(side) for side in (winner, defaults))
         error = math.sqrt(squares / freedom * (1 / len(winner) + 1 / len(defaults)))
-        margin = math.hypot(margin, float(stdtrit(freedom, _LEVEL)) * error)
-    return Gain(score=score, low=score - margin, high=score + margin)
+        tails = min(_TAIL, _FALSE_GAINS / best_of), _TAIL
+        below, above = (math.hypot(above, float(stdtrit(freedom, 1 - t)) * error) for t in tails)
+    return Gain(score=score, low=score - below, high=score + above)

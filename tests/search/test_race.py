@@ -29,6 +29,16 @@ def test_the_interval_is_students_and_widens_with_the_datas_error():
     assert (alone.score, alone.high) == pytest.approx((2, 2 + 0.5 * 1.644854))
 
 
+def test_the_best_of_several_equal_finalists_seldom_seems_to_beat_the_defaults():
+    rng, claims = random.Random(0), Counter()
+    for _ in range(1_000):
+        defaults, *finalists = ([rng.gauss(0, 1) for _ in range(3)] for _ in range(6))
+        for best_of in (1, 5):
+            gain = estimate_gain(winner=max(finalists, key=sum), defaults=defaults, best_of=best_of)
+            claims[best_of] += gain.low > 0
+    assert claims[5] < 100 < claims[1]
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_real_gain_is_measured_on_seeds_that_chose_nothing(sign):
     task = {"kind": "command", "trainer": "t", "direction": "maximize" if sign > 0 else "minimize"}
