@@ -218,7 +218,9 @@ class Sampler:
             elif finding.failed >= _TELLING_RATE * finding.trials:
                 # Evidence is worth most early, while the rest of the study can still use it.
                 early = number < min(40, self._plan.trials / 2)
-                if rng.random() < (_EARLY_TEST_CHANCE if early else _LATE_TEST_CHANCE):
+                chance = _EARLY_TEST_CHANCE if early else _LATE_TEST_CHANCE
+                # Near what is known, a search seldom meets a fault again unless it looks for it.
+                if rng.random() < chance * (1 + self._plan.adaptive):
                     _move(values, dimension, finding, rng, inside=True)
 
     def _distinct(
