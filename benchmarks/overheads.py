@@ -18,7 +18,7 @@ from benchmarks.common import RAINBOW, Targets, hpo, hpo_json, planned
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Event, Job, Needs, Reported, Started, WorkerState
 from hpo.controller.controller import Controller
-from hpo.search.coordinates import share_of, value_at
+from hpo.search.coordinates import share_of
 from hpo.service.context import Context
 from hpo.service.local import Local
 from hpo.specs.distributions import distribution
@@ -176,7 +176,7 @@ def worker_memory(folder: Path, targets: Targets) -> None:
     short = work.task.model_copy(update={"test_start": work.task.validation_start + 20})
     with closing(LocalBackend(1)) as backend:
         for number in range(1, 201):
-            drawn = {each.name: value_at(each, rng.random()) for each in RAINBOW.dimensions}
+            drawn = {each.name: each.value_at(rng.random()) for each in RAINBOW.dimensions}
             modest = {"dueling_hidden_dim": 128, "ensemble_size": 3, "num_atoms": 51}
             params = RAINBOW.configure({} if number in (20, 200) else drawn | modest)
             changed = work.model_copy(update={"params": params, "folder": folder, "task": short})

@@ -12,7 +12,6 @@ import pandas as pd
 
 from benchmarks.simulation import simulated_plan
 from hpo.domain.trial import Trial
-from hpo.search.coordinates import value_at
 from trials.contract import Epoch, Params
 
 _NOT_SEARCHED = ["config_id", "seed", "budget", "return"]
@@ -70,7 +69,7 @@ class Table:
         """The configurations that 10,000 random points of the space are nearest to."""
         space, rng = simulated_plan(agent="none", space=self.space).space, random.Random(0)
         points = (
-            {d.name: value_at(d, rng.random()) for d in space.dimensions} for _ in range(10**4)
+            {d.name: d.value_at(rng.random()) for d in space.dimensions} for _ in range(10**4)
         )
         return np.array([self.nearest(space.configure(point)) for point in points])
 

@@ -17,8 +17,8 @@ FORMAT_VERSION = "1"
 @dataclass(frozen=True)
 class Progress:
     epoch: int = 0
-    kept_rank: tuple[bool, float] | None = None
-    """It says whether the kept policy was active, and gives its score."""
+    kept_rank: tuple[float, float] | None = None
+    """It is the kept policy's `Goal.rank`."""
 
 
 def save_checkpoint(

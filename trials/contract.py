@@ -10,6 +10,7 @@ Params: TypeAlias = dict[str, Value]
 ScoreRule: TypeAlias = Literal["best", "last"]
 Metrics: TypeAlias = dict[str, int | float]
 
+MAX_EPOCHS = 1_000
 EAGER = "HPO_EAGER"
 """Setting this variable in a worker's environment turns the capture of steps off."""
 TEST_ROWS = "rows.parquet"
@@ -47,6 +48,13 @@ class Epoch(Message):
     """It is false for a policy that did too little to be ranked among the others."""
     metrics: Metrics = {}
     """Each further figure has a name. `hpo.search.diagnosis` explains those that it reads."""
+    violation: float = 0.0
+    """It says how far the metrics are outside the study's constraints."""
+
+    @property
+    def admissible(self) -> float:
+        """Ranks before the score: 1 within the constraints, less outside, and 0 if not active."""
+        return self.active / (1 + self.violation)
 
 
 class Report(Message):
@@ -55,6 +63,12 @@ class Report(Message):
     """It is opaque to the controller. Given it back, `trials.run` resumes after this epoch."""
     last: bool = False
     """It is true where the trainer has saved everything, so the trial can end at once."""
+    told: bool = False
+    """It is true where this is the score that a function returned, and not a further epoch."""
+    advisory: bool = False
+    """It is true where the trainer itself ends the trial, if it is advised to."""
+    resumable: bool = True
+    """It is false where the trainer is known not to go on from `last_epoch`."""
     seconds: float = 0.0
     """It is the time that this epoch took.
 

@@ -16,8 +16,9 @@ from trials.agents.base import Agent
 from trials.agents.registry import AGENTS
 from trials.capture.steps import steps_for
 from trials.checkpoint import Progress, restore_checkpoint, save_checkpoint
-from trials.contract import EAGER, Epoch, Report, Stopped
+from trials.contract import EAGER, Epoch, Report, Stopped, TrainerError
 from trials.environments import Session
+from trials.goals import SCORE, ReportError
 from trials.policy.folder import POLICY_PREFIX
 from trials.runtime import choose_device, to_host, tune_process
 
@@ -82,15 +83,13 @@ class Trainer:
         horizon = 1 / max(1 - self._assignment.config.gamma, 1 / self._assignment.training.rounds)
         metrics["value_ratio"] = largest / (max(float(figures["largest_reward"]), 1.0) * horizon)
         metrics["input_dependence"] = float(values.std(1).max()) / max(largest, 1e-30)
-        return Epoch(
-            epoch=epoch,
-            # The argmax of NaNs is still an action, and would be scored like a choice.
-            score=result.score if figures["finite"] and math.isfinite(largest) else math.nan,
-            loss=metrics.pop("loss", None),
-            grad_norm=metrics.pop("grad_norm", None),
-            active=result.active,
-            metrics=result.metrics | metrics,
-        )
+        # The argmax of NaNs is still an action, and would be scored like a choice.
+        score = result.score if figures["finite"] and math.isfinite(largest) else math.nan
+        fields = {SCORE: score, **result.metrics, **metrics}
+        try:
+            return self._assignment.goal.epoch(epoch, fields, active=result.active)
+        except ReportError as error:
+            raise TrainerError(f"epoch {epoch}, with {updates} updates, {error}") from None
 
 
 def train(
@@ -122,7 +121,7 @@ def _epochs(
         wanted = state if resumable else {"averaged": trainer.agent.averaged}
         saved, *measured = to_host(wanted, *trainer.measure(stopping))
         epoch = trainer.assess(number, *measured)
-        rank, kept_rank = (epoch.active, epoch.score), progress.kept_rank
+        rank, kept_rank = assignment.goal.rank(epoch), progress.kept_rank
         if assignment.score == "last" or kept_rank is None or rank > kept_rank:
             kept.copy_(saved["averaged"])
             kept_rank = rank

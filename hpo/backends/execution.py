@@ -2,21 +2,25 @@
 
 import json
 import traceback
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable
 from typing import cast
 
-import trials
 from hpo.backends.exit_status import exit_status_of
 from hpo.backends.logs import BoundedLog
-from hpo.backends.protocol import Ended, Event, Job, Reported, Started
+from hpo.backends.protocol import Ended, Event, Job, Noted, Reported, Started
+from trials.choices import unpacked_params
 from trials.contract import Report, Stopped, TrainerError
 from trials.tasks.agent_task import AgentTask
+from trials.tasks.link import MOST_WARNINGS, Link, Note, warning_subject
 from trials.tasks.work import Assignment, FinalTest
 
 
 def execute(
-    job: Job, log: BoundedLog, send: Callable[[Event], None], stopping: Callable[[], bool]
+    job: Job,
+    log: BoundedLog,
+    send: Callable[[Event], None],
+    stopping: Callable[[], bool],
+    ask: Callable[[], bool],
 ) -> Ended:
     try:
         work, outcome = job.work, None
@@ -25,7 +29,7 @@ def execute(
             send(Started(job=job.id))
             outcome = cast(AgentTask, work.task).test(work, stopping)
         else:
-            _train(job, work, log, send, stopping)
+            _train(job, work, log, send, stopping, ask)
     except Stopped:
         return Ended(job=job.id, status="stopped")
     except Exception as error:
@@ -41,15 +45,24 @@ def _train(
     log: BoundedLog,
     send: Callable[[Event], None],
     stopping: Callable[[], bool],
+    ask: Callable[[], bool],
 ) -> None:
     log.line(
         f"hpo: attempt {work.attempt}, from epoch {work.last_epoch + 1}, seed {work.seed}, "
-        f"params {json.dumps(work.params)}"
+        f"params {json.dumps(unpacked_params(work.params))}"
     )
     send(Started(job=job.id))
-    reports = trials.run(work, job.checkpoint, stopping=stopping, output=log.write)
-    with closing(cast(Generator[Report, None, None], reports)):
-        for report in reports:
-            send(Reported(job=job.id, report=report))
-            if stopping():
-                raise Stopped
+    warned: set[str] = set()
+
+    def note(sent: Note) -> None:
+        if sent.warning:  # A trainer may make one mistake a million times.
+            if (subject := warning_subject(sent.warning)) in warned or len(warned) > MOST_WARNINGS:
+                return
+            warned.add(subject)
+            log.line(f"hpo: {sent.warning}")
+        send(Noted(job=job.id, note=sent))
+
+    def report(sent: Report) -> None:
+        send(Reported(job=job.id, report=sent))
+
+    work.task.train(work, job.checkpoint, Link(report, note, ask, stopping, log.write))

@@ -6,6 +6,7 @@ import socket
 import time
 from collections import Counter
 from collections.abc import Sequence
+from typing import IO
 
 from hpo.backends import machine
 from hpo.backends.exit_status import exit_status_of
@@ -33,8 +34,10 @@ class LocalBackend:
         memory_bytes: int | None = None,
         gpus: Sequence[str] | None = None,
         trials_per_gpu: int | None = None,
+        function: IO[bytes] | None = None,
     ) -> None:
-        self._most_workers, self._gpus = workers, gpus
+        """Takes the file that holds the caller's `function`, if its workers are to run one."""
+        self._most_workers, self._gpus, self._function = workers, gpus, function
         self._placement = Placement(find_gpus(gpus), workers, trials_per_gpu)
         self._memory_bytes = memory_bytes or machine.memory_bytes()
         self._workers: list[WorkerProcess] = []
@@ -65,6 +68,11 @@ class LocalBackend:
             if worker.job and worker.job.id == job and not worker.stopping:
                 worker.stopping, worker.kill_at = True, time.monotonic() + _STOP_SECONDS
                 worker.send(str(job))
+
+    def answer(self, job: int, prune: bool) -> None:
+        for worker in self._workers:
+            if worker.job and worker.job.id == job:
+                worker.send(f"{job} {prune:d}")
 
     def poll(self, timeout: float) -> list[Event]:
         events, self._unsent = self._unsent, []
@@ -105,7 +113,7 @@ class LocalBackend:
             else:
                 if len(self._workers) >= self._most_workers and (others := self._idle()):
                     self._remove_worker(others[0])
-                self._workers.append(worker := WorkerProcess(gpu))
+                self._workers.append(worker := WorkerProcess(gpu, self._function))
                 self._selector.register(worker.channel, selectors.EVENT_READ, worker)
             if isinstance(job.work, Assignment):
                 work = job.work.model_copy(update={"device": "cuda" if gpu else "cpu"})

@@ -6,27 +6,32 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from typing import IO
 
 import psutil
 
 from hpo.backends.protocol import Job
 from trials.gpus import VISIBLE, Gpu
+from trials.parcel import DESCRIPTOR
 from trials.processes import without_secrets
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class WorkerProcess:
-    def __init__(self, gpu: Gpu | None) -> None:
+    def __init__(self, gpu: Gpu | None, function: IO[bytes] | None = None) -> None:
         """Starts the process, which is pinned to `gpu` before it can touch CUDA."""
         self.gpu = gpu.uuid if gpu else ""
         environment = _ONE_THREAD | without_secrets() | {VISIBLE: self.gpu}
+        handed = [function.fileno()] if function else []
+        if function:
+            environment[DESCRIPTOR] = str(function.fileno())
         self.channel, theirs = socket.socketpair()
         with theirs:
             # -P: a file called trials.py in the user's folder must not be imported as ours.
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "hpo.backends.worker", str(theirs.fileno())],
-                pass_fds=[theirs.fileno()],
+                pass_fds=[theirs.fileno(), *handed],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

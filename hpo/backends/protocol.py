@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeAlias
 from pydantic import Field, TypeAdapter
 
 from trials.contract import Message, Report
+from trials.tasks.link import Note
 from trials.tasks.work import Assignment, FinalTest
 
 ExitStatus: TypeAlias = Literal["finished", "stopped", "crashed", "out_of_memory", "lost"]
@@ -57,6 +58,19 @@ class Reported(Message):
     report: Report
 
 
+class Noted(Message):
+    kind: Literal["noted"] = "noted"
+    job: int
+    note: Note
+
+
+class Asked(Message):
+    """Asks whether to prune the trial. Its worker waits for `Backend.answer`, or for `stop`."""
+
+    kind: Literal["asked"] = "asked"
+    job: int
+
+
 class Ended(Message):
     """Says how a job ended. It is every job's last event, and by then nothing writes its folder."""
 
@@ -76,7 +90,7 @@ class WorkerState(NamedTuple):
     job: int | None
 
 
-Event: TypeAlias = Started | Reported | Ended
+Event: TypeAlias = Started | Reported | Noted | Asked | Ended
 EVENTS: TypeAdapter[Event] = TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 
 
@@ -103,6 +117,9 @@ class Backend(Protocol):
 
         The job ends within seconds, by force if need be.
         """
+
+    def answer(self, job: int, prune: bool) -> None:
+        """Lets a job go on that has sent `Asked`."""
 
     def workers(self) -> list[WorkerState]: ...
 

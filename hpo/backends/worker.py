@@ -1,6 +1,7 @@
 """Runs a local worker process, as `python -m hpo.backends.worker SOCKET`.
 
-Each line that it reads is a job, or the id of one to stop. Each line that it writes is an event.
+Each line that it reads is a job, the id of one to stop, or an id and an answer. Each line that it
+writes is an event.
 """
 
 import faulthandler
@@ -10,10 +11,11 @@ import socket
 import sys
 import threading
 from contextlib import closing, suppress
+from functools import partial
 
 from hpo.backends.execution import execute
 from hpo.backends.logs import BoundedLog
-from hpo.backends.protocol import Ended, Event, Job
+from hpo.backends.protocol import Asked, Ended, Event, Job
 from trials.processes import end_descendants
 
 # Controllers and the API must get the processor when they need it, with every core training.
@@ -25,6 +27,8 @@ class Worker:
         self._channel = channel
         self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._stopped: int | None = None
+        self._answers: queue.SimpleQueue[tuple[int, bool]] = queue.SimpleQueue()
+        self._sending = threading.Lock()
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -39,7 +43,17 @@ class Worker:
         with closing(log):
             for stream in (sys.stdout, sys.stderr):  # This also logs what native code prints.
                 os.dup2(log.descriptor, stream.fileno())
-            return execute(job, log, self._send, lambda: self._stopped == job.id)
+            return execute(
+                job, log, self._send, lambda: self._stopped == job.id, partial(self._ask, job.id)
+            )
+
+    def _ask(self, job: int) -> bool:
+        self._send(Asked(job=job))
+        while self._stopped != job:
+            answered, prune = self._answers.get()
+            if answered == job:
+                return prune
+        return True
 
     def _listen(self) -> None:
         try:
@@ -47,14 +61,17 @@ class Worker:
                 for line in self._channel.makefile("rb"):
                     if line.startswith(b"{"):
                         self._jobs.put(Job.model_validate_json(line))
-                    else:
-                        self._stopped = int(line)
+                        continue
+                    job, *answer = map(int, line.split())
+                    if not answer:
+                        self._stopped = job
+                    self._answers.put((job, all(answer)))
         finally:  # The controller has gone, however it went.
             end_descendants()
             os._exit(0)
 
     def _send(self, event: Event) -> None:
-        with suppress(OSError):  # The listener is about to notice.
+        with suppress(OSError), self._sending:  # The listener is about to notice.
             self._channel.sendall(event.model_dump_json().encode() + b"\n")
 
 

@@ -43,7 +43,7 @@ def _root(
 _COMMANDS: tuple[Callable[..., None], ...] = (
     *(running.demo, running.run, running.train, operating.doctor),
     *(inspecting.studies, inspecting.show, inspecting.trials, inspecting.logs, inspecting.space),
-    *(results.report, results.export, results.predict),
+    *(inspecting.compare, results.report, results.tensorboard, results.export, results.predict),
     *(operating.serve, operating.submit, operating.pause, operating.resume),
     *(operating.cancel, operating.delete),
 )

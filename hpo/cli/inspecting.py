@@ -1,6 +1,6 @@
 """Defines the commands that only read.
 
-They are `studies`, `show`, `trials`, `logs`, `space` and `data check`.
+They are `studies`, `show`, `compare`, `trials`, `logs`, `space` and `data check`.
 """
 
 import sys
@@ -18,7 +18,7 @@ from trials.files import replacing
 
 if TYPE_CHECKING:
     from hpo.client import Client
-    from hpo.domain.documents import Page
+    from hpo.domain.page import Page
 
 _Item = TypeVar("_Item")
 _PAGE = 500
@@ -48,10 +48,23 @@ def show(settings: Settings, name: Name) -> None:
     (output.print_json if settings.json else views.print_study)(settings.studies.study(name))
 
 
+def compare(
+    settings: Settings, names: Annotated[list[str], typer.Argument(help="Two or more studies.")]
+) -> None:
+    """Set studies' results side by side, with the settings that differ."""
+    from hpo.cli import views
+
+    (output.print_json if settings.json else views.print_comparison)(
+        settings.studies.compare(*names)
+    )
+
+
 def trials(
     settings: Settings,
     name: Name,
-    csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with the parameters.")] = False,
+    csv: Annotated[
+        bool, typer.Option("--csv", help="Print CSV, with parameters and metrics.")
+    ] = False,
     replay: Annotated[
         int | None,
         typer.Option(

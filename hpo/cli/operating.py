@@ -26,7 +26,7 @@ def submit(settings: Settings, file: StudyFile) -> None:
     from hpo.results.meaning import meaning_of
 
     study = settings.studies.submit_file(file)
-    views.print_launch(meaning_of(study), study.data)
+    views.print_launch(meaning_of(study), study.data, study.warnings)
     _confirm(settings, study)
 
 

@@ -87,7 +87,7 @@ class Settings:
         return Local(self.context)
 
 
-def _from_environment() -> dict[str, Any]:
+def from_environment() -> dict[str, Any]:
     given = {
         name: os.environ.get(f"HPO_{name.upper()}") for name in ("home", "db", "server", "config")
     }
@@ -109,7 +109,7 @@ def with_settings(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def invoke(invocation: typer.Context, **arguments: Any) -> None:
         # Shared with the commands above this one, which have put their own options there.
-        chosen = invocation.meta.setdefault("settings", _from_environment())
+        chosen = invocation.meta.setdefault("settings", from_environment())
         chosen |= {each.name: value for each in shared if (value := arguments.pop(each.name))}
         command(Settings(**chosen), **arguments)
 

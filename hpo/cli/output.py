@@ -47,7 +47,7 @@ def print_json(document: Any) -> None:
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.table import Column, Table
 
-    columns = [Column(name, overflow="fold") for name in header]
+    columns = [Column(harmless(name), overflow="fold") for name in header]
     table = Table(*columns, box=None, pad_edge=False, header_style="bold")
     for row in rows:
         table.add_row(*("" if cell is None else harmless(str(cell)) for cell in row))

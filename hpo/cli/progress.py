@@ -2,10 +2,11 @@
 
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 from rich.live import Live
@@ -44,7 +45,7 @@ def seconds_left(study: StudyDocument) -> float | None:
 def status_line(study: StudyDocument) -> str:
     parts = [f"{study.name}: {sentences.trial_counts(study)}"]
     if study.best:
-        parts.append(f"best {study.best.score:.4g} (trial {study.best.number})")
+        parts.append(f"best {sentences.best_score(study)} (trial {study.best.number})")
     if study.message:
         parts.append(study.message)
     if (left := seconds_left(study)) is not None:
@@ -52,11 +53,21 @@ def status_line(study: StudyDocument) -> str:
     return " | ".join(parts)
 
 
+def print_trial(trial: dict[str, Any]) -> None:
+    output.note(views.trial_line(trial), {"failed": "red", "pruned": "dim"}.get(trial["state"]))
+
+
 class StudyWatch:
     """Prints each trial of one study as it ends."""
 
-    def __init__(self, studies: "Studies | Client", study: StudyDocument) -> None:
+    def __init__(
+        self,
+        studies: "Studies | Client",
+        study: StudyDocument,
+        on_trial: Callable[[dict[str, Any]], None] = print_trial,
+    ) -> None:
         self._studies, self.study, self._after = studies, study, study.last_event
+        self._on_trial = on_trial
 
     def __call__(self) -> str | None:
         """Prints the newly ended trials. Returns the status line, or None once the study stops."""
@@ -64,9 +75,8 @@ class StudyWatch:
         while self._after < self.study.last_event:
             for event in self._studies.events(self.study.name, self._after):
                 self._after = event.id
-                if event.kind == "trial" and (state := event.data["state"]) != "running":
-                    style = {"failed": "red", "pruned": "dim"}.get(state)
-                    output.note(views.trial_line(event.data), style)
+                if event.kind == "trial" and event.data["state"] != "running":
+                    self._on_trial(event.data)
         return status_line(self.study) if self.study.state in ACTIVE_STATES else None
 
 
@@ -104,6 +114,7 @@ def caught_signals() -> Iterator[list[int]]:
     previous = {
         number: signal.signal(number, lambda received, _: caught.append(received))
         for number in (signal.SIGINT, signal.SIGTERM)
+        if threading.current_thread() is threading.main_thread()
     }
     try:
         yield caught
@@ -112,16 +123,38 @@ def caught_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def follow(watch: Callable[[], str | None], controller: "Controller | None") -> None:
-    """Shows the status line from `watch` until it returns None.
-
-    Meanwhile it steps the `controller`, which is None if a service does the work.
-    """
-    console = output.console(stderr=True)
-    refresh_at, print_at = 0.0, time.monotonic() + 2
+@contextmanager
+def status_display() -> Iterator[Callable[[str], None]]:
+    """Yields a function that shows a status line: in place, or now and then in a pipe."""
+    console, print_at = output.console(stderr=True), time.monotonic() + 2
     live = Live(console=console, auto_refresh=False, transient=True)
+
+    def show(status: str) -> None:
+        nonlocal print_at
+        if console.is_terminal:
+            live.update(console.render_str(status, style="bold"), refresh=True)
+        elif (now := time.monotonic()) > print_at:
+            print_at = now + _PLAIN_STATUS_SECONDS
+            output.note(status)
+
     # Ray announces a lost node on standard output, which is kept for the result.
-    with caught_signals() as caught, redirect_stdout(sys.stderr), live:
+    with redirect_stdout(sys.stderr), live:
+        yield show
+
+
+def drive(
+    watch: Callable[[], str | None],
+    controller: "Controller | None",
+    show: Callable[[str], None],
+    pause: str,
+) -> int | None:
+    """Shows the status line from `watch` until it returns None, or returns a signal that came.
+
+    Meanwhile it steps the `controller`, which is None if a service does the work. Studies that
+    have not ended are paused, with the message `pause`.
+    """
+    refresh_at = 0.0
+    with caught_signals() as caught:
         try:
             status: str | None = ""
             while status is not None and not caught:
@@ -131,16 +164,19 @@ def follow(watch: Callable[[], str | None], controller: "Controller | None") -> 
                 refresh_at = now + _REFRESH_SECONDS
                 with suppress(UnavailableError):
                     status = watch()
-                if status and console.is_terminal:
-                    live.update(console.render_str(status, style="bold"), refresh=True)
-                elif status and now > print_at:
-                    print_at = now + _PLAIN_STATUS_SECONDS
-                    output.note(status)
+                if status:
+                    show(status)
             while controller and controller.draining and not caught:
                 controller.step()
         finally:
             if controller:
-                controller.close(pause=INTERRUPTION)
-    if caught:
+                controller.close(pause=pause)
+    return caught[0] if caught else None
+
+
+def follow(watch: Callable[[], str | None], controller: "Controller | None") -> None:
+    with status_display() as show:
+        interrupted = drive(watch, controller, show, INTERRUPTION)
+    if interrupted:
         output.note(INTERRUPTION if controller else "Interrupted. The service goes on with it.")
         raise typer.Exit(output.INTERRUPTED)

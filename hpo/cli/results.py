@@ -1,10 +1,7 @@
-"""Defines the commands that hand over a result: `report`, `export` and `predict`."""
+"""Defines the commands that hand over a result: `report`, `tensorboard`, `export` and `predict`."""
 
 import io
-import tempfile
-import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shlex
 from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
@@ -14,24 +11,9 @@ import typer
 
 from hpo.cli import output
 from hpo.cli.options import Columns, DateFormat, Decimal, Name, Settings, Symbol, Timezone
+from hpo.cli.saving import export_policy, write_text, writing
 from trials.errors import InputError, shown
-from trials.files import replacing
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield
-    except OSError as error:
-        raise InputError(
-            f"-o is {str(path)!r}, which cannot be written ({error.strerror}). Choose another path."
-        ) from None
-
-
-def write_text(path: Path, text: str) -> None:
-    with _writing(path), replacing(path.resolve()) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+from trials.extras import require_extra
 
 
 def report(
@@ -55,35 +37,42 @@ def report(
     output.print_json({"path": str(path)}) if settings.json else output.say(f"Wrote {path}")
 
 
+def tensorboard(
+    settings: Settings,
+    name: Name,
+    folder: Annotated[
+        Path | None, typer.Option("--output", "-o", help="By default tensorboard/NAME.")
+    ] = None,
+) -> None:
+    """Write a study's curves for TensorBoard, with a run for each trial."""
+    from hpo.results.sentences import counted, first_objective
+
+    require_extra("`hpo tensorboard`", "tensorboard", "tensorboard")
+    from hpo.report.tensorboard import write_runs
+
+    study, trials = settings.studies.study(name), list(settings.studies.trials(name))
+    folder = folder or Path("tensorboard", study.name)
+    with writing(folder):
+        write_runs(trials, first_objective(study), folder)
+    if settings.json:
+        output.print_json({"path": str(folder), "trials": len(trials)})
+    else:
+        command = shlex.join(["tensorboard", "--logdir", str(folder)])
+        output.say(f"Wrote {counted(len(trials), 'trial')}. Open them with: {command}")
+
+
 def export(
     settings: Settings,
     name: Name,
     folder: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")],
+    onnx: Annotated[bool, typer.Option("--onnx", help="Also write policy.onnx.")] = False,
 ) -> None:
     """Write a study's policy, with all that is needed to run it on another machine."""
     from hpo.results.meaning import headline, meaning_of
     from hpo.results.sentences import best_caveat
-    from trials.tasks.kind import KINDS
 
     study = settings.studies.study(name)
-    kind = KINDS.get(study.settings["task"]["kind"])
-    with tempfile.TemporaryFile() as packed:
-        settings.studies.write_policy(name, packed)
-        with zipfile.ZipFile(packed) as archive, _writing(folder):
-            files = archive.namelist()
-            clashes = [member for member in files if (folder / member).exists()]
-            # Only an earlier export of an agent's policy may be replaced.
-            if clashes and not (kind and kind.uses_agent and clashes == files):
-                raise InputError(
-                    f"-o is {str(folder)!r}, which already holds {clashes[0]}. Choose a new folder."
-                )
-            folder.mkdir(exist_ok=True)
-            # Unpacked aside first, so that a full disk cannot spoil an earlier export.
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as aside:
-                for unpacked in [Path(archive.extract(member, aside)) for member in files]:
-                    target = folder / unpacked.relative_to(aside)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    unpacked.replace(target)
+    files = export_policy(settings.studies, study, folder, onnx=onnx)
     caveat = best_caveat(study.best) if study.best and not study.result else ""
     if caveat:
         output.note(f"Warning: {caveat}", "yellow")

@@ -38,7 +38,7 @@ def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDo
     if study.state in ("finished", "cancelled"):
         output.note(f"{study.name} is {study.state}. Give it a larger budget to go on with it.")
         return study
-    views.print_launch(meaning_of(study), study.data)
+    views.print_launch(meaning_of(study), study.data, study.warnings)
     controller = None
     if isinstance(studies, Studies):
         from hpo.service.running import start_study_controller
@@ -76,16 +76,19 @@ def train(settings: Settings, file: StudyFile) -> None:
     from hpo.specs.yaml_files import read_file
 
     def on_epoch(epoch: "EpochDocument") -> None:
-        figures = epoch.model_dump(
-            exclude={"epoch"}, exclude_defaults=True, exclude_none=True
-        ).items()
+        own = epoch.model_dump(
+            exclude={"epoch", "metrics"}, exclude_defaults=True, exclude_none=True
+        )
+        figures = (own | epoch.metrics).items()
         output.note(
             f"epoch {epoch.epoch}: " + ", ".join(f"{k} {value_text(v)}" for k, v in figures)
         )
 
     context = settings.context
     draft = draft_study(read_file(file, context.limits), context, file.resolve().parent)
-    views.print_launch(meaning_for(draft.plan.kind.name), draft.plan.task.summary)
+    views.print_launch(
+        meaning_for(draft.plan.kind.name), draft.plan.task.summary, draft.plan.warnings
+    )
     device, where = take_device(draft.plan, context)
     output.note(where)
     trained = train_defaults(draft, device, on_epoch)

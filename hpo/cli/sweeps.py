@@ -65,7 +65,7 @@ def show_sweep(
     ] = None,
 ) -> None:
     """Show a sweep's leaderboard. A schedule's runs are a sweep of its name."""
-    from hpo.cli.results import write_text
+    from hpo.cli.saving import write_text
     from hpo.report.leaderboard import leaderboard_csv
 
     sweep = settings.sweeps.sweep(name, run)

@@ -1,38 +1,54 @@
 """Prints studies, trials and sweeps for the terminal."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hpo.cli.output import note, print_csv, print_table, say
+from hpo.domain.comparison import Comparison
 from hpo.domain.documents import (
     Bar,
+    Best,
     DataDocument,
     Result,
     StudyDocument,
     TrialDocument,
 )
 from hpo.domain.leaderboard import SweepDocument
+from hpo.report.trial_table import trial_table
 from hpo.results import sentences
+from hpo.results.comparison import result_rows
 from hpo.results.meaning import Meaning, headline, meaning_of, result_sentences
-from hpo.results.sentences import value_text
+from hpo.results.sentences import choice_text, listed_values, value_text
 from trials.bars.segments import DataSummary
-from trials.contract import Params
+from trials.choices import as_text
+from trials.contract import Value
 
 if TYPE_CHECKING:
     from hpo.service.doctor import Checkup
 
-_TRIAL_COLUMNS = ("number", "state", "score", "reason", "detail", "attempts", "seconds", "device")
+_LISTED_FRONT = 20
+_LISTED_METRICS = 6
 
 
-def print_launch(meaning: Meaning, data: DataSummary | None) -> None:
-    if data:
-        for sentence in meaning.launch_sentences(data):
-            note(sentence)
-        for warning in data.warnings:
-            note(f"Warning: {warning}", "yellow")
+def print_launch(meaning: Meaning, data: DataSummary | None, warnings: Sequence[str]) -> None:
+    for sentence in meaning.launch_sentences(data) if data else ():
+        note(sentence)
+    for warning in [*(data.warnings if data else ()), *warnings]:
+        note(f"Warning: {warning}", "yellow")
 
 
-def _params(params: Params) -> str:
-    return ", ".join(f"{name}={value_text(value)}" for name, value in params.items())
+def _print_chosen(chosen: Best | Result) -> None:
+    say(listed_values(chosen.params), "dim")
+    if chosen.metrics:
+        say(f"Metrics: {listed_values(chosen.metrics)}", "dim")
+
+
+def _print_front(study: StudyDocument) -> None:
+    if rows := sentences.front_rows(study):
+        say(f"The front has {sentences.counted(len(rows) - 1, 'trial')}, each on one seed:")
+        print_table(
+            rows[0], rows[1 : _LISTED_FRONT + 1] + [["…"]] * bool(rows[_LISTED_FRONT + 1 :])
+        )
 
 
 def _print_result(study: StudyDocument, result: Result) -> None:
@@ -52,18 +68,21 @@ def print_study(study: StudyDocument) -> None:
         say(sentences.failure_sentence(failure), "red")
     best, result = study.best, study.result
     if best:
-        say(f"Best in search: trial {best.number}, with {best.score:.4g}")
+        say(f"Best in search: trial {best.number}, with {sentences.best_score(study)}")
+    _print_front(study)
     if result:
         how = "on fresh seeds" if result.was_rerun else "by the search alone"
         say(f"Winner {how}: trial {result.trial}")
-        say(_params(result.params), "dim")
+        _print_chosen(result)
         say()
         _print_result(study, result)
     elif best:
-        say(_params(best.params), "dim")
+        _print_chosen(best)
         say("That score is the best of many and was not checked on fresh seeds, so expect less.")
         if caveat := sentences.best_caveat(best):
             say(caveat, "yellow")
+    for warning in study.warnings:
+        say(f"Warning: {warning}", "yellow")
     if study.message:
         say(study.message, "yellow")
     if study.error:
@@ -90,37 +109,49 @@ def print_studies(studies: list[StudyDocument]) -> None:
 
 
 def print_trials(trials: list[TrialDocument]) -> None:
+    every = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
+    names = every[:_LISTED_METRICS]
     print_table(
-        ("trial", "state", "score", "epochs", "seconds", "reason", "detail"),
+        ("trial", "state", "score", *names, "epochs", "seconds", "reason", "detail"),
         (
             (
                 t.number,
                 t.state,
                 value_text(t.score),
+                *(value_text(t.metrics.get(name)) for name in names),
                 len(t.epochs),
                 f"{t.seconds:.1f}",
                 t.reason,
-                t.detail,
+                t.detail or ("" if t.feasible else "outside the constraints"),
             )
             for t in trials
         ),
     )
+    if every != names:
+        note(f"--csv and --json have {', '.join(every[_LISTED_METRICS:])} too.")
 
 
 def print_trials_csv(trials: list[TrialDocument]) -> None:
-    names = list(dict.fromkeys(name for trial in trials for name in trial.params))
-    taken = (*_TRIAL_COLUMNS, "epochs")
-    print_csv(
-        (*taken, *(f"param_{name}" if name in taken else name for name in names)),
-        (
-            (
-                *(getattr(trial, column) for column in _TRIAL_COLUMNS),
-                len(trial.epochs),
-                *(trial.params.get(name) for name in names),
-            )
-            for trial in trials
-        ),
-    )
+    print_csv(*trial_table(trials, lambda v: v if isinstance(v, Value) else as_text(v)))
+
+
+def print_comparison(comparison: Comparison) -> None:
+    def spelt(rows: dict[str, list[Any]]) -> dict[str, list[str]]:
+        return {k: ["" if v is None else choice_text(v) for v in row] for k, row in rows.items()}
+
+    names = [study.name for study in comparison.studies]
+    for heading, rows in (
+        ("", result_rows(comparison.studies)),
+        ("settings that differ", spelt(comparison.differences)),
+        ("winners' parameters that differ", spelt(comparison.params)),
+    ):
+        if rows:
+            print_table((heading, *names), ((label, *row) for label, row in rows.items()))
+            say()
+    if not comparison.differences:
+        say("Their settings are the same.")
+    for warning in comparison.warnings:
+        say(f"Warning: {warning}", "yellow")
 
 
 def trial_line(trial: dict[str, Any]) -> str:

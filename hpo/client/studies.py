@@ -1,31 +1,55 @@
 """Defines the client's methods for studies, trials and outside workers."""
 
 import json
+import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from hpo.client.frames import as_files
 from hpo.client.transport import Transport, route
 from hpo.domain.ask_tell import Advice, LeasedTrial
+from hpo.domain.comparison import Comparison
 from hpo.domain.documents import (
     ACTIVE_STATES,
     EventDocument,
-    Page,
     StudyDocument,
     TrialDocument,
     WorkerDocument,
 )
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
 from hpo.domain.limits import Limits
+from hpo.domain.page import Page
 from hpo.domain.spec import StudySpec
-from hpo.specs import yaml_files
+from hpo.specs.from_python import ALONE, Bars, Location, Spec, given_study
 from trials.fields import validated
+from trials.files import replacing
 
 
 class StudyClient(Transport):
-    def submit(self, spec: dict[str, Any], *, extend: bool = False) -> StudyDocument:
-        """Queues a study from a study file's content. With `extend`, it may raise a budget."""
+    def submit(
+        self, spec: Spec, *, extend: bool = False, bars: "Bars | None" = None
+    ) -> StudyDocument:
+        """Queues a study, from a file's content or its path. With `extend`, it may raise a budget.
+
+        `bars` is uploaded: a DataFrame or a path or, for a basket, a dict of them by symbol. So
+        are the files that a study file names, if they are on this machine.
+        """
+        written, folder, tables, names_files = given_study(spec, bars, Limits())
+        if not names_files:
+            return self._submit(written, extend)
+        with self._uploading(folder) as upload, as_files(tables) as files:
+            if files:
+                paths = [str(path) for path in files.values()]
+                written["task"]["data"] = paths[0] if ALONE in files else paths
+            task = validated(StudySpec, written).task.uploaded(written["task"], upload)
+            if files and ALONE not in files:
+                task["dataset"] = dict(zip(files, task["dataset"].values(), strict=True))
+            return self._submit(written | {"task": task}, extend)
+
+    def _submit(self, spec: dict[str, Any], extend: bool) -> StudyDocument:
         try:
             return self._call(StudyDocument, "POST", route("studies"), json=spec)
         except ConflictError:
@@ -41,12 +65,10 @@ class StudyClient(Transport):
 
         Otherwise the service looks for the data in its `data_dir`.
         """
-        written = yaml_files.read_file(Path(path), Limits())
-        task = validated(StudySpec, written).task
-        with self._uploading(Path(path).parent) as upload:
-            return self.submit(
-                {**written, "task": task.uploaded(written["task"], upload)}, extend=True
-            )
+        return self.submit(path, extend=True)
+
+    def compare(self, *names: str) -> Comparison:
+        return self._call(Comparison, "GET", route("comparison"), params={"study": names})
 
     def study(self, name: str) -> StudyDocument:
         return self._call(StudyDocument, "GET", route("studies", name))
@@ -117,15 +139,15 @@ class StudyClient(Transport):
         """Returns the study's report, as HTML."""
         return self._send("GET", route("studies", name, "report")).text
 
-    def write_policy(self, name: str, target: IO[bytes]) -> None:
+    def write_policy(self, name: str, target: IO[bytes] | Location) -> None:
         """Writes the study's policy to `target`, as a zip archive of the exported files."""
         self._download(route("studies", name, "policy"), target)
 
-    def write_test_rows(self, name: str, target: IO[bytes]) -> None:
+    def write_test_rows(self, name: str, target: IO[bytes] | Location) -> None:
         """Writes a market study's test to `target` as CSV, with a row for each bar."""
         self._download(route("studies", name, "test-rows"), target)
 
-    def write_bars(self, name: str, target: IO[bytes]) -> None:
+    def write_bars(self, name: str, target: IO[bytes] | Location) -> None:
         """Writes the study's own copy of its price bars to `target`, as a safetensors file."""
         self._download(route("studies", name, "bars"), target)
 
@@ -149,6 +171,7 @@ class StudyClient(Transport):
         *,
         loss: float | None = None,
         grad_norm: float | None = None,
+        metrics: Mapping[str, float] | None = None,
     ) -> bool:
         """Reports an epoch, and returns whether to stop training."""
         sent = {
@@ -157,15 +180,22 @@ class StudyClient(Transport):
             "score": score,
             "loss": loss,
             "grad_norm": grad_norm,
+            **({"metrics": dict(metrics)} if metrics else {}),
         }
         path = route("studies", name, "trials", trial.number, "report")
         return self._call(Advice, "POST", path, content=json.dumps(sent, default=float)).stop
 
     def tell(
-        self, name: str, trial: LeasedTrial, *, score: float | None = None, error: str | None = None
+        self,
+        name: str,
+        trial: LeasedTrial,
+        *,
+        score: float | None = None,
+        error: str | None = None,
+        metrics: Mapping[str, float] | None = None,
     ) -> TrialDocument:
         """Ends the trial. With neither `score` nor `error`, the reported epochs give the score."""
-        given = {"attempt": trial.attempt, "score": score, "error": error}
+        given = {"attempt": trial.attempt, "score": score, "error": error, "metrics": metrics}
         sent = json.dumps(
             {key: value for key, value in given.items() if value is not None}, default=float
         )
@@ -176,6 +206,9 @@ class StudyClient(Transport):
             content=sent,
         )
 
-    def _download(self, path: str, target: IO[bytes]) -> None:
+    def _download(self, path: str, target: IO[bytes] | Location) -> None:
+        if isinstance(target, str | os.PathLike):
+            with replacing(Path(target)) as temporary, temporary.open("wb") as file:
+                return self._download(path, file)
         with self._open("GET", path) as response:
-            target.writelines(response.iter_bytes())
+            return target.writelines(response.iter_bytes())

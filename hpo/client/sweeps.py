@@ -1,16 +1,17 @@
 """Defines the client's methods for sweeps and schedules."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from hpo.client.transport import Transport, route
-from hpo.domain.documents import Page
 from hpo.domain.errors import NotFoundError
 from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
 from hpo.domain.limits import Limits
+from hpo.domain.page import Page
 from hpo.domain.spec import StudySpec
 from hpo.specs import matrix, yaml_files
+from hpo.specs.from_python import Spec, plain
 from hpo.specs.sweep_file import SweepSpec
 from hpo.specs.uploads import local_files
 from trials.errors import InputError
@@ -18,8 +19,11 @@ from trials.fields import validated
 
 
 class SweepClient(Transport):
-    def submit_sweep(self, spec: dict[str, Any]) -> SweepDocument:
+    def submit_sweep(self, spec: Spec) -> SweepDocument:
         """Creates the sweep, extends it or starts its next run, as `hpo sweep run` does."""
+        if not isinstance(spec, Mapping):
+            return self.submit_sweep_file(Path(spec))
+        spec = dict(plain(spec))
         with suppress(NotFoundError):
             return self._call(SweepDocument, "PATCH", route("sweeps", spec.get("name")), json=spec)
         return self._call(SweepDocument, "POST", route("sweeps"), json=spec)
@@ -75,11 +79,14 @@ class SweepClient(Transport):
     def delete_sweep(self, name: str) -> None:
         self._send("DELETE", route("sweeps", name))
 
-    def add_schedule(self, spec: dict[str, Any]) -> ScheduleDocument:
+    def add_schedule(self, spec: Spec) -> ScheduleDocument:
         """Adds a schedule, or replaces the one of that name.
 
         Its `task.data` names files in the service's `data_dir`.
         """
+        if not isinstance(spec, Mapping):
+            return self.add_schedule_file(Path(spec))
+        spec = dict(plain(spec))
         with suppress(NotFoundError):
             return self._call(
                 ScheduleDocument, "PATCH", route("schedules", spec.get("name")), json=spec

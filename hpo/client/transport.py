@@ -1,5 +1,6 @@
 """Sends requests to the service, and raises its problems as the errors that commands raise."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,8 +10,11 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from hpo.client.frames import as_files
 from hpo.domain import errors
-from hpo.domain.documents import DatasetDocument, Page
+from hpo.domain.documents import DatasetDocument
+from hpo.domain.page import Page
+from hpo.specs.from_python import ALONE, Table, is_frame
 from hpo.specs.hint_flags import as_query
 from hpo.specs.uploads import dataset_name, local_files
 from trials.bars.hints import Hints
@@ -20,6 +24,7 @@ from trials.files import symbol_of
 from trials.tasks.kind import Upload
 
 _Model = TypeVar("_Model", bound=BaseModel)
+_Page = TypeVar("_Page", bound=Page[Any])
 _ERRORS: dict[int, type[InputError]] = {
     401: errors.AccessError,
     403: errors.AccessError,
@@ -59,8 +64,8 @@ class Transport:
     def close(self) -> None:
         self._http.close()
 
-    def upload(self, name: str, path: str | Path, **settings: Any) -> DatasetDocument:
-        """Uploads a file of price bars as the dataset `name`.
+    def upload(self, name: str, path: "Table", **settings: Any) -> DatasetDocument:
+        """Uploads a file or a DataFrame of price bars as the dataset `name`.
 
         `settings` say how to read an ambiguous file: `columns`, `date_format`, `symbol` and so on.
         `symbols="all"` says that it is a basket, and `feature=COLUMN` that it holds no prices.
@@ -68,7 +73,9 @@ class Transport:
         uses = {key: settings.pop(key, None) for key in ("symbols", "feature")}
         query = as_query(validated(Hints, settings))
         query |= {key: value for key, value in uses.items() if value is not None}
-        with Path(path).open("rb") as file:
+        table = Path(path).absolute() if isinstance(path, str | os.PathLike) else path
+        tables = {ALONE: table} if is_frame(table) else {}
+        with as_files(tables) as files, Path(files.get(ALONE) or table).open("rb") as file:
             return self._call(
                 DatasetDocument, "PUT", route("datasets", name), content=file, params=query
             )
@@ -152,7 +159,7 @@ class Transport:
                 "HPO_SERVER (--server), and its version."
             ) from None
 
-    def _page(self, model: type[_Model], path: str, limit: int, cursor: str | None) -> _Model:
-        return self._call(
-            model, "GET", path, params={"limit": limit} | ({"cursor": cursor} if cursor else {})
-        )
+    def _page(self, model: type[_Page], path: str, limit: int, cursor: str | None) -> _Page:
+        params = {"limit": limit} | ({"cursor": cursor} if cursor else {})
+        page = self._call(model, "GET", path, params=params)
+        return page.followed_by(lambda following: self._page(model, path, limit, following))

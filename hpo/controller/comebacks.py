@@ -5,6 +5,7 @@ from pathlib import Path
 from hpo.backends.protocol import Ended
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
+from trials.contract import Report
 
 
 class Comebacks:
@@ -29,10 +30,11 @@ class Comebacks:
         self._afresh -= {trial.number} if afresh else set()
         return afresh
 
-    def accepts(self, trial: Trial, epoch: int, checkpoints: Path) -> bool:
+    def accepts(self, trial: Trial, report: Report, checkpoints: Path) -> bool:
         """Notes a report before it is recorded. It is refused if the trainer skipped epochs."""
-        plan, tally = self._study.plan, self._study.tally
-        if trial.role != "search" or not plan.adaptive:
+        plan, tally, epoch = self._study.plan, self._study.tally, report.epoch.epoch
+        if trial.role != "search" or not plan.adaptive or not report.resumable:
+            self._unproven -= {trial.number} if trial.role == "search" else set()
             return True
         # By epoch 2, a trainer that saves after it reports has saved too.
         unseen = tally.resumes is None and plan.task.resumes is None

@@ -1,15 +1,18 @@
 """Puts a study's result together."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from hpo.controller.tuning_gain import add_tuning_gain
-from hpo.domain.documents import Result, ValidationResult
+from hpo.domain.documents import Result, ValidationResult, finite_metrics
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.search.finalists import Winner
 from hpo.search.finals import Finals
+from trials.contract import Metrics
+from trials.goals import OWN_CONSTRAINT, SCORE, Goal
 
 
 def result_of(
@@ -25,20 +28,43 @@ def result_of(
     """
     assert study.tally.leader is not None
     winner = finals.winner()
-    seeds = [] if winner.policy.role == "search" else winner.scores
+    plan, best = study.plan, study.tally.leader.best
+    scores, search_score = winner.scores, best.score
+    if plan.kind.uses_agent and plan.goal.first != SCORE:  # These stand beside the test's score.
+        scores, search_score = [run.metrics[SCORE] for run in winner.runs], best.metrics[SCORE]
+    seeds = [] if winner.policy.role == "search" else scores
     result = Result(
         trial=winner.source.number,
         params=winner.source.params,
-        validation=ValidationResult(score=statistics.fmean(winner.scores), seeds=seeds),
-        search_score=study.tally.leader.best.score,
+        validation=ValidationResult(score=statistics.fmean(scores), seeds=seeds),
+        search_score=search_score,
+        metrics=_mean_metrics(winner.runs),
+        front=list(study.tally.front) if plan.goal.several else None,
         finalists=winner.table,
         seed_noise=winner.seed_noise,
         warnings=_rerun_warnings(study, winner)
+        + _constraint_warnings(winner.runs, plan.goal)
         + (_refit_warnings(study, refitted) if refitted else _policy_warnings(winner.policy)),
     )
     if study.plan.adaptive:
         add_tuning_gain(result, finals, study.plan, compared)
     return result
+
+
+def _mean_metrics(runs: list[Trial]) -> Metrics:
+    measured = [finite_metrics(run.metrics) for run in runs]
+    shared = [name for name in measured[0] if all(name in each for each in measured)]
+    return {name: sum(each[name] / len(runs) for each in measured) for name in shared}
+
+
+def _constraint_warnings(runs: list[Trial], goal: Goal) -> list[str]:
+    excesses = [goal.excesses(run.figures(goal)).items() for run in runs]
+    broken = Counter(name for each in excesses for name, excess in each if excess > 0)
+    return [
+        f"The winner broke the constraint on {name.removeprefix(OWN_CONSTRAINT)} in {count} of its "
+        f"{len(runs)} runs, and no finalist did better. Loosen it, or search for longer."
+        for name, count in broken.items()
+    ]
 
 
 def _rerun_warnings(study: Study, winner: Winner) -> list[str]:

@@ -56,10 +56,14 @@ class Controller:
         backend: Backend,
         limits: Limits,
         *only: ColumnElement[bool],
+        holds_function: bool = False,
     ) -> None:
-        """Drives the studies that meet `only`, conditions on `hpo_studies`, or else every study."""
+        """Drives the studies that meet `only`, conditions on `hpo_studies`, or else every study.
+
+        With `holds_function`, its workers have the function of the study that `only` names.
+        """
         self._database, self._home, self._backend = database, home, backend
-        self._limits, self._only = limits, only
+        self._limits, self._only = limits, only if holds_function else (leases.FOR_ANYONE, *only)
         self._holder = identity.new_holder()
         self._drivers: dict[int, Driver] = {}
         self._jobs: dict[int, Study] = {}

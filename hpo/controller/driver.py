@@ -6,18 +6,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
-from hpo.backends.protocol import Backend, Ended, Event, Job, Needs, Reported, Started
+from hpo.backends.protocol import Asked, Backend, Ended, Event, Job, Needs, Noted, Reported, Started
 from hpo.controller import cleanup, work
 from hpo.controller.comebacks import Comebacks
+from hpo.controller.notes import take_note
 from hpo.controller.stages import Stages
 from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
+from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Role, Trial
 from hpo.search.pacing import Pace, epochs_left, set_pace
 from hpo.search.race import Room
 from hpo.store.leases import Lease
 from trials.contract import Epoch, Report
+from trials.tasks.link import Note
 from trials.tasks.work import Assignment, FinalTest
 
 
@@ -44,7 +47,7 @@ class Driver:
 
     def __init__(self, lease: Lease, home: Home, backend: Backend) -> None:
         self.lease, self.study, self._backend = lease, lease.study, backend
-        self._plan, self._folder = lease.study.plan, home.study(lease.study.uid)
+        self._folder = home.study(lease.study.uid)
         self.attempts: dict[int, Attempt] = {}
         self._stages = Stages(lease, home)
         self._search = self._stages.search
@@ -73,6 +76,10 @@ class Driver:
             self._stages.clean_up()
             for trial in self._stages.unfinished:
                 self._retry(trial, "its controller was lost")
+
+    @property
+    def _plan(self) -> Plan:
+        return self.study.plan
 
     @property
     def active(self) -> bool:
@@ -116,7 +123,8 @@ class Driver:
             task = work.final_test(self._plan, trial, finals, runs, self._folder)
         else:
             task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
-            task = task.model_copy(update={"last_epoch": 0}) if afresh else task
+            known = {"counts_from_zero": self.study.tally.counts_from_zero}
+            task = task.model_copy(update=known | ({"last_epoch": 0} if afresh else {}))
         log = self._folder.log(trial.role, trial.number)
         self._backend.start(
             Job(id=job_id, work=task, needs=needs, checkpoint=trial.checkpoint, log=log)
@@ -175,10 +183,18 @@ class Driver:
             self._on_ended(attempt, event)
         elif isinstance(event, Started):
             attempt.started, attempt.since = True, time.monotonic()
-        elif isinstance(event, Reported) and not attempt.dismissed:
+        elif attempt.dismissed:
+            return
+        elif isinstance(event, Asked):
+            self._backend.answer(event.job, self._lifecycle.advice(attempt.trial) is not None)
+        elif isinstance(event, Noted):
+            self._save(attempt.trial, note=event.note)
+            if attempt.trial.state != "running":
+                self._dismiss(event.job)
+        elif isinstance(event, Reported):
             trial, report = attempt.trial, event.report
             checkpoints = self._folder.checkpoints(trial.role, trial.number)
-            if accepted := self._comebacks.accepts(trial, report.epoch.epoch, checkpoints):
+            if accepted := self._comebacks.accepts(trial, report, checkpoints):
                 self._on_report(attempt, report)
             stopped = not accepted or trial.state != "running" or trial.set_aside
             # A trial gives up its worker only at a checkpoint, where no training is lost.
@@ -308,9 +324,15 @@ class Driver:
         self._save(trial)
 
     def _save(
-        self, trial: Trial, epoch: Epoch | None = None, outcome: dict[str, Any] | None = None
+        self,
+        trial: Trial,
+        epoch: Epoch | None = None,
+        outcome: dict[str, Any] | None = None,
+        note: Note | None = None,
     ) -> None:
         with self.lease.changing() as change:
+            if note:
+                take_note(note, trial, self._lifecycle, change)
             if trial.role == "test":
                 self._stages.conclude(change, trial, outcome)
             self._lifecycle.save(change, self._folder, trial, epoch)

@@ -11,12 +11,12 @@ from hpo.backends.exit_status import exit_status_of
 from hpo.backends.logs import log_tail
 from hpo.backends.protocol import ExitStatus
 from hpo.domain.home import StudyFolder
-from hpo.domain.limits import MAX_EPOCHS
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Trial
+from hpo.search.declared import with_epochs
 from hpo.search.diagnosis import diagnose
 from hpo.search.pacing import Pace, overrun
-from trials.contract import Epoch, Report
+from trials.contract import MAX_EPOCHS, Epoch, Report
 
 if TYPE_CHECKING:
     from hpo.search.search import Search
@@ -25,16 +25,18 @@ if TYPE_CHECKING:
 _MOST_STALLS = 5
 _SAVING_SECONDS = 300
 _LOG_LINES = 15
-_NO_REPORT = (
-    "the trainer exited without reporting an epoch; after each it must print a line such as "
-    '{"epoch": 1, "score": 0.5}, counting from 1'
-)
 
 
 class TrialLifecycle:
     def __init__(self, plan: Plan, search: "Search | None" = None) -> None:
         """Takes the study's `search`. Without one, a trial is diagnosed but never pruned."""
-        self._plan, self._search = plan, search
+        self._first_plan, self._search = plan, search
+        self._advice: dict[int, Ending] = {}
+        """It holds why each search trial should be pruned, where its trainer has to do that."""
+
+    @property
+    def _plan(self) -> Plan:
+        return self._search.plan if self._search else self._first_plan
 
     def report(self, trial: Trial, report: Report) -> Epoch | None:
         """Records an epoch, and ends the trial if that calls for it. Returns what it recorded."""
@@ -45,15 +47,34 @@ class TrialLifecycle:
             return None
         trial.checkpoint, trial.device = report.checkpoint, report.device
         trial.seconds += report.seconds
-        trial.record(epoch, self._plan.spec.score, self._plan.sign)
-        ending = diagnose([each for each in trial.epochs if each.epoch <= epoch.epoch])
+        if report.told and trial.epochs:
+            self.tell(trial, epoch)
+            return None
+        plan = self._plan
+        trial.record(epoch, plan.spec.score, plan.sign, plan.goal)
+        so_far = [each for each in trial.epochs if each.epoch <= epoch.epoch]
+        ending = diagnose(so_far, built_in=plan.kind.uses_agent)
         if self._search and trial.role == "search":
             self._search.study.tally.tries += len(trial.epochs) - known
-            if ending is None and epoch.epoch > furthest:
+            if ending is None and epoch.epoch > furthest and not report.told:
                 ending = self._search.prune(trial, furthest)
-        if ending or report.last:
+                if ending and report.advisory:
+                    self._advice[trial.number], ending = ending, None
+        if report.told and not ending:
+            self.tell(trial, epoch)
+        elif ending or report.last:
             self.end(trial, ending or Ending())
         return epoch
+
+    def tell(self, trial: Trial, final: Epoch) -> None:
+        """Gives the trial the score that its trainer ended with. `exit` or `end` completes it."""
+        if math.isfinite(final.score):
+            trial.tell(final, self._plan.goal)
+        else:
+            self.end(trial, Ending("non_finite", f"it ended with the score {final.score}"))
+
+    def advice(self, trial: Trial) -> Ending | None:
+        return self._advice.get(trial.number) if trial.role == "search" else None
 
     def exit(self, trial: Trial, status: ExitStatus, detail: str = "") -> None:
         """Closes an attempt, and ends the trial unless the attempt was lost.
@@ -64,10 +85,14 @@ class TrialLifecycle:
             self.end(trial, Ending(status, detail))
         elif status == "finished":
             reported = trial.epochs or trial.role == "test"
-            self.end(trial, Ending() if reported else Ending("crashed", _NO_REPORT))
+            self.end(trial, Ending() if reported else Ending("crashed", self._silence(trial)))
         elif trial.stalls >= _MOST_STALLS:
             stalled = f"{trial.stalls} attempts in a row made no progress; last, {detail}"
             self.end(trial, Ending("lost", stalled))
+
+    def _silence(self, trial: Trial) -> str:
+        said = f"the trainer exited without reporting an epoch; {self._plan.task.how_to_report}"
+        return "; ".join([said, *trial.warnings[:1]])
 
     def fail(self, trial: Trial, error: Exception) -> None:
         """Ends a trial with an error, in settings where no further attempt would be made."""
@@ -99,13 +124,16 @@ class TrialLifecycle:
         if trial.role == "test":
             return None
         ending = self.hung(trial, silent) or self.out_of_time(trial, spent, pace)
-        if trial.last_epoch == self._plan.training.epochs and silent < _SAVING_SECONDS:
+        last = trial.told or trial.last_epoch == self._plan.training.epochs
+        if last and silent < _SAVING_SECONDS:
             return ending  # Its trainer is saving, on its way out.
         if trial.refit:  # Only a whole one can trade, so no limit on a trial's time cuts it short.
             return ending
         return ending or overrun(trial, trial.seconds + silent, pace, self._plan)
 
     def end(self, trial: Trial, ending: Ending) -> None:
+        if self.advice(trial):
+            del self._advice[trial.number]
         if self._search:
             self._search.end(trial, ending)
         else:
@@ -117,10 +145,27 @@ class TrialLifecycle:
         """Stores the trial with its new `epoch`, and fails a study whose trainer is broken."""
         assert self._search is not None
         change.save_trial(trial, epoch)
-        if trial.role == "search" and trial.state != "running" and (dead := self._search.broken()):
-            for other in self._search.abandon():
-                change.save_trial(other)
-            change.study.fail(self._search.broken_sentence(dead) + log_ending(folder, dead[-1]))
+        if trial.role != "search" or trial.state == "running":
+            return
+        search, plan, tally = self._search, self._plan, change.study.tally
+        if plan.learns_epochs and trial.state == "complete":
+            longest = max(trial.last_epoch, plan.training.epochs * (tally.counts.complete > 1))
+            self.replan(change, with_epochs(plan, longest))
+        if tally.refused:
+            why = str(trial.detail)
+        elif dead := search.broken():
+            why = search.broken_sentence(dead) + log_ending(folder, dead[-1])
+        else:
+            return
+        for other in search.abandon():
+            change.save_trial(other)
+        change.study.fail(why)
+
+    def replan(self, change: "Change", plan: Plan) -> None:
+        assert self._search is not None
+        if plan is not self._plan:
+            self._search.follow(plan)
+            change.save_plan()
 
 
 def log_ending(folder: StudyFolder, trial: Trial) -> str:

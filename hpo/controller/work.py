@@ -7,6 +7,7 @@ from hpo.domain.home import StudyFolder
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search.finals import Finals
+from trials.goals import Goal
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.work import Assignment, FinalTest, Seeds
 
@@ -35,11 +36,19 @@ def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None)
     """Describes the trial's next attempt. `folder` holds the study's inputs."""
     agent = plan.spec.agent_type
     older = agent.older_plans if agent and plan.task.uses_agent and not plan.adaptive else {}
+    params, inactive = trial.params | older, {}
+    if plan.spec.task.declares_space:  # An opening may hold what the space does not have yet.
+        opening = plan.openings[trial.number : trial.number + (trial.role == "search")]
+        params = (opening[0] if opening else {}) | params
+    elif not plan.task.uses_agent:
+        inactive = {d.name: d.default for d in plan.space.dimensions if d.name not in params}
     return Assignment(
         task=plan.task,
         inputs=plan.task.inputs(folder, test=trial.refit is not None),
         agent=plan.spec.agent,
-        params=trial.params | older,
+        params=params,
+        inactive=inactive,
+        goal=Goal() if trial.refit else plan.goal,  # A refit has no validation to measure.
         seed=trial.seed,
         training=plan.training,
         score="last" if trial.refit else plan.spec.score,

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from hpo.domain.documents import TrialDocument
-from hpo.domain.limits import MAX_EPOCHS
+from trials.contract import MAX_EPOCHS
 from trials.fields import Number, Whole
 
 
@@ -15,10 +15,15 @@ class LeasedTrial(TrialDocument):
 
 
 class EpochReport(BaseModel):
-    """Reports one epoch of a trial. Sending the same report again only renews the lease."""
+    """Reports one epoch of a trial. Sending the same report again only renews the lease.
+
+    Any further number is a metric, whether it stands in `metrics` or beside the score.
+    """
+
+    __pydantic_extra__: dict[str, Number] = Field(init=False)
 
     model_config = ConfigDict(
-        extra="forbid",
+        extra="allow",
         json_schema_extra={"examples": [{"attempt": 1, "epoch": 2, "score": 0.41, "loss": 0.03}]},
     )
 
@@ -27,6 +32,7 @@ class EpochReport(BaseModel):
     score: Number | None = Field(description="Null stands for a score that is not finite.")
     loss: Number | None = None
     grad_norm: Number | None = None
+    metrics: dict[str, Number] = {}
 
 
 class Advice(BaseModel):
@@ -43,3 +49,4 @@ class FinalReport(BaseModel):
     attempt: Whole
     score: Number | None = None
     error: str | None = None
+    metrics: dict[str, Number] = {}

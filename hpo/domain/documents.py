@@ -1,13 +1,15 @@
 """Defines the documents that commands print with `--json` and that the API returns."""
 
 import math
-from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar, cast
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from hpo.domain.trial import FailReason, Reason, Role, State, Trial
 from trials.bars.segments import DataSummary, Listing, Segment, SegmentName
-from trials.contract import Epoch, Params, Value
+from trials.choices import same, unpacked
+from trials.contract import Epoch, Metrics, Params
 
 StudyState: TypeAlias = Literal["queued", "running", "paused", "finished", "cancelled", "failed"]
 Stage: TypeAlias = Literal["search", "finalists", "refits", "test", "done"]
@@ -15,7 +17,8 @@ Verdict: TypeAlias = Literal["edge", "no_edge"]
 EventKind: TypeAlias = Literal["study", "trial", "epoch"]
 ACTIVE_STATES = ("queued", "running")
 
-_Item = TypeVar("_Item")
+Shown: TypeAlias = Annotated[Any, BeforeValidator(unpacked)]
+"""It is a parameter's value as its trainer gets it, which may be any JSON value."""
 
 
 def finite(number: float | None) -> float | None:
@@ -23,15 +26,8 @@ def finite(number: float | None) -> float | None:
     return number if number is not None and math.isfinite(number) else None
 
 
-class Page(BaseModel, Generic[_Item]):
-    items: list[_Item]
-    next: str | None = Field(None, description="The `cursor` of the next page; null on the last.")
-
-    @classmethod
-    def of(cls, items: list[_Item], limit: int, first: int | None) -> Self:
-        """Cuts a page of up to `limit` items from a whole list, starting at the index `first`."""
-        end = (first or 0) + limit
-        return cls(items=items[first:end], next=str(end) if end < len(items) else None)
+def finite_metrics(metrics: Mapping[str, float]) -> Metrics:
+    return {name: value for name, value in metrics.items() if math.isfinite(value)}
 
 
 class EpochDocument(BaseModel):
@@ -41,15 +37,18 @@ class EpochDocument(BaseModel):
     grad_norm: float | None = None
     trades: int | None = None
     active: bool = Field(True, description="An epoch that is not active ranks below any that is.")
+    metrics: Metrics = Field({}, description="Each further finite number that was reported.")
 
     @classmethod
     def of(cls, epoch: Epoch) -> Self:
+        trades = epoch.metrics.get("trades")
         return cls(
             epoch=epoch.epoch,
             score=finite(epoch.score),
             loss=finite(epoch.loss),
             grad_norm=finite(epoch.grad_norm),
-            trades=cast("int | None", epoch.metrics.get("trades")),
+            trades=trades if isinstance(trades, int) else None,
+            metrics=finite_metrics(epoch.metrics),
             active=epoch.active,
         )
 
@@ -57,7 +56,7 @@ class EpochDocument(BaseModel):
 class TrialDocument(BaseModel):
     number: int
     state: State
-    params: Params
+    params: dict[str, Shown]
     score: float | None
     attempts: int
     seconds: float
@@ -66,11 +65,18 @@ class TrialDocument(BaseModel):
     detail: str | None
     seed: int
     epochs: list[EpochDocument]
+    metrics: Metrics = Field({}, description="As of the epoch that gave its score.")
+    feasible: bool = Field(True, description="It is false if they break a constraint.")
+    warnings: list[str] = Field([], description="What it reported that could not be used.")
+    user_attrs: dict[str, Any] = {}
 
     @classmethod
     def of(cls, trial: Trial) -> Self:
         epochs = [EpochDocument.of(epoch) for epoch in trial.epochs]
-        return cls(**{**vars(trial), "epochs": epochs, "seconds": round(trial.seconds, 3)})
+        measured = {"metrics": finite_metrics(trial.metrics), "feasible": not trial.violation}
+        return cls(
+            **vars(trial) | measured | {"epochs": epochs, "seconds": round(trial.seconds, 3)}
+        )
 
 
 class TrialCounts(BaseModel):
@@ -93,16 +99,18 @@ class Best(BaseModel):
 
     number: int
     score: float
-    params: Params
+    params: dict[str, Shown]
     complete: bool = Field(True, description="It is false if the trial was pruned.")
     active: bool = Field(True, description="It is false if its policy did too little to be ranked.")
+    metrics: Metrics = {}
+    feasible: bool = Field(True, description="It is false if they break a constraint.")
 
 
 class Failure(BaseModel):
     """Describes a parameter's value, or one end of its range, on which failures concentrate."""
 
     param: str
-    value: Value = Field(description="The value; for a range, text such as `>= 384`.")
+    value: Shown = Field(description="The value; for a range, text such as `>= 384`.")
     low: float | None = None
     high: float | None = None
     trials: int
@@ -118,7 +126,7 @@ class Failure(BaseModel):
             return False
         value = params[self.param]
         if self.low is None and self.high is None:
-            return value == self.value
+            return same(value, self.value)
         return (
             not isinstance(value, str)
             and (self.low is None or value >= self.low)
@@ -228,6 +236,7 @@ class FinalistResult(BaseModel):
     seeds: list[float | None] = Field(description="Null where the rerun broke or never ran.")
     failed: int = Field(0, description="This many of its reruns broke.")
     inactive: int = Field(0, description="This many did too little to be ranked.")
+    infeasible: int = Field(0, description="This many broke a constraint.")
     defaults: bool = Field(False, description="It is true if its parameters are the defaults.")
 
 
@@ -247,11 +256,13 @@ class Result(BaseModel):
 
     verdict: Verdict | None = None
     trial: int
-    params: Params
+    params: dict[str, Shown]
     validation: ValidationResult
     test: SealedResult | EpisodesResult | HeldOutResult | None = None
     search_score: float = Field(description="The search's best score, for comparison.")
     finalists: list[FinalistResult]
+    metrics: Metrics = Field({}, description="The winner's means over the seeds of `validation`.")
+    front: list[int] | None = Field(None, description="As in the study.")
     tuning_gain: Gain | None = Field(None, description="It is null without defaults or reruns.")
     trained_gain: Gain | None = Field(
         None, description="The same for the tested policies alone, leaving out the luck of seeds."
@@ -289,7 +300,12 @@ class StudyDocument(BaseModel):
     trials: TrialCounts
     set_aside: int = Field(0, description="So many of the running trials wait at a checkpoint.")
     best: Best | None
+    front: list[int] | None = Field(
+        None, description="With several objectives, the trials that no other beats on all."
+    )
+    front_values: list[Metrics] | None = Field(None, description="The objectives of each of those.")
     failures: list[Failure]
+    warnings: list[str] = Field([], description="About its file, or about its trainer's reports.")
     result: Result | None
     error: str | None = Field(description="Why the study failed.")
     message: str | None = Field(description="Why it paused, or what it does after the search.")

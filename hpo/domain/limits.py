@@ -4,7 +4,6 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from trials.fields import LONGEST_NAME
 
-MAX_EPOCHS = 1_000
 MAX_DIMENSIONS = 200
 MAX_CHOICES = 1_000
 

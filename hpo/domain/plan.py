@@ -13,6 +13,7 @@ from hpo.domain.spec import StudySpec
 from hpo.domain.trial import Trial
 from trials.agents.cost import Cost
 from trials.contract import Params, Training
+from trials.goals import Goal
 from trials.spaces import Space
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.kind import UNPINNED, Kind, TaggedTask
@@ -53,6 +54,9 @@ class Plan(BaseModel):
     """If it is true, the finalists get seeds by the evidence, and not a fixed number each."""
     counts_finalists: bool = False
     """If it is true, the time that is left decides how many finalists there are."""
+    learns_epochs: bool = False
+    """If it is true, `training.epochs` follows the longest trial that has run to its end."""
+    warnings: tuple[str, ...] = ()
 
     def changed(self, **fields: Any) -> "Plan":
         """Returns a copy with these fields replaced, and nothing cached from the old ones."""
@@ -66,7 +70,11 @@ class Plan(BaseModel):
     @cached_property
     def sign(self) -> int:
         """Returns 1 or -1, whichever multiplies a score so that higher is better."""
-        return -1 if getattr(self.spec.task, "direction", None) == "minimize" else 1
+        return self.goal.signs[self.goal.first]
+
+    @cached_property
+    def goal(self) -> Goal:
+        return self.spec.goal
 
     @cached_property
     def training(self) -> Training:
@@ -117,6 +125,8 @@ class Plan(BaseModel):
         """Lists the configurations that are tried before any is sampled."""
         winners = self.warm_start.winners if self.warm_start else ()
         listed = list(self.enqueued)
+        if self.spec.task.declares_space:  # These may name what no trial has asked for yet.
+            return [*listed, *winners]
         for params in map(self.space.configure, (*winners, {})):
             listed += [params] * (params not in listed)
         return listed

@@ -4,16 +4,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
 
-from hpo.domain.limits import MAX_DIMENSIONS, MAX_EPOCHS
+from hpo.domain.limits import MAX_DIMENSIONS
 from trials.agents.registry import AGENTS, AgentType
-from trials.contract import Training
+from trials.contract import MAX_EPOCHS, Training
 from trials.errors import InputError, shown, suggestion
-from trials.fields import Duration, Name, Section, Text, Whole, one_of, validated
+from trials.fields import Direction, Duration, Name, Section, Text, Whole, one_of, validated
+from trials.goals import LONGEST_METRIC, Bounds, Goal
 from trials.tasks.kind import KINDS, Kind, TaskSpec
 
 DEFAULT_TRIALS = 40
 DEFAULT_AGENT, NO_AGENT = "rainbow", "none"
 _TRAINING = Training()
+_MOST_OBJECTIVES, _MOST_CONSTRAINTS = 10, 50
+_Metric = Annotated[Text, Field(min_length=1, max_length=LONGEST_METRIC)]
 
 
 class BudgetSpec(Section):
@@ -94,6 +97,10 @@ class StudySpec(Section):
     resources: ResourcesSpec = ResourcesSpec()
     search: SearchSpec = SearchSpec()
     score: Literal["best", "last"] = "best"
+    objectives: dict[_Metric, Direction] = Field(
+        {}, max_length=_MOST_OBJECTIVES, description="Metrics to pursue; by default the score."
+    )
+    constraints: dict[_Metric, Bounds] = Field({}, max_length=_MOST_CONSTRAINTS)
     finalists: FinalistsSpec = FinalistsSpec()
     warm_start: Annotated[Name | OptunaSource | None, _NAME_OR_OPTUNA] = None
 
@@ -135,6 +142,20 @@ class StudySpec(Section):
     @property
     def agent_type(self) -> AgentType | None:
         return AGENTS.get(self.agent)
+
+    @property
+    def goal(self) -> Goal:
+        usual = {"score": getattr(self.task, "direction", "maximize")}
+        return Goal(objectives=self.objectives or usual, constraints=self.constraints)
+
+    @model_validator(mode="after")
+    def _one_direction(self) -> Self:
+        name, way = next(iter(self.goal.objectives.items()))
+        if getattr(self.task, "direction", None) == "minimize" != way and name == "score":
+            raise InputError(
+                "task.direction is 'minimize', but objectives.score is 'maximize'. Remove one."
+            )
+        return self
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:

@@ -17,19 +17,19 @@ from hpo.domain.documents import (
 )
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Role
-from trials.contract import Epoch
+from trials.contract import Epoch, Metrics
 
 
 class Leader(BaseModel):
     """Holds the best search trial, with the rank that another trial must beat to replace it."""
 
     best: Best
-    rank: tuple[bool, bool, float]
+    rank: tuple[bool, float, float]
     epoch: Epoch | None
 
     @property
     def described(self) -> Best:
-        return self.best.model_copy(update={"active": self.rank[0], "complete": self.rank[1]})
+        return self.best.model_copy(update={"active": self.rank[0], "complete": self.rank[1] > 0})
 
 
 class Tally(BaseModel, ser_json_inf_nan="constants"):
@@ -59,6 +59,13 @@ class Tally(BaseModel, ser_json_inf_nan="constants"):
     further_from: int | None = None
     """Once the winner is fixed, it is the number of the first rerun that had no say in that."""
     files_removed: bool = False
+    front: dict[int, Metrics] = {}
+    """It maps each trial on the front to its objectives, the best on the first one leading."""
+    warnings: dict[str, str] = {}
+    """It maps the subject of each warning about reports to its first example."""
+    counts_from_zero: bool = False
+    refused: bool = False
+    """It is true if the study failed because its function is misused."""
 
 
 @dataclass
@@ -106,7 +113,7 @@ class Study:
         self.state, self.error, self.message = "failed", error, None
 
     def document(self) -> StudyDocument:
-        tally = self.tally
+        tally, several = self.tally, self.plan.goal.several
         settings = self.plan.spec.model_dump(mode="json")
         if self.plan.spec.budget.time is None:
             settings["budget"]["trials"] = self.plan.trials
@@ -119,7 +126,10 @@ class Study:
             trials=tally.counts.model_copy(),
             set_aside=tally.set_aside,
             best=tally.leader.described if tally.leader else None,
+            front=list(tally.front) if several else None,
+            front_values=list(tally.front.values()) if several else None,
             failures=tally.failures,
+            warnings=[*self.plan.warnings, *tally.warnings.values()],
             result=self.result,
             error=self.error,
             message=self.message,

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
-from trials.contract import Epoch, Params, ScoreRule
+from trials.contract import Epoch, Metrics, Params, ScoreRule
 from trials.errors import printable
+from trials.goals import Goal
 
 State: TypeAlias = Literal["running", "complete", "pruned", "failed"]
 Role: TypeAlias = Literal["search", "finalist", "refit", "test"]
@@ -25,6 +26,7 @@ FailReason: TypeAlias = Literal[
 Reason: TypeAlias = PruneReason | FailReason
 
 _LONGEST_DETAIL = 1_000
+_SCORE_ALONE = Goal()
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,13 @@ class Trial:
     optuna_id: int | None = None
     refit: tuple[int, int] | None = None
     """For a refit, it says which of the task's refits it is, and which of the winner's seeds."""
+    metrics: Metrics = field(default_factory=dict)
+    """These are as of the epoch that counts, or else as first reported after it."""
+    violation: float = 0.0
+    told: bool = False
+    """It is true if the trainer gave a score of its own at the end, apart from its epochs'."""
+    warnings: list[str] = field(default_factory=list)
+    user_attrs: dict[str, Any] = field(default_factory=dict)
 
     @property
     def last_epoch(self) -> int:
@@ -83,6 +92,14 @@ class Trial:
         return self.reason != "inactive" and (not self.epochs or any(e.active for e in self.epochs))
 
     @property
+    def admissible(self) -> float:
+        """Ranks before the score, as an epoch's does."""
+        return self.active / (1 + self.violation)
+
+    def figures(self, goal: Goal) -> Metrics:
+        return self.metrics if self.score is None else goal.figures(self.score, self.metrics)
+
+    @property
     def usable(self) -> bool:
         """Says whether the trial has a score, and no sign that its configuration is broken."""
         return self.score is not None and self.state != "failed"
@@ -96,7 +113,7 @@ class Trial:
         self.attempts += 1
         self.stalls += 1
 
-    def record(self, epoch: Epoch, rule: ScoreRule, sign: int) -> None:
+    def record(self, epoch: Epoch, rule: ScoreRule, sign: int, goal: Goal = _SCORE_ALONE) -> None:
         """Adds an epoch, replacing any earlier report of it, and updates the trial's score.
 
         `rule` says whether the best or the last epoch counts. `sign` is -1 where lower is better.
@@ -108,7 +125,15 @@ class Trial:
             others = [each for each in self.epochs if each.epoch != epoch.epoch]
             self.epochs = sorted([*others, epoch], key=lambda each: each.epoch)
         counted = counted_epoch(self.epochs, rule, sign)
-        self.score = counted.score if counted else None
+        self.score, self.told = counted.score if counted else None, False
+        self.metrics = metrics_at(self.epochs, (counted or epoch).epoch)
+        self.violation = goal.violation(self.figures(goal))
+
+    def tell(self, final: Epoch, goal: Goal) -> None:
+        """Takes the trial's score from `final`, whatever its epochs scored."""
+        self.score, self.told = final.score, True
+        self.metrics = metrics_at(self.epochs, self.last_epoch) | final.metrics
+        self.violation = goal.violation(self.figures(goal))
 
     def end(self, ending: Ending) -> None:
         self.state, self.reason = ending.state, ending.reason
@@ -118,14 +143,22 @@ class Trial:
             self.score = None
 
 
+def metrics_at(epochs: list[Epoch], number: int) -> Metrics:
+    """Returns each metric's latest value by epoch `number`, or else its first one after that."""
+    found: Metrics = {}
+    for epoch in epochs:
+        found = found | epoch.metrics if epoch.epoch <= number else epoch.metrics | found
+    return found
+
+
 def counted_epoch(epochs: list[Epoch], rule: ScoreRule, sign: int) -> Epoch | None:
     """Finds the epoch whose score is the trial's, or None if no score is finite.
 
-    Where the best epoch counts, one with an active policy outranks any with an idle one.
+    Where the best epoch counts, one that is active and within the constraints outranks the rest.
     """
     scored = [epoch for epoch in epochs if math.isfinite(epoch.score)]
     if not scored:
         return None
     if rule == "last":
         return scored[-1]
-    return max(scored, key=lambda epoch: (epoch.active, sign * epoch.score))
+    return max(scored, key=lambda epoch: (epoch.admissible, sign * epoch.score))

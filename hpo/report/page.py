@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping
+from html import escape
 from typing import Any
 
 import plotly.graph_objects as go
@@ -13,9 +14,10 @@ from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.report import leaderboard
 from hpo.report.templating import templates
-from hpo.results import charts
-from hpo.results.meaning import meaning_for
+from hpo.results import charts, metric_charts
+from hpo.results.meaning import Chart, meaning_for
 from hpo.search.importances import importances
+from trials.goals import SCORE
 
 _LISTED_FAILURES = 50
 
@@ -24,19 +26,41 @@ def figure_data(figures: Mapping[str, go.Figure | None]) -> dict[str, Any]:
     return {name: json.loads(figure.to_json()) for name, figure in figures.items() if figure}
 
 
-def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | None) -> str:
-    plan, result = study.plan, study.result
-    meaning = meaning_for(plan.kind.name)
-    own = meaning.charts(result, curves) if result and curves else []
-    figures, unit = {chart.name: chart.figure for chart in own}, meaning.search_unit
+def _test_charts(study: Study, curves: dict[str, Any] | None) -> list[Chart]:
+    meaning = meaning_for(study.plan.kind.name)
+    return meaning.charts(study.result, curves) if study.result and curves else []
+
+
+def _search_figures(study: Study, trials: list[Trial]) -> dict[str, go.Figure]:
+    plan, result, leader = study.plan, study.result, study.tally.leader
+    meaning, goal, figures = meaning_for(plan.kind.name), plan.goal, {}
+    objective = None if goal.first == SCORE else escape(goal.first)
     if result and result.was_rerun:
-        figures["finalists"] = charts.finalists(result, meaning.unit)
+        tested = result.model_copy(update={"test": None}) if objective else result
+        figures["finalists"] = charts.finalists(tested, objective or meaning.unit)
     if trials:
-        figures["history"] = charts.history(trials, plan.sign, unit)
-        figures["curves"] = charts.learning_curves(trials, unit)
+        figures["history"] = charts.history(trials, plan.sign, objective or meaning.search_unit)
+        figures["curves"] = charts.learning_curves(trials, objective or meaning.search_unit)
+    if study.tally.front and goal.several:
+        figures["front"] = metric_charts.front(trials, study.tally.front, goal)
+    if measured := metric_charts.metrics(trials, leader.best.number if leader else None):
+        figures["metrics"] = measured
     if shares := importances(trials, plan):
         conditional = {each.name for each in plan.space.dimensions if each.active_when}
         figures["importances"] = charts.importances(shares, conditional)
+    return figures
+
+
+def report_figures(
+    study: Study, trials: list[Trial], curves: dict[str, Any] | None
+) -> dict[str, go.Figure]:
+    own = {chart.name: chart.figure for chart in _test_charts(study, curves)}
+    return own | _search_figures(study, trials)
+
+
+def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | None) -> str:
+    own = _test_charts(study, curves)
+    figures = {chart.name: chart.figure for chart in own} | _search_figures(study, trials)
     return (
         templates()
         .get_template("report.html")

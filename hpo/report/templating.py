@@ -22,4 +22,5 @@ def templates(package: str = "hpo.report") -> Environment:
     environment.globals |= {"say": sentences, "meaning": meaning_of, "headline": headline}
     environment.globals["result_sentences"] = result_sentences
     environment.filters["value"] = sentences.value_text
+    environment.filters["choice"] = sentences.choice_text
     return environment

@@ -1,12 +1,14 @@
 """Says what a result means. A kind of task with more to say has a subclass in `kinds`."""
 
+import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hpo.domain.documents import HeldOutResult, Result, StudyDocument
 from hpo.domain.home import Home
 from hpo.domain.study import Study
-from hpo.results.sentences import passed_over, scores_text, sign_of
+from hpo.results.sentences import first_objective, passed_over, scores_text, sign_of
 from trials.bars.segments import DataSummary
+from trials.goals import SCORE
 from trials.registry import Registry
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class Meaning:
     name = ""
     """It names the kind of task whose results this class describes."""
     unit = search_unit = "Score"
+    noun = "score"
     test_heading = "test"
     gives_verdict = False
 
@@ -112,4 +115,10 @@ def result_sentences(study: StudyDocument) -> list[str]:
     sign = sign_of(study)
     said = meaning_of(study).sentences(study.result, sign)
     said.insert(_BEFORE_TUNING, study.result.tuning or "")
+    if study.result.test and (first := first_objective(study)) != SCORE:
+        said.append(
+            f"The winner was chosen for its {first}, which averaged "
+            f"{study.result.metrics.get(first, math.nan):.4g} on validation. The other figures "
+            f"here are about the {meaning_of(study).noun}."
+        )
     return [*filter(None, said), *passed_over(study.result, sign)]

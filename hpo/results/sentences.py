@@ -1,6 +1,7 @@
 """Puts a study's facts into plain sentences, for the terminal, the report and the pages alike."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from hpo.domain.documents import (
     Best,
@@ -9,7 +10,9 @@ from hpo.domain.documents import (
     Result,
     StudyDocument,
 )
+from trials.choices import as_text
 from trials.contract import Value
+from trials.goals import SCORE
 
 CORRECTION = (
     "Of twenty studies on noise, one finds an edge by chance. The corrected verdict allows for "
@@ -21,6 +24,15 @@ def value_text(value: Value | None) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def choice_text(value: Any) -> str:
+    """Spells a parameter's value, which may be a list, an object or null."""
+    return value_text(value) if isinstance(value, float) else as_text(value)
+
+
+def listed_values(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={choice_text(value)}" for name, value in values.items())
 
 
 def counted(count: int, noun: str) -> str:
@@ -47,7 +59,7 @@ def trial_counts(study: StudyDocument) -> str:
 
 def failure_sentence(failure: Failure) -> str:
     ranged = failure.low is not None or failure.high is not None
-    where = f"{failure.param} {'' if ranged else '= '}{value_text(failure.value)}"
+    where = f"{failure.param} {'' if ranged else '= '}{choice_text(failure.value)}"
     reasons = " or ".join(reason.replace("_", " ") for reason in failure.reasons)
     epoch = f" at epoch {failure.epoch}" if failure.epoch else ""
     return (
@@ -56,8 +68,35 @@ def failure_sentence(failure: Failure) -> str:
     )
 
 
+def objectives_of(study: StudyDocument) -> dict[str, str]:
+    """Maps each objective to its direction. The first one names the best trial."""
+    usual = {SCORE: study.settings["task"].get("direction", "maximize")}
+    return study.settings.get("objectives") or usual
+
+
+def first_objective(study: StudyDocument) -> str:
+    return next(iter(objectives_of(study)))
+
+
 def sign_of(study: StudyDocument) -> int:
-    return -1 if study.settings["task"].get("direction") == "minimize" else 1
+    return -1 if objectives_of(study)[first_objective(study)] == "minimize" else 1
+
+
+def best_score(study: StudyDocument) -> str:
+    """Gives the search's best score, with the name of its metric if that is another."""
+    assert study.best is not None
+    name = first_objective(study)
+    return f"{name} " * (name != SCORE) + value_text(study.best.score)
+
+
+def front_rows(study: StudyDocument) -> list[list[str]]:
+    """Lists the front as a table, whose first row is its heading."""
+    names, points = (
+        objectives_of(study),
+        zip(study.front or (), study.front_values or (), strict=True),
+    )
+    rows = [[str(number), *(value_text(at[name]) for name in names)] for number, at in points]
+    return [["trial", *(f"{name} ({way})" for name, way in names.items())], *rows] if rows else []
 
 
 def best_caveat(best: Best) -> str:
@@ -67,6 +106,10 @@ def best_caveat(best: Best) -> str:
             f"No trial was active enough to be ranked, so trial {best.number} is only the least "
             "bad of those that were pruned as inactive. Do not use its policy."
         )
+    if not best.feasible:
+        return (
+            f"Trial {best.number} breaks a constraint, and no trial that went as far kept to all."
+        )
     if not best.complete:
         return f"No trial ran to its end, so trial {best.number} is only partly trained."
     return ""
@@ -74,10 +117,14 @@ def best_caveat(best: Best) -> str:
 
 def passed_over(result: Result, sign: int) -> list[str]:
     """Says why each finalist with a better mean than the winner's lost."""
-    said = []
+    said, won = [], next((f.score for f in result.finalists if f.trial == result.trial), None)
     for each in result.finalists:
-        if each.score is not None and sign * each.score > sign * result.validation.score:
-            faults = ((each.failed, "broke"), (each.inactive, "was inactive"))
+        if each.score is not None and won is not None and sign * each.score > sign * won:
+            faults = (
+                (each.failed, "broke"),
+                (each.inactive, "was inactive"),
+                (each.infeasible, "was outside the constraints"),
+            )
             why = " and ".join(f"{what} on {counted(n, 'seed')}" for n, what in faults if n)
             why = why or "rested on fewer seeds, or on luckier last epochs"
             said.append(

@@ -6,26 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from hpo.specs.space import nearest_value
 from trials.contract import Value
 from trials.spaces import Dimension
 
 _SHORT_GRID = 4
-
-
-def value_at(dimension: Dimension, share: float) -> Value:
-    """Maps `share` in [0, 1) to a value.
-
-    A uniform `share` gives a draw from the dimension's own distribution.
-    """
-    if dimension.choices:
-        return dimension.choices[int(share * len(dimension.choices))]
-    low, high = dimension.bounds
-    # The end points of a grid need as wide a catchment as the points between them.
-    margin = (dimension.step or (dimension.type == "int")) / 2
-    low, high = low - margin, high + margin
-    value = low * (high / low) ** share if dimension.log else low + share * (high - low)
-    return nearest_value(dimension, value)
 
 
 def few_values(dimension: Dimension) -> tuple[Value, ...]:
@@ -36,7 +20,7 @@ def few_values(dimension: Dimension) -> tuple[Value, ...]:
     low, high = dimension.bounds
     if (count := round((high - low) / step) + 1) > _SHORT_GRID:
         return ()
-    return tuple(nearest_value(dimension, low + at * step) for at in range(count))
+    return tuple(dimension.nearest(low + at * step) for at in range(count))
 
 
 def share_of(dimension: Dimension, value: Value) -> float:

@@ -12,7 +12,9 @@ import statistics
 from collections.abc import Sequence
 
 from hpo.domain.trial import Ending
-from trials.contract import Epoch
+from trials.contract import Epoch, Metrics
+from trials.errors import shown, suggestion
+from trials.goals import Goal
 
 _DEAD_GRADIENT = 1e-12
 # Healthy temporal-difference losses grow a hundredfold as values grow, so the bar is high.
@@ -23,9 +25,11 @@ _EDGE_MASS = 0.5
 _INPUT_DEPENDENCE = 1e-6
 
 
-def diagnose(epochs: Sequence[Epoch]) -> Ending | None:
+def diagnose(epochs: Sequence[Epoch], *, built_in: bool = True) -> Ending | None:
     """Returns a failure if the last of `epochs`, given those before, shows a broken trial."""
     *earlier, latest = epochs
+    if not built_in:  # Another trainer's metrics may have the same names, and mean other things.
+        latest = latest.model_copy(update={"metrics": {}})
     for check in (_non_finite, _diverged, _dead_gradient, _support_saturated, _collapsed):
         if ending := check(latest, earlier):
             return ending
@@ -91,3 +95,17 @@ def _collapsed(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
         f"in epoch {latest.epoch}, the network's output varied by {dependence:.1g} of its size "
         "across unlike observations: it no longer depends on its input",
     )
+
+
+def unmeasured(figures: Metrics, goal: Goal) -> Ending | None:
+    """Returns a failure if a whole trial's `figures` lack an objective or a constraint."""
+    for name in goal.names:
+        if name not in figures:
+            return Ending(
+                "crashed",
+                f"it never reported {shown(name)}, which the study's objectives or constraints "
+                f"name. {suggestion(name, figures)}".removesuffix("."),
+            )
+        if not math.isfinite(figures[name]):
+            return Ending("non_finite", f"{name} was {figures[name]}")
+    return None

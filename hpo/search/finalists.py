@@ -59,9 +59,9 @@ def _scores(runs: list[Trial]) -> list[float]:
 def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Winner:
     """Picks the finalist with the best mean on fresh seeds.
 
-    The search's own score is the lucky one, and is left out. A configuration that failed or was
-    inactive on a seed ranks below those that never were. In a race, where seeds are shared out
-    unequally, a mean of few seeds counts for less. The defaults win a tie.
+    The search's own score is the lucky one, and is left out. A configuration that failed, was
+    inactive or broke a constraint on a seed ranks below those that never did. In a race, where
+    seeds are shared out unequally, a mean of few seeds counts for less. The defaults win a tie.
     """
     # A rerun that was cut short would drag its mean down, so it counts only as a last resort.
     whole = [run for run in reruns if run.usable and not run.interrupted]
@@ -80,15 +80,16 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
         return {
             "failed": sum(run.state == "failed" for run in runs),
             "inactive": sum(not run.active for run in runs),
+            "infeasible": sum(run.violation > 0 for run in runs_of(source, counted)),
         }
 
-    def merit(source: Trial) -> tuple[bool, float, float, float, bool]:
-        score, (failed, inactive) = mean(source), faults(source).values()
+    def merit(source: Trial) -> tuple[float, ...]:
+        score = mean(source)
         raced = plan.races and bool(whole)
         seeds = max(1, len(runs_of(source, reruns))) if raced else 1
         expected = race.expected(source) if raced else plan.sign * (score or 0)
-        defaults = plan.is_defaults(source)
-        return score is not None, -failed / seeds, -inactive / seeds, expected, defaults
+        shares = [-count / seeds for count in faults(source).values()]
+        return score is not None, *shares, expected, plan.is_defaults(source)
 
     source = max(finalists, key=merit) if counted else finalists[0]
     runs = runs_of(source, counted) or [source]

@@ -12,7 +12,7 @@ from functools import cached_property
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Trial
-from hpo.search.ranking import Standing, Standings
+from hpo.search.ranking import Standing, Standings, where_it_stood
 from hpo.search.trust import kept_share
 
 _RUNG_SHARES = (0.1, 0.3, 0.6)
@@ -60,10 +60,10 @@ class _Rung:
         """Returns how many of so many trials go on in the end."""
         return round(min(arrivals, max(self.least, self.kept * arrivals)))
 
-    def evidence(self, trial: Trial, sign: int) -> str:
-        stood = sign * self.standings[trial.number][1]
+    def evidence(self, trial: Trial, plan: Plan) -> str:
+        stood = where_it_stood(self.standings[trial.number], plan)
         return (
-            f"at epoch {trial.last_epoch} it stood at {stood:.4g}, "
+            f"at epoch {trial.last_epoch} it {stood}, "
             f"behind {self.ahead_of(trial)} of the {len(self.standings) - 1} other trials that got "
             f"this far; about the best {self.kept:.0%} go on"
         )
@@ -107,7 +107,7 @@ class Ladder:
         if level < 0 or since >= self._epochs[level] or trial.number == 0:
             return None
         rung = self._rungs[level]
-        return None if rung.leads(trial) else rung.evidence(trial, self._plan.sign)
+        return None if rung.leads(trial) else rung.evidence(trial, self._plan)
 
     def leader(self, busy: set[int]) -> Trial | None:
         """Returns a waiting trial that now leads its rung, the furthest first."""
@@ -146,7 +146,7 @@ class Ladder:
     def dropped(self, *, everyone: bool) -> list[tuple[Trial, Ending]]:
         """Returns the endings of the trials that no longer fit on the bench, or of all on it."""
         return [
-            (trial, Ending("outperformed", rung.evidence(trial, self._plan.sign)))
+            (trial, Ending("outperformed", rung.evidence(trial, self._plan)))
             if rung.ahead_of(trial)
             else (
                 trial,

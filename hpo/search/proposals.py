@@ -14,8 +14,8 @@ import numpy as np
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
-from hpo.search.coordinates import share_of, value_at
-from hpo.search.ranking import sampler_rank
+from hpo.search.coordinates import share_of
+from hpo.search.ranking import SamplerRank, sampler_ranks
 from hpo.search.surrogate import Floats, Surrogate
 from trials.contract import Params, Value
 from trials.spaces import Dimension
@@ -47,7 +47,7 @@ class Proposer:
         """Returns a value for every dimension. `scored` are the trials that have been judged."""
         if not self._dimensions:
             return {}
-        scores = normal_scores(scored, self._plan)
+        scores = normal_scores(sampler_ranks(scored, self._plan, rng))
         # The best and the latest say the most, and the model's cost grows with the cube.
         best = np.argsort(-scores, kind="stable")[: _MOST_MODELLED // 3]
         kept = sorted({*best.tolist(), *range(len(scored))[len(best) - _MOST_MODELLED :]})
@@ -67,6 +67,8 @@ class Proposer:
         """Chooses what the candidates start from. With nothing, they come from the whole space."""
         start = self._plan.warm_start
         known = [*self._plan.enqueued, *(start.winners if start else ())]
+        if self._plan.spec.task.declares_space:
+            known = list(filter(None, map(self._space.admitted, known)))
         known += [self._defaults] * self._plan.has_defaults
         if model and rng.random() < _leaders_share(model, informed=bool(known)):
             order = np.argsort(-(scores + model.fitted), kind="stable")
@@ -88,7 +90,7 @@ class Proposer:
     def _candidate(
         self, origins: list[Params], model: Surrogate | None, rng: random.Random
     ) -> Params:
-        values = {each.name: value_at(each, rng.random()) for each in self._dimensions}
+        values = {each.name: each.value_at(rng.random()) for each in self._dimensions}
         if origins:
             origin = rng.choice(origins)
             values = (self._all_defaults() if self._plan.has_defaults else values) | origin
@@ -129,14 +131,13 @@ def _moved(dimension: Dimension, value: Value, rng: random.Random) -> Value:
     if dimension.choices:
         return rng.choice([each for each in dimension.choices if each != value])
     if rng.random() < _LEAP_SHARE:
-        return value_at(dimension, rng.random())
+        return dimension.value_at(rng.random())
     share = abs(rng.gauss(share_of(dimension, value), _STEP * rng.uniform(0.3, 1.7))) % 2
-    return value_at(dimension, min(share, 2 - share))
+    return dimension.value_at(min(share, 2 - share))
 
 
-def normal_scores(trials: Sequence[Trial], plan: Plan) -> Floats:
+def normal_scores(keys: Sequence[SamplerRank]) -> Floats:
     """Turns the trials' ranks into normal scores, which no outlier can skew. Ties share one."""
-    keys = [sampler_rank(trial, plan) for trial in trials]
     ordered = sorted(keys)
     middles = [(bisect_left(ordered, key) + bisect_right(ordered, key)) / 2 for key in keys]
     return np.array([NormalDist().inv_cdf(middle / len(keys)) for middle in middles])

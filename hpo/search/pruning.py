@@ -8,7 +8,7 @@ from optuna.pruners import PercentilePruner
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Trial
 from hpo.search.mirror import optuna_study, optuna_trial
-from hpo.search.ranking import Standings, standing
+from hpo.search.ranking import Standing, Standings, compared, standing, where_it_stood
 from hpo.search.trust import kept_share
 
 # Each rung has its place, as a share of a trial's epochs, and the share of trials that go on.
@@ -67,6 +67,7 @@ def decide_pruning(
     peers = [found for other in reached if (found := standing(other, epoch, plan))][-_MOST_PEERS:]
     if len(peers) < _LEAST_PEERS:
         return None
+    own, *peers = compared(dict(enumerate([own, *peers])), plan).values()
     rung = passed[-1]
     if plan.adaptive and spec.search.pruner == "auto":
         rung = _as_trusted(rung, others, plan.training.epochs, standings)
@@ -76,7 +77,7 @@ def decide_pruning(
         return inactivity(trial, plan)
     return Ending(
         "outperformed",
-        f"at epoch {epoch} it stood at {plan.sign * own[1]:.4g}, behind "
+        f"at epoch {epoch} it {where_it_stood(own, plan)}, behind "
         f"{sum(peer > own for peer in peers)} of the {len(peers)} other trials that got this far; "
         f"the best {rung.kept:.0%} go on",
     )
@@ -89,7 +90,7 @@ def _as_trusted(rung: Rung, trials: list[Trial], epochs: int, standings: Standin
     return Rung(rung.epoch, kept_share(rung.kept, early, later))
 
 
-def _falls_short(own: tuple[bool, float], peers: list[tuple[bool, float]], rung: Rung) -> bool:
+def _falls_short(own: Standing, peers: list[Standing], rung: Rung) -> bool:
     places = {each: float(place) for place, each in enumerate(sorted({own, *peers}))}
     study = optuna_study(
         [optuna_trial(n, value=0, steps={0: places[peer]}) for n, peer in enumerate(peers)]

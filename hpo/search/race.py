@@ -16,6 +16,10 @@ _MOST_SEEDS = 4
 """No entrant gets more than this multiple of `finalists.seeds`."""
 _APART = 1.65
 _LEAST_FREEDOM = 2
+_PLAIN_GAIN = 4
+"""A gain of this many deviations between seeds shows on the usual number of them."""
+_COMPARED_SHARE = 0.3
+"""For a smaller one, the leader and the defaults each get this share of the race's runs."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def entrant_count(runs: float, plan: Plan) -> int:
 def steadied(run: Trial, plan: Plan) -> float:
     """Returns a run's merit, with higher better. A last epoch is steadied by those before it."""
     assert run.score is not None
-    stood = standing(run, run.last_epoch, plan)
+    stood = None if run.told else standing(run, run.last_epoch, plan)
     return (plan.sign * run.score + stood[1]) / 2 if stood else plan.sign * run.score
 
 
@@ -77,20 +81,34 @@ class Race:
 
     def next_entrant(self, room: Room) -> Trial | None:
         """Returns the entrant that the next seed should go to, or None if no seed would help."""
-        plan, seeds = self._plan, self._plan.spec.finalists.seeds
+        plan = self._plan
         leader = max(self._entrants, key=lambda each: (-self._faults(each), self.expected(each)))
         # The test compares these two, so they have first claim on what is left.
         tested = [leader, *filter(plan.is_defaults, self._entrants if plan.kind.uses_agent else ())]
+        slowest = max(map(self._seconds, tested))
+        left = min(room.runs(slowest) - plan.further_runs, self._allowed())
+        seeds = self._seeds_to_compare(leader, tested[-1], left)
         owed = {e.number: (e, seeds - self._count(e)) for e in tested if self._count(e) < seeds}
-        left = min(room.runs(self._seconds(leader)) - plan.further_runs, self._allowed())
         wanted = sorted((each for each, _ in owed.values()), key=self._count)
         if left > sum(count for _, count in owed.values()):
             wanted = [*self._contenders(leader), *wanted]
-        elif left <= 0:
+        elif min(room.runs(self._seconds(leader)) - plan.further_runs, self._allowed()) <= 0:
             return None
-        most = _MOST_SEEDS * seeds
+        most = _MOST_SEEDS * plan.spec.finalists.seeds
         return next(
             (e for e in wanted if self._count(e) < most and room.runs(self._seconds(e))), None
+        )
+
+    def _seeds_to_compare(self, leader: Trial, defaults: Trial, left: float) -> int:
+        """Returns the seeds that each of these should have. A gain near the noise needs more."""
+        usual, gain = (
+            self._plan.spec.finalists.seeds,
+            self.expected(leader) - self.expected(defaults),
+        )
+        if leader is defaults or gain >= _PLAIN_GAIN * (self.noise or 0):
+            return usual
+        return max(
+            usual, min(int(_COMPARED_SHARE * (len(self._reruns) + left)), _MOST_SEEDS * usual)
         )
 
     def _contenders(self, leader: Trial) -> list[Trial]:
@@ -118,11 +136,11 @@ class Race:
         return len(self._runs[entrant.number])
 
     def _faults(self, entrant: Trial) -> float:
-        """Returns the share of its ended runs that gave no active policy."""
+        """Returns the share of its ended runs that gave no active policy within the constraints."""
         ended = [
             r for r in self._runs[entrant.number] if r.state != "running" and not r.interrupted
         ]
-        return sum(not (run.usable and run.active) for run in ended) / max(1, len(ended))
+        return sum(not run.usable or run.admissible < 1 for run in ended) / max(1, len(ended))
 
     def _seconds(self, entrant: Trial) -> float:
         done = [run.seconds for run in self._runs[entrant.number] if run.state == "complete"]

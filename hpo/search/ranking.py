@@ -1,37 +1,68 @@
-"""Defines the orders in which trials are ranked. In each, an active policy beats an idle one."""
+"""Defines the orders in which trials are ranked.
+
+In each, an active policy beats an idle one, and one within the constraints beats one outside them.
+"""
 
 import math
+import random
 import statistics
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial, counted_epoch
+from hpo.domain.trial import Trial, counted_epoch, metrics_at
+from hpo.search.fronts import dominated_counts, scalarised
 
 _AVERAGED_SHARE = 0.4
 
-Standing: TypeAlias = tuple[bool, float]
+Standing: TypeAlias = tuple[float, ...]
+"""It says how admissible a trial was, and then how good. Higher is better."""
+SamplerRank: TypeAlias = tuple[float, ...]
 
 
-def result_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float]:
+def result_rank(trial: Trial, plan: Plan) -> tuple[bool, float, float]:
     """Returns the sort key that picks the best of the usable trials. Higher is better."""
     assert trial.score is not None
-    return trial.active, trial.state == "complete", plan.sign * trial.score
+    # A trial that was stopped may never have measured what the constraints bound.
+    soundness = (trial.state == "complete") - trial.violation / (1 + trial.violation) / 2
+    return trial.active, soundness, plan.sign * trial.score
 
 
 def standing(trial: Trial, epoch: int, plan: Plan) -> Standing | None:
-    """Returns whether a trial was active after `epoch`, and its score then, with higher better.
+    """Returns how admissible a trial was after `epoch`, and its merit on each objective then.
 
-    It returns None if the trial had no score yet. Where the last epoch counts, the latest few are
-    averaged, since one score alone is noisy.
+    It returns None if the trial had no score yet. Where the last epoch counts, the latest few
+    scores are averaged, since one alone is noisy.
     """
     epochs = [each for each in trial.epochs if each.epoch <= epoch]
     counted = counted_epoch(epochs, plan.spec.score, plan.sign)
     if counted is None:
         return None
+    score = counted.score
     if plan.spec.score == "last":
         latest = epochs[-math.ceil(_AVERAGED_SHARE * len(epochs)) :]
-        return counted.active, plan.sign * statistics.fmean([each.score for each in latest])
-    return counted.active, plan.sign * counted.score
+        score = statistics.fmean([each.score for each in latest])
+    if not (goal := plan.goal).several and not goal.constraints:
+        return counted.admissible, plan.sign * score
+    figures = goal.figures(score, metrics_at(epochs, counted.epoch))
+    return counted.active / (1 + goal.violation(figures)), *goal.merits(figures)
+
+
+def compared(stood: dict[int, Standing], plan: Plan) -> dict[int, Standing]:
+    """With several objectives, a trial is the better the fewer others beat it on all of them."""
+    if not plan.goal.several:
+        return stood
+    counts = dominated_counts(list(stood.values()))
+    return {n: (stood[n][0], -count) for n, count in zip(stood, counts, strict=True)}
+
+
+def where_it_stood(stood: Standing, plan: Plan) -> str:
+    """Words one of the standings that `compared` gives, to follow "it"."""
+    if 0 < stood[0] < 1:
+        return "was outside the constraints"
+    if plan.goal.several:
+        return f"was beaten on every objective by {-stood[1]:.0f}"
+    return f"stood at {plan.sign * stood[1]:.4g}"
 
 
 class Standings:
@@ -45,23 +76,39 @@ class Standings:
         """Maps each usable trial that reached `epoch` to its standing then, or soon after."""
         known, found = self._known.get(epoch, {}), {}
         for trial in trials:
-            if trial.last_epoch >= epoch and trial.usable:
+            if trial.last_epoch >= epoch and trial.usable and trial.epochs:
                 stood = known.get(trial.number)
                 if stood := stood or standing(trial, max(epoch, trial.epochs[0].epoch), self._plan):
                     found[trial.number] = stood
         self._known[epoch] = found
-        return found
+        return compared(found, self._plan)
 
 
-def sampler_rank(trial: Trial, plan: Plan) -> tuple[bool, bool, float, float]:
+def sampler_rank(trial: Trial, plan: Plan) -> SamplerRank:
     """Returns the sort key for the sampler and for choosing finalists. Higher is better.
 
     A failed trial ranks below every healthy one, however late it failed.
     """
-    stood = standing(trial, trial.last_epoch, plan) if trial.usable else None
-    if not trial.usable:
+    if trial.score is None or not trial.usable:
         return trial.state != "failed", False, 0, 0
-    active, complete, score = result_rank(trial, plan)
-    if stood and not plan.kind.tells_score:
-        score = stood[1]
-    return True, active, math.inf if complete else trial.last_epoch, score
+    own = trial.told or plan.kind.tells_score
+    stood = None if own else standing(trial, trial.last_epoch, plan)
+    progress = math.inf if trial.state == "complete" else trial.last_epoch
+    rank = True, trial.admissible, progress, stood[1] if stood else plan.sign * trial.score
+    if plan.adaptive and plan.spec.score == "best" and stood:
+        # Where many trials touch a task's ceiling, those that stay there longest are the surest.
+        return *rank, sum(plan.sign * each.score / len(trial.epochs) for each in trial.epochs)
+    return rank
+
+
+def sampler_ranks(trials: Sequence[Trial], plan: Plan, rng: random.Random) -> list[SamplerRank]:
+    """Returns the trials' keys. With several objectives, each call weighs them anew (ParEGO)."""
+    keys = [sampler_rank(trial, plan) for trial in trials]
+    usable = [at for at, trial in enumerate(trials) if trial.usable]
+    if plan.goal.several and usable:
+        points = [plan.goal.merits(trials[at].figures(plan.goal)) for at in usable]
+        furthest = max(keys[at][:3] for at in usable)
+        leading = [keys[at][:3] == furthest for at in usable]
+        for at, merit in zip(usable, scalarised(points, leading, rng), strict=True):
+            keys[at] = (*keys[at][:3], merit)
+    return keys

@@ -19,14 +19,13 @@ from hpo.domain.documents import Failure
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search import attribution
-from hpo.search.coordinates import few_values, value_at
+from hpo.search.coordinates import few_values
 from hpo.search.cost import CostModel, relative_operations, timed
 from hpo.search.mirror import optuna_study, optuna_trial
 from hpo.search.proposals import Proposer
-from hpo.search.ranking import sampler_rank
+from hpo.search.ranking import sampler_ranks
 from hpo.search.trust import without_misjudged
 from hpo.specs.distributions import distribution
-from hpo.specs.space import nearest_value
 from trials.contract import Params, Value
 from trials.spaces import Dimension
 
@@ -58,7 +57,8 @@ class Sampler:
         `history` is as `Search` shows it to a sampler.
         """
         if number < len(self._openings):
-            return self._openings[number]
+            opening = self._openings[number]
+            return self._space.admitted(opening) if self._plan.spec.task.declares_space else opening
         rng = random.Random(f"{self._plan.spec.search.seed} {number}")
         if self._kind == "random":
             return self._space.configure(self._draw(rng))
@@ -81,7 +81,7 @@ class Sampler:
         return self._distinct(values, history, findings if self._plan.adaptive else [], rng)
 
     def _draw(self, rng: random.Random) -> Params:
-        return {each.name: value_at(each, rng.random()) for each in self._dimensions}
+        return {each.name: each.value_at(rng.random()) for each in self._dimensions}
 
     def _propose(
         self, number: int, ended: list[Trial], running: list[Trial], rng: random.Random
@@ -90,7 +90,8 @@ class Sampler:
         if len(informative) < self._random_trials() or not self._dimensions:
             return self._draw(rng)
         # Ranks stand in for scores: they put broken trials last, and no outlier can skew them.
-        informative.sort(key=lambda trial: sampler_rank(trial, self._plan))
+        keyed = zip(sampler_ranks(informative, self._plan, rng), informative, strict=True)
+        informative = [trial for _, trial in sorted(keyed, key=lambda pair: pair[0])]
         ranks = {trial.number: float(rank) for rank, trial in enumerate(informative)}
         if self._kind == "gp":
             stride = math.ceil(len(informative) / _GP_TRIALS)
@@ -105,7 +106,7 @@ class Sampler:
         proposed = sampler.sample_relative(
             optuna_study(listed), optuna_trial(number), self._distributions
         )
-        return {each.name: nearest_value(each, proposed[each.name]) for each in self._dimensions}
+        return {each.name: each.nearest(proposed[each.name]) for each in self._dimensions}
 
     def _random_trials(self) -> int:
         """Returns how many trials are drawn at random before the model takes over.
@@ -190,7 +191,7 @@ class Sampler:
         for dimension in order:
             if current <= limit:
                 break
-            changed = {**values, dimension.name: value_at(dimension, rng.random())}
+            changed = {**values, dimension.name: dimension.value_at(rng.random())}
             if (cheaper := cost(self._space.configure(changed))) < 0.9 * current:
                 values, current = changed, cheaper
         return values
@@ -236,10 +237,11 @@ class Sampler:
         for taken in ([trial.params for trial in history], running):
             changed, candidate = dict(values), params
             for _ in range(_REDRAWS if self._dimensions else 0):
-                if candidate not in taken:
+                # An objective may have used only some of the values that it was offered.
+                if not any(each and each.items() <= candidate.items() for each in taken):
                     return candidate
                 dimension = rng.choice(self._dimensions)
-                drawn = {dimension.name: value_at(dimension, rng.random())}
+                drawn = {dimension.name: dimension.value_at(rng.random())}
                 changed |= {} if any(each.covers(drawn) for each in findings) else drawn
                 candidate = self._space.configure(changed)
         return params
@@ -269,7 +271,7 @@ def _move(
     if dimension.fixed or finding.covers(values) == inside:
         return
     for _ in range(_REDRAWS):
-        value = value_at(dimension, rng.random())
+        value = dimension.value_at(rng.random())
         if finding.covers({dimension.name: value}) == inside:
             values[dimension.name] = value
             return

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal
 
-from hpo.domain.documents import Best
+from hpo.domain.documents import Best, finite_metrics
 from hpo.domain.plan import Plan
 from hpo.domain.study import Leader, Study
 from hpo.domain.trial import Ending, Trial, counted_epoch
 from hpo.search import attribution
 from hpo.search.coordinates import share_of
+from hpo.search.diagnosis import unmeasured
+from hpo.search.fronts import with_trial
 from hpo.search.halving import Ladder
 from hpo.search.history import History
 from hpo.search.pruning import decide_pruning, inactivity, stays_inactive
@@ -27,9 +30,14 @@ class Search:
     def __init__(self, study: Study, trials: Iterable[Trial] = ()) -> None:
         self.study = study
         self.history = History(trials, study.plan.sign)
-        self._suspects = attribution.Suspects(study.plan.space)
-        self._sampler = Sampler(study.plan, self._suspects)
-        self._standings = Standings(study.plan)
+        self.follow(study.plan)
+
+    def follow(self, plan: Plan) -> None:
+        """Goes on under this plan, as when a trial has added to the space."""
+        self.study.plan = plan
+        self._suspects = attribution.Suspects(plan.space)
+        self._sampler = Sampler(plan, self._suspects)
+        self._standings = Standings(plan)
         self._prepared: Params | None = None
 
     @property
@@ -114,6 +122,8 @@ class Search:
         `since` is the trial's furthest epoch before that one.
         """
         plan = self.plan
+        if plan.learns_epochs and not self.study.tally.counts.complete:
+            return None  # Where the rungs lie is not yet known.
         if not self.sets_aside:
             peers = self.history.recent() if plan.adaptive else list(self.history)
             return decide_pruning(trial, since, peers, plan, self._standings)
@@ -131,6 +141,8 @@ class Search:
         counted = counted_epoch(trial.epochs, plan.spec.score, plan.sign)
         if ending.reason is None and counted and not counted.active:
             ending = inactivity(trial, plan)
+        if ending.reason is None and trial.role in ("search", "finalist") and trial.usable:
+            ending = unmeasured(trial.figures(plan.goal), plan.goal) or ending
         tally.set_aside -= trial.set_aside
         trial.end(ending)
         if trial.role != "search":
@@ -140,8 +152,16 @@ class Search:
         if trial.usable and trial.score is not None:
             rank, leader = result_rank(trial, plan), tally.leader
             if leader is None or (rank, -trial.number) > (leader.rank, -leader.best.number):
-                best = Best(number=trial.number, score=trial.score, params=trial.params)
+                best = Best(
+                    number=trial.number,
+                    score=trial.score,
+                    params=trial.params,
+                    metrics=finite_metrics(trial.metrics),
+                    feasible=not trial.violation,
+                )
                 tally.leader = Leader(best=best, rank=rank, epoch=counted)
+        if plan.goal.several and trial.state == "complete" and not trial.violation:
+            tally.front = with_trial(tally.front, trial.number, trial.figures(plan.goal), plan.goal)
         if tally.counts.failed:
             found = self._suspects.among(map(_as_judged, self.history))
             tally.failures = [each for each in found if each.p_value < attribution.SIGNIFICANT]
@@ -192,4 +212,4 @@ def _as_judged(trial: Trial) -> Trial:
     """Shows a trial that is set aside as pruned, which is all that is known of it for now."""
     if not trial.set_aside:
         return trial
-    return Trial(**vars(trial) | {"state": "pruned", "reason": "outperformed"})
+    return replace(trial, state="pruned", reason="outperformed")

@@ -6,7 +6,7 @@ from hpo.domain.plan import Plan, WarmStart
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.search.ranking import result_rank
-from hpo.specs.space import nearest_value
+from trials.choices import as_text, packed
 from trials.contract import Params
 
 _MOST_WINNERS = 5
@@ -20,7 +20,7 @@ def inherit(earlier: Study, trials: list[Trial], plan: Plan) -> WarmStart:
     before = earlier.plan.warm_start
     # A study that avoided a known failure has little evidence of its own to pass on.
     known = [each for each in (before.failures if before else ()) if not each.refuted_by(trials)]
-    failures = {(each.param, each.value): each for each in (*known, *earlier.tally.failures)}
+    failures = {(e.param, as_text(e.value)): e for e in (*known, *earlier.tally.failures)}
     return WarmStart(
         source=earlier.name,
         winners=fitted_winners(ranked, plan),
@@ -45,6 +45,8 @@ def _fit(params: Params, plan: Plan) -> Params:
 
     Each value moves to the nearest that the space has, and new dimensions take their defaults.
     """
+    if plan.spec.task.declares_space:  # Each trial takes what fits, once it asks for it.
+        return {name: packed(value) for name, value in params.items()}
     dimensions = plan.space.by_name
     shared = {name: value for name, value in params.items() if name in dimensions}
-    return plan.space.configure({n: nearest_value(dimensions[n], v) for n, v in shared.items()})
+    return plan.space.configure({n: dimensions[n].nearest(v) for n, v in shared.items()})

@@ -9,8 +9,9 @@ from pathlib import Path
 import pandas as pd
 from sqlalchemy import delete, exc, insert, select
 
-from hpo.domain.documents import DataDocument, DatasetDocument, Page
+from hpo.domain.documents import DataDocument, DatasetDocument
 from hpo.domain.errors import ConflictError, NotFoundError
+from hpo.domain.page import Page
 from hpo.service.context import Context
 from hpo.service.data_check import check, check_feature
 from hpo.specs.uploads import file_hash

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.ask_tell import EpochReport, FinalReport, LeasedTrial
@@ -17,6 +18,7 @@ from hpo.store import queries, schema, studies
 from hpo.store.change import Change
 from trials.contract import Epoch, Report, TrainerError
 from trials.errors import InputError, printable, shown
+from trials.goals import SCORE, ReportError
 
 
 class _Session:
@@ -140,8 +142,7 @@ def report(context: Context, name: str, number: int, sent: EpochReport) -> bool:
         trial = session.held(number, sent.attempt)
         if trial.state != "running":
             return True
-        score = math.nan if sent.score is None else sent.score
-        epoch = Epoch(epoch=sent.epoch, score=score, loss=sent.loss, grad_norm=sent.grad_norm)
+        epoch = _epoch(session, sent.epoch, sent.model_dump(exclude={"attempt"}))
         news = None if epoch in trial.epochs else epoch
         session.lifecycle.report(trial, Report(epoch=epoch))
         # After its last epoch, a worker is left to tell its score.
@@ -153,35 +154,42 @@ def report(context: Context, name: str, number: int, sent: EpochReport) -> bool:
     return trial.state != "running"
 
 
+def _epoch(session: _Session, number: int, fields: dict[str, Any]) -> Epoch:
+    try:
+        return session.plan.goal.epoch(number, fields)
+    except ReportError as error:
+        raise InputError(f"The report {error}. Mend it, and send it again.") from None
+
+
 def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDocument:
     if sent.score is not None and sent.error is not None:
         raise InputError("score and error are both given. Send the one that is true.")
     with _session(context, name) as session:
         trial = session.held(number, sent.attempt)
+        score = trial.figures(session.plan.goal).get(SCORE)
         if trial.state == "running":
             if sent.error is None:
-                session.lifecycle.end(trial, _told_ending(trial, sent))
+                session.lifecycle.end(trial, _told_ending(session, trial, sent))
             else:
                 said = f"its worker said: {printable(sent.error[:600])}"
                 session.lifecycle.fail(trial, TrainerError(said, tail=sent.error[-4_000:]))
             session.save(trial)
-        elif trial.state == "complete" and (sent.error or sent.score not in (None, trial.score)):
+        elif trial.state == "complete" and (sent.error or sent.score not in (None, score)):
             raise ConflictError(
-                f"Trial {number} was already told, with the score {trial.score}. That is final."
+                f"Trial {number} was already told, with the score {score}. That is final."
             )
     return TrialDocument.of(trial)
 
 
-def _told_ending(trial: Trial, sent: FinalReport) -> Ending:
-    if "score" not in sent.model_fields_set:
-        if trial.score is None:
-            raise InputError(
-                "score is missing, and no epoch was reported. Send a score or an error."
-            )
-        return Ending()
-    if sent.score is None or not math.isfinite(sent.score):
-        return Ending("non_finite", f"its worker told the score {sent.score}")
-    trial.score = sent.score
+def _told_ending(session: _Session, trial: Trial, sent: FinalReport) -> Ending:
+    goal, told = session.plan.goal, sent.model_dump(include={"score"}, exclude_unset=True)
+    if not (told or trial.score is not None or goal.first in sent.metrics):
+        raise InputError("score is missing, and no epoch was reported. Send a score or an error.")
+    if told or sent.metrics:
+        final = _epoch(session, 1, trial.figures(goal) | sent.metrics | told)
+        if not math.isfinite(final.score):
+            return Ending("non_finite", f"its worker told the score {sent.score}")
+        trial.tell(final, goal)
     return Ending()
 
 
@@ -194,6 +202,10 @@ def end_overdue(context: Context) -> None:
     with context.database.reading() as connection:
         found = queries.studies_where(connection, columns.ask_and_tell, columns.state == "running")
     for study in found:
-        if study.plan.spec.budget.time and study.tally.counts.running:
+        if (
+            study.plan.kind.ask_and_tell
+            and study.plan.spec.budget.time
+            and study.tally.counts.running
+        ):
             with suppress(NotFoundError), _session(context, study.name):
                 pass

@@ -103,6 +103,9 @@ def _queue(study: Study) -> None:
         study.tally.retried_from = study.tally.counts.total
     study.state = "running" if study.plan.kind.ask_and_tell else "queued"
     study.error = study.message = study.tally.clock = None
+    study.tally.refused = False
+    if study.plan.kind.needs_caller:
+        study.message = "It goes on when hpo.tune is called again with its function."
 
 
 def _forgive_attempts(change: Change) -> None:

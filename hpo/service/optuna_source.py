@@ -28,7 +28,8 @@ def warm_start_from(source: OptunaSource, plan: Plan, folder: Path) -> WarmStart
             f"warm_start.study is {shown(source.study)}, which has no complete trial. Name another."
         )
     names = {name for trial in complete for name in trial.params}
-    if names.isdisjoint(each.name for each in plan.space.searched()):
+    searched = (each.name for each in plan.space.searched())
+    if names.isdisjoint(searched) and not plan.spec.task.declares_space:
         raise InputError(
             f"warm_start.study is {shown(source.study)}, and this study searches none of its "
             f"parameters, {shown(sorted(names))}. Give the dimensions the same names."

@@ -16,9 +16,11 @@ from hpo.specs.length import lengthened
 from hpo.specs.plans import unpinned_plan
 from hpo.specs.space import narrowed, resolve_space
 from trials.agents.registry import Preset
-from trials.errors import InputError, shown
+from trials.errors import InputError, shown, suggestion
 from trials.fields import check_name, validated
+from trials.goals import SCORE
 from trials.gpus import Inventory, find_gpus
+from trials.tasks.agent_task import AgentTask
 from trials.tasks.kind import Pinned, Task
 from trials.tasks.origin import Origin
 
@@ -64,12 +66,21 @@ class Planner:
     It looks at each file and at the GPUs once, however many studies name them.
     """
 
-    def __init__(self, context: Context, folder: Path | None) -> None:
-        """Takes the `folder` of a local study file, or None for a study sent in a request."""
-        self._context, limits = context, context.limits
-        self.origin = Origin(
-            folder, context.operator, self._dataset, limits.dataset_bytes, limits.dataset_bars
-        )
+    def __init__(
+        self,
+        context: Context,
+        folder: Path | None,
+        *,
+        frames: Mapping[str, Any] | None = None,
+        function: str | None = None,
+    ) -> None:
+        """Takes the `folder` of a local study file, or None for a study sent in a request.
+
+        A caller in Python may hand over `frames` as datasets, and its `function`'s fingerprint.
+        """
+        self._context, self._frames, limits = context, frames or {}, context.limits
+        sizes = limits.dataset_bytes, limits.dataset_bars
+        self.origin = Origin(folder, context.operator, self._dataset, *sizes, function)
         self._pinned: dict[str, Pinned] = {}
 
     def pin(self, draft: Draft) -> Draft:
@@ -82,7 +93,11 @@ class Planner:
         space = resolve_space(spec, preset) if preset else draft.plan.space
         plan = draft.plan.changed(spec=spec, space=narrowed(space, spec, task), task=task)
         if task.uses_agent:
+            _check_metrics(plan)
             plan = _for_agent(plan, draft.written)
+        warnings = task.check(plan.space, plan.goal, in_request=self.origin.folder is None)
+        learns = task.sets_own_epochs and not _gives_training(draft.written, "epochs")
+        plan = plan.changed(warnings=warnings, learns_epochs=learns)
         if isinstance(spec.warm_start, OptunaSource) and self.origin.folder is None:
             raise InputError(
                 "warm_start.optuna cannot be given in a request. Run the file where that database "
@@ -97,7 +112,7 @@ class Planner:
     def _dataset(self, name: str) -> Any:
         from hpo.service import datasets  # It loads pandas.
 
-        return datasets.source(self._context, name)
+        return self._frames[name] if name in self._frames else datasets.source(self._context, name)
 
     @cached_property
     def _gpus(self) -> Inventory:
@@ -141,10 +156,26 @@ def _fitted(
     return spec.model_copy(update=changes)
 
 
+def _gives_training(written: dict[str, Any], key: str) -> bool:
+    return (written.get("training") or {}).get(key) is not None
+
+
+def _check_metrics(plan: Plan) -> None:
+    """Refuses an objective or a constraint that a built-in agent would never report."""
+    spec, task = plan.spec, plan.task
+    assert spec.agent_type and isinstance(task, AgentTask)
+    known = [SCORE, *task.metrics, "loss", "grad_norm", *spec.agent_type.metrics]
+    for key, names in (("objectives", spec.objectives), ("constraints", spec.constraints)):
+        for name in [each for each in names if each not in known]:
+            raise InputError(
+                f"{key} names {shown(name)}, which {spec.agent} does not report on a "
+                f"{task.kind} task. {suggestion(name, known)}"
+            )
+
+
 def _for_agent(plan: Plan, written: dict[str, Any]) -> Plan:
     """Settles how long a built-in agent trains, and then what can make a difference to it."""
-    steps_given = (written.get("training") or {}).get("steps") is not None
-    plan = plan.changed(spec=lengthened(plan, steps_given=steps_given))
+    plan = plan.changed(spec=lengthened(plan, steps_given=_gives_training(written, "steps")))
     first = enqueued(plan.spec.search.enqueue, plan.space)
     return plan.changed(space=without_idle(plan), enqueued=first)
 

@@ -1,6 +1,7 @@
 """Starts a controller with the workers that this machine's settings call for."""
 
 from importlib.util import find_spec
+from typing import IO
 
 from sqlalchemy import ColumnElement, select
 
@@ -13,12 +14,19 @@ from hpo.store import schema
 from trials.errors import InputError
 
 
+def _local_backend(
+    context: Context, workers: int | None, function: IO[bytes] | None = None
+) -> LocalBackend:
+    operator, count = context.operator, machine.cores() if workers is None else workers
+    memory = context.limits.worker_bytes
+    return LocalBackend(count, memory, operator.gpus, operator.trials_per_gpu, function)
+
+
 def open_backend(context: Context, workers: int | None) -> Backend:
     """Opens the back end that the operator chose, by default with one worker for each core."""
     operator, memory = context.operator, context.limits.worker_bytes
     if operator.backend.address is None or workers == 0:
-        count = machine.cores() if workers is None else workers
-        return LocalBackend(count, memory, operator.gpus, operator.trials_per_gpu)
+        return _local_backend(context, workers)
     if find_spec("ray") is None:
         raise InputError(
             "backend.kind is 'ray', but Ray is not installed. Run `pip install 'rainbow-hpo[ray]'`."
@@ -37,6 +45,15 @@ def start_controller(
 
 def start_study_controller(context: Context, workers: int | None, name: str) -> Controller:
     return start_controller(context, workers, schema.studies.c.name == name)
+
+
+def start_function_controller(
+    context: Context, workers: int | None, name: str, function: IO[bytes]
+) -> Controller:
+    """Drives one study on this machine, whatever the back end, since its code must stay here."""
+    database, backend = context.database, _local_backend(context, workers, function)
+    only = schema.studies.c.name == name
+    return Controller(database, context.home, backend, context.limits, only, holds_function=True)
 
 
 def start_sweep_controller(context: Context, workers: int | None, name: str) -> Controller:

@@ -1,14 +1,19 @@
 """Serves studies from the database, with the methods that the client has for those on a server."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from hpo.domain.documents import EventDocument, Page, StudyDocument, TrialDocument
+from hpo.domain.comparison import MOST_COMPARED, Comparison
+from hpo.domain.documents import EventDocument, StudyDocument, TrialDocument
+from hpo.domain.page import Page
 from hpo.domain.study import Study
+from hpo.domain.trial import Trial
+from hpo.results.comparison import compared
 from hpo.service import export, lifecycle
 from hpo.service.context import Context
-from hpo.service.planning import draft_study
+from hpo.service.planning import Draft, draft_study
 from hpo.service.replay import replay_spec
 from hpo.specs import yaml_files
 from hpo.store import queries, schema
@@ -31,6 +36,9 @@ class Studies:
         """Creates the study, or extends it where the file's budget has grown."""
         written = yaml_files.read_file(path, self.context.limits)
         draft = draft_study(written, self.context, path.resolve().parent)
+        return self.submit_draft(draft, to_run_here=to_run_here)
+
+    def submit_draft(self, draft: Draft, *, to_run_here: bool) -> StudyDocument:
         if to_run_here and (kind := draft.plan.kind).ask_and_tell:
             raise InputError(
                 f"task.kind is {kind.name!r}, so outside workers drive it over REST and `hpo run` "
@@ -51,7 +59,10 @@ class Studies:
         with self.context.database.reading() as connection:
             found = queries.studies_where(connection, *older, limit=limit + 1)
         following = str(found[limit - 1].id) if len(found) > limit else None
-        return Page(items=[study.document() for study in found[:limit]], next=following)
+        page = Page[StudyDocument](
+            items=[study.document() for study in found[:limit]], next=following
+        )
+        return page.followed_by(partial(self.studies, limit))
 
     def trials(self, name: str, limit: int = 100, cursor: str | None = None) -> Page[TrialDocument]:
         onward = schema.trials.c.number >= (position(cursor) or 0)
@@ -59,7 +70,10 @@ class Studies:
             study = queries.study(connection, name)
             found = queries.trials_where(connection, study, "search", onward, limit=limit + 1)
         following = str(found[limit].number) if len(found) > limit else None
-        return Page(items=[TrialDocument.of(trial) for trial in found[:limit]], next=following)
+        page = Page[TrialDocument](
+            items=[TrialDocument.of(trial) for trial in found[:limit]], next=following
+        )
+        return page.followed_by(partial(self.trials, name, limit))
 
     def trial(self, name: str, number: int) -> TrialDocument:
         with self.context.database.reading() as connection:
@@ -96,12 +110,23 @@ class Studies:
     def report(self, name: str) -> str:
         from hpo.report.page import render_report
 
+        return render_report(*self.charted(name))
+
+    def charted(self, name: str) -> tuple[Study, list[Trial], dict[str, Any] | None]:
+        """Returns the study, the trials to chart, and the curves of its test."""
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trials = queries.overview(connection, study)
             tests = [each.outcome for each in queries.every_trial(connection, study, "test")]
-        curves = next(filter(None, reversed(tests)), None)
-        return render_report(study, trials, curves)
+        return study, trials, next(filter(None, reversed(tests)), None)
+
+    def compare(self, *names: str) -> Comparison:
+        if not 2 <= len(distinct := dict.fromkeys(names)) <= MOST_COMPARED:
+            raise InputError(
+                f"The studies to compare are {shown(list(names))}. Name 2 to {MOST_COMPARED} "
+                "different ones."
+            )
+        return compared([self.study(name) for name in distinct])
 
     def write_policy(self, name: str, target: IO[bytes]) -> None:
         export.write_policy(self.context, name, target)

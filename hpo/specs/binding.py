@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from hpo.domain.plan import Plan
-from hpo.specs.space import nearest_value
 from trials.agents.registry import Ceiling
 from trials.spaces import Dimension, Space
 
@@ -21,7 +20,7 @@ def without_idle(plan: Plan) -> Space:
     for each in space.searched():
         if each.name in ceilings.keys() - written and not each.choices:
             high = max(ceilings[each.name].value, float(each.default))
-            cuts[each.name] = {"high": nearest_value(each, high)}
+            cuts[each.name] = {"high": each.nearest(high)}
     return space.changed(**cuts)
 
 

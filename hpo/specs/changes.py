@@ -14,10 +14,10 @@ _BUDGET_KEYS = ("budget.trials", "budget.time")
 SWEEP_BUDGET_KEYS = {f"study.{key}" for key in _BUDGET_KEYS}
 
 
-def _leaves(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def leaves_of(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(data, dict):
         for key, value in data.items():
-            yield from _leaves(value, f"{path}.{key}" if path else key)
+            yield from leaves_of(value, f"{path}.{key}" if path else key)
     elif data is not None:
         yield path, data
 
@@ -27,12 +27,17 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
 
     Any other change raises `ConflictError`, as does a larger budget without `may_extend`.
     """
-    before, after = dict(_leaves(study.written)), dict(_leaves(written))
+    before, after = dict(leaves_of(study.written)), dict(leaves_of(written))
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     old, new = _allowance(study.plan), _allowance(plan)
     grows = all(now >= then for then, now in zip(old, new, strict=True))
     if old == new or (grows and may_extend):
         changed = [key for key in changed if key not in _BUDGET_KEYS]
+    if not changed and list(study.plan.spec.objectives) != list(plan.spec.objectives):
+        raise ConflictError(
+            f"The study {study.name!r} exists, with its objectives in another order. The first "
+            "names the best trial, so keep the order, or use another name."
+        )
     differences = [f"{key} was {_was(before, key)} and is {_was(after, key)}" for key in changed]
     pinned, given = study.plan.task.content_hash, plan.task.content_hash
     if not changed and pinned and given and pinned != given:
@@ -53,7 +58,9 @@ def sweep_changes(before: dict[str, Any], after: dict[str, Any]) -> set[str]:
     """
 
     def defining(written: dict[str, Any]) -> dict[str, Any]:
-        leaves = dict(_leaves({key: written.get(key) for key in ("study", "matrix", "warm_start")}))
+        leaves = dict(
+            leaves_of({key: written.get(key) for key in ("study", "matrix", "warm_start")})
+        )
         return {key: value for key, value in leaves.items() if not _names_uploads(key, value)}
 
     old, new = defining(before), defining(after)

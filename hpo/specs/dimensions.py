@@ -4,9 +4,11 @@ from typing import Any
 
 from pydantic import BaseModel, Field, SerializerFunctionWrapHandler, model_serializer
 
+from hpo.domain.documents import Shown
 from hpo.domain.errors import NotFoundError
 from hpo.specs.binding import with_reasons
 from trials.agents.registry import AGENTS
+from trials.choices import as_text
 from trials.contract import Value
 from trials.errors import InputError, shown, suggestion
 from trials.spaces import Dimension, Space
@@ -26,9 +28,9 @@ class DimensionDocument(BaseModel):
     high: int | float | None = None
     log: bool | None = None
     step: int | float | None = None
-    choices: list[Value] | None = None
-    default: Value
-    active_when: dict[str, list[Value]] | None
+    choices: list[Shown] | None = None
+    default: Shown
+    active_when: dict[str, list[Shown]] | None
     tasks: list[str] | None
     description: str
     idle: str | None = Field(None, description="Why it cannot bind, and so is not searched.")
@@ -54,8 +56,8 @@ class DimensionDocument(BaseModel):
         return self.name, span, _text(self.default), "; ".join(conditions), self.description
 
 
-def _text(value: Value) -> str:
-    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+def _text(value: object) -> str:
+    return f"{value:g}" if isinstance(value, float) else as_text(value)
 
 
 def agent_kinds() -> list[str]:

@@ -7,6 +7,7 @@ from optuna.distributions import (
     IntDistribution,
 )
 
+from trials.choices import as_text, unpacked
 from trials.spaces import Dimension
 
 
@@ -19,3 +20,14 @@ def distribution(dimension: Dimension) -> BaseDistribution:
             int(low), int(high), log=dimension.log, step=int(dimension.step or 1)
         )
     return FloatDistribution(low, high, log=dimension.log, step=dimension.step)
+
+
+def labelled_distribution(dimension: Dimension) -> BaseDistribution:
+    """Returns one for people to read. Optuna takes no list or object, so those are JSON text."""
+    if not dimension.choices:
+        return distribution(dimension)
+    labels = [
+        each if (plain := unpacked(each)) is each else None if plain is None else as_text(plain)
+        for each in dimension.choices
+    ]
+    return CategoricalDistribution(labels)

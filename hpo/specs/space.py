@@ -9,6 +9,7 @@ from pydantic import Field
 from hpo.domain.limits import MAX_CHOICES
 from hpo.domain.spec import StudySpec
 from trials.agents.registry import Preset
+from trials.choices import as_text, choice_for, packed, packed_choices, unpacked
 from trials.contract import Value
 from trials.errors import InputError, shown, suggestion
 from trials.fields import OneOrMany, Section, check_name, validated
@@ -18,6 +19,7 @@ from trials.tasks.kind import KINDS, Task
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LARGEST = 1e15
+_NULL = packed(None)
 
 
 class _Entry(Section):
@@ -51,12 +53,16 @@ def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
         if isinstance(written, list):
             raise InputError(
                 f"{field} is {shown(written)}. Write {{choices: [...]}} for a set of values, or "
-                "{low: ..., high: ...} for a range."
+                "{low: ..., high: ...} for a range. One fixed list is {choices: [[...]]}."
             )
         entry = validated(_Entry, written if isinstance(written, dict) else _fix(written), field)
         base = own.get(name)
         if base and base.choices:  # A preset may search fewer choices than the agent has.
             base = base.model_copy(update={"choices": every[name].choices})
+        if isinstance(written, dict) and written.get("default", 0) is None and not base:
+            entry = entry.model_copy(
+                update={"default": _NULL if None in (entry.choices or ()) else None}
+            )
         dimensions[name] = _Builder(name, base, built_in).build(entry)
         if entry.active_when is not None:
             if built_in:
@@ -68,7 +74,9 @@ def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
     for name, condition in conditions.items():
         resolved = _condition(f"space.{name}.active_when", condition, dimensions)
         dimensions[name] = dimensions[name].model_copy(update={"active_when": resolved})
-    space = _checked(Space(dimensions=tuple(dimensions.values())))
+    space = Space(dimensions=tuple(dimensions.values()))
+    if not spec.task.declares_space:
+        _check(space)
     if agent and built_in:
         agent.check_space(space)
     return space
@@ -139,21 +147,27 @@ class _Builder:
     def _categorical(self, entry: _Entry, written: tuple[Any, ...]) -> dict[str, Any]:
         if not written:
             raise InputError(f"{self._field}.choices is empty. List at least one value.")
-        choices = tuple(dict.fromkeys(self._choice(value, self._field) for value in written))
+        choices = packed_choices(self._choice(value, self._field) for value in written)
         default = self._base.default if self._base else None
         if entry.default is not None:
             default = self._choice(entry.default, f"{self._field}.default")
-            if default not in choices:
+            if choice_for(choices, default) is None and default not in choices:
+                listed = shown([unpacked(each) for each in choices])
                 raise InputError(
-                    f"{self._field}.default is {shown(default)}. Use one of {shown(list(choices))}."
+                    f"{self._field}.default is {shown(unpacked(default))}. Use one of {listed}."
                 )
-        chosen = choices[choices.index(default)] if default in choices else choices[0]
+        own = Dimension(name=self._name, type="categorical", choices=choices, default=choices[0])
+        chosen = choices[0] if default is None else own.nearest(default)
         return {"type": "categorical", "choices": choices, "default": chosen}
 
     def _choice(self, value: Any, field: str) -> Value:
-        if not isinstance(value, bool | int | float | str):
-            raise InputError(f"{field} has {shown(value)}. Use a number, a word, true or false.")
         base = self._base
+        if not isinstance(value, bool | int | float | str):
+            if self._strict or (base and value is None):
+                raise InputError(
+                    f"{field} has {shown(value)}. Use a number, a word, true or false."
+                )
+            return checked_choice(value, field)
         if base is None:
             return value
         if not base.choices:
@@ -231,35 +245,26 @@ class _Builder:
 
     def _default(self, entry: _Entry, dimension: Dimension) -> Value:
         if entry.default is None:
-            return nearest_value(dimension, self._base.default if self._base else None)
+            return dimension.nearest(self._base.default if self._base else None)
         field = f"{self._field}.default"
         default = self._number(entry.default, field, dimension.type == "int")
-        if not math.isclose(nearest := float(nearest_value(dimension, default)), default):
+        if not math.isclose(nearest := float(dimension.nearest(default)), default):
             raise InputError(f"{field} is {default:g}, outside the range. Use {nearest:g}.")
         return default
 
 
-def nearest_value(dimension: Dimension, wanted: Value | None) -> Value:
-    """Returns the dimension's value that is closest to `wanted`.
-
-    An unknown choice gives the default. A range gives its middle if `wanted` is not a number.
-    """
-    if dimension.choices:
-        if wanted in dimension.choices:
-            return dimension.choices[dimension.choices.index(wanted)]
-        return dimension.default
-    low, high = dimension.bounds
-    if wanted is None or isinstance(wanted, str):
-        wanted = math.sqrt(low * high) if dimension.log else (low + high) / 2
-    value = min(max(wanted, low), high)
-    if dimension.step:
-        value = round(low + round((value - low) / dimension.step) * dimension.step, 12)
-    return round(value) if dimension.type == "int" else float(min(max(value, low), high))
+def checked_choice(value: Any, field: str) -> Value:
+    try:
+        return packed(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{field} has {shown(value)}. Use a value that JSON can hold.") from None
 
 
 def spelt_choice(dimension: Dimension, written: Any) -> Value | None:
     """Returns the choice that `written` spells, in any case, or None if there is none."""
     choices = dimension.choices or ()
+    if (choice := choice_for(choices, written)) is not None:
+        return choice
     if written in choices:
         return choices[choices.index(written)]
     word = str(written).strip().lower()
@@ -294,8 +299,10 @@ def _condition(
 
 
 def _held(field: str, value: Any, parent: Dimension) -> Value:
+    if (choice := choice_for(parent.choices or (), value)) is not None:
+        return choice
     if parent.choices and not parent.fixed and value not in parent.choices:
-        spellings = {str(choice).lower(): choice for choice in parent.choices}
+        spellings = {as_text(choice).lower(): choice for choice in parent.choices}
         if (word := str(value).lower()) not in spellings:
             raise InputError(f"{field} has {shown(value)}. {suggestion(word[:100], spellings)}")
         return spellings[word]
@@ -304,7 +311,7 @@ def _held(field: str, value: Any, parent: Dimension) -> Value:
     return value
 
 
-def _checked(space: Space) -> Space:
+def _check(space: Space) -> None:
     if not space.dimensions:
         raise InputError(
             "space is empty and agent is 'none', so there is nothing to search. Add a dimension, "
@@ -315,4 +322,3 @@ def _checked(space: Space) -> Space:
     except CycleError as error:
         circle = " -> ".join(error.args[1])
         raise InputError(f"The active_when keys form a circle: {circle}. Remove one.") from None
-    return space

@@ -49,12 +49,19 @@ class Change:
             reported = EpochDocument.of(epoch).model_dump()
             self._events.append(("epoch", {"number": trial.number, **reported}))
         if trial.state != "running":
-            optuna_rows.end_trial(self.connection, trial)
+            optuna_rows.end_trial(self.connection, self.study, trial)
             self._announce(trial)
+
+    def save_params(self, trial: Trial) -> None:
+        """Tells Optuna of the parameters that a search trial turned out to use."""
+        optuna_rows.replace_params(self.connection, self.study, trial)
+
+    def save_plan(self) -> None:
+        self._columns |= rows.study_definition(self.study)
 
     def redefine(self) -> None:
         """Stores the study's new plan too, and revokes the lease of whoever drives the old one."""
-        self._columns |= rows.study_definition(self.study)
+        self.save_plan()
         self.release()
 
     def release(self) -> None:

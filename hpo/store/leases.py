@@ -15,6 +15,8 @@ from hpo.store.database import Database, Now
 from hpo.store.schema import studies
 
 LEASE_SECONDS = 12
+FOR_ANYONE = ~studies.c.ask_and_tell
+"""It leaves out the studies that outside workers drive, or the caller of their function."""
 
 
 class LeaseLostError(Exception):
@@ -54,14 +56,11 @@ class Lease:
 
 
 def offers(database: Database, *conditions: ColumnElement[bool]) -> list[Offer]:
-    """Returns the queued and running studies, oldest first.
-
-    It leaves out those that outside workers drive, which need no controller.
-    """
+    """Returns the queued and running studies that meet the conditions, oldest first."""
     columns = studies.c
     expired = columns.lease_expires.is_(None) | (columns.lease_expires < Now())
     query = select(columns.id, columns.sweep_id, columns.lease_token, columns.lease_holder, expired)
-    query = query.where(columns.state.in_(ACTIVE_STATES), ~columns.ask_and_tell, *conditions)
+    query = query.where(columns.state.in_(ACTIVE_STATES), *conditions)
     with database.reading() as connection:
         return [Offer(*row) for row in connection.execute(query.order_by(columns.id))]
 

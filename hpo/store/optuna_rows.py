@@ -7,6 +7,7 @@ models are private, which is why its version is pinned; a test checks that the s
 
 import json
 import math
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,9 +15,10 @@ from optuna.distributions import distribution_to_json
 from optuna.storages._rdb.models import BaseModel
 from sqlalchemy import Connection, delete, insert, select, update
 
+from hpo.domain.documents import finite_metrics
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
-from hpo.specs.distributions import distribution
+from hpo.specs.distributions import distribution, labelled_distribution
 from trials.contract import Epoch
 
 _TABLES = BaseModel.metadata.tables
@@ -40,8 +42,14 @@ def has_study(connection: Connection, name: str) -> bool:
 
 def add_study(connection: Connection, study: Study) -> int:
     study_id = _insert(connection, "studies", study_name=study.name)
-    direction = "MAXIMIZE" if study.plan.sign > 0 else "MINIMIZE"
-    _insert(connection, "study_directions", study_id=study_id, direction=direction, objective=0)
+    objectives = study.plan.goal.objectives
+    for at, way in enumerate(objectives.values()):
+        _insert(
+            connection, "study_directions", study_id=study_id, direction=way.upper(), objective=at
+        )
+    if study.plan.spec.objectives:
+        names = {"key": "study:metric_names", "value_json": json.dumps(list(objectives))}
+        _insert(connection, "study_system_attributes", study_id=study_id, **names)
     return study_id
 
 
@@ -63,19 +71,30 @@ def add_trial(connection: Connection, study: Study, trial: Trial) -> int:
         state="RUNNING",
         datetime_start=_now(),
     )
+    _add_params(connection, study, trial_id, trial)
+    return trial_id
+
+
+def replace_params(connection: Connection, study: Study, trial: Trial) -> None:
+    assert trial.optuna_id is not None
+    connection.execute(delete(_TABLES["trial_params"]).filter_by(trial_id=trial.optuna_id))
+    _add_params(connection, study, trial.optuna_id, trial)
+
+
+def _add_params(connection: Connection, study: Study, trial_id: int, trial: Trial) -> None:
     rows = []
     for name, value in trial.params.items():
-        described = distribution(study.plan.space.by_name[name])
+        dimension = study.plan.space.by_name[name]
         rows.append(
             {
                 "trial_id": trial_id,
                 "param_name": name,
-                "param_value": described.to_internal_repr(value),
-                "distribution_json": distribution_to_json(described),
+                "param_value": distribution(dimension).to_internal_repr(value),
+                "distribution_json": distribution_to_json(labelled_distribution(dimension)),
             }
         )
-    connection.execute(insert(_TABLES["trial_params"]), rows)
-    return trial_id
+    if rows:
+        connection.execute(insert(_TABLES["trial_params"]), rows)
 
 
 def set_epoch(connection: Connection, trial: Trial, epoch: Epoch) -> None:
@@ -92,19 +111,28 @@ def set_epoch(connection: Connection, trial: Trial, epoch: Epoch) -> None:
     )
 
 
-def end_trial(connection: Connection, trial: Trial) -> None:
-    key = {"trial_id": trial.optuna_id}
+def end_trial(connection: Connection, study: Study, trial: Trial) -> None:
+    key, goal = {"trial_id": trial.optuna_id}, study.plan.goal
     ended = {"state": _STATES[trial.state], "datetime_complete": _now()}
     connection.execute(update(_trials).filter_by(**key).values(ended))
     # A dashboard that was opened on the database directly may have written these already.
-    values, attributes = _TABLES["trial_values"], _TABLES["trial_user_attributes"]
+    values, figures = _TABLES["trial_values"], finite_metrics(trial.figures(goal))
     connection.execute(delete(values).filter_by(**key))
-    if trial.score is not None:
-        _insert(connection, values.name, **key, objective=0, value=trial.score, value_type="FINITE")
-    if trial.reason:
-        notes = {"reason": trial.reason, "detail": trial.detail}
-        connection.execute(delete(attributes).filter_by(**key).where(attributes.c.key.in_(notes)))
-        rows = [
-            {**key, "key": name, "value_json": json.dumps(text)} for name, text in notes.items()
-        ]
-        connection.execute(insert(attributes), rows)
+    if trial.score is not None and figures.keys() >= goal.objectives.keys():
+        for at, name in enumerate(goal.objectives):
+            row = {"objective": at, "value": figures[name], "value_type": "FINITE"}
+            _insert(connection, values.name, **key, **row)
+    why = {"reason": trial.reason, "detail": trial.detail} if trial.reason else {}
+    notes = {**finite_metrics(trial.metrics), **trial.user_attrs, **why}
+    _set_attributes(connection, "trial_user_attributes", trial, notes)
+    if excesses := list(goal.excesses(trial.figures(goal)).values()):
+        _set_attributes(connection, "trial_system_attributes", trial, {"constraints": excesses})
+
+
+def _set_attributes(
+    connection: Connection, name: str, trial: Trial, notes: Mapping[str, Any]
+) -> None:
+    table, key = _TABLES[name], {"trial_id": trial.optuna_id}
+    if rows := [{**key, "key": k, "value_json": json.dumps(v)} for k, v in notes.items()]:
+        connection.execute(delete(table).filter_by(**key).where(table.c.key.in_(notes)))
+        connection.execute(insert(table), rows)

@@ -58,7 +58,7 @@ def study_identity(study: Study) -> dict[str, Any]:
 
 def study_definition(study: Study) -> dict[str, Any]:
     return {
-        "ask_and_tell": study.plan.kind.ask_and_tell,
+        "ask_and_tell": study.plan.kind.ask_and_tell or study.plan.kind.needs_caller,
         "written": json.dumps(study.written),
         "plan": study.plan.model_dump_json(),
     }

@@ -46,6 +46,7 @@ studies = Table(
     Column("uid", String(32), nullable=False),
     Column("optuna_id", ForeignKey(_optuna_studies.c.study_id), nullable=False),
     Column("sweep_id", ForeignKey("hpo_sweeps.id"), index=True),
+    # It is true of every study whose trainer is not the service's to run, such as a function.
     Column("ask_and_tell", Boolean, nullable=False),
     Column("state", String(20), nullable=False, index=True),
     Column("stage", String(20), nullable=False),

@@ -88,7 +88,7 @@ def test_planning_a_study_of_each_kind_loads_no_torch(workspace):
         toy_study(),
         toy_study("outside", {"kind": "external"}),
     ]
-    assert {study["task"]["kind"] for study in studies} == set(KINDS)
+    assert {study["task"]["kind"] for study in studies} == set(KINDS) - {"function"}
     code = f"""
 import sys, pathlib, hpo.api.server
 from hpo.controller.work import needs_of

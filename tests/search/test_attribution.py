@@ -9,14 +9,13 @@ from benchmarks.failures import FAULTS, SETTLED, simulate
 from hpo.domain.trial import Ending, Trial
 from hpo.results.sentences import failure_sentence
 from hpo.search.attribution import SIGNIFICANT, _fisher, suspects
-from hpo.search.coordinates import value_at
 from tests.support.markets import RAINBOW
 
 
 def findings(fails, seed=0, count=100, reason="crashed"):
     rng, trials = random.Random(seed), []
     for number in range(count):
-        params = RAINBOW.configure({d.name: value_at(d, rng.random()) for d in RAINBOW.dimensions})
+        params = RAINBOW.configure({d.name: d.value_at(rng.random()) for d in RAINBOW.dimensions})
         trials.append(Trial(number, params, 0))
         trials[-1].end(Ending(reason, "") if fails(params, rng) else Ending())
     return [each for each in suspects(trials, RAINBOW) if each.p_value < SIGNIFICANT], trials

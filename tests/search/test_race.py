@@ -5,7 +5,9 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulation import Simulation, simulated_plan
+from hpo.domain.trial import Ending, Trial
 from hpo.search.gain import estimate_gain
+from hpo.search.race import Race, Room
 from trials.contract import Epoch
 
 
@@ -88,3 +90,26 @@ def test_a_released_plan_has_no_race_and_no_gain():
     result = done.run().result()
     assert [(each.trial, len(each.seeds)) for each in result.finalists] == [(5, 3), (4, 3), (3, 3)]
     assert result.tuning_gain is result.tuning is None
+
+
+@pytest.mark.parametrize(("gain", "seeds"), [(1, 6), (100, 3)])
+def test_a_gain_near_the_noise_gets_more_seeds_for_the_test(gain, seeds):
+    plan = simulated_plan(task={"kind": "gym", "env": "CartPole-v1"}, budget={"trials": 40})
+    entrants, runs = [Trial(0, plan.defaults, 0), Trial(1, {"x": 1}, 1)], []
+    while entrant := Race(entrants, runs, plan).next_entrant(Room()):
+        luck = (-0.5, 0.5)[sum(run.source == entrant.number for run in runs) % 2]
+        runs.append(run := Trial(len(runs), {}, 0, "finalist", source=entrant.number))
+        run.record(Epoch(epoch=1, score=gain * entrant.number + luck), "best", 1)
+        run.end(Ending())
+    assert Counter(run.source for run in runs) == {0: seeds, 1: seeds}
+
+
+def test_of_trials_that_touch_a_ceiling_the_steadiest_are_the_finalists():
+    def trainer(trial):
+        return [Epoch(epoch=n, score=min(1, n * (0.5 + trial.params["x"] / 2))) for n in (1, 2)]
+
+    keys = {"budget": {"trials": 12}, "training": {"epochs": 2}, "search": {"pruner": "none"}}
+    plan = simulated_plan(agent="none", space={"x": {"low": 0.0, "high": 1.0}}, **keys)
+    done = Simulation(plan, trainer).run()
+    steadiest = sorted(done.trials, key=lambda trial: -trial.params["x"])[:2]
+    assert {t.number for t in steadiest} <= {each.trial for each in done.result().finalists}

@@ -16,7 +16,7 @@ if mode == "environment":
     print(json.dumps(dict(os.environ)))
 elif mode == "garbage":
     sys.stdout.buffer.write(
-        b'\xff\x00{"epoch": "one"}\n[1, 2]\n{"epoch": 0, "score": 1}\n' + b"{" * 99_999
+        b'\xff\x00{"epoch": "one"}\n[1, 2]\n{"epoch": -1, "score": 1}\n' + b"{" * 99_999
     )
     sys.exit()
 elif mode == "silent":

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import trials
-from hpo.search.coordinates import value_at
 from tests.support.markets import SMALL, SPACES, assignment, frame, market_task
 from trials.training import Trainer
 
@@ -187,7 +186,7 @@ def test_run_settings_change_the_trial(task, params, training):
 )
 def test_a_configuration_from_the_whole_space_takes_a_few_updates(task, agent, seed):
     rng = random.Random(seed)
-    params = {each.name: value_at(each, rng.random()) for each in SPACES[agent].dimensions}
+    params = {each.name: each.value_at(rng.random()) for each in SPACES[agent].dimensions}
     work = assignment(
         task, params, {"steps": 64, "epochs": 1, "steps_per_update": 8, "width": 32}, agent
     )

@@ -55,6 +55,8 @@ class AgentType:
     costly_choices: Callable[[Space, Iterable[str]], list[Params]] = lambda space, written: [{}]
     """Given the names that a study file sets, it lists choices that may need the most memory."""
     ceilings: Callable[[Training], Mapping[str, Ceiling]] = lambda training: {}
+    metrics: tuple[str, ...] = ()
+    """Every configuration reports these, beside `loss` and `grad_norm`."""
     older_plans: Params = field(default_factory=dict)
     """These join the parameters in a plan before version 3, so that it trains as it began."""
 

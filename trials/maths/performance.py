@@ -19,6 +19,18 @@ def sharpe(returns: NDArray[np.float64], bars_per_year: float) -> float:
     return float(returns.mean()) / deviation * math.sqrt(bars_per_year)
 
 
+def sortino(returns: NDArray[np.float64], bars_per_year: float) -> float:
+    """Returns the annualised mean over the root mean square of the losses, or 0 without a trade.
+
+    A series with no loss is charged as if one bar had lost a typical bar's move.
+    """
+    typical = float(np.square(returns).mean()) if len(returns) else 0.0
+    if math.sqrt(typical) < _LEAST_DEVIATION:
+        return 0.0
+    downside = float(np.square(returns.clip(max=0)).mean()) or typical / len(returns)
+    return float(returns.mean()) / math.sqrt(downside / bars_per_year)
+
+
 def skew_and_kurtosis(returns: NDArray[np.float64]) -> tuple[float, float]:
     """Returns the skew and the raw kurtosis, which is 3 for a normal distribution.
 

@@ -123,7 +123,7 @@ class AttentionEncoder(MlpEncoder):
         entries = observations[:, : self._sequence, None]
         tokens = torch.addcmul(weights[self._places], entries, weights[self._embedding])
         projected = self._project(weights, tokens.flatten(0, 1))
-        query, key, value = projected.view(len(tokens), self._sequence, -1).chunk(3, dim=2)
+        query, key, value = projected.view(tokens.shape[0], self._sequence, -1).chunk(3, dim=2)
         # Keys run along the middle axis: a softmax over a short last axis is several times slower.
         attention = (torch.bmm(key, query.mT) * _TOKEN_WIDTH**-0.5).softmax(1)
         summary = (attention.mean(2, keepdim=True) * value).sum(1)

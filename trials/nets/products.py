@@ -34,6 +34,7 @@ def onednn_is_faster() -> bool:
 def _by_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         x.is_cpu
+        and not torch.compiler.is_exporting()
         and len(x) >= 32  # With fewer rows, the time goes to reading the weights.
         and len(x) * weight.numel() >= LEAST_MULTIPLY_ADDS
         and not (x.requires_grad or weight.requires_grad or torch.is_autocast_enabled("cpu"))

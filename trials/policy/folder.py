@@ -51,6 +51,9 @@ class ExportedPolicy:
         self.result = manifest.result
         """This is the result of the study that made it, or None if it was never tested."""
 
+    def write_onnx(self, path: Path) -> None:
+        raise InputError(f"--onnx cannot export a policy for {self._subject}. Leave it out.")
+
     def predict(self, bars: Any, **options: Any) -> Any:
         raise InputError(
             f"{self._folder} holds a policy for {self._subject}, which trades no bars. Run it in "

@@ -1,5 +1,6 @@
 """Defines a dimension of a search space, and the space as an ordered set of them."""
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -7,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from trials.choices import choice_for
 from trials.contract import Params, Value
 
 
@@ -69,6 +71,45 @@ class Dimension(BaseModel):
         values = self.choices or self.bounds
         return [value for value in values if not isinstance(value, bool | str)]
 
+    def nearest(self, wanted: Any) -> Value:
+        """Returns the value that is closest to `wanted`.
+
+        An unknown choice gives the default. A range gives its middle if `wanted` is not a number.
+        """
+        if self.choices:
+            if (choice := choice_for(self.choices, wanted)) is not None:
+                return choice
+            known = wanted in self.choices
+            return self.choices[self.choices.index(wanted)] if known else self.default
+        low, high = self.bounds
+        if not isinstance(wanted, int | float):
+            wanted = math.sqrt(low * high) if self.log else (low + high) / 2
+        value = min(max(wanted, low), high)
+        if self.step:
+            value = round(low + round((value - low) / self.step) * self.step, 12)
+        return round(value) if self.type == "int" else float(min(max(value, low), high))
+
+    def admitted(self, wanted: Any) -> Value | None:
+        """Returns the value that equals `wanted`, or None if the dimension has no such value."""
+        if self.choices:
+            return choice_for(self.choices, wanted)
+        if type(wanted) not in (int, float) or not abs(wanted) < 1e300:
+            return None
+        return nearest if math.isclose(float(nearest := self.nearest(wanted)), wanted) else None
+
+    def value_at(self, share: float) -> Value:
+        """Maps `share` in [0, 1) to a value.
+
+        A uniform `share` gives a draw from the dimension's own distribution.
+        """
+        if self.choices:
+            return self.choices[int(share * len(self.choices))]
+        low, high = self.bounds
+        # The end points of a grid need as wide a catchment as the points between them.
+        margin = (self.step or (self.type == "int")) / 2
+        low, high = low - margin, high + margin
+        return self.nearest(low * (high / low) ** share if self.log else low + share * (high - low))
+
     def is_active(self, params: Mapping[str, Value]) -> bool:
         conditions = self.active_when or {}
         return all(name in params and params[name] in held for name, held in conditions.items())
@@ -105,6 +146,11 @@ class Space(BaseModel):
 
     def searched(self) -> Iterator[Dimension]:
         return (dimension for dimension in self.dimensions if not dimension.fixed)
+
+    def admitted(self, params: Mapping[str, Value]) -> Params:
+        """Returns those of `params` that lie in the space."""
+        found = ((n, self.by_name[n].admitted(v)) for n, v in params.items() if n in self.by_name)
+        return {name: value for name, value in found if value is not None}
 
     def configure(self, values: Mapping[str, Value] | None = None) -> Params:
         """Returns a whole configuration: `values` over the defaults, less inactive dimensions."""

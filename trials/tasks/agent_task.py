@@ -16,6 +16,8 @@ class AgentTask(Task):
     """Names the three parts of a kind that need torch, each as `module:name`."""
 
     uses_agent = True
+    metrics: ClassVar[tuple[str, ...]] = ()
+    """Its session reports these, so a study's objectives and constraints may name them."""
     session: ClassVar[str]
     """It makes a trial's `Session` from the task, the `Assignment` and the device."""
     final_test: ClassVar[str]

@@ -12,8 +12,10 @@ from trials.agents.registry import AgentType, Preset
 from trials.bars.segments import DataSummary
 from trials.contract import Epoch, Message, Report, Training
 from trials.fields import Section
+from trials.goals import Goal
 from trials.registry import Registry
 from trials.spaces import Dimension, Space
+from trials.tasks.link import Link, send_reports
 from trials.tasks.origin import Origin
 
 if TYPE_CHECKING:
@@ -91,6 +93,23 @@ class Task(Message):
         """Trains in a worker, as `trials.run` describes."""
         raise NotImplementedError
 
+    def train(self, work: "Assignment", checkpoint: str | None, link: Link) -> None:
+        """Trains for a controller. A task with more to say than its reports overrides this."""
+        send_reports(self.run(work, checkpoint, link.stopping, link.output), link)
+
+    @property
+    def sets_own_epochs(self) -> bool:
+        """Says whether the trainer is never told how many epochs to run."""
+        return False
+
+    @property
+    def how_to_report(self) -> str:
+        return 'after each it must print a line such as {"epoch": 1, "score": 0.5}'
+
+    def check(self, space: Space, goal: Goal, *, in_request: bool) -> list[str]:
+        """Raises `InputError` if it cannot serve this search. Otherwise it returns any warnings."""
+        return []
+
     def inactivity(self, epochs: list[Epoch]) -> str:
         """Says why none of these epochs was active."""
         return "its policy did too little to be ranked"
@@ -133,6 +152,11 @@ class TaskSpec(Section):
 
     kind: str
 
+    @property
+    def declares_space(self) -> bool:
+        """Says whether the trials themselves name the dimensions, as they run."""
+        return False
+
     def pin(self, origin: Origin) -> Pinned:
         """Reads and checks all that the task names, so that no later change can affect it."""
         raise NotImplementedError
@@ -158,6 +182,8 @@ class Kind:
     """If it is true, outside workers train the trials, with no controller, finalists or policy."""
     tells_score: bool = False
     """If it is true, a trial ends with a score of its own, which need not be that of any epoch."""
+    needs_caller: bool = False
+    """If it is true, only a process that holds the trainer's code can drive the study."""
 
     @property
     def uses_agent(self) -> bool:
@@ -173,7 +199,8 @@ class Kind:
 
 
 KINDS = Registry[Kind](
-    "kinds", *(f"trials.tasks.{name}.kind" for name in ("market", "gym", "command", "external"))
+    "kinds",
+    *(f"trials.tasks.{n}.kind" for n in ("market", "gym", "command", "function", "external")),
 )
 
 

@@ -35,6 +35,8 @@ class Origin:
     """It finds a built-in or uploaded dataset by its name."""
     most_bytes: int
     most_bars: int
+    function: str | None = None
+    """It is the fingerprint of the function that the caller's own process holds, if any."""
 
     def data_path(self, written: str, field: str = "task.data") -> Path:
         if self.folder is not None:

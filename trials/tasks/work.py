@@ -5,6 +5,7 @@ from typing import Self
 
 from trials.agents.registry import AGENTS, AgentConfig
 from trials.contract import Message, Params, ScoreRule, Training
+from trials.goals import Goal
 from trials.tasks.kind import TaggedTask
 
 
@@ -32,6 +33,11 @@ class Assignment(Work):
     number: int = 0
     attempt: int = 1
     last_epoch: int = 0
+    goal: Goal = Goal()
+    inactive: Params = {}  # noqa: RUF012
+    """These are the defaults of the dimensions that do not apply to this configuration."""
+    counts_from_zero: bool = False
+    """It is true once the study's trainer has been seen to number its epochs so."""
     refit: int | None = None
     """It says which of the task's refits this is, if it is one."""
 

@@ -7,7 +7,8 @@ from starlette.concurrency import run_in_threadpool
 
 from hpo.api.inputs import Cursor, Limit, Name, Service
 from hpo.api.problems import documented
-from hpo.domain.documents import DatasetDocument, Page
+from hpo.domain.documents import DatasetDocument
+from hpo.domain.page import Page
 from hpo.service import datasets
 from hpo.specs.hint_flags import hints_from
 

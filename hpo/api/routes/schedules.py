@@ -8,8 +8,9 @@ from hpo.api import downloads
 from hpo.api.inputs import Cursor, Limit, Name, Service, Written, gives, takes
 from hpo.api.problems import documented
 from hpo.api.routes.studies import check_same_name
-from hpo.domain.documents import Page, StudyDocument
+from hpo.domain.documents import StudyDocument
 from hpo.domain.leaderboard import ScheduleDocument
+from hpo.domain.page import Page
 from hpo.specs.sweep_file import SweepSpec
 
 router = APIRouter(prefix="/v1/schedules", tags=["Schedules"], responses=documented(404, 409))

@@ -1,4 +1,4 @@
-"""Serves the routes for search spaces, workers, health probes and metrics."""
+"""Serves the routes for search spaces, comparisons, workers, health probes and metrics."""
 
 from typing import Annotated
 
@@ -8,8 +8,10 @@ from sqlalchemy import select
 
 from hpo.api.inputs import Cursor, Limit, Service, gives
 from hpo.api.problems import documented
-from hpo.domain.documents import Page, WorkerDocument
+from hpo.domain.comparison import Comparison
+from hpo.domain.documents import WorkerDocument
 from hpo.domain.errors import UnavailableError
+from hpo.domain.page import Page
 from hpo.service.studies import position
 from hpo.specs.dimensions import DimensionDocument, agent_kinds, describe_space
 from hpo.store.workers import live_workers
@@ -31,6 +33,14 @@ def get_space(
 ) -> Page[DimensionDocument]:
     """Lists the dimensions that a study of this agent searches."""
     return Page.of(describe_space(agent, task), limit, position(cursor))
+
+
+@router.get("/v1/comparison", tags=["Studies"], responses=documented(404))
+def compare_studies(
+    service: Service, study: Annotated[list[str], Query(description="Give it for each study.")]
+) -> Comparison:
+    """Sets studies' results side by side, with the settings that differ."""
+    return service.compare(*study)
 
 
 @router.get("/v1/workers")

@@ -9,8 +9,9 @@ from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse
 from hpo.api import downloads
 from hpo.api.inputs import Cursor, Limit, Name, Number, Service, Written, gives, takes
 from hpo.api.problems import documented
-from hpo.domain.documents import Page, StudyDocument, TrialDocument
+from hpo.domain.documents import StudyDocument, TrialDocument
 from hpo.domain.errors import NotFoundError
+from hpo.domain.page import Page
 from hpo.domain.spec import StudySpec
 from hpo.service import lifecycle
 from hpo.service.planning import draft_study

@@ -9,8 +9,8 @@ from hpo.api import downloads
 from hpo.api.inputs import Cursor, Limit, Name, Service, Written, gives, takes
 from hpo.api.problems import documented
 from hpo.api.routes.studies import check_same_name
-from hpo.domain.documents import Page
 from hpo.domain.leaderboard import SweepDocument
+from hpo.domain.page import Page
 from hpo.report.leaderboard import leaderboard_csv
 from hpo.report.page import render_leaderboard
 from hpo.specs.sweep_file import SweepSpec

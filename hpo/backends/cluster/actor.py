@@ -61,6 +61,9 @@ class TrialActor:
     def stop(self, job: int) -> None:
         self._backend.stop(job)
 
+    def answer(self, job: int, prune: bool) -> None:
+        self._backend.answer(job, prune)
+
     def poll(self, timeout: float) -> Update:
         events, changes = self._backend.poll(timeout), {}
         if events or time.monotonic() > self._look_at:

@@ -122,6 +122,11 @@ class RayBackend:
                 actor.stopping = True
                 actor.kill_at = time.monotonic() + (_STOP_SECONDS if actor.state else 0)
 
+    def answer(self, job: int, prune: bool) -> None:
+        for actor in self._actors:
+            if actor.job and actor.job.id == job:
+                actor.handle.answer.remote(job, prune)
+
     def poll(self, timeout: float) -> list[Event]:
         events, self._unsent = self._unsent, []
         deadline = time.monotonic() + timeout

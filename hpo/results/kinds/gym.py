@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class GymMeaning(Meaning):
     name = "gym"
     unit = search_unit = "Mean return"
+    noun = "mean return"
 
     def conclude(
         self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"

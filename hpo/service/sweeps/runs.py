@@ -7,9 +7,9 @@ from typing import Any
 
 from sqlalchemy import Connection, delete, exc, update
 
-from hpo.domain.documents import Page
 from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.domain.leaderboard import SweepDocument
+from hpo.domain.page import Page
 from hpo.domain.study import Study
 from hpo.domain.sweep import Run
 from hpo.results.standings import sweep_document

@@ -13,9 +13,9 @@ from typing import Any
 
 from sqlalchemy import exc
 
-from hpo.domain.documents import Page
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
 from hpo.domain.leaderboard import ScheduleDocument
+from hpo.domain.page import Page
 from hpo.domain.study import iso_time
 from hpo.domain.sweep import Firing, Schedule, ScheduleBody
 from hpo.results.standings import sweep_document, sweep_state

@@ -5,6 +5,8 @@ from typing import Literal
 from trials.agents.registry import AgentConfig
 from trials.nets.config import EncoderConfig
 
+PPO_METRICS = ("kl", "clip_fraction", "explained_variance")
+
 
 class OnPolicyConfig(AgentConfig, EncoderConfig, frozen=True):
     """Holds the parameters that PPO and IMPALA share.

@@ -24,9 +24,13 @@ Losses = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 They are the policy loss and the value loss, each shaped [B].
 """
+Measure = Callable[[Tensor], dict[str, Tensor]]
+"""Given the log-probabilities of the actions, it returns the metrics of an update."""
 
 
 class OnPolicyLearner:
+    _metrics: tuple[str, ...] = ()
+
     def __init__(
         self, config: OnPolicyConfig, training: Training, envs: Environments, seed: int
     ) -> None:
@@ -56,7 +60,7 @@ class OnPolicyLearner:
         self.actions = torch.zeros(training.envs, dtype=torch.long, device=device)
         self._log_probs = torch.zeros(training.envs, device=device)
         self._largest_reward = self._flat.new_zeros(())
-        self.totals = Totals(("loss", "grad_norm"), device)
+        self.totals = Totals(("loss", "grad_norm", *self._metrics), device)
 
     def updates_after(self, rounds: int) -> int:
         raise NotImplementedError
@@ -124,7 +128,9 @@ class OnPolicyLearner:
             return advantages / self._scale.deviation
         return advantages / advantages.square().mean().sqrt().add(1e-8)
 
-    def _descend(self, seen: Tensor, actions: Tensor, losses: Losses) -> None:
+    def _descend(
+        self, seen: Tensor, actions: Tensor, losses: Losses, metrics: Measure | None = None
+    ) -> None:
         """Takes one step of gradient descent on `losses`, for the observations `seen`.
 
         Autograd takes the loss as far as the outputs, and each tower takes it from there.
@@ -135,7 +141,8 @@ class OnPolicyLearner:
         with torch.enable_grad(), full_precision(seen):
             logits, critic = (each.requires_grad_() for each in outputs)
             logs = logits.log_softmax(1)
-            policy_loss, value_loss = losses(logs.gather(1, actions[:, None]).squeeze(1), critic)
+            log_probs = logs.gather(1, actions[:, None]).squeeze(1)
+            policy_loss, value_loss = losses(log_probs, critic)
             loss = policy_loss + value_loss
             if bonus := self._config.entropy_coefficient:
                 loss = loss.add((logs.exp() * logs).sum(1), alpha=bonus)
@@ -143,7 +150,8 @@ class OnPolicyLearner:
         for backward, slope in zip(backwards, slopes, strict=True):
             backward(self._gradients, slope)
         # The policy's loss can have either sign, and its size says nothing about health.
-        self.totals.add(loss=value_loss.detach().mean(), grad_norm=self._apply_gradients())
+        own = metrics(log_probs.detach()) if metrics else {}
+        self.totals.add(loss=value_loss.detach().mean(), grad_norm=self._apply_gradients(), **own)
 
     def _apply_gradients(self) -> Tensor:
         shape, decay = self._envs.shape, 1 - self._config.final_rate_share

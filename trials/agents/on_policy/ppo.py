@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from trials.agents.on_policy.config import PpoConfig
+from trials.agents.on_policy.config import PPO_METRICS, PpoConfig
 from trials.agents.on_policy.learner import OnPolicyLearner
+from trials.agents.on_policy.monitoring import explained_variance, policy_movement
 from trials.capture.steps import Step
 from trials.contract import Training
 from trials.environments import Environments
@@ -18,6 +19,7 @@ from trials.maths.returns import gae
 
 class Ppo(OnPolicyLearner):
     _config: PpoConfig
+    _metrics = PPO_METRICS
 
     def __init__(
         self, config: PpoConfig, training: Training, envs: Environments, seed: int
@@ -31,6 +33,7 @@ class Ppo(OnPolicyLearner):
         batches = self._batches()
         self._order = self.actions.new_zeros((batches, -(-size // batches)))
         self._batch = self.actions.new_zeros(1)
+        self._explained = self._flat.new_zeros(())
         self._taus = (torch.arange(quantiles, device=self._flat.device) + 0.5) / quantiles
 
     def _batches(self) -> int:
@@ -81,6 +84,7 @@ class Ppo(OnPolicyLearner):
         centre = found.advantages.mean() if config.normalize_advantages else 0.0
         advantages.copy_(self._scaled(found.advantages - centre).reshape(-1, 1))
         targets.copy_(found.targets.reshape(-1, 1))
+        self._explained.copy_(explained_variance(values=quantiles.mean(1), targets=targets[:, 0]))
 
     @torch.no_grad()
     def shuffle(self) -> None:
@@ -119,4 +123,8 @@ class Ppo(OnPolicyLearner):
             )
             return policy_loss, value_loss / len(self._taus)
 
-        self._descend(seen, actions.long(), losses)
+        def metrics(log_probs: Tensor) -> dict[str, Tensor]:
+            moved = policy_movement(log_probs - old_log_probs, config.clip_range)
+            return dict(zip(PPO_METRICS, (*moved, self._explained), strict=True))
+
+        self._descend(seen, actions.long(), losses, metrics)

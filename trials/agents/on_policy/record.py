@@ -1,6 +1,6 @@
 """Registers PPO and IMPALA."""
 
-from trials.agents.on_policy.config import ImpalaConfig, PpoConfig
+from trials.agents.on_policy.config import PPO_METRICS, ImpalaConfig, PpoConfig
 from trials.agents.on_policy.cost import OnPolicyCost
 from trials.agents.on_policy.space import (
     IMPALA,
@@ -30,6 +30,7 @@ agents = [
         config=PpoConfig,
         cost=OnPolicyCost,
         agent="trials.agents.on_policy.ppo:Ppo",
+        metrics=PPO_METRICS,
         network="trials.agents.on_policy.network:ActorCritic",
         ceilings=_ceilings,
         presets={

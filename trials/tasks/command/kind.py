@@ -1,18 +1,23 @@
 """Registers the task that runs a user's own trainer."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from trials.contract import Report
 from trials.errors import InputError, shown, suggestion
 from trials.fields import Command, Direction, Text
+from trials.goals import Goal
+from trials.spaces import Space
+from trials.tasks.command.placeholders import names_in, near_misses, require_plain_words
 from trials.tasks.kind import Kind, Output, Pinned, Stopping, Task, TaskSpec
+from trials.tasks.link import Link, send_reports
 from trials.tasks.market.dimensions import DIMENSIONS, TRAITS
 from trials.tasks.origin import Origin
 from trials.tasks.work import Assignment
@@ -27,6 +32,18 @@ class CommandSpec(TaskSpec):
     trainer: Text | None = None
     direction: Direction = "maximize"
     resumes: bool | None = Field(None, description="Whether it goes on from `last_epoch`.")
+    score_pattern: Text | None = Field(
+        None, max_length=1_000, description="A regular expression, whose group is an epoch's score."
+    )
+
+    @field_validator("score_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"That is no regular expression: {error}. Mend it") from None
+        return pattern
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -48,10 +65,49 @@ class CommandTask(Task):
     command: tuple[str, ...]
     cwd: Path
     said_to_resume: bool | None = None
+    score_pattern: str | None = None
+    literal: bool = True
+    """It is true in a study from before placeholders, whose epochs also count from 1 alone."""
 
     @property
     def resumes(self) -> bool | None:
-        return self.said_to_resume
+        # A script that knows nothing of us may save files, but it is not told where to go on.
+        return self.said_to_resume if self.score_pattern is None else bool(self.said_to_resume)
+
+    @property
+    def sets_own_epochs(self) -> bool:
+        return self.score_pattern is not None and "epochs" not in names_in(self.command)
+
+    @property
+    def how_to_report(self) -> str:
+        if self.score_pattern is None:
+            return super().how_to_report
+        return f"no line matched task.score_pattern, {shown(self.score_pattern, 200)}"
+
+    def check(self, space: Space, goal: Goal, *, in_request: bool) -> list[str]:
+        if in_request:
+            require_plain_words(self.command, space)
+        warnings = list(near_misses(self.command, space))
+        if self.score_pattern is None:
+            return warnings
+        pattern = re.compile(self.score_pattern)
+        if goal.first not in pattern.groupindex and pattern.groups == len(pattern.groupindex):
+            raise InputError(
+                f"task.score_pattern is {shown(self.score_pattern)}, which has no group for the "
+                f"score. Put brackets round the number, as in accuracy=([0-9.]+), or name the "
+                f"group {goal.first}."
+            )
+        if unused := [d.name for d in space.searched() if d.name not in names_in(self.command)]:
+            warnings.append(
+                f"The command has no {{{unused[0]}}}, so unless the script reads HPO_TRIAL, it "
+                f"never gets {shown(unused)}."
+            )
+        return warnings
+
+    def train(self, work: Assignment, checkpoint: str | None, link: Link) -> None:
+        from trials.tasks.command.runner import run_command
+
+        send_reports(run_command(work, link.stopping, link.output, link.note), link)
 
     def run(
         self, work: Assignment, checkpoint: str | None, stopping: Stopping, output: Output
@@ -92,7 +148,13 @@ def _resolved(task: CommandSpec, origin: Origin) -> CommandTask:
                 "Write it as [python, train.py], or as [./train.sh] for an executable file."
             )
         program = sys.executable
-    return CommandTask(command=(program, *command[1:]), cwd=cwd, said_to_resume=task.resumes)
+    return CommandTask(
+        command=(program, *command[1:]),
+        cwd=cwd,
+        said_to_resume=task.resumes,
+        score_pattern=task.score_pattern,
+        literal=False,
+    )
 
 
 # A user's trainer that names an agent searches all that the agent would on a market.

@@ -1,62 +1,133 @@
-"""Picks epoch reports out of whatever a trainer prints."""
+"""Picks epoch reports out of whatever a trainer prints, and warns of any that it cannot use."""
 
 import json
-import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from trials.contract import Epoch
+from trials.errors import printable
+from trials.goals import Goal, ReportError
+from trials.tasks.link import Note
+from trials.tasks.numbering import Numbering
 
 _LONGEST_LINE = 1 << 16
-_LINE_END = re.compile(rb"[\r\n]")
+_MOST_OBJECTS_A_LINE = 100
+_LINE_END = re.compile(r"[\r\n]")
+_OBJECT_START = re.compile(r'\{\s*"')
 # Other languages print nan, NA or Inf where JSON has no word at all.
-_NOT_A_NUMBER = re.compile(rb"(:\s*)(?:-?nan|NA|(-?)[Ii]nf)(?=\s*[,}])")
+_NOT_A_NUMBER = re.compile(r"(:\s*)(?:-?nan|NA|(-?)[Ii]nf)(?=\s*[,}])")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-class ReportLines:
-    def __init__(self) -> None:
-        self._partial = b""
-        self.refused: bytes | None = None
-        """It is the last line that mentioned an epoch but was not a valid report."""
+class Reports:
+    """Reads the reports of one attempt, from any number of streams."""
 
-    def feed(self, chunk: bytes) -> Iterator[Epoch]:
-        """Yields the reports that `chunk` completes. An empty chunk marks the end of the output."""
-        text = self._partial + (chunk or b"\n")
+    def __init__(self, goal: Goal, numbering: Numbering, note: Callable[[Note], None]) -> None:
+        self._goal, self._numbering, self._note = goal, numbering, note
+        self._partial: dict[int, bytes] = {}
+        self._latest: Epoch | None = None
+
+    def feed(self, stream: int, chunk: bytes) -> Iterator[Epoch]:
+        """Yields the reports that `chunk` completes. An empty chunk marks the end of its stream."""
+        text = self._partial.get(stream, b"") + (chunk or b"\n")
         cut = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
-        self._partial = text[cut:][-_LONGEST_LINE:]
-        if b"epoch" not in text:
+        self._partial[stream] = text[cut:][-_LONGEST_LINE:]
+        if not self._may_report(text):
             return
-        for line in _LINE_END.split(text[:cut]):
-            if b"epoch" in line and b"{" in line:
-                if epoch := _parse(line[-_LONGEST_LINE:]):
-                    yield epoch
+        for line in _LINE_END.split(text[:cut].decode(errors="replace")):
+            for fields in self._found(line[-_LONGEST_LINE:]):
+                try:
+                    epoch = self._epoch(fields)
+                except ReportError as error:
+                    self._refuse(line, str(error))
                 else:
-                    self.refused = line[:200]
+                    self._notice_change(epoch)
+                    yield epoch
+
+    def _may_report(self, text: bytes) -> bool:
+        return b"{" in text
+
+    def _found(self, line: str) -> Iterator[dict[str, Any]]:
+        keys = [rf"""["']{re.escape(name)}["']\s*:""" for name in ("epoch", self._goal.first)]
+        if "{" not in line or not any(present := [re.search(key, line) for key in keys]):
+            return
+        wanted = {"epoch", self._goal.first}
+        objects = [each for each in _objects(line) if wanted & each.keys()]
+        if not objects and all(present):
+            self._refuse(line, "is not one JSON object, with its keys in double quotes")
+        yield from objects
+
+    def _epoch(self, fields: dict[str, Any]) -> Epoch:
+        if "epoch" not in fields:
+            raise ReportError("has no 'epoch'")
+        unnumbered = self._goal.epoch(1, fields)  # First, so that a mere log line sets no count.
+        return unnumbered.model_copy(update={"epoch": self._numbering.of(fields["epoch"])})
+
+    def _notice_change(self, epoch: Epoch) -> None:
+        before, self._latest = self._latest, epoch
+        if before and before.epoch == epoch.epoch and abs(before.score - epoch.score) > 0:
+            warning = (
+                f"it reported an epoch again with another score, and only the later one counts: "
+                f"{before.score:g} and then {epoch.score:g} for epoch {epoch.epoch}"
+            )
+            self._note(Note(warning=warning))
+
+    def _refuse(self, line: str, why: str) -> None:
+        self._note(Note(warning=f"a line was not used, since it {why}: {printable(line)[-200:]}"))
 
 
-def _parse(line: bytes) -> Epoch | None:
-    # A progress bar may have left text in front of it.
-    text = _NOT_A_NUMBER.sub(
-        lambda found: found[1] + (b"NaN" if found[2] is None else found[2] + b"Infinity"),
-        line[line.find(b"{") :],
-    )
+class PatternReports(Reports):
+    """Reads each match of a regular expression as an epoch."""
+
+    def __init__(
+        self,
+        goal: Goal,
+        numbering: Numbering,
+        note: Callable[[Note], None],
+        *,
+        pattern: str,
+        start: int,
+    ) -> None:
+        super().__init__(goal, numbering, note)
+        self._pattern, self._start = re.compile(pattern), start
+
+    def _may_report(self, text: bytes) -> bool:
+        return True
+
+    def _found(self, line: str) -> Iterator[dict[str, Any]]:
+        named = self._pattern.groupindex
+        for match in self._pattern.finditer(_COLOUR.sub("", line)) if line else ():
+            fields = {name: _read(match[name]) for name in named if match[name] is not None}
+            if self._goal.first not in named:
+                own = next(at for at in range(1, match.re.groups + 1) if at not in named.values())
+                fields[self._goal.first] = _read(match[own] or "")
+            yield fields
+
+    def _epoch(self, fields: dict[str, Any]) -> Epoch:
+        if "epoch" in fields:
+            return super()._epoch(fields)
+        unnumbered = self._goal.epoch(1, fields)
+        return unnumbered.model_copy(update={"epoch": self._numbering.following(self._start)})
+
+
+def _read(text: str) -> float | str:
     try:
-        fields = json.loads(text)
-        number, score = _number(fields["epoch"]), _number(fields["score"])
-        if number is None or not number.is_integer() or number < 1:
-            return None
-        return Epoch(
-            epoch=int(number),
-            score=math.nan if score is None else score,
-            loss=_number(fields.get("loss")),
-            grad_norm=_number(fields.get("grad_norm")),
-        )
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-        return None
+        return float(text.strip().rstrip(".,;%"))
+    except ValueError:
+        return text
 
 
-def _number(value: Any) -> float | None:
-    if isinstance(value, bool):
-        raise TypeError(value)
-    return None if value is None else float(value)
+def _objects(line: str) -> Iterator[dict[str, Any]]:
+    """Yields a line's JSON objects. A progress bar or another process may have printed there."""
+    line = _NOT_A_NUMBER.sub(lambda m: m[1] + ("NaN" if m[2] is None else f"{m[2]}Infinity"), line)
+    decoder, place = json.JSONDecoder(), 0
+    for _ in range(_MOST_OBJECTS_A_LINE):
+        if not (start := _OBJECT_START.search(line, place)):
+            return
+        try:
+            found, place = decoder.raw_decode(line, start.start())
+        except (ValueError, RecursionError):
+            place = start.end()
+        else:
+            yield found

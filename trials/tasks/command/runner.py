@@ -13,11 +13,15 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from trials import processes
+from trials.choices import unpacked_params
 from trials.contract import Report, Stopped, TrainerError
 from trials.files import write_atomically
 from trials.gpus import VISIBLE
 from trials.tasks.command.kind import CommandTask
-from trials.tasks.command.lines import ReportLines
+from trials.tasks.command.lines import PatternReports, Reports
+from trials.tasks.command.placeholders import OF_THE_TRIAL, filled
+from trials.tasks.link import Note
+from trials.tasks.numbering import Numbering
 from trials.tasks.work import Assignment
 
 _POLL_SECONDS = 0.05
@@ -26,8 +30,12 @@ _TAIL_BYTES = 4_000
 
 
 def run_command(
-    assignment: Assignment, stopping: Callable[[], bool], output: Callable[[bytes], object] | None
+    assignment: Assignment,
+    stopping: Callable[[], bool],
+    output: Callable[[bytes], object] | None,
+    note: Callable[[Note], None] | None = None,
 ) -> Iterator[Report]:
+    reports = _reader(assignment, note or _warn_on_stderr)
     with ExitStack() as cleanup:
         folder = assignment.folder
         if folder is None:
@@ -37,7 +45,22 @@ def run_command(
         spared = processes.descendants()
         trainer = _start(assignment, folder)
         cleanup.callback(_end, trainer, spared)
-        yield from _follow(trainer, assignment.device, stopping, output or _to_stderr)
+        yield from _follow(trainer, reports, assignment.device, stopping, output or _to_stderr)
+
+
+def _reader(work: Assignment, note: Callable[[Note], None]) -> Reports:
+    task = work.task
+    assert isinstance(task, CommandTask)
+    numbering = Numbering(note, from_zero=None if task.literal else work.counts_from_zero)
+    if task.score_pattern is None:
+        return Reports(work.goal, numbering, note)
+    start = work.last_epoch if task.resumes else 0
+    return PatternReports(work.goal, numbering, note, pattern=task.score_pattern, start=start)
+
+
+def _warn_on_stderr(note: Note) -> None:
+    if note.warning:
+        print(f"Warning: {note.warning}", file=sys.stderr)
 
 
 def _to_stderr(chunk: bytes) -> None:
@@ -49,13 +72,17 @@ def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
     brief = folder.parent / "trial.json"
     fields = assignment.model_dump(include={"number", "params", "seed", "attempt", "last_epoch"})
     fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
+    fields["params"], command = unpacked_params(assignment.params), list(assignment.task.command)
+    if not assignment.task.literal:
+        own = {name: fields[name] for name in OF_THE_TRIAL}
+        command = filled(command, own | assignment.inactive | assignment.params)
     write_atomically(brief, json.dumps(fields, indent=1).encode())
     environment = processes.without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
     if assignment.device == "cpu":
         environment[VISIBLE] = ""
     try:
         return subprocess.Popen(
-            assignment.task.command,
+            command,
             cwd=assignment.task.cwd,
             env=environment,
             stdin=subprocess.DEVNULL,
@@ -64,7 +91,7 @@ def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
             process_group=0,
             preexec_fn=processes.dies_with_parent(),
         )
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise TrainerError(f"the trainer could not be started: {error}") from None
 
 
@@ -100,23 +127,21 @@ def _chunks(
 
 def _follow(
     trainer: "subprocess.Popen[bytes]",
+    reports: Reports,
     device: str,
     stopping: Callable[[], bool],
     output: Callable[[bytes], object],
 ) -> Iterator[Report]:
     # The streams are read apart, so that a log line cannot land in the middle of a report.
-    lines: dict[int, ReportLines] = {}
     tail, since = b"", time.perf_counter()
     for stream, chunk in _chunks(trainer, stopping):
         output(chunk)
         tail = (tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        for epoch in lines.setdefault(stream, ReportLines()).feed(chunk):
+        for epoch in reports.feed(stream, chunk):
             started, since = since, time.perf_counter()
             yield Report(epoch=epoch, seconds=since - started, device=device)
     if trainer.returncode:
         raise TrainerError.of_exit("the trainer", trainer.returncode, tail.decode(errors="replace"))
-    for refused in filter(None, (each.refused for each in lines.values())):
-        output(b"\nhpo: this line was not understood as a report: " + refused + b"\n")
 
 
 def _end(trainer: "subprocess.Popen[bytes]", spared: frozenset[int]) -> None:

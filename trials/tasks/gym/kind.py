@@ -35,6 +35,7 @@ class GymSpec(TaskSpec):
 
 
 class GymTask(AgentTask):
+    metrics = ("return", "worst_return")
     session = "trials.tasks.gym.session:GymSession"
     final_test = "trials.tasks.gym.final_test:run_test"
     policy = "trials.tasks.gym.policy:GymPolicy"

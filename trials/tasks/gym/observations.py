@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from trials.tasks.gym.terms import GymTerms, Part
 
-_CLIP = 10.0
+CLIP = 10.0
 
 
 def flatten(parts: Sequence[Part], observations: Sequence[Any]) -> NDArray[np.float32]:
@@ -39,7 +39,7 @@ class Inputs:
     def __call__(self, observations: Sequence[Any]) -> NDArray[np.float32]:
         rows = (flatten(self._parts, observations) - self._centre) / self._scale
         # Nothing is lost far outside what random play saw, but nothing grows without bound there.
-        if not np.abs(rows).max() <= _CLIP:
-            excess = np.log1p(np.maximum(np.abs(rows) - _CLIP, 0))
-            return np.clip(rows, -_CLIP, _CLIP) + np.sign(rows) * excess
+        if not np.abs(rows).max() <= CLIP:
+            excess = np.log1p(np.maximum(np.abs(rows) - CLIP, 0))
+            return np.clip(rows, -CLIP, CLIP) + np.sign(rows) * excess
         return rows

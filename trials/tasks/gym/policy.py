@@ -11,6 +11,7 @@ from trials.policy.weights import read_exported
 from trials.tasks.gym.environments import gym_shape
 from trials.tasks.gym.observations import Inputs
 from trials.tasks.gym.terms import GymTerms
+from trials.tasks.gym.traced_inputs import example_inputs, traced_inputs
 
 
 class GymPolicy(ExportedPolicy):
@@ -31,3 +32,11 @@ class GymPolicy(ExportedPolicy):
                 "one observation, as its `reset` or `step` returns it."
             ) from None
         return int(self._policy(torch.from_numpy(inputs))) + self._terms.first_action
+
+    def write_onnx(self, path: Path) -> None:
+        from trials.policy.onnx import write_graph
+
+        def act(*parts: torch.Tensor) -> torch.Tensor:
+            return self._policy(traced_inputs(self._terms, parts)) + self._terms.first_action
+
+        write_graph(act, example_inputs(self._terms.parts), path)

@@ -72,7 +72,8 @@ class GymSession:
         return {"returns": torch.from_numpy(self.episodes.returns(policy, self._seeds, stopping))}
 
     def judge(self, played: dict[str, Tensor]) -> Validation:
-        return Validation(float(played["returns"].mean()))
+        mean, worst = float(played["returns"].mean()), float(played["returns"].min())
+        return Validation(mean, metrics={"return": mean, "worst_return": worst})
 
     def close(self) -> None:
         self._copies.close()

@@ -29,6 +29,16 @@ class Refit(Message):
 
 
 class MarketTask(AgentTask):
+    metrics = (
+        "sharpe",
+        "sortino",
+        "return",
+        "max_drawdown",
+        "turnover",
+        "trades",
+        "skew",
+        "kurtosis",
+    )
     session = "trials.tasks.market.session:MarketSession"
     final_test = "trials.tasks.market.final_test:run_test"
     policy = "trials.tasks.market.policy:TradingPolicy"

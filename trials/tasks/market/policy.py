@@ -8,6 +8,7 @@ from warnings import warn
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import BaseModel
 
 from trials.bars.basket import ALONE, Basket
@@ -116,6 +117,31 @@ class TradingPolicy(ExportedPolicy):
         if not self.symbols:
             raise InputError("This policy trades one instrument. Call `next_action(bars)`.")
         return self._next(bars, positions or {}, features)
+
+    def observations(
+        self, bars: BarSource, exposure: float = 0.0, *, features: Mapping[str, Table] | None = None
+    ) -> pd.DataFrame:
+        """Returns the input of `policy.onnx` at each close, by time and, in a basket, by symbol.
+
+        `exposure` is the position that is held, as a signed share of the largest.
+        """
+        basket, _ = read_fresh(
+            bars, self._terms, self._hints, self._joined, features or {}, self.history_bars
+        )
+        portfolio, tables = Portfolio(basket, self._terms), {}
+        for symbol, own in basket.instruments.items():
+            times = pd.to_datetime(own.time[self._terms.lookback :], utc=True).rename("time")
+            rows = torch.arange(len(times)) + portfolio.offsets[symbol] + self._terms.lookback
+            seen = portfolio.market.observe(rows, torch.full((len(rows),), float(exposure)))
+            tables[symbol] = pd.DataFrame(seen.numpy(), times)
+        return pd.concat(tables, names=["symbol"]) if self.symbols else tables[ALONE]
+
+    def write_onnx(self, path: Path) -> None:
+        from trials.policy.onnx import write_graph
+
+        write_graph(
+            self._policy, {"observation": torch.zeros(3, self._terms.observation_size)}, path
+        )
 
     def _next(
         self, bars: BarSource, positions: Positions, features: Mapping[str, Table] | None

@@ -10,7 +10,7 @@ from torch import Tensor
 from trials.bars.basket import Basket
 from trials.bars.series import Bars, Floats
 from trials.environments import Environments, Policy, Validation
-from trials.maths.performance import sharpe, skew_and_kurtosis
+from trials.maths.performance import drawdowns, sharpe, skew_and_kurtosis, sortino
 from trials.tasks.market.backtest import joined_books, parted, stretch_bars, walk
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import MarketEnvironments
@@ -104,21 +104,30 @@ class MarketSession:
     def judge(self, played: dict[str, Tensor]) -> Validation:
         if self._refit:  # It has no validation, and nothing ranks it.
             return Validation(score=0.0)
-        net, trades = self._validation_returns(**played)
+        net, turnover, trades = self._validation_books(**played)
         skew, kurtosis = skew_and_kurtosis(net)
-        return Validation(
-            score=sharpe(net, self._task.yearly("validation")),
-            active=trades >= self._task.min_trades,
-            metrics={"trades": trades, "bars": len(net), "skew": skew, "kurtosis": kurtosis},
-        )
+        yearly = self._task.yearly("validation")
+        metrics = {
+            "sharpe": sharpe(net, yearly),
+            "sortino": sortino(net, yearly),
+            "return": float(net.mean() * yearly),
+            "max_drawdown": abs(float(drawdowns(net).min())),
+            "turnover": float(turnover.mean() * yearly),
+            "trades": trades,
+            "bars": len(net),
+            "skew": skew,
+            "kurtosis": kurtosis,
+        }
+        return Validation(metrics["sharpe"], trades >= self._task.min_trades, metrics)
 
-    def _validation_returns(self, actions: Tensor, exposures: Tensor) -> tuple[Floats, int]:
+    def _validation_books(self, actions: Tensor, exposures: Tensor) -> tuple[Floats, Floats, int]:
+        """Returns each bar's net return and turnover, and the number of trades."""
         if not self._portfolio:
             run = joined_books(self._books, self._config, self._bars, actions, exposures)
-            return run.net, run.trades
+            return run.net, run.turnover, run.trades
         settled = (each[_SETTLING_BARS:] for each in (self._bars, actions, exposures[:-1]))
         books = self._portfolio.books(parted(self._spans, *settled), self._config, self._start)
-        return books.net[1:], books.trades
+        return books.net[1:], books.total_of(lambda run: run.turnover)[1:], books.trades
 
     def close(self) -> None:
         pass

@@ -25,6 +25,7 @@ def _test(result: Result) -> SealedResult:
 class MarketMeaning(Meaning):
     name = "market"
     unit, search_unit, test_heading = "Sharpe", "Validation Sharpe", "test Sharpe"
+    noun = "Sharpe"
     gives_verdict = True
 
     def conclude(

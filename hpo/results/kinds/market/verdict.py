@@ -68,7 +68,7 @@ def _warnings(result: Result, leader: Leader, looks: seals.EarlierLooks) -> list
     assert test is not None
     if not leader.rank[0]:
         warnings.append("No trial traded enough to be ranked: staying flat was all that was found.")
-    elif leader.best.score < 0:
+    elif result.search_score < 0:
         warnings.append("Staying flat beat every trial: all that traded lost money on validation.")
     if earlier := looks.tests:
         warnings.append(
@@ -95,7 +95,7 @@ def _deflated(leader: Leader, task: MarketTask, tries: int) -> float:
     assert leader.epoch is not None
     metrics = leader.epoch.metrics
     return deflated_sharpe(
-        per_bar=leader.best.score / math.sqrt(task.yearly("validation")),
+        per_bar=metrics.get("sharpe", leader.best.score) / math.sqrt(task.yearly("validation")),
         bars=int(metrics["bars"]),
         skew=metrics["skew"],
         kurtosis=metrics["kurtosis"],

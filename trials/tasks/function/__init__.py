@@ -1,0 +1,1 @@
+"""Runs a Python function of the caller's, or an Optuna objective, as a trial."""

@@ -1,0 +1,81 @@
+"""Registers the task that `hpo.tune` makes of a Python function."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from trials.errors import InputError
+from trials.fields import Direction
+from trials.tasks.kind import Kind, Pinned, Task, TaskSpec
+from trials.tasks.link import Link
+from trials.tasks.market.dimensions import DIMENSIONS, TRAITS
+from trials.tasks.origin import Origin
+from trials.tasks.work import Assignment
+
+
+class FunctionSpec(TaskSpec):
+    """Stands for a function of the caller of `hpo.tune`. No file or request can name one."""
+
+    kind: Literal["function"] = "function"
+    direction: Direction = "maximize"
+    suggests: bool = Field(False, description="Whether its `suggest_*` calls define the space.")
+    directed: bool = Field(True, description="Whether the caller said which way is better.")
+
+    @property
+    def declares_space(self) -> bool:
+        return self.suggests
+
+    def pin(self, origin: Origin) -> Pinned:
+        if origin.function is None:
+            raise InputError(
+                "task.kind is 'function', but a file or a request cannot carry code. Call "
+                "hpo.tune(function) in Python, or use task.kind 'command'."
+            )
+        own = self.model_dump(include={"suggests", "directed"})
+        return Pinned(FunctionTask(fingerprint=origin.function, **own))
+
+
+class FunctionTask(Task):
+    kind: str = "function"
+    fingerprint: str
+    """It changes with the function's code."""
+    suggests: bool
+    directed: bool
+
+    @property
+    def resumes(self) -> bool | None:
+        return None
+
+    @property
+    def sets_own_epochs(self) -> bool:
+        return self.suggests
+
+    def warm_up(self) -> None:
+        from trials.tasks.function.calling import warm_up
+
+        warm_up()
+
+    def train(self, work: Assignment, checkpoint: str | None, link: Link) -> None:
+        from trials.tasks.function.calling import call
+
+        call(work, link)
+
+    def repeatable(self, written: dict[str, object], folder: object) -> dict[str, object]:
+        raise InputError(
+            "A function's trial has no study file. To repeat it, call hpo.tune under another "
+            "name, with its parameters in search={'enqueue': [...]}."
+        )
+
+
+kinds = [
+    Kind(
+        "function",
+        FunctionSpec,
+        FunctionTask,
+        "market",
+        DIMENSIONS,
+        TRAITS,
+        budget={"epoch_time": 86_400},  # Many functions report nothing until they return.
+        needs_caller=True,
+    )
+]
