@@ -1,8 +1,42 @@
 """Decides which trials to run, and stores what comes of them.
 
-The public interface is the `hpo` command, `load_policy`, `InputError` and the module `hpo.client`.
+The public interface is the `hpo` command, the names below, and the modules `hpo.client` and
+`hpo.sb3`.
 """
+
+from typing import TYPE_CHECKING, Any
 
 from trials import InputError, load_policy
 
-__all__ = ["InputError", "load_policy"]
+if TYPE_CHECKING:
+    from hpo.python.launching import load_study, run, tune
+    from hpo.python.study import Study, StudyFailedError
+    from trials.tasks.function.trial import Trial
+
+__all__ = [
+    "InputError",
+    "Study",
+    "StudyFailedError",
+    "Trial",
+    "load_policy",
+    "load_study",
+    "run",
+    "tune",
+]
+_LOADED_ON_USE = {
+    **dict.fromkeys(("load_study", "run", "tune"), "hpo.python.launching"),
+    **dict.fromkeys(("Study", "StudyFailedError"), "hpo.python.study"),
+    "Trial": "trials.tasks.function.trial",
+}
+
+
+def __getattr__(name: str) -> Any:
+    from importlib import import_module
+
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module 'hpo' has no attribute {name!r}")
+    return getattr(import_module(_LOADED_ON_USE[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

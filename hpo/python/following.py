@@ -1,0 +1,100 @@
+"""Drives a study in the caller's process, and shows its progress in a terminal or a notebook."""
+
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+from hpo.cli import output, views
+from hpo.cli.progress import StudyWatch, drive, print_trial, status_display
+from hpo.controller.controller import Controller
+from hpo.domain.documents import StudyDocument
+from hpo.python.notebook import Panel, in_notebook
+from hpo.python.study import StudyFailedError
+from hpo.results.meaning import headline, meaning_of
+from hpo.service.studies import Studies
+from trials.errors import InputError
+
+_INTERRUPTION = "Interrupted. Make the same call again to go on."
+_TRACEBACK = "Traceback (most recent call last):"
+_MOST_TRACEBACKS = 5
+_LONGEST_TRACEBACK = 20_000
+
+
+def run_to_end(
+    studies: Studies, study: StudyDocument, start: Callable[[], Controller], progress: bool
+) -> None:
+    """Returns once the study has stopped. It raises an error if the study has failed."""
+    if study.state in ("paused", "failed"):
+        study = studies.resume(study.name)
+    if study.state in ("finished", "cancelled"):
+        if progress:
+            _warn(f"{study.name} is {study.state}. Give it a larger budget to go on with it.")
+        return
+    crashes, panel = _Crashes(studies, study.name), Panel() if progress and in_notebook() else None
+    in_terminal = progress and not panel
+
+    def on_trial(trial: dict[str, Any]) -> None:
+        if panel:
+            panel.add(views.trial_line(trial))
+        elif progress:
+            print_trial(trial)
+        if trial["reason"] == "crashed":
+            crashes.show(trial["number"], trial["detail"])
+
+    def on_panel(status: str) -> None:
+        if panel:
+            panel.show_progress(watch.study, status)
+
+    if in_terminal:
+        views.print_launch(meaning_of(study), study.data, study.warnings)
+    watch = StudyWatch(studies, study, on_trial)
+    with status_display() if in_terminal else nullcontext(on_panel) as show:
+        interruption = drive(watch, start(), show, _INTERRUPTION)
+    study = studies.study(study.name)
+    if panel:
+        panel.show_study(study)
+    if interruption:
+        _warn(_INTERRUPTION)
+        signal.raise_signal(interruption)
+    elif study.state == "failed":
+        raise _failure(studies, study, crashes.latest)
+    elif in_terminal:
+        _print_ending(study)
+
+
+class _Crashes:
+    """Prints the traceback of each new kind of exception, since the study goes on past it."""
+
+    def __init__(self, studies: Studies, name: str) -> None:
+        self._studies, self._name, self._seen = studies, name, set[str]()
+        self.latest = ""
+
+    def show(self, number: int, detail: str) -> None:
+        log = self._studies.log(self._name, number)[-_LONGEST_TRACEBACK:]
+        if _TRACEBACK not in log:
+            return
+        self.latest = output.harmless(log[log.index(_TRACEBACK) :]).rstrip()
+        kind = detail.partition(":")[0] + detail.rpartition("(")[2]
+        if kind not in self._seen and len(self._seen) < _MOST_TRACEBACKS:
+            self._seen.add(kind)
+            _warn(f"Trial {number} raised an exception.\n{self.latest}")
+
+
+def _failure(studies: Studies, study: StudyDocument, traceback: str) -> Exception:
+    if studies.stored(study.name).tally.refused:
+        studies.delete(study.name)  # It holds no score.
+        return InputError(str(study.error))
+    why = str(study.error)
+    return StudyFailedError(f"{why.splitlines()[0]}\n{traceback}" if traceback else why)
+
+
+def _print_ending(study: StudyDocument) -> None:
+    output.note(f"{study.name}: {study.state}. {study.message or headline(study)}".strip(), "bold")
+    for warning in [*(study.result.warnings if study.result else ()), *study.warnings]:
+        output.note(f"Warning: {warning}", "yellow")
+
+
+def _warn(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

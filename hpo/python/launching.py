@@ -1,0 +1,183 @@
+"""Defines `hpo.run`, `hpo.tune` and `hpo.load_study`."""
+
+import inspect
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hpo.cli.options import from_environment
+from hpo.domain.documents import StudyDocument
+from hpo.domain.errors import ConflictError, NotFoundError
+from hpo.domain.study import Study as StoredStudy
+from hpo.python.following import run_to_end
+from hpo.python.study import Study
+from hpo.python.tuning_spec import tuning_spec
+from hpo.service.context import Context
+from hpo.service.planning import Draft, Planner, check_spec
+from hpo.service.running import start_function_controller, start_study_controller
+from hpo.service.studies import Studies
+from hpo.specs.from_python import ALONE, Bars, Location, Spec, given_study
+from trials.errors import InputError, shown
+from trials.parcel import DESCRIPTOR, fingerprint, name_of, pack_function
+
+_MOST_WORKERS = 4_096
+_FRAME = "DataFrame"
+
+
+def run(
+    spec: Spec,
+    *,
+    bars: "Bars | None" = None,
+    workers: int | None = None,
+    progress: bool = True,
+    home: Location | None = None,
+    db: str | None = None,
+) -> Study:
+    """Runs a study to its end, as `hpo run` does. The same call resumes it, or extends it.
+
+    `spec` is a study file's content or its path. `bars` is a DataFrame or a path or, for a basket,
+    a dict of them by symbol.
+    """
+    _check_workers(workers)
+    studies = _open(home, db)
+    context = studies.context
+    written, folder, tables, _ = given_study(spec, bars, context.limits)
+    names = {symbol: f"{_FRAME}-{at}" if symbol else _FRAME for at, symbol in enumerate(tables)}
+    if tables:
+        written["task"]["dataset"] = names.get(ALONE, names)
+    frames = {names[symbol]: table for symbol, table in tables.items()}
+    draft = Planner(context, folder, frames=frames).pin(check_spec(written, context))
+    study = studies.submit_draft(draft, to_run_here=True)
+    run_to_end(
+        studies, study, lambda: start_study_controller(context, workers, study.name), progress
+    )
+    return Study(studies, study.name)
+
+
+def tune(
+    function: Callable[[Any], Any],
+    space: Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    direction: str | Sequence[str] | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+    home: Location | None = None,
+    db: str | None = None,
+    **keys: Any,
+) -> Study:
+    """Searches for the parameters with which `function(trial)` scores best.
+
+    The function returns its score, or yields one for each epoch. Without `space`, it is an Optuna
+    objective, and needs `direction`. `keys` are those of a study file, such as `budget`, or
+    Optuna's `n_trials`, `timeout` and `n_jobs`. The same call resumes the study, or extends it.
+    """
+    _check_function(function)
+    if (jobs := keys.pop("n_jobs", -1)) != -1 and workers is None:
+        workers = jobs
+    _check_workers(workers)
+    progress = keys.pop("show_progress_bar", progress)
+    written, studies = tuning_spec(space, direction, keys), _open(home, db)
+    context, code = studies.context, fingerprint(function)
+
+    def drafted(name: str) -> Draft:
+        checked = check_spec({"name": name, **written}, context)
+        return Planner(context, Path.cwd(), function=code).pin(checked)
+
+    usual = re.sub(r"\W+", "_", name_of(function)).strip("_")[:40] or "function"
+    draft = drafted(f"{usual}-{code[:8]}" if name is None else name)
+    with pack_function(function) as parcel:
+        study = (
+            _submit_unnamed(studies, draft, drafted) if name is None else _submit(studies, draft)
+        )
+        run_to_end(
+            studies,
+            study,
+            lambda: start_function_controller(context, workers, study.name, parcel),
+            progress,
+        )
+    return Study(studies, study.name)
+
+
+def load_study(name: str, *, home: Location | None = None, db: str | None = None) -> Study:
+    """Opens a stored study, however it was started and whatever its state."""
+    studies = _open(home, db)
+    return Study(studies, studies.study(str(name)).name)
+
+
+def _open(home: Location | None, db: str | None) -> Studies:
+    usual = from_environment()
+    folder = Path(home or usual.get("home", ".hpo"))
+    return Studies(Context(folder, db or usual.get("db"), usual.get("config")))
+
+
+def _check_workers(workers: object) -> None:
+    if workers is not None and not (type(workers) is int and 1 <= workers <= _MOST_WORKERS):
+        raise InputError(
+            f"workers is {shown(workers)}. Use a whole number from 1 to {_MOST_WORKERS:,}, or "
+            "leave it out for one on each core."
+        )
+
+
+def _check_function(function: Any) -> None:
+    if DESCRIPTOR in os.environ:
+        raise InputError(
+            "hpo.tune was called in one of its own workers. If importing the function's module "
+            "calls it, put that call under `if __name__ == '__main__':`."
+        )
+    try:
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            inspect.signature(function).bind(None)
+    except TypeError:
+        raise InputError(
+            f"function is {shown(function)}, which cannot be called with a trial alone. Pass a "
+            "function of one argument; functools.partial can fix any others."
+        ) from None
+
+
+def _stored(studies: Studies, draft: Draft) -> StoredStudy | None:
+    with suppress(NotFoundError):
+        return studies.stored(draft.plan.spec.name)
+    return None
+
+
+def _submit(studies: Studies, draft: Draft) -> StudyDocument:
+    before = _stored(studies, draft)
+    if (
+        before
+        and before.plan.kind.needs_caller
+        and before.state == "failed"
+        and not before.tally.leader
+    ):
+        studies.delete(before.name)  # It holds no score, and the mended function needs its budget.
+        before = None
+    study = studies.submit_draft(draft, to_run_here=True)
+    if before and before.plan.task != draft.plan.task:
+        warnings.warn(
+            f"The function has changed since the study {study.name!r} began, and its earlier "
+            "trials still count. To start afresh, use another name.",
+            stacklevel=3,
+        )
+    return study
+
+
+def _submit_unnamed(
+    studies: Studies, first: Draft, drafted: Callable[[str], Draft]
+) -> StudyDocument:
+    """Goes on with this function's unfinished study, or else starts one.
+
+    A finished one is never returned, since the data that the function reads may have changed.
+    """
+    numbered = (drafted(f"{first.plan.spec.name}-{number}") for number in itertools.count(2))
+    for draft in itertools.chain([first], numbered):
+        if (before := _stored(studies, draft)) is None:
+            break
+        if before.state not in ("finished", "cancelled"):
+            with suppress(ConflictError):
+                return _submit(studies, draft)
+    return _submit(studies, draft)

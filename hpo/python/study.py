@@ -1,0 +1,139 @@
+"""Defines the study that `hpo.run`, `hpo.tune` and `hpo.load_study` return."""
+
+import weakref
+from collections.abc import Container
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hpo.cli.saving import export_policy, write_text
+from hpo.domain.documents import Best, Failure, Result, StudyDocument, StudyState
+from hpo.python.frozen import frozen_trial
+from hpo.python.notebook import Charts, study_html
+from hpo.report.trial_table import trial_table
+from hpo.results import sentences
+from hpo.results.meaning import headline
+from hpo.service.studies import Studies
+from hpo.specs.from_python import Location
+
+if TYPE_CHECKING:
+    from optuna.trial import FrozenTrial, TrialState
+    from pandas import DataFrame
+
+
+class StudyFailedError(RuntimeError):
+    """Says why a study failed, with the traceback of its function if that raised an exception."""
+
+
+class Study:
+    """Reads a stored study. Every attribute is read afresh, so it follows one that is running."""
+
+    def __init__(self, studies: Studies, name: str) -> None:
+        self._studies, self.name = studies, name
+        weakref.finalize(self, studies.context.close)
+
+    @property
+    def document(self) -> StudyDocument:
+        """Holds all that `hpo show --json` prints."""
+        return self._studies.study(self.name)
+
+    @property
+    def state(self) -> StudyState:
+        return self.document.state
+
+    @property
+    def best(self) -> Best | None:
+        """Describes the search's best trial. Its score is the best of many, so it flatters."""
+        return self.document.best
+
+    @property
+    def result(self) -> Result | None:
+        """Describes the winner on fresh seeds, once the study has finished."""
+        return self.document.result
+
+    @property
+    def front(self) -> list[int] | None:
+        return self.document.front
+
+    @property
+    def failures(self) -> list[Failure]:
+        return self.document.failures
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.document.warnings
+
+    def trials_dataframe(self) -> "DataFrame":
+        """Returns a row for each trial, with the columns of `hpo trials --csv`."""
+        from pandas import DataFrame
+
+        header, rows = trial_table(list(self._studies.trials(self.name)))
+        return DataFrame(rows, columns=header)
+
+    def charts(self) -> Charts:
+        """Returns the report's Plotly figures by name."""
+        from hpo.report.page import report_figures
+
+        return Charts(report_figures(*self._studies.charted(self.name)))
+
+    def log(self, number: int) -> str:
+        return self._studies.log(self.name, number)
+
+    def report(self, path: Location) -> Path:
+        """Writes the report, as `hpo report` does."""
+        write_text(Path(path), self._studies.report(self.name))
+        return Path(path)
+
+    def export(self, folder: Location, *, onnx: bool = False) -> Path:
+        """Writes the policy, or the files that the winner saved, as `hpo export` does."""
+        export_policy(self._studies, self.document, Path(folder), onnx=onnx)
+        return Path(folder)
+
+    # The rest are the names by which code that was written for Optuna reads a study.
+
+    @property
+    def study_name(self) -> str:
+        return self.name
+
+    @property
+    def trials(self) -> "list[FrozenTrial]":
+        return self.get_trials()
+
+    def get_trials(
+        self, deepcopy: bool = True, states: "Container[TrialState] | None" = None
+    ) -> "list[FrozenTrial]":
+        document = self.document
+        every = (frozen_trial(trial, document) for trial in self._studies.trials(self.name))
+        return [trial for trial in every if states is None or trial.state in states]
+
+    @property
+    def best_trial(self) -> "FrozenTrial":
+        return self._frozen(self._best().number)
+
+    @property
+    def best_trials(self) -> "list[FrozenTrial]":
+        front = self.front
+        return [self.best_trial] if front is None else [self._frozen(number) for number in front]
+
+    @property
+    def best_params(self) -> dict[str, Any]:
+        return self._best().params
+
+    @property
+    def best_value(self) -> float:
+        return self._best().score
+
+    def _best(self) -> Best:
+        if (best := self.best) is None:
+            raise ValueError(f"No trial of {self.name!r} has ended with a score yet.")
+        return best
+
+    def _frozen(self, number: int) -> "FrozenTrial":
+        return frozen_trial(self._studies.trial(self.name, number), self.document)
+
+    def __repr__(self) -> str:
+        study = self.document
+        facts = (study.state, sentences.trial_counts(study), headline(study))
+        return f"<Study {self.name!r}: {'; '.join(filter(None, facts))}>"
+
+    def _repr_html_(self) -> str:
+        return study_html(self.document)
