@@ -3,6 +3,7 @@
 from typing import Any
 
 _PARAMS = {"learning_rate": 0.0001, "value_head": "c51"}
+_METRICS = {"trades": 310, "turnover": 42.5}
 
 EXAMPLES: dict[str, dict[str, Any]] = {
     "StudyDocument": {
@@ -12,8 +13,20 @@ EXAMPLES: dict[str, dict[str, Any]] = {
         "spec": {"name": "nasdaq-daily", "task": {"kind": "market", "dataset": "nasdaq"}},
         "settings": {"budget": {"trials": 40, "time": None}},
         "trials": {"complete": 4, "pruned": 9, "failed": 1, "running": 2},
-        "best": {"number": 6, "score": 0.83, "params": _PARAMS, "complete": True, "active": True},
+        "set_aside": 0,
+        "best": {
+            "number": 6,
+            "score": 0.83,
+            "params": _PARAMS,
+            "complete": True,
+            "active": True,
+            "metrics": _METRICS,
+            "feasible": True,
+        },
+        "front": None,
+        "front_values": None,
         "failures": [],
+        "warnings": [],
         "result": None,
         "error": None,
         "message": None,
@@ -41,6 +54,7 @@ EXAMPLES: dict[str, dict[str, Any]] = {
                 "grad_norm": 0.6,
                 "trades": 310,
                 "active": True,
+                "metrics": _METRICS,
             },
             {
                 "epoch": 2,
@@ -49,8 +63,13 @@ EXAMPLES: dict[str, dict[str, Any]] = {
                 "grad_norm": 0.0,
                 "trades": 310,
                 "active": True,
+                "metrics": _METRICS,
             },
         ],
+        "metrics": _METRICS,
+        "feasible": True,
+        "warnings": [],
+        "user_attrs": {},
     },
     "Advice": {"stop": False},
     "Problem": {

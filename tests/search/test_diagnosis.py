@@ -5,7 +5,9 @@ import pytest
 from hpo.domain.trial import Trial
 from hpo.search.diagnosis import diagnose
 from trials.contract import Epoch
-from trials.tasks.command.lines import ReportLines
+from trials.goals import Goal
+from trials.tasks.command.lines import Reports
+from trials.tasks.numbering import Numbering
 
 
 def epochs(**series):
@@ -55,8 +57,10 @@ def test_reports_are_found_however_the_output_is_cut(size):
         b'{"epoch": 2, "score": null}\n{"epoch": 2.5, "score": 1}\n'
         b'{"epoch": 3.0, "score": 1, "loss": -inf}'
     )
-    lines = ReportLines()
+    notes = []
+    lines = Reports(Goal(), Numbering(notes.append, from_zero=False), notes.append)
     chunks = [output[at : at + size] for at in range(0, len(output), size)] + [b""]
-    first, second, third = (epoch for chunk in chunks for epoch in lines.feed(chunk))
+    first, second, third = (epoch for chunk in chunks for epoch in lines.feed(1, chunk))
     assert (first.score, first.loss, third.epoch, third.loss) == (0.5, None, 3, -math.inf)
     assert math.isnan(second.score)
+    assert ["2.5" in note.warning for note in notes] == [True]

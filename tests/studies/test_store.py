@@ -102,7 +102,7 @@ def test_stock_optuna_and_its_dashboard_read_the_same_trials(on_both):
     }
     assert stock.best_trial.number == study.best.number
     shown = WsgiClient(optuna_dashboard.wsgi(url)).get(f"/api/studies/{stock._study_id}").json
-    assert len(shown["trials"]) == 30
+    assert len(shown["trials"]) == len(trials)
 
     on_both.local().delete("fault")
     assert optuna.get_all_study_names(url) == []
