@@ -31,6 +31,8 @@ def take_note(note: Note, trial: Trial, lifecycle: TrialLifecycle, change: Chang
         # Once a trial has had a score, the fault must lie in one branch of the function.
         tally.refused = trial.role == "search" and tally.leader is None
         lifecycle.end(trial, Ending("crashed", note.refusal))
+    elif note.pruned and trial.role != "search":  # Its last report is not a whole run's score.
+        lifecycle.end(trial, Ending("crashed", note.pruned))
     elif note.pruned:
         lifecycle.end(trial, lifecycle.advice(trial) or Ending("outperformed", note.pruned))
     return None

@@ -75,7 +75,8 @@ class _Crashes:
         log = self._studies.log(self._name, number)[-_LONGEST_TRACEBACK:]
         if _TRACEBACK not in log:
             return
-        self.latest = output.harmless(log[log.index(_TRACEBACK) :]).rstrip()
+        own = log[log.index(_TRACEBACK) :].partition("\nhpo: ")[0]
+        self.latest = output.harmless(own).rstrip()
         kind = detail.partition(":")[0] + detail.rpartition("(")[2]
         if kind not in self._seen and len(self._seen) < _MOST_TRACEBACKS:
             self._seen.add(kind)

@@ -104,7 +104,7 @@ def unmeasured(figures: Metrics, goal: Goal) -> Ending | None:
             return Ending(
                 "crashed",
                 f"it never reported {shown(name)}, which the study's objectives or constraints "
-                f"name. {suggestion(name, figures)}".removesuffix("."),
+                f"name. {suggestion(name, figures)}".rstrip(".?"),
             )
         if not math.isfinite(figures[name]):
             return Ending("non_finite", f"{name} was {figures[name]}")

@@ -61,6 +61,17 @@ def test_an_objectives_score_is_what_it_returns_and_its_branches_make_the_space(
     assert stock.best_value == study.best_value
 
 
+def test_a_finalist_that_prunes_itself_is_not_scored_by_its_last_report(here):
+    def objective(trial):
+        trial.report(trial.suggest_float("x", 0, 1) + 10, 0)
+        if trial.seed:  # Only the first trial's is 0.
+            raise optuna.TrialPruned
+        return 1
+
+    result = hpo.tune(objective, direction="maximize", n_trials=1, workers=1).result
+    assert (result.was_rerun, result.validation.score) == (False, 1)
+
+
 def test_several_returned_values_give_optunas_own_front(here):
     def objective(trial):
         x, y = trial.suggest_float("x", 0, 1), trial.suggest_float("y", 0, 1)

@@ -53,10 +53,11 @@ def test_random_failures_are_rarely_blamed_on_anything():
 
 @pytest.mark.parametrize("name", ["c51", "batch above 144, always"])
 def test_search_names_a_fault_and_steers_away(name):
-    done = simulate(FAULTS[name], seed=0)
+    done, *others = (simulate(FAULTS[name], seed) for seed in range(4))
     (found,) = done.study.tally.failures
     assert found.param == FAULTS[name].param
-    assert sum(trial.state == "failed" for trial in done.trials[SETTLED:]) <= 5
+    late = [trial.state for study in (done, *others) for trial in study.trials[SETTLED:]]
+    assert late.count("failed") <= 0.07 * len(late)
     if name == "c51":
         assert {(t.reason, t.last_epoch) for t in done.trials if t.state == "failed"} == {
             ("dead_gradient", 2)

@@ -14,7 +14,9 @@ from trials.maths.performance import sharpe
 
 SIZED = {"kelly_floor": 0.25, "kelly_fraction": 0.1, "kelly_window": 60, "learning_rate": 0.01}
 SPEC = market_study(
-    task={"features": ["signal"], "min_trades": 0}, space=TINY_MARKET["space"] | SIZED
+    task={"features": ["signal"], "min_trades": 0},
+    space=TINY_MARKET["space"] | SIZED,
+    training=TINY_MARKET["training"] | {"steps_per_update": 4},
 )
 TABLE = frame(signal=lambda t: t["Close"].pct_change(-1).fillna(0) + np.cos(np.arange(900)) / 99)
 
@@ -32,7 +34,8 @@ def done(module_workspace):
 
 def test_the_result_is_whole_and_said_in_words(done):
     result, test = done.study["result"], done.study["result"]["test"]
-    assert result["verdict"] == ("edge" if min(test["low"], test["timing_low"]) > 0 else "no_edge")
+    passed = min(test["low"], test["timing_low"]) > 0
+    assert result["verdict"] == ("edge" if passed and not result["doubts"] else "no_edge")
     assert test["low"] < test["score"] < test["high"]
     assert (
         test["score"]
