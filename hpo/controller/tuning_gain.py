@@ -61,7 +61,10 @@ def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
 
 def _why_unknown(result: Result, plan: Plan) -> str:
     if not plan.has_defaults:
-        return "What tuning gained is unknown. To measure it, give the dimensions a `default` in `space`."
+        return (
+            "What tuning gained is unknown. To measure it, give the dimensions a `default` in "
+            "`space`."
+        )
     entry = next((each for each in result.finalists if each.defaults), None)
     if entry and entry.failed and entry.score is None and result.was_rerun:
         return "Tuning was worth it: the defaults broke on fresh seeds, so the gain has no figure."
