@@ -34,8 +34,8 @@ def with_trial(
     others = np.array([goal.merits(each) for each in front.values()]).reshape(-1, len(own))
     if ((others >= own).all(1) & (others > own).any(1)).any():
         return front
-    beaten = (own >= others).all(1) & (own > others).any(1)
-    kept = [pair for pair, lost in zip(front.items(), beaten.tolist(), strict=True) if not lost]
+    beaten = np.asarray((own >= others).all(1) & (own > others).any(1))
+    kept = [pair for pair, lost in zip(front.items(), beaten, strict=True) if not lost]
     kept.append((number, {name: figures[name] for name in goal.objectives}))
     return dict(sorted(kept, key=lambda pair: goal.merits(pair[1]), reverse=True))
 
