@@ -8,6 +8,7 @@ from optuna.distributions import (
 )
 
 from trials.choices import as_text, unpacked
+from trials.contract import Value
 from trials.spaces import Dimension
 
 
@@ -22,12 +23,10 @@ def distribution(dimension: Dimension) -> BaseDistribution:
     return FloatDistribution(low, high, log=dimension.log, step=dimension.step)
 
 
-def labelled_distribution(dimension: Dimension) -> BaseDistribution:
-    """Returns one for people to read. Optuna takes no list or object, so those are JSON text."""
-    if not dimension.choices:
-        return distribution(dimension)
+def labelled_choices(choices: tuple[Value, ...]) -> CategoricalDistribution:
+    """Labels choices for people. Optuna takes no list or object, so those are JSON text."""
     labels = [
         each if (plain := unpacked(each)) is each else None if plain is None else as_text(plain)
-        for each in dimension.choices
+        for each in choices
     ]
     return CategoricalDistribution(labels)

@@ -18,7 +18,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from hpo.domain.documents import finite_metrics
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
-from hpo.specs.distributions import distribution, labelled_distribution
+from hpo.specs.distributions import distribution, labelled_choices
 from trials.contract import Epoch
 
 _TABLES = BaseModel.metadata.tables
@@ -85,12 +85,14 @@ def _add_params(connection: Connection, study: Study, trial_id: int, trial: Tria
     rows = []
     for name, value in trial.params.items():
         dimension = study.plan.space.by_name[name]
+        described = distribution(dimension)
+        labelled = labelled_choices(dimension.choices) if dimension.choices else described
         rows.append(
             {
                 "trial_id": trial_id,
                 "param_name": name,
-                "param_value": distribution(dimension).to_internal_repr(value),
-                "distribution_json": distribution_to_json(labelled_distribution(dimension)),
+                "param_value": described.to_internal_repr(value),
+                "distribution_json": distribution_to_json(labelled),
             }
         )
     if rows:
