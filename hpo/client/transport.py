@@ -1,10 +1,9 @@
 """Sends requests to the service, and raises its problems as the errors that commands raise."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from urllib.parse import quote
 
 import httpx
@@ -22,6 +21,9 @@ from trials.errors import InputError
 from trials.fields import validated
 from trials.files import symbol_of
 from trials.tasks.kind import Upload
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Page = TypeVar("_Page", bound=Page[Any])
@@ -70,12 +72,13 @@ class Transport:
         `settings` say how to read an ambiguous file: `columns`, `date_format`, `symbol` and so on.
         `symbols="all"` says that it is a basket, and `feature=COLUMN` that it holds no prices.
         """
+        if is_frame(path):
+            with as_files({ALONE: cast("DataFrame", path)}) as files:
+                return self.upload(name, files[ALONE], **settings)
         uses = {key: settings.pop(key, None) for key in ("symbols", "feature")}
         query = as_query(validated(Hints, settings))
         query |= {key: value for key, value in uses.items() if value is not None}
-        table = Path(path).absolute() if isinstance(path, str | os.PathLike) else path
-        tables = {ALONE: table} if is_frame(table) else {}
-        with as_files(tables) as files, Path(files.get(ALONE) or table).open("rb") as file:
+        with Path(path).open("rb") as file:
             return self._call(
                 DatasetDocument, "PUT", route("datasets", name), content=file, params=query
             )

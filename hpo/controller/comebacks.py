@@ -33,8 +33,10 @@ class Comebacks:
     def accepts(self, trial: Trial, report: Report, checkpoints: Path) -> bool:
         """Notes a report before it is recorded. It is refused if the trainer skipped epochs."""
         plan, tally, epoch = self._study.plan, self._study.tally, report.epoch.epoch
-        if trial.role != "search" or not plan.adaptive or not report.resumable:
-            self._unproven -= {trial.number} if trial.role == "search" else set()
+        if trial.role != "search":
+            return True
+        if not plan.adaptive or not report.resumable:
+            self._unproven -= {trial.number}
             return True
         # By epoch 2, a trainer that saves after it reports has saved too.
         unseen = tally.resumes is None and plan.task.resumes is None

@@ -85,19 +85,22 @@ class Race:
         leader = max(self._entrants, key=lambda each: (-self._faults(each), self.expected(each)))
         # The test compares these two, so they have first claim on what is left.
         tested = [leader, *filter(plan.is_defaults, self._entrants if plan.kind.uses_agent else ())]
-        slowest = max(map(self._seconds, tested))
-        left = min(room.runs(slowest) - plan.further_runs, self._allowed())
+        left = min(self._runs_left(each, room) for each in tested)
         seeds = self._seeds_to_compare(leader, tested[-1], left)
         owed = {e.number: (e, seeds - self._count(e)) for e in tested if self._count(e) < seeds}
         wanted = sorted((each for each, _ in owed.values()), key=self._count)
         if left > sum(count for _, count in owed.values()):
             wanted = [*self._contenders(leader), *wanted]
-        elif min(room.runs(self._seconds(leader)) - plan.further_runs, self._allowed()) <= 0:
+        elif self._runs_left(leader, room) <= 0:
             return None
         most = _MOST_SEEDS * plan.spec.finalists.seeds
         return next(
             (e for e in wanted if self._count(e) < most and room.runs(self._seconds(e))), None
         )
+
+    def _runs_left(self, entrant: Trial, room: Room) -> float:
+        """Returns how many more runs the race can pay for, if all took as long as this one's."""
+        return min(room.runs(self._seconds(entrant)) - self._plan.further_runs, self._allowed())
 
     def _seeds_to_compare(self, leader: Trial, defaults: Trial, left: float) -> int:
         """Returns the seeds that each of these should have. A gain near the noise needs more."""
