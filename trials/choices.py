@@ -54,5 +54,10 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def as_scalar(value: Any) -> Value:
+    """Returns a plain value as it is, and a list, an object or null as JSON text."""
+    return value if isinstance(value, Value) else as_text(value)
+
+
 def _marked(value: Any) -> str:
     return _MARK + json.dumps(value, ensure_ascii=False, allow_nan=False)

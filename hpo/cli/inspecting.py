@@ -25,12 +25,7 @@ _PAGE = 500
 
 
 def every(fetch: Callable[[int, str | None], "Page[_Item]"]) -> list[_Item]:
-    page = fetch(_PAGE, None)
-    items = list(page.items)
-    while page.next:
-        page = fetch(_PAGE, page.next)
-        items += page.items
-    return items
+    return list(fetch(_PAGE, None).followed_by(partial(fetch, _PAGE)))
 
 
 def studies(settings: Settings) -> None:

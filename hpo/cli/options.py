@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from hpo.service.local import Local
     from hpo.service.studies import Studies
 
+MOST_WORKERS = 4_096
+
 
 def _option(text: str, *flags: str) -> Any:
     return typer.Option(*flags, help=text, show_default=False)
@@ -25,7 +27,7 @@ Name = Annotated[str, typer.Argument(help="The study's name.", show_default=Fals
 StudyFile = Annotated[Path, typer.Argument(help="A study file: YAML or JSON.", show_default=False)]
 Workers = Annotated[
     int | None,
-    typer.Option(min=1, max=4096, help="Trials at a time; by default one for each core."),
+    typer.Option(min=1, max=MOST_WORKERS, help="Trials at a time; by default one for each core."),
 ]
 
 

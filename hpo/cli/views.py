@@ -20,8 +20,7 @@ from hpo.results.comparison import result_rows
 from hpo.results.meaning import Meaning, headline, meaning_of, result_sentences
 from hpo.results.sentences import choice_text, listed_values, value_text
 from trials.bars.segments import DataSummary
-from trials.choices import as_text
-from trials.contract import Value
+from trials.choices import as_scalar
 
 if TYPE_CHECKING:
     from hpo.service.doctor import Checkup
@@ -132,7 +131,7 @@ def print_trials(trials: list[TrialDocument]) -> None:
 
 
 def print_trials_csv(trials: list[TrialDocument]) -> None:
-    print_csv(*trial_table(trials, lambda v: v if isinstance(v, Value) else as_text(v)))
+    print_csv(*trial_table(trials, as_scalar))
 
 
 def print_comparison(comparison: Comparison) -> None:

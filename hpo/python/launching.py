@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hpo.cli.options import from_environment
+from hpo.cli.options import MOST_WORKERS, from_environment
 from hpo.domain.documents import StudyDocument
 from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.domain.study import Study as StoredStudy
@@ -25,7 +25,6 @@ from hpo.specs.from_python import ALONE, Bars, Location, Spec, given_study
 from trials.errors import InputError, shown
 from trials.parcel import DESCRIPTOR, fingerprint, name_of, pack_function
 
-_MOST_WORKERS = 4_096
 _FRAME = "DataFrame"
 
 
@@ -117,9 +116,9 @@ def _open(home: Location | None, db: str | None) -> Studies:
 
 
 def _check_workers(workers: object) -> None:
-    if workers is not None and not (type(workers) is int and 1 <= workers <= _MOST_WORKERS):
+    if workers is not None and not (type(workers) is int and 1 <= workers <= MOST_WORKERS):
         raise InputError(
-            f"workers is {shown(workers)}. Use a whole number from 1 to {_MOST_WORKERS:,}, or "
+            f"workers is {shown(workers)}. Use a whole number from 1 to {MOST_WORKERS:,}, or "
             "leave it out for one on each core."
         )
 

@@ -10,8 +10,7 @@ from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from hpo.domain.documents import TrialDocument
-from trials.choices import as_text
-from trials.contract import Value
+from trials.choices import as_scalar
 from trials.files import replacing
 
 
@@ -32,7 +31,7 @@ def _events(trial: TrialDocument, objective: str) -> Iterator[Event]:
         return Event(wall_time=now, step=step, summary=Summary(value=known))
 
     yield Event(wall_time=now, file_version="brain.Event:2")
-    params = {k: v if isinstance(v, Value) else as_text(v) for k, v in trial.params.items()}
+    params = {k: as_scalar(v) for k, v in trial.params.items()}
     yield Event(wall_time=now, summary=hparams_pb(params, trial_id=f"trial {trial.number}"))
     for epoch in trial.epochs:
         own = {"loss": epoch.loss, "grad_norm": epoch.grad_norm, objective: epoch.score}

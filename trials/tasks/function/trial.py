@@ -151,7 +151,7 @@ class Trial:
             return dict(figures)
         if as_number(figures) is not None:
             return {goal.first: figures}
-        several = len(goal.objectives) > 1
+        several = goal.several
         if several and isinstance(figures, list | tuple) and len(figures) == len(goal.objectives):
             return dict(zip(goal.objectives, figures, strict=True))
         tuples = "a value for each objective" if several else "with a list as direction, a tuple"
