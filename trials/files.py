@@ -3,23 +3,64 @@
 import glob
 import os
 import re
-import uuid
+import shutil
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from trials.identity import known_dead, new_mark
+
+_TEMPORARY = re.compile(r"\.[0-9a-f-]{22,}\.(partial|upload)")
+_ABANDONED_SECONDS = 3_600
+
+
+def temporary_in(folder: Path) -> Path:
+    """Returns a new hidden name, which `remove_abandoned` clears if this process is killed."""
+    return folder / f".{new_mark()}.partial"
+
+
+def abandoned(path: Path) -> bool:
+    """Says whether the process that is marked in the name has died, or has long left it alone."""
+    return known_dead(path.name) or path.lstat().st_mtime < time.time() - _ABANDONED_SECONDS
+
+
+def remove(path: Path) -> None:
+    """Deletes a file or a folder, as far as that can be done."""
+    with suppress(OSError):
+        shutil.rmtree(path, ignore_errors=True) if path.is_dir() else path.unlink()
+
+
+def bytes_in(folder: Path) -> int:
+    total = 0
+    for path in folder.rglob("*"):
+        with suppress(OSError):
+            total += path.stat().st_size if path.is_file() and not path.is_symlink() else 0
+    return total
+
+
+def remove_abandoned(folder: Path, pattern: str = ".*") -> bool:
+    """Deletes the temporary files that killed processes left, and says whether there were any."""
+    found = False
+    for path in list(folder.glob(pattern)):
+        with suppress(OSError):
+            if _TEMPORARY.fullmatch(path.name) and abandoned(path):
+                found = True
+                remove(path)
+    return found
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary name beside `path`; what is written there becomes `path` on success."""
-    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+    temporary = temporary_in(path.parent)
     try:
         yield temporary
         with temporary.open("rb") as written:
             os.fsync(written.fileno())
         temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        remove(temporary)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -4,11 +4,15 @@ import ctypes
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import psutil
 
+from trials.identity import known_dead
+
+WORKER_MARK = "HPO_WORKER"
+"""Each worker has its own value of this variable, which all that it starts inherit."""
 SECRETS = (
     "HPO_DB",
     "HPO_TOKEN",
@@ -45,20 +49,50 @@ def signal_group(group: int, number: signal.Signals) -> None:
         os.killpg(group, number)
 
 
+def _offspring() -> list[psutil.Process]:
+    found = psutil.Process().children(recursive=True)
+    if sys.platform != "linux" and (own := os.environ.get(WORKER_MARK)):
+        found += marked(own.__eq__)  # Only Linux lets a process adopt its orphans.
+    return found
+
+
 def end_descendants(spared: frozenset[int] = frozenset()) -> None:
     """Kills and reaps this process's descendants, until none is left to fork another."""
     for _ in range(50):
-        found = [p for p in psutil.Process().children(recursive=True) if p.pid not in spared]
+        found = [process for process in _offspring() if process.pid not in spared]
         if not found:
             return
-        for process in found:
-            with suppress(psutil.Error):
-                process.kill()
+        kill_all(found)
         psutil.wait_procs(found, timeout=0.1)
 
 
-def has_children() -> bool:
-    """Says whether this process has children, much more cheaply than listing them would."""
+def marked(wanted: Callable[[str], bool]) -> list[psutil.Process]:
+    """Finds the workers whose mark is `wanted`, with all that they started, daemons included."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            mark = process.environ().get(WORKER_MARK)
+            if mark and process.pid != os.getpid() and wanted(mark):
+                found.append(process)
+    return found
+
+
+def kill_all(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def end_orphans() -> None:
+    """Kills the workers of controllers that have died, and whatever those workers left running."""
+    own = os.environ.get(WORKER_MARK)
+    kill_all(marked(lambda mark: mark != own and known_dead(mark)))
+
+
+def may_have_children() -> bool:
+    """Rules children out much more cheaply than listing them would, except on macOS."""
+    if not hasattr(os, "waitid"):
+        return True
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
@@ -67,5 +101,5 @@ def has_children() -> bool:
 
 
 def descendants() -> frozenset[int]:
-    found = psutil.Process().children(recursive=True) if has_children() else []
+    found = _offspring() if may_have_children() else []
     return frozenset(process.pid for process in found)
