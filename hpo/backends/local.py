@@ -3,12 +3,12 @@
 import math
 import selectors
 import socket
-import time
 from collections import Counter
 from collections.abc import Sequence
 from typing import IO
 
 from hpo.backends import machine
+from hpo.backends.clock import CLOCK
 from hpo.backends.exit_status import exit_status_of
 from hpo.backends.logs import log_tail
 from hpo.backends.placement import Placement
@@ -44,7 +44,7 @@ class LocalBackend:
         self._held: dict[int, Job] = {}
         self._unsent: list[Event] = []
         self._selector = selectors.DefaultSelector()
-        self._measure_at, self._inventory_at = 0.0, time.monotonic() + _INVENTORY_SECONDS
+        self._measure_at, self._inventory_at = 0.0, CLOCK.now() + _INVENTORY_SECONDS
 
     def capacity(self, needs: Needs) -> int:
         return self._placement.capacity(needs)
@@ -66,7 +66,7 @@ class LocalBackend:
             self._unsent.append(Ended(job=job, status="stopped"))
         for worker in self._workers:
             if worker.job and worker.job.id == job and not worker.stopping:
-                worker.stopping, worker.kill_at = True, time.monotonic() + _STOP_SECONDS
+                worker.stopping, worker.kill_at = True, CLOCK.now() + _STOP_SECONDS
                 worker.send(str(job))
 
     def answer(self, job: int, prune: bool) -> None:
@@ -76,9 +76,11 @@ class LocalBackend:
 
     def poll(self, timeout: float) -> list[Event]:
         events, self._unsent = self._unsent, []
+        for worker in self._workers:
+            worker.flush()
         for key, _ in self._selector.select(0 if events else timeout):
             events += self._read(key.data)
-        now = time.monotonic()
+        now = CLOCK.now()
         for worker in [each for each in self._workers if now > each.kill_at]:
             events += self._remove_worker(worker)
         if now > self._measure_at:
@@ -119,7 +121,7 @@ class LocalBackend:
                 work = job.work.model_copy(update={"device": "cuda" if gpu else "cpu"})
                 job = job.model_copy(update={"work": work})
             worker.job, worker.memory = job, 0
-            worker.kill_at = time.monotonic() + _START_UP_SECONDS
+            worker.kill_at = CLOCK.now() + _START_UP_SECONDS
             worker.send(job.model_dump_json())
 
     def _measure(self, now: float) -> None:
@@ -137,6 +139,8 @@ class LocalBackend:
     def _read(self, worker: WorkerProcess) -> list[Event]:
         try:
             chunk = worker.channel.recv(1 << 16)
+        except BlockingIOError:
+            return []
         except OSError:
             chunk = b""
         if not chunk:
@@ -153,7 +157,7 @@ class LocalBackend:
         elif isinstance(event, Ended):
             event = self._ended(worker, event)
             worker.job, worker.stopping = None, False
-            worker.kill_at = time.monotonic() + IDLE_GPU_SECONDS if worker.gpu else math.inf
+            worker.kill_at = CLOCK.now() + IDLE_GPU_SECONDS if worker.gpu else math.inf
             # After an error, a CUDA context may fail every later call.
             if worker.gpu and event.status not in ("finished", "stopped"):
                 self._remove_worker(worker)

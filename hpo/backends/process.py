@@ -12,8 +12,9 @@ import psutil
 
 from hpo.backends.protocol import Job
 from trials.gpus import VISIBLE, Gpu
+from trials.identity import new_mark
 from trials.parcel import DESCRIPTOR
-from trials.processes import without_secrets
+from trials.processes import WORKER_MARK, kill_all, marked, without_secrets
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
@@ -22,11 +23,13 @@ class WorkerProcess:
     def __init__(self, gpu: Gpu | None, function: IO[bytes] | None = None) -> None:
         """Starts the process, which is pinned to `gpu` before it can touch CUDA."""
         self.gpu = gpu.uuid if gpu else ""
-        environment = _ONE_THREAD | without_secrets() | {VISIBLE: self.gpu}
+        self._mark, self._seen = new_mark(), list[psutil.Process]()
+        environment = _ONE_THREAD | without_secrets() | {VISIBLE: self.gpu, WORKER_MARK: self._mark}
         handed = [function.fileno()] if function else []
         if function:
             environment[DESCRIPTOR] = str(function.fileno())
         self.channel, theirs = socket.socketpair()
+        self.channel.setblocking(False)  # A frozen worker must not hold up its controller.
         with theirs:
             # -P: a file called trials.py in the user's folder must not be imported as ours.
             self.process = subprocess.Popen(
@@ -42,15 +45,21 @@ class WorkerProcess:
         self.kill_at = math.inf
         """It is when to kill a worker that is too slow to start or stop, or idles on a GPU."""
         self.memory = 0
-        self.unread = b""
+        self.unread = self._unsent = b""
 
     def send(self, line: str) -> None:
+        """Sends as much as the worker has room for. `flush` sends the rest."""
+        self._unsent += line.encode() + b"\n"
+        self.flush()
+
+    def flush(self) -> None:
         with suppress(OSError):  # Its death shows when the channel is next read.
-            self.channel.sendall(line.encode() + b"\n")
+            while self._unsent:
+                self._unsent = self._unsent[self.channel.send(self._unsent) :]
 
     def family(self) -> list[psutil.Process]:
         """Returns the worker and all the processes that it started, even those it left orphaned."""
-        found = []
+        found = [*self._seen, *marked(self._mark.__eq__)]
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
                 if os.getsid(pid) == self.process.pid:
@@ -64,11 +73,11 @@ class WorkerProcess:
         self.memory = 0
         with suppress(psutil.Error):
             own = psutil.Process(self.process.pid)
-            for process in (own, *own.children(recursive=True)):
+            # Should the worker be killed, nothing else leads to a daemon without our mark.
+            self._seen = own.children(recursive=True) or self._seen
+            for process in (own, *(each for each in self._seen if each.is_running())):
                 self.memory += process.memory_info().rss
 
     def kill(self) -> None:
-        for process in self.family():
-            with suppress(psutil.Error):
-                process.kill()
+        kill_all(self.family())
         self.process.wait()

@@ -40,6 +40,8 @@ class Job(Message):
     work: Assignment | FinalTest
     needs: Needs = Needs()
     checkpoint: str | None = None
+    inherits: str | None = None
+    """It names a folder beside the work's, whose files the work starts with."""
     log: Path
 
 

@@ -13,6 +13,7 @@ import threading
 from contextlib import closing, suppress
 from functools import partial
 
+from hpo.backends.clock import CLOCK
 from hpo.backends.execution import execute
 from hpo.backends.logs import BoundedLog
 from hpo.backends.protocol import Asked, Ended, Event, Job
@@ -78,4 +79,5 @@ class Worker:
 if __name__ == "__main__":
     faulthandler.enable()
     os.nice(_NICENESS)
+    CLOCK.keep_reading()
     Worker(socket.socket(fileno=int(sys.argv[1]))).serve()

@@ -3,7 +3,6 @@
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Generator
 from contextlib import closing, redirect_stdout
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import trials
+from hpo.backends.clock import CLOCK
 from hpo.backends.placement import Placement
 from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.controller.work import assignment, needs_of
@@ -62,17 +62,19 @@ def train_defaults(
         )
     trial, lifecycle, last = _first_trial(draft), TrialLifecycle(plan), None
 
+    CLOCK.keep_reading()
+
     def hung() -> Ending | None:
-        return lifecycle.hung(trial, time.monotonic() - since)
+        return lifecycle.hung(trial, CLOCK.now() - since)
 
     # What an environment prints must not end up in the command's JSON.
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
         work = first_assignment(draft, Path(scratch)).model_copy(update={"device": device})
-        reports, since = trials.run(work, stopping=lambda: bool(hung())), time.monotonic()
+        reports, since = trials.run(work, stopping=lambda: bool(hung())), CLOCK.now()
         try:
             with closing(cast(Generator[Report, None, None], reports)):
                 while trial.state == "running" and (report := next(reports, None)):
-                    last, since = report, time.monotonic()
+                    last, since = report, CLOCK.now()
                     lifecycle.report(trial, report)
                     on_epoch(EpochDocument.of(report.epoch))
             if trial.state == "running":

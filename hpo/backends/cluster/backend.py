@@ -11,6 +11,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from hpo.backends.clock import CLOCK
 from hpo.backends.cluster.actor import Input, TrialActor, Update
 from hpo.backends.cluster.connection import connect, living_nodes
 from hpo.backends.cluster.transfer import Watcher, apply_changes, with_inputs
@@ -64,7 +65,7 @@ class RayBackend:
         self._class: Any = ray.remote(runtime_env={"env_vars": _SPARE_CHILDREN})(TrialActor)
         self._actors: list[_Actor] = []
         self._unsent: list[Event] = []
-        self._nodes, self._count_at = living_nodes(), time.monotonic() + _COUNT_SECONDS
+        self._nodes, self._count_at = living_nodes(), CLOCK.now() + _COUNT_SECONDS
 
     def capacity(self, needs: Needs) -> int:
         parts = self._gpu_parts(needs)
@@ -120,7 +121,7 @@ class RayBackend:
             if actor.job and actor.job.id == job and not actor.stopping:
                 actor.handle.stop.remote(job)
                 actor.stopping = True
-                actor.kill_at = time.monotonic() + (_STOP_SECONDS if actor.state else 0)
+                actor.kill_at = CLOCK.now() + (_STOP_SECONDS if actor.state else 0)
 
     def answer(self, job: int, prune: bool) -> None:
         for actor in self._actors:
@@ -129,10 +130,12 @@ class RayBackend:
 
     def poll(self, timeout: float) -> list[Event]:
         events, self._unsent = self._unsent, []
-        deadline = time.monotonic() + timeout
+        deadline = CLOCK.now() + timeout
         while True:
-            events += self._collect(0 if events else max(0, deadline - time.monotonic()))
-            now = time.monotonic()
+            events += self._collect(
+                0 if events else min(max(0, deadline - CLOCK.now()), _POLL_SECONDS)
+            )
+            now = CLOCK.now()
             for actor in [each for each in self._actors if now > each.kill_at]:
                 events += self._remove_actor(actor, "")
             if now > self._count_at:
@@ -204,7 +207,7 @@ class RayBackend:
             return update.events
         actor.job, actor.call, actor.stopping = None, None, False
         unplaced = any(each.state is None for each in self._actors)
-        actor.kill_at = time.monotonic() + (0 if unplaced and actor.gpu_parts else IDLE_GPU_SECONDS)
+        actor.kill_at = CLOCK.now() + (0 if unplaced and actor.gpu_parts else IDLE_GPU_SECONDS)
         crowded = 0 < actor.gpu_parts < _PARTS
         return [*update.events[:-1], ended.model_copy(update={"crowded": crowded})]
 

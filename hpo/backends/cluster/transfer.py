@@ -59,7 +59,7 @@ class Watcher:
         for path in self._folder.rglob("*"):
             name = str(path.relative_to(self._folder))
             with suppress(FileNotFoundError):  # The trainer goes on meanwhile.
-                if path.is_file() and not path.is_symlink() and path.suffix != ".partial":
+                if path.is_file() and not path.is_symlink() and ".partial" not in name:
                     facts = path.stat()
                     stamp = (facts.st_ino, facts.st_mtime_ns, facts.st_size)
                     if self._known.get(name) != stamp:
