@@ -10,6 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from trials.files import write_atomically
+from trials.integrity import UNSEALED, sealed
 
 FORMAT_VERSION = "1"
 
@@ -28,7 +29,7 @@ def save_checkpoint(
     metadata = {"checkpoint_version": FORMAT_VERSION, "progress": json.dumps(asdict(progress))}
     # Copies: safetensors refuses views that share a buffer.
     copies = {key: tensor.to("cpu", copy=True) for key, tensor in tensors.items()}
-    write_atomically(folder / name, save(copies, metadata))
+    write_atomically(folder / name, sealed(save(copies, metadata | UNSEALED)))
     return name
 
 

@@ -19,6 +19,7 @@ from trials.checkpoint import Progress, restore_checkpoint, save_checkpoint
 from trials.contract import EAGER, Epoch, Report, Stopped, TrainerError
 from trials.environments import Session
 from trials.goals import SCORE, ReportError
+from trials.integrity import is_whole
 from trials.policy.folder import POLICY_PREFIX
 from trials.runtime import choose_device, to_host, tune_process
 
@@ -112,7 +113,8 @@ def _epochs(
     kept = torch.zeros(layout.size)  # The weights of the epoch that counts as the trial's score.
     policy = {POLICY_PREFIX + name: view for name, view in layout.views(kept).items()}
     progress, folder, last = Progress(), assignment.folder, assignment.training.epochs
-    if checkpoint and folder:
+    # Training is repeatable, so without its checkpoint a trial loses only time.
+    if checkpoint and folder and is_whole(folder / checkpoint):
         progress = restore_checkpoint(folder / checkpoint, policy | state)
     for number in range(progress.epoch + 1, last + 1):
         started = time.perf_counter()

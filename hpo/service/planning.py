@@ -38,8 +38,9 @@ class Draft:
     """It is that of a local study file."""
 
     def write_inputs(self, folder: Path, *, test: bool) -> None:
+        damaged = self.plan.task.damaged_inputs(folder)
         for name, path in self.plan.task.inputs(folder, test=test).items():
-            if name in self.writers and not path.exists():
+            if name in self.writers and path in damaged:
                 self.writers[name](path)
 
 

@@ -131,7 +131,9 @@ def test_bars_that_do_not_suit_the_policy_are_refused(done, table, words):
         ("policy.json", lambda content: content[:50], "policy.json is damaged"),
         (
             "policy.json",
-            lambda content: content.replace(b'"width": 16', b'"width": 8'),
+            lambda content: content.replace(b'"width": 16', b'"width": 8').replace(
+                b'"sha256"', b'"x"'
+            ),
             "does not fit",
         ),
         ("policy.json", lambda content: json.dumps({"format_version": 2}).encode(), "Upgrade"),

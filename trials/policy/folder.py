@@ -40,6 +40,8 @@ class Manifest(BaseModel, extra="allow"):
     caveat: str = ""
     """It says what is wrong with an untested policy, such as that it is only partly trained."""
     weights_sha256: str = ""
+    sha256: str | None = None
+    """It is the checksum of all the other fields. The first release wrote none."""
 
     def terms(self, kind: str) -> Any:
         return (self.model_extra or {}).get(kind)
@@ -85,7 +87,14 @@ def export_files(checkpoints: Sequence[Path], manifest: Manifest) -> dict[str, b
     if len(checkpoints) > 1 or manifest.format_version > 1:
         facts |= {"format_version": 2, "seeds": len(checkpoints)}
     sealed = manifest.model_copy(update=facts)
+    sealed.sha256 = _checksum(json.loads(sealed.model_dump_json()))
     return {WEIGHTS: weights, MANIFEST: sealed.model_dump_json(indent=1).encode() + b"\n"}
+
+
+def _checksum(fields: dict[str, Any]) -> str:
+    """Hashes the values, and not their layout, so that a tool may indent the file anew."""
+    others = {name: value for name, value in fields.items() if name != "sha256"}
+    return hashlib.sha256(json.dumps(others, sort_keys=True).encode()).hexdigest()
 
 
 def damaged(path: Path, why: str) -> InputError:
@@ -114,6 +123,8 @@ def read_manifest(folder: Path) -> Manifest:
             "rainbow-hpo, or export the study again."
         )
     manifest = manifest_part(folder, Manifest, fields)
+    if manifest.sha256 not in (None, _checksum(fields)):
+        raise damaged(path, "its values no longer match its checksum")
     if hashlib.sha256(weights.read_bytes()).hexdigest() != manifest.weights_sha256:
         raise damaged(weights, f"its checksum is not the one in {MANIFEST}")
     return manifest

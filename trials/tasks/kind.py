@@ -39,6 +39,8 @@ class Task(Message):
     kind: str
     content_hash: str | None = None
     """It changes with the task's data. It is None where that data cannot be seen."""
+    code_hash: str | None = None
+    """It changes with the user's own code, where the study keeps a copy of that."""
     summary: DataSummary | None = None
 
     def lacking_traits(self) -> set[str]:
@@ -63,6 +65,11 @@ class Task(Message):
         return 0.0
 
     @property
+    def secrets(self) -> tuple[str, ...]:
+        """Lists the words that only an admin may see, wherever they are quoted."""
+        return ()
+
+    @property
     def refits(self) -> int:
         """Counts the times that the winner is trained afresh for the test, on each of its seeds."""
         return 0
@@ -83,6 +90,11 @@ class Task(Message):
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
         """Names the files that a trial or the test reads. The study's own are in `folder`."""
         return {}
+
+    def damaged_inputs(self, folder: Path) -> list[Path]:
+        """Lists those of the study's own inputs that are missing or damaged."""
+        inputs = self.inputs(folder, test=True).values()
+        return [path for path in inputs if path.is_relative_to(folder) and not path.exists()]
 
     def warm_up(self) -> None:
         """Loads libraries in a worker, before the trial's time starts to count."""

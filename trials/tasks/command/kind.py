@@ -75,6 +75,10 @@ class CommandTask(Task):
         return self.said_to_resume if self.score_pattern is None else bool(self.said_to_resume)
 
     @property
+    def secrets(self) -> tuple[str, ...]:
+        return self.command
+
+    @property
     def sets_own_epochs(self) -> bool:
         return self.score_pattern is not None and "epochs" not in names_in(self.command)
 

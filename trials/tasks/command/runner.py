@@ -69,7 +69,7 @@ def _to_stderr(chunk: bytes) -> None:
 
 def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
     assert isinstance(assignment.task, CommandTask)
-    brief = folder.parent / "trial.json"
+    brief = folder.with_name(f"trial{folder.suffix}.json")  # Each folder has its own.
     fields = assignment.model_dump(include={"number", "params", "seed", "attempt", "last_epoch"})
     fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
     fields["params"], command = unpacked_params(assignment.params), list(assignment.task.command)
@@ -152,5 +152,5 @@ def _end(trainer: "subprocess.Popen[bytes]", spared: frozenset[int]) -> None:
     processes.signal_group(trainer.pid, signal.SIGKILL)
     with trainer:  # Closes the pipes and reaps it.
         pass
-    if processes.has_children():
+    if processes.may_have_children():
         processes.end_descendants(spared)

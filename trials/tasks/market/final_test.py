@@ -1,10 +1,12 @@
 """Runs the final test, once, on the test segment that the search never saw."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -42,7 +44,8 @@ def run_test(task: MarketTask, work: FinalTest, stopping: Callable[[], bool]) ->
     test = SealedTest(task, work, stopping)
     found = test.verdict() | test.figures() | test.parts() | test.reruns()
     if champion := work.inputs.get("champion"):
-        found["champion"] = champion_record(champion, work.inputs["bars"])
+        with suppress(BadZipFile):  # A damaged copy of another study's policy must not fail ours.
+            found["champion"] = champion_record(champion, work.inputs["bars"])
     if work.folder:
         rows = rows_of(test.portfolio, test.books, {}, since=test.starts[0])
         with replacing(work.folder / TEST_ROWS) as temporary:

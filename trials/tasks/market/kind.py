@@ -10,6 +10,7 @@ from trials.bars.hints import Hints
 from trials.bars.segments import SegmentName
 from trials.contract import Epoch, Message, Params
 from trials.errors import shown
+from trials.integrity import is_whole
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.kind import Kind, Task
 from trials.tasks.market.defaults import scaled_preset
@@ -123,6 +124,9 @@ class MarketTask(AgentTask):
         searched = {"search_bars": folder / "search-bars.safetensors"}
         return searched | {"bars": folder / "bars.safetensors"} if test else searched
 
+    def damaged_inputs(self, folder: Path) -> list[Path]:
+        return [path for path in self.inputs(folder, test=True).values() if not is_whole(path)]
+
     def manifest_fields(self, params: Params, folder: Path, *, tested: bool) -> dict[str, Any]:
         from trials.tasks.market.provenance import provenance_fields
 
@@ -133,7 +137,7 @@ class MarketTask(AgentTask):
         if terms.scaled or terms.long_only or account or self.joined:
             fields |= {"format_version": 2, "joined": self.joined}
         path = self.inputs(folder, test=True)["bars"]
-        basket = Basket.load(path) if path.is_file() else None
+        basket = Basket.load(path) if is_whole(path) else None
         return fields | provenance_fields(basket, searched or self.test_start)
 
     def inactivity(self, epochs: list[Epoch]) -> str:

@@ -1,13 +1,15 @@
 """Precomputes all that follows from the bars alone, and shares one copy among the workers."""
 
-import fcntl
 import hashlib
 import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
+from safetensors import safe_open
 
 from trials.bars.basket import ALONE, Basket
 from trials.bars.series import Bars
@@ -21,6 +23,7 @@ from trials.tasks.market.terms import MarketTerms
 # Smaller bars take less time to work through than to share.
 SHARED_FROM_BYTES = 10_000_000
 _PIECE = 1 << 16
+_WAIT_SECONDS = 60
 # Raise this when the same bars and terms would give other tables, so that none is reused.
 _RULES = 3
 
@@ -83,9 +86,10 @@ def load_tables(path: Path, terms: MarketTerms) -> Tables:
         return build_tables(Basket.load(path), terms)
     key = hashlib.sha256(f"{terms.model_dump_json()} {_RULES}".encode())
     shared = path.with_name(f"{path.stem}-{key.hexdigest()[:16]}{TABLES_SUFFIX}")
-    with path.open("rb") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not shared.exists():
+    with safe_open(path, framework="numpy") as saved:
+        size = saved.get_slice("close").get_shape()[0] * _row_bytes(terms)
+    with _in_turn(shared):
+        if not shared.exists() or shared.stat().st_size != size:
             basket = Basket.load(path)
             with replacing(shared) as temporary:
                 with temporary.open("wb") as file:
@@ -95,6 +99,20 @@ def load_tables(path: Path, terms: MarketTerms) -> Tables:
                         file.write(zeros[: (basket.rows - first) * _row_bytes(terms)])
                 _fill_each(_mapped(temporary, terms, "r+"), basket, terms)
     return _mapped(shared, terms, "c")
+
+
+@contextmanager
+def _in_turn(shared: Path) -> Iterator[None]:
+    """Waits for a worker that is building the same tables, which only saves doing it twice.
+
+    So it goes on alone if that worker is frozen, or if the disk has no locks.
+    """
+    from filelock import FileLock
+
+    with ExitStack() as held:
+        with suppress(OSError, NotImplementedError):
+            held.enter_context(FileLock(f"{shared}.lock", _WAIT_SECONDS, fallback_to_soft=False))
+        yield
 
 
 def _row_bytes(terms: MarketTerms) -> int:

@@ -13,6 +13,7 @@ from hpo.results.lineage import lineage_of
 from hpo.results.sentences import counted
 from hpo.store import seals
 from trials.bars.basket import Basket
+from trials.integrity import is_whole
 from trials.maths.performance import deflated_sharpe
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.kind import MarketTask
@@ -60,7 +61,7 @@ def record_search(study: Study, home: Home, db: Connection) -> None:
     path = task.inputs(home.study(study.uid).path, test=False)["search_bars"]
     times = task.summary.segments["train"].start, task.summary.segments["validation"].end
     first, last = (round(datetime.fromisoformat(each).timestamp() * 1e6) * 1_000 for each in times)
-    seals.record_search(db, study.uid, Basket.load(path) if path.is_file() else None, (first, last))
+    seals.record_search(db, study.uid, Basket.load(path) if is_whole(path) else None, (first, last))
 
 
 def _warnings(result: Result, leader: Leader, looks: seals.EarlierLooks) -> list[str]:
