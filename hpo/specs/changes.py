@@ -29,6 +29,7 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
     """
     before, after = dict(leaves_of(study.written)), dict(leaves_of(written))
     changed = [key for key in before | after if before.get(key) != after.get(key)]
+    changed = [key for key in changed if not (may_extend and key == "priority")]
     old, new = _allowance(study.plan), _allowance(plan)
     grows = all(now >= then for then, now in zip(old, new, strict=True))
     if old == new or (grows and may_extend):
@@ -42,6 +43,10 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
     pinned, given = study.plan.task.content_hash, plan.task.content_hash
     if not changed and pinned and given and pinned != given:
         differences.append("the bars of task.data or task.dataset have changed since it began")
+    if not changed and study.plan.task.code_hash not in (None, plan.task.code_hash):
+        differences.append(
+            "the code of task.env has changed since it began (`hpo resume` keeps the earlier code)"
+        )
     if differences:
         raise ConflictError(
             f"The study {study.name!r} exists, and differs: {'; '.join(differences[:10])}. Only "

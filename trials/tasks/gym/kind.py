@@ -9,6 +9,7 @@ from trials.agents.cost import Sizes
 from trials.contract import Params, Training
 from trials.fields import Number, Text, Whole
 from trials.tasks.agent_task import AgentTask
+from trials.tasks.gym.sources import hash_of
 from trials.tasks.gym.terms import GymTerms
 from trials.tasks.kind import Kind, Pinned, TaskSpec
 from trials.tasks.origin import Origin
@@ -31,7 +32,7 @@ class GymSpec(TaskSpec):
     def pin(self, origin: Origin) -> Pinned:
         from trials.tasks.gym.pinning import pin_environment
 
-        return Pinned(pin_environment(self, origin))
+        return pin_environment(self, origin)
 
 
 class GymTask(AgentTask):
@@ -45,6 +46,8 @@ class GymTask(AgentTask):
     eval_episodes: int = 20
     module: Path | None = None
     """This is the user's file or package that registers the environment."""
+    sources: Path | None = None
+    """In a worker, this is the study's copy of that code. The first release kept none."""
     step_seconds: float = 0.0
 
     def own_seconds(self, training: Training) -> float:
@@ -58,7 +61,15 @@ class GymTask(AgentTask):
         return set() if self.terms.goals else {"goal"}
 
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
+        if self.code_hash:
+            return {"sources": folder / "environment.json"}
         return {"module": self.module} if self.module else {}
+
+    def damaged_inputs(self, folder: Path) -> list[Path]:
+        path = self.inputs(folder, test=True).get("sources")
+        if path is None or (path.is_file() and hash_of(path.read_bytes()) == self.code_hash):
+            return []
+        return [path]
 
     def manifest_fields(self, params: Params, folder: Path, *, tested: bool) -> dict[str, Any]:
         return {"gym": self.terms}
@@ -68,7 +79,9 @@ class GymTask(AgentTask):
 
     def on_worker(self, work: Work) -> Self:
         """Finds the module where the worker has it, which on a cluster is elsewhere."""
-        return self.model_copy(update={"module": work.inputs.get("module")})
+        return self.model_copy(
+            update=work.inputs if self.code_hash else {"module": work.inputs.get("module")}
+        )
 
 
 _TRAITS = {"goal": "an environment with goals and `compute_reward`"}

@@ -9,37 +9,46 @@ from typing import Any, TypeAlias
 import gymnasium
 
 from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.sources import PinnedSources, hash_of, packed_sources
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 
-_loaded: dict[str, tuple[Path, int]] = {}
+_loaded: dict[tuple[Path, str], set[str]] = {}
+"""It maps the one module in use, with its code's hash, to the names that importing it may add."""
 
 
-def load_module(module: Path) -> None:
-    """Imports the user's module, afresh if its path or its time of modification has changed.
+def load_module(module: Path, packed: bytes | None = None) -> None:
+    """Imports the user's module from a `packed` copy of its source, by default as it is now.
 
-    A reused worker may know another study's module of this name.
+    A reused worker may know another study's modules of the same names, and forgets them.
     """
-    name, stamp = module.stem, (module, module.stat().st_mtime_ns)
-    if _loaded.get(name) == stamp:
+    packed = packed or packed_sources(module)
+    if (key := (module, hash_of(packed))) in _loaded:
         return
-    for known in [each for each in sys.modules if each.partition(".")[0] == name]:
+    stale = {module.stem}.union(*_loaded.values())
+    for known in [each for each in sys.modules if each.partition(".")[0] in stale]:
         del sys.modules[known]
+    _loaded.clear()
+    sources = PinnedSources(packed, module.parent)
+    added = sources.top_names() - sys.modules.keys()
+    sys.meta_path[:] = [sources, *(f for f in sys.meta_path if not isinstance(f, PinnedSources))]
     importlib.invalidate_caches()
     sys.path.insert(0, str(module.parent))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Overriding environment")
-            importlib.import_module(name)
+            _loaded[module, ""] = added  # Even a failed import may leave some behind.
+            importlib.import_module(module.stem)
     finally:
         # It may import its neighbours later, but from now on they must not hide a library.
         sys.path.append(sys.path.pop(sys.path.index(str(module.parent))))
-    _loaded[name] = stamp
+        sources.hides_libraries = False
+    _loaded[key] = added
 
 
 def make(task: GymTask) -> Env:
     if task.module:
-        load_module(task.module)
+        load_module(task.module, task.sources.read_bytes() if task.sources else None)
     terms = task.terms
     with warnings.catch_warnings(action="ignore"):  # Or every copy would repeat each warning.
         arguments = terms.arguments | {"disable_env_checker": True}

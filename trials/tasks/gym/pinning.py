@@ -3,13 +3,16 @@
 import json
 import subprocess
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from trials.errors import InputError, printable, shown, suggestion
+from trials.files import write_atomically
 from trials.processes import without_secrets
 from trials.tasks.gym.kind import GymSpec, GymTask
+from trials.tasks.gym.sources import hash_of, packed_sources
 from trials.tasks.gym.terms import GymTerms
+from trials.tasks.kind import Pinned
 from trials.tasks.origin import Origin
 
 _PROBE_SECONDS = 60
@@ -17,8 +20,8 @@ _PROBE_SECONDS = 60
 _LOCAL_ARGUMENTS = {"render_mode", "xml_file", "env_id"}
 
 
-def pin_environment(task: GymSpec, origin: Origin) -> GymTask:
-    """Probes the environment and returns its task.
+def pin_environment(task: GymSpec, origin: Origin) -> Pinned:
+    """Probes the environment, and returns its task with a copy of the user's own code.
 
     Only a local file may name a module to import.
     """
@@ -33,16 +36,21 @@ def pin_environment(task: GymSpec, origin: Origin) -> GymTask:
         "max_episode_steps": task.max_episode_steps,
         "module": module and str(module),
     }
+    packed = packed_sources(module) if module else b""
+    code_hash = hash_of(packed) if module else None
     try:
-        terms, step_seconds = _probe(
-            json.dumps(request), module.stat().st_mtime_ns if module else 0
-        )
+        terms, step_seconds = _probe(json.dumps(request), code_hash)
     except InputError as error:
         raise InputError(f"task.env is {shown(task.env)}, but {error}") from None
     terms = terms.model_copy(update={"value_scale": task.value_scale})
-    return GymTask(
-        terms=terms, eval_episodes=task.eval_episodes, module=module, step_seconds=step_seconds
+    pinned = GymTask(
+        terms=terms,
+        eval_episodes=task.eval_episodes,
+        module=module,
+        code_hash=code_hash,
+        step_seconds=step_seconds,
     )
+    return Pinned(pinned, {"sources": partial(write_atomically, content=packed)})
 
 
 def _allowed(task: GymSpec, origin: Origin) -> str:
@@ -77,11 +85,11 @@ def _beside(folder: Path, dotted: str) -> Path | None:
 
 
 @lru_cache(maxsize=32)
-def _probe(request: str, modified: int) -> tuple[GymTerms, float]:
+def _probe(request: str, code_hash: str | None) -> tuple[GymTerms, float]:
     """Runs the probe in a process of its own, and returns the terms and a step's seconds.
 
-    The answer is cached, since a sweep asks about one environment many times. `modified`, the
-    module's time of modification, is only part of the cache's key.
+    The answer is cached, since a sweep asks about one environment many times. `code_hash` is only
+    part of the cache's key.
     """
     try:
         done = subprocess.run(
