@@ -1,6 +1,5 @@
 """Puts a study's result together."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +8,7 @@ from hpo.controller.tuning_gain import add_tuning_gain
 from hpo.domain.documents import Result, ValidationResult, finite_metrics
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
+from hpo.search.averages import mean
 from hpo.search.finalists import Winner
 from hpo.search.finals import Finals
 from trials.contract import Metrics
@@ -36,7 +36,7 @@ def result_of(
     result = Result(
         trial=winner.source.number,
         params=winner.source.params,
-        validation=ValidationResult(score=statistics.fmean(scores), seeds=seeds),
+        validation=ValidationResult(score=mean(scores), seeds=seeds),
         search_score=search_score,
         metrics=_mean_metrics(winner.runs),
         front=list(study.tally.front) if plan.goal.several else None,

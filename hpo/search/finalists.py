@@ -1,12 +1,12 @@
 """Chooses the finalists, which are trained again on fresh seeds, and the winner among them."""
 
-import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hpo.domain.documents import FinalistResult
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
+from hpo.search import averages
 from hpo.search.race import Race
 from hpo.search.ranking import result_rank, sampler_rank
 
@@ -73,7 +73,7 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
 
     def mean(source: Trial) -> float | None:
         scores = _scores(runs_of(source, counted))
-        return statistics.fmean(scores) if scores else None
+        return averages.mean(scores) if scores else None
 
     def faults(source: Trial) -> dict[str, int]:
         runs = runs_of(source, reruns)

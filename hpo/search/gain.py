@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from hpo.domain.documents import Gain
+from hpo.search.averages import bounded
 
 _TAIL = 0.05  # Each end of a 90% interval.
 _FALSE_GAINS = 0.075
@@ -22,6 +23,7 @@ def estimate_gain(
     """
     from scipy.special import stdtrit  # It is slow to load.
 
+    winner, defaults = ([bounded(score) for score in side] for side in (winner, defaults))
     score = statistics.fmean(winner) - statistics.fmean(defaults)
     below = above = statistics.NormalDist().inv_cdf(1 - _TAIL) * data_error
     if freedom := len(winner) + len(defaults) - 2:

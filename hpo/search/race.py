@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
+from hpo.search.averages import bounded
 from hpo.search.cost import full_seconds
 from hpo.search.ranking import standing
 
@@ -49,7 +50,7 @@ def steadied(run: Trial, plan: Plan) -> float:
     """Returns a run's merit, with higher better. A last epoch is steadied by those before it."""
     assert run.score is not None
     stood = None if run.told else standing(run, run.last_epoch, plan)
-    return (plan.sign * run.score + stood[1]) / 2 if stood else plan.sign * run.score
+    return bounded((plan.sign * run.score + stood[1]) / 2 if stood else plan.sign * run.score)
 
 
 class Race:

@@ -5,12 +5,12 @@ In each, an active policy beats an idle one, and one within the constraints beat
 
 import math
 import random
-import statistics
 from collections.abc import Sequence
 from typing import TypeAlias
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial, counted_epoch, metrics_at
+from hpo.search.averages import mean
 from hpo.search.fronts import dominated_counts, scalarised
 
 _AVERAGED_SHARE = 0.4
@@ -41,7 +41,7 @@ def standing(trial: Trial, epoch: int, plan: Plan) -> Standing | None:
     score = counted.score
     if plan.spec.score == "last":
         latest = epochs[-math.ceil(_AVERAGED_SHARE * len(epochs)) :]
-        score = statistics.fmean([each.score for each in latest])
+        score = mean([each.score for each in latest])
     if not (goal := plan.goal).several and not goal.constraints:
         return counted.admissible, plan.sign * score
     figures = goal.figures(score, metrics_at(epochs, counted.epoch))
