@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, Field
 
+from hpo.domain.access import ADMIN_NAME
 from hpo.domain.trial import FailReason, Reason, Role, State, Trial
 from trials.bars.segments import DataSummary, Listing, Segment, SegmentName
 from trials.choices import same, unpacked
@@ -313,6 +314,7 @@ class StudyDocument(BaseModel):
     seconds: float = Field(description="The study has run for this long.")
     created: str
     last_event: int = Field(description="Follow the events after this one to miss nothing.")
+    owner: str = Field(ADMIN_NAME, description="Only this token, or an admin, can change it.")
 
 
 class EventDocument(BaseModel):
@@ -355,6 +357,7 @@ class DatasetDocument(DataDocument):
     name: str
     built_in: bool = False
     sha256: str | None = None
+    owner: str = ADMIN_NAME
 
 
 class WorkerDocument(BaseModel):

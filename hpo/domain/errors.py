@@ -16,8 +16,12 @@ class TooLargeError(InputError):
 
 
 class AccessError(InputError):
-    """The token is missing or wrong, or it gives only read access."""
+    """The token is missing or wrong, or it does not allow this."""
 
 
 class UnavailableError(InputError):
     """The database or the service cannot be reached."""
+
+
+class SqlError(Exception):
+    """The database answers, but has refused a statement. Waiting will not cure that."""

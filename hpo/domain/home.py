@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpo.domain.trial import Role
+from hpo.domain.trial import Role, Trial
+
+CHECKPOINTS = "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,14 @@ class StudyFolder:
     def log(self, role: Role, number: int) -> Path:
         return self.trial(role, number) / "log.txt"
 
-    def checkpoints(self, role: Role, number: int) -> Path:
-        return self.trial(role, number) / "checkpoints"
+    def checkpoints(self, trial: Trial, folder: int | None = None) -> Path:
+        """Returns the trial's folder of checkpoints, or its earlier one of that number."""
+        number = trial.folder if folder is None else folder
+        return self.trial(trial.role, trial.number) / (CHECKPOINTS + f".{number}" * bool(number))
+
+    def saved(self, trial: Trial) -> Path:
+        """Returns a built-in agent's checkpoint, or the folder of a user's own trainer."""
+        return self.checkpoints(trial) / (trial.checkpoint or "")
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,10 @@ class Home:
     @property
     def datasets(self) -> Path:
         return self.path / "datasets"
+
+    @property
+    def pending(self) -> Path:
+        return self.path / "pending"
 
     def study(self, uid: str) -> StudyFolder:
         return StudyFolder(self.path / "studies" / uid)

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from hpo.domain.access import ADMIN_NAME
 from hpo.domain.documents import StudyDocument, StudyState, Verdict
 from hpo.domain.sweep import Firing
 
@@ -23,6 +24,7 @@ class SweepDocument(BaseModel):
     spec: dict[str, Any]
     created: str
     studies: list[Entry] = Field(description="Best first.")
+    owner: str = ADMIN_NAME
 
 
 class Champion(BaseModel):
@@ -45,3 +47,4 @@ class ScheduleDocument(BaseModel):
     firings: list[Firing] = Field(description="Newest first.")
     champions: list[Champion] = []
     spec: dict[str, Any]
+    owner: str = ADMIN_NAME

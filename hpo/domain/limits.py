@@ -23,3 +23,5 @@ class Limits(BaseModel):
     """It is the memory that a worker may use. None stands for all of this machine's memory."""
     free_disk_bytes: int = Field(200_000_000, ge=0)
     """Running studies pause when the home's disk has fewer bytes free than this."""
+    wait_seconds: float = Field(10, ge=1, le=3_600)
+    """A database or a controller that is silent for this long counts as down."""

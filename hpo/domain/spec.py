@@ -8,7 +8,7 @@ from hpo.domain.limits import MAX_DIMENSIONS
 from trials.agents.registry import AGENTS, AgentType
 from trials.contract import MAX_EPOCHS, Training
 from trials.errors import InputError, shown, suggestion
-from trials.fields import Direction, Duration, Name, Section, Text, Whole, one_of, validated
+from trials.fields import Direction, Duration, Name, Number, Section, Text, Whole, one_of, validated
 from trials.goals import LONGEST_METRIC, Bounds, Goal
 from trials.tasks.kind import KINDS, Kind, TaskSpec
 
@@ -103,6 +103,7 @@ class StudySpec(Section):
     constraints: dict[_Metric, Bounds] = Field({}, max_length=_MOST_CONSTRAINTS)
     finalists: FinalistsSpec = FinalistsSpec()
     warm_start: Annotated[Name | OptunaSource | None, _NAME_OR_OPTUNA] = None
+    priority: Number = Field(1, ge=0.001, le=1_000, description="Its weight among its owner's.")
 
     @field_validator("task", mode="before")
     @classmethod

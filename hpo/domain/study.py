@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from hpo.domain.access import ADMIN_NAME
 from hpo.domain.documents import (
     Best,
     Failure,
@@ -18,6 +19,11 @@ from hpo.domain.documents import (
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Role
 from trials.contract import Epoch, Metrics
+
+_UNATTENDED = (
+    "Nothing is training it: its controller has stalled or died. It goes on from its checkpoints "
+    "when `hpo serve` or `hpo run` takes it up, and its budget waits meanwhile."
+)
 
 
 class Leader(BaseModel):
@@ -66,6 +72,8 @@ class Tally(BaseModel, ser_json_inf_nan="constants"):
     counts_from_zero: bool = False
     refused: bool = False
     """It is true if the study failed because its function is misused."""
+    restoring: tuple[StudyState, str | None] | None = None
+    """While a damaged policy is trained again, these are the state and message to go back to."""
 
 
 @dataclass
@@ -88,6 +96,9 @@ class Study:
     optuna_id: int = 0
     created: float = 0.0
     events: int = 0
+    owner: str = ADMIN_NAME
+    unattended: bool = False
+    """It is true if, when the study was read, its controller had let its lease run out."""
 
     @property
     def policy_trial(self) -> tuple[Role, int] | None:
@@ -132,7 +143,8 @@ class Study:
             warnings=[*self.plan.warnings, *tally.warnings.values()],
             result=self.result,
             error=self.error,
-            message=self.message,
+            message=_UNATTENDED if self.unattended else self.message,
+            owner=self.owner,
             data=self.plan.task.summary,
             seconds=round(self.seconds, 1),
             created=iso_time(self.created),

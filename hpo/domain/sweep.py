@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from hpo.domain.access import ADMIN_NAME
+
 
 class Cell(BaseModel):
     key: str
@@ -31,6 +33,7 @@ class Run:
     body: RunBody
     created: float
     ended: float | None
+    owner: str = ADMIN_NAME
 
 
 class Firing(BaseModel):
@@ -58,3 +61,4 @@ class Schedule:
     """It is the time of the next firing, or None while the schedule is paused."""
     version: str = ""
     """It changes with every write, so that if two services fire the schedule, only one commits."""
+    owner: str = ADMIN_NAME

@@ -77,10 +77,26 @@ class Trial:
     """It is true if the trainer gave a score of its own at the end, apart from its epochs'."""
     warnings: list[str] = field(default_factory=list)
     user_attrs: dict[str, Any] = field(default_factory=dict)
+    orphaned: int = 0
+    """It counts the attempts in a row that lost their controller, apart from `stalls`."""
+    controller: str | None = None
+    """It is the mark of the controller that began the latest attempt, if that may still run."""
+    folder: int = 0
+    """It numbers the trial's folder of checkpoints, which changes if a trainer may still use it."""
+    inherits: int | None = None
+    """Until it has reported from a new folder, this is the number of the one to copy."""
+    replayed: int | None = None
+    """While a trainer goes over its recorded epochs again, this is how far it has come."""
+    saved_bytes: int = 0
+    """It is the size of all that a user's own trainer left in its folder, once it had finished."""
 
     @property
     def last_epoch(self) -> int:
         return self.epochs[-1].epoch if self.epochs else 0
+
+    @property
+    def resumes_after(self) -> int:
+        return self.last_epoch if self.replayed is None else self.replayed
 
     @property
     def set_aside(self) -> bool:
@@ -118,9 +134,12 @@ class Trial:
 
         `rule` says whether the best or the last epoch counts. `sign` is -1 where lower is better.
         """
+        if epoch.epoch > self.resumes_after:
+            self.stalls = self.orphaned = 0
+        if self.replayed is not None:
+            self.replayed = epoch.epoch if epoch.epoch < self.last_epoch else None
         if epoch.epoch > self.last_epoch:
             self.epochs.append(epoch)
-            self.stalls = 0
         else:
             others = [each for each in self.epochs if each.epoch != epoch.epoch]
             self.epochs = sorted([*others, epoch], key=lambda each: each.epoch)

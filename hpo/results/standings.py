@@ -62,6 +62,7 @@ def sweep_document(
         spec=run.body.written,
         created=iso_time(run.created),
         studies=entries,
+        owner=run.owner,
     )
 
 

@@ -40,8 +40,7 @@ class Change:
 
         A trial may be saved at most once after it has ended.
         """
-        statement = update(schema.trials).filter_by(**self._key(trial))
-        self.connection.execute(statement, rows.trial_columns(self.study, trial))
+        self.save_row(trial)
         if trial.role != "search":
             return
         if epoch:
@@ -51,6 +50,11 @@ class Change:
         if trial.state != "running":
             optuna_rows.end_trial(self.connection, self.study, trial)
             self._announce(trial)
+
+    def save_row(self, trial: Trial) -> None:
+        """Stores a change that neither Optuna nor the event stream needs to hear of."""
+        statement = update(schema.trials).filter_by(**self._key(trial))
+        self.connection.execute(statement, rows.trial_columns(self.study, trial))
 
     def save_params(self, trial: Trial) -> None:
         """Tells Optuna of the parameters that a search trial turned out to use."""
@@ -66,6 +70,7 @@ class Change:
 
     def release(self) -> None:
         self._columns |= NO_LEASE
+        self.study.unattended = False
 
     def commit(self) -> None:
         study = self.study

@@ -1,17 +1,21 @@
 """Provides connections and transactions that behave alike on Postgres and SQLite."""
 
 import re
+import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import URL, Connection, Double, create_engine, event, exc, make_url, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from hpo.domain.errors import UnavailableError
+from hpo.domain.errors import SqlError, UnavailableError
+from hpo.domain.limits import Limits
+from hpo.store.sqlite_file import SqliteFile
 from trials.errors import InputError
 
 SQLITE_FILE = "hpo.db"
@@ -23,6 +27,20 @@ _POSTGRES_OPTIONS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "20000",
     "application_name": "rainbow-hpo",
+}
+_USUAL_SECONDS, _SLOW_SECONDS = Limits().wait_seconds, 3_600
+_READ_ONLY = "25006"
+# Connections, logins, rights, deadlocks, locks, resources, shutdowns, disks and damaged data.
+_POSTGRES_OUTAGES = (
+    *("08", "28", "3D", "42501", "40", "55P03", "25P03"),
+    *("53", "57", "58", "XX001", "XX002", _READ_ONLY),
+)
+_SQLITE_OUTAGES = {
+    getattr(sqlite3, f"SQLITE_{name}")
+    for name in (
+        *("BUSY", "LOCKED", "PERM", "READONLY", "NOMEM", "IOERR"),
+        *("FULL", "CANTOPEN", "PROTOCOL", "CORRUPT", "NOTADB"),
+    )
 }
 
 
@@ -66,19 +84,28 @@ def database_url(given: str | None, home: Path) -> URL:
 
 
 class Database:
-    def __init__(self, url: URL) -> None:
-        self.url = url
+    def __init__(self, url: URL, seconds: float = _USUAL_SECONDS) -> None:
+        """Takes the most `seconds` to wait for a connection, a lock or a statement's answer."""
+        self.url, self._seconds = url, seconds
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        self.engine = create_engine(
-            url,
-            pool_pre_ping=not self.is_sqlite,
-            pool_size=_POOL_SIZE,
-            max_overflow=0,
-            connect_args={"timeout": 30} if self.is_sqlite else {},
-        )
-        event.listen(self.engine, "connect", _set_up_sqlite if self.is_sqlite else _set_up_postgres)
-        # SQLite's waiters poll, so threads that queue here get their turn far sooner.
-        self._writer = threading.Lock() if self.is_sqlite else nullcontext()
+        self.engine = create_engine(url, **self.engine_options(_POOL_SIZE))
+        self._file = SqliteFile(Path(str(url.database))) if self.is_sqlite else None
+        event.listen(self.engine, "connect", self._file.set_up if self._file else _set_up_postgres)
+        self._writer = threading.Lock()
+
+    def engine_options(self, connections: int) -> dict[str, Any]:
+        waits: dict[str, Any] = {"timeout": self._seconds}
+        if not self.is_sqlite:
+            from hpo.store.deadlines import BoundedConnection
+
+            waits = {"connection_factory": partial(BoundedConnection, seconds=self._seconds)}
+        return {
+            "pool_pre_ping": not self.is_sqlite,
+            "pool_size": connections,
+            "max_overflow": 0,
+            "pool_timeout": self._seconds,
+            "connect_args": waits,
+        }
 
     @property
     def label(self) -> str:
@@ -96,39 +123,78 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self, *, rebuilding: bool = False) -> Iterator[Connection]:
-        """Opens a transaction. With `rebuilding`, dropping a SQLite table deletes no other rows."""
-        with self._writer, self.reachable(), self.engine.begin() as connection:
+    def writing(self, *, slow: bool = False, rebuilding: bool = False) -> Iterator[Connection]:
+        """Opens a transaction, whose statements may take an hour if it is `slow`.
+
+        With `rebuilding`, dropping a SQLite table deletes no other rows.
+        """
+        with self.reachable(), self._in_turn(), self.engine.begin() as connection:
             if self.is_sqlite:
                 if rebuilding:
                     connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
                     connection.detach()  # It must not return to the pool like this.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            elif slow:
+                cast(Any, connection.connection.dbapi_connection).seconds = _SLOW_SECONDS
+                connection.detach()
             yield connection
 
     @contextmanager
+    def _in_turn(self) -> Iterator[None]:
+        """Queues SQLite's writers here, where their turn comes far sooner than by its polling."""
+        with ExitStack() as held:
+            if self.is_sqlite:
+                if not self._writer.acquire(timeout=self._seconds):
+                    raise self._unavailable("another write holds its lock")
+                held.callback(self._writer.release)
+            yield
+
+    @contextmanager
     def reachable(self) -> Iterator[None]:
-        """Turns the errors that waiting or an operator can cure into `UnavailableError`."""
+        """Raises `UnavailableError` for what waiting or an operator cures, and else `SqlError`."""
+        self._check_file()
         try:
             yield
         except (exc.IntegrityError, exc.DataError):
             raise
         except (exc.DBAPIError, exc.TimeoutError) as error:
-            cause = " ".join(str(getattr(error, "orig", error)).split())
+            original = getattr(error, "orig", error)
+            cause = " ".join(str(original).split())
             for secret in filter(None, (self.url.password, self.url.query.get("password"))):
                 cause = re.sub(rf"(?<!\w){re.escape(str(secret))}(?!\w)", "***", cause)
+            cause = cause[:300].rstrip(".?")
+            if not _is_outage(original):
+                raise SqlError(
+                    f"The database answers, but it refused a statement: {cause}. If its tables "
+                    "were changed by hand, restore them. Otherwise this is a fault in rainbow-hpo."
+                ) from error
+            if getattr(original, "pgcode", None) == _READ_ONLY:
+                self.engine.dispose()  # After a failover, only new connections reach the primary.
+            raise self._unavailable(cause) from None
+        self._check_file()
+
+    def _check_file(self) -> None:
+        if self._file and self._file.vanished:
             raise UnavailableError(
-                f"The database at {self.label} cannot be used: {cause[:300].rstrip('.?')}. "
-                "Check HPO_DB (--db), that the database is running, and that its disk has room."
-            ) from None
+                f"The database at {self.label} was deleted or replaced while it was open, so "
+                "nothing can be stored. Stop what uses it, restore a backup, and start again."
+            )
+
+    def _unavailable(self, cause: str) -> UnavailableError:
+        return UnavailableError(
+            f"The database at {self.label} cannot be used: {cause}. Check HPO_DB (--db), that the "
+            "database is running, and that its disk has room."
+        )
 
     def close(self) -> None:
         self.engine.dispose()
 
 
-def _set_up_sqlite(connection: Any, _: object) -> None:
-    connection.isolation_level = None  # `writing` begins its own transactions.
-    connection.execute("PRAGMA foreign_keys = ON")
+def _is_outage(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in _SQLITE_OUTAGES
+    state = getattr(error, "pgcode", None)  # Without one, the server has not answered.
+    return state is None or state.startswith(_POSTGRES_OUTAGES)
 
 
 def _set_up_postgres(connection: Any, _: object) -> None:

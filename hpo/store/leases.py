@@ -29,6 +29,8 @@ class Offer:
 
     study_id: int
     sweep_id: int | None
+    owner: str
+    priority: float
     token: str | None
     holder: str | None
     expired: bool
@@ -59,7 +61,8 @@ def offers(database: Database, *conditions: ColumnElement[bool]) -> list[Offer]:
     """Returns the queued and running studies that meet the conditions, oldest first."""
     columns = studies.c
     expired = columns.lease_expires.is_(None) | (columns.lease_expires < Now())
-    query = select(columns.id, columns.sweep_id, columns.lease_token, columns.lease_holder, expired)
+    claimant = columns.id, columns.sweep_id, columns.owner, columns.priority
+    query = select(*claimant, columns.lease_token, columns.lease_holder, expired)
     query = query.where(columns.state.in_(ACTIVE_STATES), *conditions)
     with database.reading() as connection:
         return [Offer(*row) for row in connection.execute(query.order_by(columns.id))]
@@ -71,7 +74,9 @@ def claim(database: Database, offer: Offer, holder: str) -> Lease | None:
     It returns None if the study has stopped, or its lease has changed, since the offer was read.
     """
     token = uuid.uuid4().hex
-    statement = update(studies).filter_by(id=offer.study_id, lease_token=offer.token)
+    # A frozen controller may hold the row for a while, and must not hold up this one too.
+    unlocked = select(studies.c.id).filter_by(id=offer.study_id).with_for_update(skip_locked=True)
+    statement = update(studies).filter_by(lease_token=offer.token).where(studies.c.id.in_(unlocked))
     statement = statement.where(studies.c.state.in_(ACTIVE_STATES))
     if offer.token and offer.expired:
         statement = statement.where(studies.c.lease_expires < Now())

@@ -1,17 +1,18 @@
 """Sets up an empty database, and upgrades an older one when asked to."""
 
-import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sqlalchemy import Connection, column, func, inspect, select, table, text
 
+from hpo.domain.errors import UnavailableError
 from hpo.store.database import Database
 from hpo.store.schema import REVISION, VERSION_TABLE
 from trials.errors import InputError
 
 _ADVISORY_LOCK = 0x68706F
+_LOCK_SECONDS = 600
 
 
 def stored_revision(database: Database) -> str | None:
@@ -52,7 +53,7 @@ def upgrade(database: Database) -> str | None:
         if before is not None:
             _refuse_newer(database, before)
         _set_up_optuna(database)
-        with database.writing(rebuilding=True) as connection:
+        with database.writing(slow=True, rebuilding=True) as connection:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
     return before
@@ -77,7 +78,10 @@ def _set_up_optuna(database: Database) -> None:
 
     try:
         with database.reachable():
-            storage = RDBStorage(database.url.render_as_string(hide_password=False))
+            storage = RDBStorage(
+                database.url.render_as_string(hide_password=False),
+                engine_kwargs=database.engine_options(2),
+            )
     except RuntimeError as error:
         raise InputError(f"Optuna's tables in {database.label} do not fit: {error}") from None
     storage.remove_session()
@@ -88,13 +92,19 @@ def _set_up_optuna(database: Database) -> None:
 def _exclusively(database: Database) -> Iterator[None]:
     """Holds a lock on migrating, since several services may start on an empty database at once."""
     if database.is_sqlite:
-        with Path(f"{database.url.database}.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with database.reading() as connection:
-                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        from filelock import FileLock
+
+        with ExitStack() as held:
+            try:
+                held.enter_context(FileLock(f"{database.url.database}.lock", _LOCK_SECONDS))
+            except OSError as error:
+                raise UnavailableError(
+                    f"The database at {database.label} cannot be locked ({error}), and SQLite "
+                    "needs locks. Put it on a local disk, or set HPO_DB to a Postgres database."
+                ) from None
             yield
     else:
-        with database.writing() as connection:
+        with database.writing(slow=True) as connection:
             connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = 0"))
             connection.execute(select(func.pg_advisory_xact_lock(_ADVISORY_LOCK)))
             yield

@@ -9,12 +9,14 @@ from hpo.domain.errors import NotFoundError
 from hpo.domain.study import Study
 from hpo.domain.trial import Role, Trial
 from hpo.store import rows
+from hpo.store.database import Now
 from hpo.store.schema import events, studies, trials
 from trials.errors import shown, suggestion
 
 _BATCH = 500
 _CHARTED = 2_000
 _LARGEST_INTEGER = 2**31 - 1
+_UNATTENDED = (studies.c.lease_expires < Now()).label("unattended")
 
 
 def storable(name: str) -> str:
@@ -23,7 +25,7 @@ def storable(name: str) -> str:
 
 
 def study_row(connection: Connection, name: str, *, lock: bool = False) -> Row[Any]:
-    query = select(studies).filter_by(name=storable(name))
+    query = select(studies, _UNATTENDED).where(studies.c.name == storable(name))
     row = connection.execute(query.with_for_update() if lock else query).first()
     if row is None:
         recent = select(studies.c.name).order_by(studies.c.id.desc()).limit(_BATCH)
@@ -41,7 +43,9 @@ def studies_where(
     connection: Connection, *conditions: ColumnElement[bool], limit: int | None = None
 ) -> list[Study]:
     """Returns the studies that meet the conditions, newest first."""
-    query = select(studies).where(*conditions).order_by(studies.c.id.desc()).limit(limit)
+    query = (
+        select(studies, _UNATTENDED).where(*conditions).order_by(studies.c.id.desc()).limit(limit)
+    )
     return [rows.read_study(row) for row in connection.execute(query)]
 
 

@@ -15,7 +15,7 @@ from trials.errors import InputError
 from trials.registry import PLUGINS
 
 _TRIAL = TypeAdapter(list[Trial], config=ConfigDict(ser_json_inf_nan="constants"))
-_IDENTITY = ("name", "uid", "sweep_id", "optuna_id")
+_IDENTITY = ("name", "uid", "sweep_id", "optuna_id", "owner")
 _PROGRESS = ("state", "stage", "error", "message", "seconds", "extensions")
 
 
@@ -36,6 +36,7 @@ def read_study(row: Row[Any]) -> Study:
         **{
             name: getattr(row, name) for name in (*_IDENTITY, *_PROGRESS, "id", "created", "events")
         },
+        unattended=bool(getattr(row, "unattended", False)),
         written=json.loads(row.written),
         plan=_plan(row.plan),
         tally=Tally.model_validate_json(row.tally),
@@ -59,6 +60,7 @@ def study_identity(study: Study) -> dict[str, Any]:
 def study_definition(study: Study) -> dict[str, Any]:
     return {
         "ask_and_tell": study.plan.kind.ask_and_tell or study.plan.kind.needs_caller,
+        "priority": study.plan.spec.priority,
         "written": json.dumps(study.written),
         "plan": study.plan.model_dump_json(),
     }

@@ -19,10 +19,11 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 
+from hpo.domain.access import ADMIN_NAME, TokenRole
 from hpo.domain.documents import EventKind, Stage, StudyState
 from hpo.domain.trial import Role, State
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "hpo_alembic_version"
 
 metadata = MetaData()
@@ -31,6 +32,10 @@ metadata = MetaData()
 def _one_of(table: str, column: str, words: Any) -> CheckConstraint:
     listed = ", ".join(map(repr, get_args(words)))
     return CheckConstraint(f"{column} IN ({listed})", name=f"ck_hpo_{table}_{column}")
+
+
+def _owner() -> Column[str]:
+    return Column("owner", String(200), nullable=False, server_default=ADMIN_NAME)
 
 
 # Optuna makes and owns this table. It is named here only so that ours can refer to it.
@@ -63,6 +68,8 @@ studies = Table(
     Column("lease_holder", Text),
     Column("lease_expires", Double),
     Column("created", Double, nullable=False),
+    _owner(),
+    Column("priority", Double, nullable=False, server_default="1"),
     _one_of("studies", "state", StudyState),
     _one_of("studies", "stage", Stage),
     CheckConstraint("(state = 'finished') = (stage = 'done')", name="ck_hpo_studies_done"),
@@ -120,6 +127,7 @@ datasets = Table(
     Column("name", String(200), primary_key=True),
     Column("file", String(32), nullable=False),
     Column("body", Text, nullable=False),
+    _owner(),
 )
 
 # A row is one run of a sweep. Its studies point to it with `sweep_id`.
@@ -134,6 +142,7 @@ sweeps = Table(
     Column("ended", Double, index=True),
     Column("notify_at", Double, index=True),
     Column("notify_tries", Integer, nullable=False),
+    _owner(),
     UniqueConstraint("name", "run", name="uq_hpo_sweeps_run"),
     sqlite_autoincrement=True,
 )
@@ -145,6 +154,7 @@ schedules = Table(
     Column("version", String(32), nullable=False),
     Column("next_firing", Double, index=True),
     Column("body", Text, nullable=False),
+    _owner(),
 )
 
 controllers = Table(
@@ -153,4 +163,36 @@ controllers = Table(
     Column("holder", String(400), primary_key=True),
     Column("workers", Text, nullable=False),
     Column("seen", Double, nullable=False),
+)
+
+# A revoked token keeps its row, so that revoking the last one does not open the service to all.
+tokens = Table(
+    "hpo_tokens",
+    metadata,
+    Column("name", String(200), primary_key=True),
+    Column("role", String(20), nullable=False),
+    Column("digest", String(64), nullable=False, unique=True),
+    Column("created", Double, nullable=False),
+    Column("revoked", Double),
+    _one_of("tokens", "role", TokenRole),
+)
+
+# A row is one browser's login. `token` is null if it was made with a token of the environment.
+sessions = Table(
+    "hpo_sessions",
+    metadata,
+    Column("digest", String(64), primary_key=True),
+    Column("token", String(200)),
+    Column("expires", Double, nullable=False),
+)
+
+audit = Table(
+    "hpo_audit",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("who", String(200), nullable=False),
+    Column("action", String(20), nullable=False),
+    Column("kind", String(20), nullable=False),
+    Column("name", String(200), nullable=False),
 )

@@ -43,11 +43,9 @@ def changing(database: Database, name: str) -> Iterator[Change]:
         change.commit()
 
 
-def delete_study(database: Database, name: str) -> Study:
-    with database.writing() as connection:
-        study = rows.read_study(queries.study_row(connection, name, lock=True))
-        connection.execute(delete(schema.studies).filter_by(id=study.id))
-        # SQLite gives the id of a study that Optuna's own tools deleted to the next one.
-        if not queries.studies_where(connection, schema.studies.c.optuna_id == study.optuna_id):
-            optuna_rows.delete_study(connection, study.optuna_id)
-    return study
+def delete_study(connection: Connection, study: Study) -> None:
+    """Deletes a study whose row is locked."""
+    connection.execute(delete(schema.studies).filter_by(id=study.id))
+    # SQLite gives the id of a study that Optuna's own tools deleted to the next one.
+    if not queries.studies_where(connection, schema.studies.c.optuna_id == study.optuna_id):
+        optuna_rows.delete_study(connection, study.optuna_id)

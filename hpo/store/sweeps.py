@@ -22,7 +22,7 @@ class StaleScheduleError(Exception):
 
 def _run(row: Row[Any]) -> Run:
     body = RunBody.model_validate_json(row.body)
-    return Run(row.id, row.name, row.run, body, row.created, row.ended)
+    return Run(row.id, row.name, row.run, body, row.created, row.ended, row.owner)
 
 
 def runs_where(
@@ -70,15 +70,19 @@ def is_going(connection: Connection, run: Run) -> bool:
     )
 
 
-def add_run(connection: Connection, name: str, number: int, body: RunBody) -> int:
+def add_run(connection: Connection, name: str, number: int, body: RunBody, owner: str) -> int:
     row = {"name": name, "run": number, "body": body.model_dump_json(), "notify_tries": 0}
-    statement = insert(sweeps).values(**row, created=Now()).returning(sweeps.c.id)
+    statement = insert(sweeps).values(**row, owner=owner, created=Now()).returning(sweeps.c.id)
     return int(connection.execute(statement).scalar_one())
 
 
 def _schedule(row: Row[Any]) -> Schedule:
     return Schedule(
-        row.name, ScheduleBody.model_validate_json(row.body), row.next_firing, row.version
+        row.name,
+        ScheduleBody.model_validate_json(row.body),
+        row.next_firing,
+        row.version,
+        row.owner,
     )
 
 
@@ -102,6 +106,7 @@ def save_schedule(connection: Connection, changed: Schedule) -> None:
         "version": uuid.uuid4().hex,
         "next_firing": changed.next_firing,
         "body": changed.body.model_dump_json(),
+        "owner": changed.owner,
     }
     if not changed.version:
         connection.execute(insert(schedules), {"name": changed.name, **row})
@@ -111,5 +116,5 @@ def save_schedule(connection: Connection, changed: Schedule) -> None:
         raise StaleScheduleError
 
 
-def delete_schedule(connection: Connection, name: str) -> None:
-    connection.execute(delete(schedules).filter_by(name=schedule(connection, name).name))
+def delete_schedule(connection: Connection, stored: Schedule) -> None:
+    connection.execute(delete(schedules).filter_by(name=stored.name, owner=stored.owner))

@@ -22,6 +22,12 @@ def announce(database: Database, holder: str, workers: list[WorkerDocument]) -> 
             )
 
 
+def prove_writable(database: Database) -> None:
+    """Raises `UnavailableError` unless the database takes a write."""
+    with database.writing() as connection:
+        connection.execute(delete(controllers).filter_by(holder=""))
+
+
 def live_workers(database: Database) -> list[WorkerDocument]:
     query = select(controllers.c.workers).where(controllers.c.seen > Now() - LEASE_SECONDS)
     with database.reading() as connection:
