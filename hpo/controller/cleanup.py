@@ -1,16 +1,16 @@
-"""Deletes the checkpoints that nothing will read again."""
+"""Deletes the files that nothing will read again."""
 
-import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 
 from hpo.domain.documents import ACTIVE_STATES
-from hpo.domain.home import Home, StudyFolder
+from hpo.domain.home import CHECKPOINTS, Home, StudyFolder
 from hpo.domain.study import Study
 from hpo.domain.trial import Role, Trial
 from hpo.store import queries, schema
 from hpo.store.database import Database
 from trials.contract import TABLES_SUFFIX
+from trials.files import remove, remove_abandoned
 
 
 def policy_trials(study: Study) -> set[tuple[Role, int]]:
@@ -22,42 +22,52 @@ def policy_trials(study: Study) -> set[tuple[Role, int]]:
 
 
 def drop_checkpoints(folder: StudyFolder, role: Role, number: int) -> None:
-    shutil.rmtree(folder.checkpoints(role, number), ignore_errors=True)
+    for path in list(folder.trial(role, number).glob(f"{CHECKPOINTS}*")):
+        remove(path)
 
 
 def drop_uncommitted(folder: StudyFolder, trial: Trial) -> None:
     """Deletes a trial's checkpoints, except the one that the database names.
 
-    Call it only while no worker has the trial. A trainer command's files are left alone.
+    Call it only while no worker has the trial. The folder of a user's trainer is left alone, and
+    so are its earlier ones until it has ended, since its files may refer to them.
     """
-    if trial.checkpoint is None:
-        return
-    with suppress(OSError):
-        for path in folder.checkpoints(trial.role, trial.number).iterdir():
-            if path.name != trial.checkpoint:
-                path.unlink()
+    current = folder.checkpoints(trial)
+    if trial.state != "running":
+        for path in set(current.parent.glob(f"{CHECKPOINTS}*")) - {current}:
+            remove(path)
+    if trial.checkpoint is not None:
+        with suppress(OSError):
+            for path in set(current.iterdir()) - {folder.saved(trial)}:
+                remove(path)
 
 
-def remove_unneeded(folder: StudyFolder, study: Study, needed: Iterable[Trial] = ()) -> None:
-    """Deletes the checkpoints and cached tables that a crash or a cancellation left behind.
-
-    It keeps the checkpoints of the study's policy and of the `needed` trials.
-    """
-    kept = policy_trials(study) | {(trial.role, trial.number) for trial in needed}
-    paths = {folder.checkpoints(role, number) for role, number in kept}
-    for path in folder.path.glob("*/checkpoints"):
-        if path not in paths:
-            shutil.rmtree(path, ignore_errors=True)
+def remove_unneeded(folder: StudyFolder, study: Study, needed: Iterable[Trial]) -> None:
+    """Deletes what a crash or a cancellation left, but the checkpoints of the `needed` trials."""
+    kept = {folder.trial(trial.role, trial.number): trial for trial in needed}
+    for path in list(folder.path.glob(f"*/{CHECKPOINTS}*")):
+        if path.parent not in kept:
+            remove(path)
+    for trial in kept.values():
+        if trial.state != "running":
+            drop_uncommitted(folder, trial)
+    for pattern in (".*", "*/.*"):
+        remove_abandoned(folder.path, pattern)
     if study.state not in ACTIVE_STATES:  # A worker builds them again if it is ever asked to.
-        for path in folder.path.glob(f"*{TABLES_SUFFIX}"):
-            path.unlink(missing_ok=True)
+        for path in folder.path.glob(f"*{TABLES_SUFFIX}*"):
+            remove(path)
 
 
-def after_release(database: Database, home: Home, released: Study) -> None:
-    """Deletes what a stopped worker wrote after its study was cancelled or deleted."""
+def tidy(database: Database, home: Home, uid: str) -> bool:
+    """Clears up after a study that has ended or is gone. It returns False for any other."""
+    folder, columns = home.study(uid), schema.studies.c
     with database.reading() as connection:
-        found = queries.studies_where(connection, schema.studies.c.id == released.id)
-    if not found:
-        shutil.rmtree(home.study(released.uid).path, ignore_errors=True)
-    elif found[0].state == "cancelled":
-        remove_unneeded(home.study(released.uid), found[0])
+        found = queries.studies_where(connection, columns.uid == uid)
+        if found and found[0].state not in ("finished", "cancelled"):
+            return found[0].state == "failed"  # It keeps its files, to be resumed.
+        kept = [queries.trial(connection, s, *key) for s in found for key in policy_trials(s)]
+    if not found or found[0].tally.files_removed:
+        remove(folder.path)
+    else:
+        remove_unneeded(folder, found[0], kept)
+    return True

@@ -4,26 +4,26 @@ It recovers in one way only: whatever goes wrong with a study, its driver is dro
 study is claimed again from what the database holds.
 """
 
-import errno
 import itertools
 import logging
 import os
-import shutil
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypeAlias
+from pathlib import Path
 
 from sqlalchemy import ColumnElement
 
+from hpo.backends.clock import CLOCK
 from hpo.backends.protocol import Backend, Ended, Event, Needs
-from hpo.controller import cleanup, identity
+from hpo.controller import cleanup, hazards
 from hpo.controller.driver import Driver
+from hpo.controller.pending import Pending
+from hpo.controller.sharing import Claimant, Shares
 from hpo.controller.work import needs_of
 from hpo.domain.documents import WorkerDocument
-from hpo.domain.errors import UnavailableError
+from hpo.domain.errors import SqlError, UnavailableError
 from hpo.domain.home import Home
 from hpo.domain.limits import Limits
 from hpo.domain.plan import Plan
@@ -31,6 +31,9 @@ from hpo.domain.study import Study
 from hpo.store import leases, queries, schema, workers
 from hpo.store.database import Database
 from hpo.store.leases import Lease, LeaseLostError, Offer
+from trials import identity
+from trials.files import remove
+from trials.processes import end_orphans
 
 _log = logging.getLogger(__name__)
 
@@ -40,12 +43,13 @@ _RETRY_SECONDS = 1.0
 # A study that has had no worker for this long is let go, for a service that may have one free.
 _IDLE_SECONDS = 5.0
 
-Tenant: TypeAlias = tuple[str, int]
-"""A tenant gets one fair share of the workers. It is a study, or all of a sweep's studies."""
+
+def _claimant(study: Study) -> Claimant:
+    return Claimant(study.id, study.sweep_id, study.owner, study.plan.spec.priority)
 
 
-def _tenant(study_id: int, sweep_id: int | None) -> Tenant:
-    return ("study", study_id) if sweep_id is None else ("sweep", sweep_id)
+def _offered(offer: Offer) -> Claimant:
+    return Claimant(offer.study_id, offer.sweep_id, offer.owner, offer.priority)
 
 
 class Controller:
@@ -64,28 +68,33 @@ class Controller:
         """
         self._database, self._home, self._backend = database, home, backend
         self._limits, self._only = limits, only if holds_function else (leases.FOR_ANYONE, *only)
-        self._holder = identity.new_holder()
+        self._holder = identity.new_mark()
         self._drivers: dict[int, Driver] = {}
         self._jobs: dict[int, Study] = {}
         """It maps every job that has yet to end to its study, even if the driver was dropped."""
         self._offers: dict[int, Offer] = {}
-        self._served: dict[Tenant, float] = {}
+        self._shares, self._charged_at = Shares(), CLOCK.now()
+        self._notes: dict[str, Path] = {}
+        """It maps the uid of each study that it has driven to a note, until that is tidied."""
         self._busy: dict[int, float] = {}
         self._needs: dict[int, Needs] = {}
         """It holds the needs of each study's next job, and outlasts the study's driver."""
         self._job_ids = itertools.count()
         self._refresh_at = 0.0
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
-        self._outage = False
+        self.outage = False
+        """It is true while the database cannot be used."""
 
     def step(self) -> None:
         """Runs one turn of the loop, and waits only briefly."""
         pending = self._backend.poll(_POLL_SECONDS if self._refresh_at else 0)
+        self._charge()
         try:
-            while pending:
-                self._dispatch(pending.pop(0))
+            # First, since after a stall another controller may have the studies and their files.
             if time.monotonic() >= self._refresh_at:
                 self._renew_and_refresh()
+            while pending:
+                self._dispatch(pending.pop(0))
             for driver in list(self._drivers.values()):
                 with self._guarding(driver.lease):
                     driver.watch()
@@ -120,9 +129,9 @@ class Controller:
         return bool(self._jobs)
 
     def _wait_out(self, error: UnavailableError) -> None:
-        if not self._outage:
+        if not self.outage:
             _log.warning("%s Training goes on from the last checkpoints when it is back.", error)
-        self._outage, self._offers = True, {}
+        self.outage, self._offers = True, {}
         self._refresh_at = time.monotonic() + _RETRY_SECONDS
         for study_id in list(self._drivers):
             self._drop(study_id)
@@ -133,15 +142,24 @@ class Controller:
         if driver and event.job in driver.attempts:
             with self._guarding(driver.lease):
                 driver.handle(event, partial(self._outranked, study))
-        elif isinstance(event, Ended):
-            cleanup.after_release(self._database, self._home, study)
+        if isinstance(event, Ended) and study.id not in self._drivers:
+            self._tidy(study)
+
+    def _tidy(self, study: Study) -> None:
+        """Deletes what its workers wrote after the study had ended, once the last has stopped."""
+        working = any(each.id == study.id for each in self._jobs.values())
+        if not working and cleanup.tidy(self._database, self._home, study.uid):
+            self._forget(study)
+
+    def _forget(self, study: Study) -> None:
+        if note := self._notes.pop(study.uid, None):
+            remove(note)
 
     def _renew_and_refresh(self) -> None:
         """Renews the leases, and reads which studies have no controller."""
-        now = time.monotonic()
-        self._refresh_at = now + _REFRESH_SECONDS
+        now, self._refresh_at = CLOCK.now(), time.monotonic() + _REFRESH_SECONDS
         held = leases.renew(self._database, [each.lease for each in self._drivers.values()])
-        full = self._disk_warning()
+        full = hazards.low_disk(self._home, self._limits)
         for study_id, driver in list(self._drivers.items()):
             if driver.attempts:
                 self._busy[study_id] = now
@@ -151,11 +169,10 @@ class Controller:
                 self._release(study_id, pause=full)
         found = leases.offers(self._database, *self._only)
         self._offers = {offer.study_id: offer for offer in found if self._claimable(offer)}
-        tenants = {_tenant(offer.study_id, offer.sweep_id) for offer in found}
-        self._served = {tenant: at for tenant, at in self._served.items() if tenant in tenants}
+        self._shares.keep(map(_offered, found))
         self._needs = {o.study_id: self._needs.get(o.study_id, Needs()) for o in found}
-        self._announce(now)
-        self._outage = False
+        self._announce(time.monotonic())
+        self.outage = False
 
     def _claimable(self, offer: Offer) -> bool:
         if offer.study_id in self._drivers:
@@ -163,61 +180,55 @@ class Controller:
         holder = offer.holder
         return not holder or offer.expired or holder == self._holder or identity.known_dead(holder)
 
-    def _disk_warning(self) -> str | None:
-        self._home.path.mkdir(parents=True, exist_ok=True)
-        free, needed = shutil.disk_usage(self._home.path).free, self._limits.free_disk_bytes
-        if free >= needed:
-            return None
-        return (
-            f"The disk of {self._home.path} is nearly full: {free / 1e6:,.0f} MB are free, and "
-            f"limits.free_disk_bytes asks for {needed / 1e6:,.0f} MB. Make room, then resume."
-        )
-
-    def _wanting(self, fits: Callable[[Needs], object]) -> dict[int, Tenant]:
-        """Maps each study that wants a worker, and whose needs `fits` accepts, to its tenant.
+    def _wanting(self, fits: Callable[[Needs], object]) -> list[Claimant]:
+        """Lists the studies that want a worker, and whose needs `fits` accepts.
 
         A dropped driver's jobs must end first, since a new attempt would share their folders.
         """
         draining = {study.id for study in self._jobs.values()}
-        sweeps = {key: offer.sweep_id for key, offer in self._offers.items() if key not in draining}
-        sweeps |= {key: d.study.sweep_id for key, d in self._drivers.items() if d.wants_worker}
-        fitting = [key for key in sweeps if fits(self._needs.get(key, Needs()))]
-        return {key: _tenant(key, sweeps[key]) for key in fitting}
+        wanting = [_offered(offer) for key, offer in self._offers.items() if key not in draining]
+        wanting += [_claimant(each.study) for each in self._drivers.values() if each.wants_worker]
+        return [each for each in wanting if fits(self._needs.get(each.study_id, Needs()))]
 
-    def _shares(self) -> Counter[Tenant]:
-        return Counter(_tenant(study.id, study.sweep_id) for study in self._jobs.values())
+    def _holding(self) -> list[Claimant]:
+        return [_claimant(study) for study in self._jobs.values()]
+
+    def _charge(self) -> None:
+        before, self._charged_at = self._charged_at, CLOCK.now()
+        for driver in self._drivers.values():
+            training = sum(attempt.started for attempt in driver.attempts.values())
+            self._shares.charge(_claimant(driver.study), training * (self._charged_at - before))
 
     def _fill(self) -> None:
-        """Gives each free worker to the tenant with the fewest or, in a tie, the longest wait."""
         has_room = self._backend.has_room
         while has_room(Needs()) and (wanting := self._wanting(has_room)):
-            shares = self._shares()
-            _, _, study_id = min(
-                (shares[tenant], self._served.get(tenant, 0), study_id)
-                for study_id, tenant in wanting.items()
-            )
-            if study_id not in self._drivers:
-                self._claim(self._offers.pop(study_id))
+            chosen = self._shares.choose(wanting, self._holding(), self._backend.capacity(Needs()))
+            if chosen.study_id not in self._drivers:
+                self._claim(self._offers.pop(chosen.study_id))
                 continue
-            driver, job = self._drivers[study_id], next(self._job_ids)
+            driver, job = self._drivers[chosen.study_id], next(self._job_ids)
             with self._guarding(driver.lease):
                 if driver.start(job):
-                    self._jobs[job] = driver.study
-                    self._served[wanting[study_id]] = self._busy[study_id] = time.monotonic()
+                    self._jobs[job], self._busy[chosen.study_id] = driver.study, CLOCK.now()
+                    self._shares.serve(chosen)
 
     def _outranked(self, study: Study) -> bool:
-        own, shares = _tenant(study.id, study.sweep_id), self._shares()
-        return any(
-            tenant != own and (shares[tenant] + 1 < shares[own] or tenant not in self._served)
-            for tenant in self._wanting(self._backend.capacity).values()
+        capacity = self._backend.capacity
+        return self._shares.outranked(
+            _claimant(study), self._wanting(capacity), self._holding(), capacity(Needs())
         )
 
     def _claim(self, offer: Offer) -> None:
         if lease := leases.claim(self._database, offer, self._holder):
             with self._guarding(lease):
-                self._drivers[offer.study_id] = driver = Driver(lease, self._home, self._backend)
-                self._busy[offer.study_id] = time.monotonic()
-                if driver.active and (full := self._disk_warning()):
+                if offer.holder not in (None, self._holder):
+                    end_orphans()
+                if (uid := lease.study.uid) not in self._notes:
+                    pending = Pending(self._home, self._database)
+                    self._notes[uid] = pending.note(self._home.study(uid).path)
+                driver = Driver(lease, self._home, self._backend, self._holder)
+                self._drivers[offer.study_id], self._busy[offer.study_id] = driver, CLOCK.now()
+                if driver.active and (full := hazards.low_disk(self._home, self._limits)):
                     self._release(offer.study_id, pause=full)
 
     def _release(self, study_id: int, *, pause: str | None) -> None:
@@ -246,6 +257,8 @@ class Controller:
         driver = self._drivers.get(lease.study.id)
         if driver and not driver.active:
             self._drop(lease.study.id)
+            if not driver.attempts:  # It has cleared up.
+                self._forget(lease.study)
         elif driver:
             self._needs[lease.study.id] = driver.needs
 
@@ -253,15 +266,16 @@ class Controller:
         with self._database.reading() as connection:
             stored = queries.studies_where(connection, schema.studies.c.id == lease.study.id)
         for study in stored:
+            why = str(error) if isinstance(error, hazards.HomeError) else None
+            why = why or hazards.disk_fault(self._home, error)
+            why = why or hazards.damaged_inputs(self._home, study)
             with suppress(LeaseLostError), Lease(self._database, study, lease.token).changing():
-                if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    study.state = "paused"
-                    study.message = (
-                        f"The disk of {self._home.path} is full. Make room, then resume."
-                    )
+                if why:
+                    study.state, study.message = "paused", why
                 else:
                     _log.error("The controller failed on study %s", study.name, exc_info=error)
-                    study.fail(f"The controller failed: {error!r}"[:1_000])
+                    said = str(error) if isinstance(error, SqlError) else repr(error)
+                    study.fail(f"The controller failed: {said}"[:1_000])
 
     def _announce(self, now: float) -> None:
         attempts = {

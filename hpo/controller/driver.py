@@ -1,15 +1,17 @@
 """Runs one study's trials, for as long as its lease holds."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
+from hpo.backends.clock import CLOCK
 from hpo.backends.protocol import Asked, Backend, Ended, Event, Job, Needs, Noted, Reported, Started
-from hpo.controller import cleanup, work
+from hpo.controller import cleanup, hazards, work
 from hpo.controller.comebacks import Comebacks
 from hpo.controller.notes import take_note
+from hpo.controller.restoring import Restoration, Restorations
 from hpo.controller.stages import Stages
 from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.documents import ACTIVE_STATES
@@ -20,6 +22,7 @@ from hpo.search.pacing import Pace, epochs_left, set_pace
 from hpo.search.race import Room
 from hpo.store.leases import Lease
 from trials.contract import Epoch, Report
+from trials.files import bytes_in, remove
 from trials.tasks.link import Note
 from trials.tasks.work import Assignment, FinalTest
 
@@ -27,16 +30,18 @@ from trials.tasks.work import Assignment, FinalTest
 @dataclass
 class Attempt:
     trial: Trial
-    since: float = field(default_factory=time.monotonic)
+    since: float = field(default_factory=CLOCK.now)
     """It is when the epoch in progress began."""
     started: bool = False
     reported: int = 0
     dismissed: bool = False
     """It is true once the job has been told to stop, after which its reports are stale."""
+    restoration: Restoration | None = None
+    """It is set where the trial has ended, and only its files are being made again."""
 
     @property
     def epoch_seconds(self) -> float:
-        return (time.monotonic() - self.since) * self.started
+        return (CLOCK.now() - self.since) * self.started
 
 
 class Driver:
@@ -45,17 +50,20 @@ class Driver:
     If any method raises, the driver's state may be ahead of the database, so discard it.
     """
 
-    def __init__(self, lease: Lease, home: Home, backend: Backend) -> None:
+    def __init__(self, lease: Lease, home: Home, backend: Backend, controller: str) -> None:
         self.lease, self.study, self._backend = lease, lease.study, backend
-        self._folder = home.study(lease.study.uid)
+        self._home, self._folder, self._controller = home, home.study(lease.study.uid), controller
         self.attempts: dict[int, Attempt] = {}
         self._stages = Stages(lease, home)
         self._search = self._stages.search
         self._lifecycle = TrialLifecycle(self._plan, self._search)
-        self._comebacks = Comebacks(self.study)
-        self._asking = self.study.stage == "search"
+        self._comebacks = Comebacks(self.study, self._folder)
+        self._restorations = Restorations(self.study)
+        self._asking = self.study.stage == "search" and not self.study.tally.restoring
         self._waiting: list[Trial] = []
-        self._clock = time.monotonic()
+        self._after_restoring: list[Trial] = []
+        """It holds a test that met a damaged checkpoint."""
+        self._clock = CLOCK.now()
         self._needs = work.needs_of(self._plan)
         self._alone: set[tuple[Role, int]] = set()
         """These are the trials that ran out of memory while they shared a GPU."""
@@ -64,18 +72,15 @@ class Driver:
             self.study.state = "running"
             if not backend.capacity(self._needs):
                 self.study.message = backend.describe(self._needs)
-            inputs = self._plan.task.inputs(self._folder.path, test=True).values()
-            if any(path.is_relative_to(self._folder.path) and not path.exists() for path in inputs):
-                self.study.state = "paused"
-                self.study.message = (
-                    f"Its data is not under the home {home.path}. Set HPO_HOME to the home that "
-                    "it was created with, or run its study file again."
-                )
+            if why := hazards.damaged_inputs(home, self.study):
+                self.study.state, self.study.message = "paused", why
         if self.active:
             self._drop_waiting()
             self._stages.clean_up()
             for trial in self._stages.unfinished:
-                self._retry(trial, "its controller was lost")
+                if self.active:
+                    self._lifecycle.orphan(trial)
+                self._requeue(trial)
 
     @property
     def _plan(self) -> Plan:
@@ -106,30 +111,53 @@ class Driver:
         if not (taken := self._take()):
             return False
         trial, is_new = taken
-        checkpoints = self._folder.checkpoints(trial.role, trial.number)
-        if afresh := self._comebacks.starts_afresh(trial):
-            cleanup.drop_checkpoints(self._folder, trial.role, trial.number)
-        if trial.checkpoint and not (checkpoints / trial.checkpoint).is_file():
-            trial.checkpoint = None  # Training is repeatable, so only time is lost.
+        if trial.state != "running":
+            return self._restore(job_id, trial)
+        self._comebacks.prepare(trial, self._controller)
+        checkpoints = self._folder.checkpoints(trial)
         trial.begin_attempt()
         self.study.message = self._stages.message
         with self.lease.changing() as change:
             (change.add_trial if is_new else change.save_trial)(trial)
-            # Under the lock, so that a study's deletion cannot come between.
+            # Under the lock, so that neither a deletion nor a successor can come between.
+            if trial.replayed == 0:
+                cleanup.drop_checkpoints(self._folder, trial.role, trial.number)
             checkpoints.mkdir(parents=True, exist_ok=True)
         task: Assignment | FinalTest
         if trial.role == "test":
             finals, runs = self._stages.finals, self._stages.tested()
             task = work.final_test(self._plan, trial, finals, runs, self._folder)
         else:
-            task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
-            known = {"counts_from_zero": self.study.tally.counts_from_zero}
-            task = task.model_copy(update=known | ({"last_epoch": 0} if afresh else {}))
+            task = self._assignment(trial, checkpoints)
         log = self._folder.log(trial.role, trial.number)
+        earlier = self._folder.checkpoints(trial, trial.inherits)
+        inherits = None if earlier == checkpoints else earlier.name
         self._backend.start(
-            Job(id=job_id, work=task, needs=needs, checkpoint=trial.checkpoint, log=log)
+            Job(
+                id=job_id,
+                work=task,
+                needs=needs,
+                checkpoint=trial.checkpoint,
+                inherits=inherits,
+                log=log,
+            )
         )
         self.attempts[job_id] = Attempt(trial)
+        return True
+
+    def _assignment(self, trial: Trial, checkpoints: Path) -> Assignment:
+        task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
+        return task.model_copy(update={"counts_from_zero": self.study.tally.counts_from_zero})
+
+    def _restore(self, job_id: int, trial: Trial) -> bool:
+        restoration = Restoration(trial, self._folder)
+        self.study.message = f"Training {trial.role} trial {trial.number} again: its files are lost"
+        with self.lease.changing():
+            restoration.scratch.mkdir(parents=True)
+        task = self._assignment(replace(trial, replayed=0), restoration.scratch)
+        log = self._folder.log(trial.role, trial.number)
+        self._backend.start(Job(id=job_id, work=task, needs=self._needs, log=log))
+        self.attempts[job_id] = Attempt(trial, restoration=restoration)
         return True
 
     def _take(self) -> tuple[Trial, bool] | None:
@@ -144,13 +172,13 @@ class Driver:
         if self.study.stage == "finalists":
             return self._stages.finals.rerun(upcoming), True
         self._search.bring_back(upcoming)
-        self._comebacks.began(upcoming)
+        self._comebacks.brought_back(upcoming)
         return upcoming, False
 
     @cached_property
     def _upcoming(self) -> Trial | Literal["new"] | None:
         """Says what a free worker should train: a new trial, one set aside, or a finalist again."""
-        if self.study.stage == "finalists":
+        if self.study.stage == "finalists" and not self.study.tally.restoring:
             return self._stages.finals.next_entrant(self._room())
         if not self._searching():
             return None
@@ -180,11 +208,20 @@ class Driver:
         attempt = self.attempts[event.job]
         if isinstance(event, Ended):
             del self.attempts[event.job]
-            self._on_ended(attempt, event)
+            if not attempt.dismissed and event.status != "finished":
+                folder = self._folder.checkpoints(attempt.trial)
+                hazards.require_sound(self._home, self.study, folder)
+            (self._on_restored if attempt.restoration else self._on_ended)(attempt, event)
         elif isinstance(event, Started):
-            attempt.started, attempt.since = True, time.monotonic()
+            attempt.started, attempt.since = True, CLOCK.now()
         elif attempt.dismissed:
             return
+        elif attempt.restoration:
+            attempt.since = CLOCK.now()
+            if isinstance(event, Asked):
+                self._backend.answer(event.job, False)
+            elif isinstance(event, Reported) and attempt.restoration.has_arrived(event.report):
+                self._dismiss(event.job)
         elif isinstance(event, Asked):
             self._backend.answer(event.job, self._lifecycle.advice(attempt.trial) is not None)
         elif isinstance(event, Noted):
@@ -193,8 +230,7 @@ class Driver:
                 self._dismiss(event.job)
         elif isinstance(event, Reported):
             trial, report = attempt.trial, event.report
-            checkpoints = self._folder.checkpoints(trial.role, trial.number)
-            if accepted := self._comebacks.accepts(trial, report, checkpoints):
+            if accepted := self._comebacks.accepts(trial, report):
                 self._on_report(attempt, report)
             stopped = not accepted or trial.state != "running" or trial.set_aside
             # A trial gives up its worker only at a checkpoint, where no training is lost.
@@ -207,12 +243,16 @@ class Driver:
         spent = self.study.seconds
         for job, attempt in self.attempts.items():
             trial, silent = attempt.trial, attempt.epoch_seconds
+            if attempt.restoration:
+                if not attempt.dismissed and self._lifecycle.hung(trial, silent):
+                    self._dismiss(job)
+                continue
             ending = self._lifecycle.overdue(trial, silent, spent, self._deadlines())
             if self.active and not attempt.dismissed and ending:
                 trial.seconds += silent
                 self._end(trial, ending)
                 self._dismiss(job)
-        for trial in list(self._waiting):
+        for trial in [each for each in self._waiting if each.state == "running"]:
             ending = self._lifecycle.out_of_time(trial, spent, self._deadlines())
             if self.active and ending:
                 self._waiting.remove(trial)
@@ -220,8 +260,15 @@ class Driver:
         if self.active and not self.attempts and not self.wants_worker:
             self._asking = False
             self._drop_waiting(everyone=True)
-            self._waiting = self._stages.advance(self._room()) if self.active else []
+            if self.active:
+                self._waiting = self._next_trials()
             self._reconsider()
+
+    def _next_trials(self) -> list[Trial]:
+        if damaged := self._stages.damaged():
+            return damaged
+        delayed, self._after_restoring = self._after_restoring, []
+        return delayed or self._stages.advance(self._room())
 
     def release(self, *, pause: str | None = None) -> None:
         """Gives up the lease, and queues the study or pauses it with the message `pause`.
@@ -231,8 +278,10 @@ class Driver:
         self._count_time()
         with self.lease.changing() as change:
             for trial in [*self._waiting, *(each.trial for each in self.attempts.values())]:
-                if trial.state == "running" and trial.stalls:
-                    trial.stalls -= 1
+                if trial.state == "running":
+                    trial.stalls = max(0, trial.stalls - 1)
+                    if trial.controller == self._controller:  # Its workers have been ended.
+                        trial.controller = None
                     change.save_trial(trial)
             self.study.state = "paused" if pause else "queued"
             self.study.message = pause or self.study.message
@@ -242,8 +291,8 @@ class Driver:
         return set_pace(self._search.history, self._plan, self._backend.capacity(self._needs))
 
     def _count_time(self) -> None:
-        before, self._clock = self._clock, time.monotonic()
-        if self.attempts:
+        before, self._clock = self._clock, CLOCK.now()
+        if any(not attempt.restoration for attempt in self.attempts.values()):
             self.study.seconds += self._clock - before
 
     def _searching(self) -> bool:
@@ -262,12 +311,16 @@ class Driver:
     def _on_report(self, attempt: Attempt, report: Report) -> None:
         trial, superseded = attempt.trial, attempt.trial.checkpoint
         if report.epoch.epoch != attempt.reported:  # Repeating one epoch counts as hanging.
-            attempt.since, attempt.reported = time.monotonic(), report.epoch.epoch
+            attempt.since, attempt.reported = CLOCK.now(), report.epoch.epoch
         self._save(trial, self._lifecycle.report(trial, report))
         if superseded and superseded != trial.checkpoint:
-            (self._folder.checkpoints(trial.role, trial.number) / superseded).unlink(
-                missing_ok=True
-            )
+            remove(self._folder.checkpoints(trial) / superseded)
+
+    def _on_restored(self, attempt: Attempt, event: Ended) -> None:
+        assert attempt.restoration is not None
+        with self.lease.changing() as change:
+            if self._restorations.close(attempt.restoration, event):
+                change.save_row(attempt.trial)
 
     def _on_ended(self, attempt: Attempt, event: Ended) -> None:
         trial = attempt.trial
@@ -276,6 +329,8 @@ class Driver:
                 self._waiting.append(trial)
         elif self._comebacks.failed(trial, event):
             self._waiting.append(trial)
+        elif trial.role == "test" and event.status == "crashed" and self._stages.damaged():
+            self._after_restoring = [trial]
         elif event.status in ("lost", "stopped"):
             self._retry(trial, event.detail)
         elif event.status == "out_of_memory" and event.crowded:
@@ -283,6 +338,7 @@ class Driver:
             self._retry(trial, event.detail)
         else:
             trial.seconds += attempt.epoch_seconds
+            trial.saved_bytes = bytes_in(self._folder.checkpoints(trial))
             self._lifecycle.exit(trial, event.status, event.detail)
             self._save(trial, outcome=event.outcome)
         if trial.role == "test":
@@ -310,6 +366,9 @@ class Driver:
     def _retry(self, trial: Trial, cause: str) -> None:
         if self.active:
             self._lifecycle.exit(trial, "lost", cause)
+        self._requeue(trial)
+
+    def _requeue(self, trial: Trial) -> None:
         if self.active and trial.state != "running":
             self._save(trial)
         else:

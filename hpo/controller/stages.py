@@ -1,11 +1,13 @@
 """Takes a study from its search, through the finalists, any refits and the test, to its end."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from hpo.controller import cleanup, conclusion
+from hpo.controller.restoring import is_intact
 from hpo.controller.trial_lifecycle import log_ending
 from hpo.domain.home import Home
-from hpo.domain.trial import Trial
+from hpo.domain.trial import Role, Trial
 from hpo.results.meaning import meaning_for
 from hpo.search.finalists import Winner
 from hpo.search.finals import Finals
@@ -82,7 +84,11 @@ class Stages:
 
     def _next_stage(self, change: Change, room: Room) -> list[Trial]:
         study, plan = self._study, self._study.plan
-        if study.tally.leader is None:
+        if study.tally.restoring:
+            state, message = study.tally.restoring
+            study.state, study.message, study.tally.restoring = state, message, None
+            study.stage = "done" if state == "finished" else study.stage
+        elif study.tally.leader is None:
             study.fail(self._nothing_scored())
         elif not plan.finalist_runs:
             self._finish()
@@ -157,7 +163,27 @@ class Stages:
         """Deletes unneeded checkpoints. Call it only while no worker has a trial of the study."""
         running = [trial for trial in self.search.history if trial.state == "running"]
         reruns = [] if self._study.stage == "done" else [*self.finals.runs, *self.refits]
-        cleanup.remove_unneeded(self._folder, self._study, [*running, *reruns])
+        policy = self._stored(cleanup.policy_trials(self._study))
+        cleanup.remove_unneeded(self._folder, self._study, [*policy, *running, *reruns])
+
+    def damaged(self) -> list[Trial]:
+        """Returns the ended trials whose files the next stage will read, but cannot."""
+        study, finals, needed = self._study, self.finals, []
+        if study.stage != "search" and finals.entrants and not study.tally.restoring:
+            winner = self.winner()
+            needed = [winner.policy]
+            if study.plan.kind.uses_agent:
+                compared = finals.runs_of(finals.defaults) if finals.defaults else []
+                refits = [run for runs in self._whole_refits() for run in runs]
+                needed = [*winner.runs, *compared, *refits]
+        elif study.tally.restoring or not study.plan.finalist_runs:
+            needed = self._stored(study.policy_trials)
+        distinct = {(trial.role, trial.number): trial for trial in needed if trial.epochs}
+        return [trial for trial in distinct.values() if not is_intact(self._folder, trial)]
+
+    def _stored(self, keys: Iterable[tuple[Role, int]]) -> list[Trial]:
+        with self._lease.database.reading() as connection:
+            return [queries.trial(connection, self._study, *key) for key in keys]
 
     def _adds_nothing(self) -> bool:
         """Says whether an extension has nothing as sound as the result that it would replace."""

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from hpo.search.search import Search
     from hpo.store.change import Change
 
-_MOST_STALLS = 5
+_MOST_STALLS, _MOST_ORPHANED = 5, 20
+_TEST_MARGIN = 5
 _SAVING_SECONDS = 300
 _LOG_LINES = 15
 
@@ -45,8 +46,11 @@ class TrialLifecycle:
             detail = f"the trainer reported epoch {epoch.epoch}, past the limit of {MAX_EPOCHS}"
             self.end(trial, Ending("crashed", detail))
             return None
+        if report.checkpoint and epoch.epoch <= trial.resumes_after:
+            trial.replayed = 0  # Its checkpoint was lost, so it has begun again.
         trial.checkpoint, trial.device = report.checkpoint, report.device
-        trial.seconds += report.seconds
+        if trial.replayed is None:  # Epochs that had to be repeated are not its fault.
+            trial.seconds += report.seconds
         if report.told and trial.epochs:
             self.tell(trial, epoch)
             return None
@@ -90,6 +94,14 @@ class TrialLifecycle:
             stalled = f"{trial.stalls} attempts in a row made no progress; last, {detail}"
             self.end(trial, Ending("lost", stalled))
 
+    def orphan(self, trial: Trial) -> None:
+        """Closes an attempt whose controller was lost, which is seldom the trial's own doing."""
+        if trial.stalls:
+            trial.stalls, trial.orphaned = trial.stalls - 1, trial.orphaned + 1
+        if trial.orphaned >= _MOST_ORPHANED:
+            why = f"{trial.orphaned} attempts in a row lost their controller, and made no progress"
+            self.end(trial, Ending("lost", why))
+
     def _silence(self, trial: Trial) -> str:
         said = f"the trainer exited without reporting an epoch; {self._plan.task.how_to_report}"
         return "; ".join([said, *trial.warnings[:1]])
@@ -122,7 +134,7 @@ class TrialLifecycle:
         `silent` is the seconds of its epoch in progress, and `spent` those of its whole study.
         """
         if trial.role == "test":
-            return None
+            return self._test_hung(trial, silent)
         ending = self.hung(trial, silent) or self.out_of_time(trial, spent, pace)
         last = trial.told or trial.last_epoch == self._plan.training.epochs
         if last and silent < _SAVING_SECONDS:
@@ -130,6 +142,13 @@ class TrialLifecycle:
         if trial.refit:  # Only a whole one can trade, so no limit on a trial's time cuts it short.
             return ending
         return ending or overrun(trial, trial.seconds + silent, pace, self._plan)
+
+    def _test_hung(self, test: Trial, silent: float) -> Ending | None:
+        plan = self._plan
+        usual = max(plan.spec.budget.epoch_time, _TEST_MARGIN * plan.task.test_seconds())
+        if silent <= (limit := usual * 2**test.number):
+            return None
+        return Ending("hung", f"it took over {limit:g} s. Resume the study to give it twice that")
 
     def end(self, trial: Trial, ending: Ending) -> None:
         if self.advice(trial):

@@ -55,7 +55,7 @@ def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None)
         refit=trial.refit[0] if trial.refit else None,
         number=trial.number if trial.source is None else trial.source,
         attempt=trial.attempts,
-        last_epoch=trial.last_epoch,
+        last_epoch=trial.resumes_after,
         folder=checkpoints,
     )
 
@@ -66,7 +66,7 @@ def final_test(
     """Describes the test of the checkpoints of `runs`: the winner's reruns, or its refits."""
 
     def saved(trials: list[Trial]) -> tuple[Path, ...]:
-        return tuple(folder.checkpoints(t.role, t.number) / str(t.checkpoint) for t in trials)
+        return tuple(map(folder.saved, trials))
 
     winner, defaults = finals.winner(), finals.defaults
     sides = [winner.source, defaults] if defaults and defaults is not winner.source else []

@@ -1,0 +1,47 @@
+"""Notes which files a change is about to make or drop, so that a kill leaves none behind.
+
+Only noted files are ever swept up. Their mere absence from the database proves nothing, since
+`HPO_DB` may be wrong, or may name an older backup.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from hpo.domain.home import Home
+from hpo.store.database import Database
+from trials.files import abandoned, remove
+from trials.identity import new_mark
+
+
+class Pending:
+    def __init__(self, home: Home, database: Database) -> None:
+        self._home = home
+        self._database = hashlib.sha256(database.label.encode()).hexdigest()[:12]
+
+    def note(self, path: Path) -> Path:
+        """Notes a study's folder or a dataset's file, and returns the note."""
+        name = f"{self._database}.{path.parent.name}.{path.name}.{new_mark()}"
+        with suppress(OSError):  # The change itself will meet the same error, if it matters.
+            self._home.pending.mkdir(parents=True, exist_ok=True)
+            (self._home.pending / name).touch()
+        return self._home.pending / name
+
+    @contextmanager
+    def changing(self, path: Path) -> Iterator[None]:
+        """Keeps a note for as long as the block runs, and for good if the block raises."""
+        note = self.note(path)
+        yield
+        remove(note)
+
+    def abandoned(self) -> Iterator[tuple[Path, Path]]:
+        """Yields each note of this database that no living process minds, with what it names."""
+        for note in list(self._home.pending.glob(f"{self._database}.*.*.*")):
+            _, parent, name, *_ = note.name.split(".")
+            try:
+                unminded = name.isalnum() and parent.isalpha() and abandoned(note)
+            except OSError:
+                continue
+            if unminded:
+                yield note, self._home.path / parent / name
