@@ -9,6 +9,7 @@ from typing import Any
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from hpo.domain.documents import StudyDocument
 from hpo.domain.leaderboard import SweepDocument
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
@@ -58,14 +59,16 @@ def report_figures(
     return own | _search_figures(study, trials)
 
 
-def render_report(study: Study, trials: list[Trial], curves: dict[str, Any] | None) -> str:
+def render_report(
+    study: Study, document: StudyDocument, trials: list[Trial], curves: dict[str, Any] | None
+) -> str:
     own = _test_charts(study, curves)
     figures = {chart.name: chart.figure for chart in own} | _search_figures(study, trials)
     return (
         templates()
         .get_template("report.html")
         .render(
-            study=study.document(),
+            study=document,
             figures=figure_data(figures),
             plotly=get_plotlyjs(),
             own=own,

@@ -1,9 +1,11 @@
 """Holds the home, the operator's file and the database that a command or a service works with."""
 
+import copy
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
+from hpo.domain.access import ADMIN, Actor
 from hpo.domain.home import Home
 from hpo.service.operator import read_operator
 from trials.errors import InputError
@@ -27,6 +29,14 @@ class Context:
         """It holds what another process needs to build the same context."""
         self._database: Database | None = None
         self._opening = threading.Lock()
+        self.actor = ADMIN
+        """It owns what is made through this context, and can change only what it may."""
+
+    def acting_as(self, actor: Actor) -> Self:
+        """Returns a context for one request, which shares this one's database once that is open."""
+        acting = copy.copy(self)
+        acting.actor = actor
+        return acting
 
     @property
     def database(self) -> "Database":
@@ -47,7 +57,7 @@ class Context:
         url = database_url(self._db, self.home.path)
         if not self._db:
             self.make_folder(self.home.path)
-        return Database(url)
+        return Database(url, self.limits.wait_seconds)
 
     def make_folder(self, path: Path) -> None:
         try:

@@ -1,20 +1,23 @@
 """Manages datasets, which are named files of price bars, either built in or uploaded."""
 
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 import pandas as pd
-from sqlalchemy import delete, exc, insert, select
+from sqlalchemy import Connection, delete, exc, insert, select
 
+from hpo.controller.pending import Pending
 from hpo.domain.documents import DataDocument, DatasetDocument
-from hpo.domain.errors import ConflictError, NotFoundError
+from hpo.domain.errors import AccessError, ConflictError, NotFoundError
 from hpo.domain.page import Page
 from hpo.service.context import Context
 from hpo.service.data_check import check, check_feature
 from hpo.specs.uploads import file_hash
+from hpo.store import audit
 from hpo.store.queries import storable
 from hpo.store.schema import datasets
 from trials.bars.basket_reader import ALL, Source
@@ -23,7 +26,8 @@ from trials.bars.hints import Hints, parsed_symbols
 from trials.bars.reading.table import Bounds
 from trials.errors import InputError, shown
 from trials.fields import check_name
-from trials.files import replacing
+from trials.files import remove as remove_file
+from trials.files import replacing, temporary_in
 
 
 def bounds_of(context: Context) -> Bounds:
@@ -44,11 +48,26 @@ def _stored(context: Context, name: str) -> tuple[Path, DatasetDocument]:
             f"There is no dataset named {shown(name)}. Use {', '.join(BUILTIN)}, or upload it with "
             "PUT /v1/datasets/NAME, or name a file in task.data."
         )
-    return context.home.datasets / row.file, DatasetDocument.model_validate_json(row.body)
+    document = DatasetDocument.model_validate_json(row.body)
+    return context.home.datasets / row.file, document.model_copy(update={"owner": row.owner})
 
 
 def source(context: Context, name: str) -> Path | pd.DataFrame:
-    return BUILTIN[name]() if name in BUILTIN else _stored(context, name)[0]
+    if name in BUILTIN:
+        return BUILTIN[name]()
+    path, document = _stored(context, name)
+    if not _is_whole(path, document):  # Cut off at the end of a line, it would read cleanly.
+        raise ConflictError(
+            f"The file of the dataset {name!r} is missing or damaged. Upload it again, with "
+            "PUT /v1/datasets/NAME."
+        )
+    return path
+
+
+def _is_whole(path: Path, document: DatasetDocument) -> bool:
+    with suppress(OSError):
+        return document.sha256 in (None, file_hash(path))
+    return False
 
 
 def get(context: Context, name: str) -> DatasetDocument:
@@ -62,7 +81,10 @@ def names(context: Context) -> list[str]:
 
 def page(context: Context, limit: int, cursor: str | None) -> Page[DatasetDocument]:
     onward = [name for name in names(context) if name > (cursor or "")]
-    items = [get(context, name) for name in onward[:limit]]
+    items = []
+    for name in onward[:limit]:
+        with suppress(NotFoundError):  # It has just been deleted.
+            items.append(get(context, name))
     return Page(items=items, next=onward[limit - 1] if len(onward) > limit else None)
 
 
@@ -78,7 +100,7 @@ def check_upload_name(context: Context, name: str) -> None:
 def receiving(context: Context) -> Iterator[Path]:
     """Yields where to write a file for `put`, and removes whatever is left there."""
     context.make_folder(context.home.datasets)
-    path = context.home.datasets / f".{uuid.uuid4().hex}.upload"
+    path = temporary_in(context.home.datasets)
     try:
         yield path
     finally:
@@ -102,26 +124,56 @@ def put(
     source = Source(upload, name, f"The dataset {name!r}")
     described = _checked(source, hints or Hints(), bounds_of(context), symbols, feature)
     document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(upload))
-    try:
-        if (stored := _stored(context, name))[1] == document and stored[0].is_file():
+    with suppress(NotFoundError):
+        path, stored = _stored(context, name)
+        document.owner = stored.owner
+        # Uploads are named by their content, so colleagues often send the very same file.
+        if stored.sha256 == document.sha256 and not _is_whole(path, stored):
+            with replacing(path) as temporary:
+                shutil.copyfile(upload, temporary)
+        same = stored.sha256 == document.sha256 and not context.actor.may_change(stored.owner)
+        if same or stored == document:
             return document, False
-    except NotFoundError:
-        pass
-    path = context.home.datasets / uuid.uuid4().hex
-    with replacing(path) as temporary:
-        upload.rename(temporary)
-    try:
+    path, pending = context.home.datasets / uuid.uuid4().hex, _pending(context)
+    with pending.changing(path):
+        with replacing(path) as temporary:
+            upload.rename(temporary)
+        try:
+            return document, _store(context, document, path)
+        except AccessError:
+            path.unlink()
+            raise
+        except exc.IntegrityError:  # Another upload of this name came at the same moment.
+            path.rename(upload)
+    return put(context, name, upload, hints, symbols, feature)
+
+
+def _pending(context: Context) -> Pending:
+    return Pending(context.home, context.database)
+
+
+def _store(context: Context, document: DatasetDocument, path: Path) -> bool:
+    with _dropping(context, document.name) as (connection, owner):
+        document.owner = owner or context.actor.name
+        row = {"name": document.name, "file": path.name, "body": document.model_dump_json()}
+        connection.execute(insert(datasets), row | {"owner": document.owner})
+        action = "replace" if owner else "create"
+        audit.record(connection, context.actor, action, "dataset", document.name)
+    return owner is None
+
+
+@contextmanager
+def _dropping(context: Context, name: str) -> Iterator[tuple[Connection, str | None]]:
+    """Deletes any dataset of this name in a transaction, and yields that with its owner."""
+    with ExitStack() as unowned:
         with context.database.writing() as connection:
-            removal = delete(datasets).filter_by(name=name).returning(datasets.c.file)
-            replaced = connection.scalar(removal)
-            row = {"name": name, "file": path.name, "body": document.model_dump_json()}
-            connection.execute(insert(datasets), row)
-    except exc.IntegrityError:  # Another upload of this name came at the same moment.
-        path.rename(upload)
-        return put(context, name, upload, hints, symbols, feature)
-    if replaced:
-        (context.home.datasets / replaced).unlink(missing_ok=True)
-    return document, replaced is None
+            removal = delete(datasets).filter_by(name=storable(name)).returning(datasets)
+            if row := connection.execute(removal).first():
+                context.actor.require_owner("dataset", name, row.owner)
+                unowned.enter_context(_pending(context).changing(context.home.datasets / row.file))
+            yield connection, row.owner if row else None
+        if row:
+            remove_file(context.home.datasets / row.file)
 
 
 def _checked(
@@ -143,7 +195,6 @@ def _checked(
 def remove(context: Context, name: str) -> None:
     if name in BUILTIN:
         raise ConflictError(f"The dataset {name!r} is built in, and cannot be deleted.")
-    path, _ = _stored(context, name)
-    with context.database.writing() as connection:
-        connection.execute(delete(datasets).filter_by(name=name, file=path.name))
-    path.unlink(missing_ok=True)
+    _stored(context, name)
+    with _dropping(context, name) as (connection, _):
+        audit.record(connection, context.actor, "delete", "dataset", name)

@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import IO
 
+from hpo.controller.restoring import is_intact
 from hpo.domain.errors import ConflictError
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
@@ -32,11 +33,16 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
             )
         seeds = [queries.trial(connection, study, *key) for key in study.policy_trials]
     own = context.home.study(study.uid)
-    saved = [own.checkpoints(each.role, each.number) / (each.checkpoint or "") for each in seeds]
-    if not all(path.exists() for path in saved):
+    saved = [own.saved(each) for each in seeds]
+    if not all(is_intact(own, each) for each in seeds):
+        cure = f"Run `hpo resume {name}` to have it trained again"
+        if study.state not in ("finished", "cancelled"):
+            cure = "Let the study run to its end, which makes a whole one"
+        if all(path.exists() for path in saved):
+            raise ConflictError(f"The policy of {name!r} is damaged. {cure}.")
         raise ConflictError(
-            f"The policy of {name!r} is not under the home {context.home.path}. Set HPO_HOME to "
-            "the home that it was trained with."
+            f"The policy of {name!r} is not under the home {context.home.path}. {cure}, or set "
+            "HPO_HOME to the home that it was trained with."
         )
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
         files = study.plan.task.export(saved, _manifest(study, seeds[0]), own.path)
@@ -59,7 +65,14 @@ def write_test_rows(context: Context, name: str, target: IO[bytes]) -> None:
             f"The study {name!r} has no stored rows. A market study has them once it is tested, "
             "until its files are removed."
         )
-    target.write(table_csv(pd.read_parquet(path)).encode())
+    try:
+        rows = pd.read_parquet(path)
+    except (ValueError, OSError):
+        raise ConflictError(
+            f"The stored rows of {name!r} are damaged. Restore them from a backup, or run "
+            "`hpo predict` with its policy."
+        ) from None
+    target.write(table_csv(rows).encode())
 
 
 def _manifest(study: Study, trial: Trial) -> Manifest:

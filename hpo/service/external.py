@@ -20,6 +20,9 @@ from trials.contract import Epoch, Report, TrainerError
 from trials.errors import InputError, printable, shown
 from trials.goals import SCORE, ReportError
 
+# `end_overdue` looks at a study with a time budget every second.
+_STALL_SECONDS = 10
+
 
 class _Session:
     """Holds one request's view of the study, while the study's row is locked."""
@@ -30,8 +33,18 @@ class _Session:
         self.lifecycle, self._folder = TrialLifecycle(self.plan, self.search), folder
         tally = self.study.tally
         if self.study.state == "running" and tally.clock and tally.counts.running:
-            self.study.seconds += max(0, self.now - tally.clock)
+            self._count_time(max(0, self.now - tally.clock))
         tally.clock = self.now
+
+    def _count_time(self, seconds: float) -> None:
+        """Counts the time since the last look, unless it shows that no service could answer."""
+        if seconds < _STALL_SECONDS or not self.plan.spec.budget.time:
+            self.study.seconds += seconds
+            return
+        for trial in self.running():
+            if trial.lease_expires is not None and trial.lease_expires > self.now - seconds:
+                trial.lease_expires += seconds
+                self.change.save_row(trial)
 
     @property
     def out_of_time(self) -> bool:

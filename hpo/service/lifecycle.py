@@ -1,12 +1,15 @@
 """Creates, extends, pauses, resumes, cancels and deletes studies."""
 
-import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import get_args
 
 from sqlalchemy import exc
 
 from hpo.controller import cleanup
+from hpo.controller.pending import Pending
+from hpo.controller.restoring import is_intact
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.domain.spec import OptunaSource
@@ -19,39 +22,46 @@ from hpo.service.optuna_source import warm_start_from
 from hpo.service.planning import Draft
 from hpo.service.warm_start import warmed
 from hpo.specs.changes import is_extension
-from hpo.store import queries, studies
+from hpo.store import audit, queries, rows, studies
 from hpo.store.change import Change
+from trials.files import remove
 from trials.tasks.kind import UNPINNED
+
+_MOST_RACES = 5
 
 
 def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, bool]:
     """Creates the study, or finds or extends the one of its name. Also says whether it is new."""
-    try:
-        return _submit_again(context, draft, may_extend), False
-    except NotFoundError:
-        study = new_study(context, draft)
-    try:
-        with context.database.writing() as connection:
-            studies.add_study(connection, study)
-    except (exc.IntegrityError, ConflictError) as refusal:
-        remove_files(context, study)
-        try:  # Another request for the same name may have got there first.
+    refusal = None
+    for _ in range(_MOST_RACES):  # Other requests may create and delete this name meanwhile.
+        with suppress(NotFoundError):
             return _submit_again(context, draft, may_extend), False
-        except NotFoundError:
-            raise refusal from None
-    return study, True
+        with ExitStack() as unstored:
+            study = new_study(context, draft, unstored)
+            try:
+                with context.database.writing() as connection:
+                    studies.add_study(connection, study)
+                    audit.record(connection, context.actor, "create", "study", study.name)
+                return study, True
+            except (exc.IntegrityError, ConflictError) as error:
+                remove_files(context, study)
+                refusal = error if isinstance(error, ConflictError) else None
+    raise refusal or ConflictError(
+        f"Other requests keep creating and deleting the study {study.name!r}. Try again."
+    )
 
 
-def new_study(context: Context, draft: Draft) -> Study:
-    """Builds a study and writes its input files. Storing it is left to the caller."""
+def new_study(context: Context, draft: Draft, unstored: ExitStack) -> Study:
+    """Builds a study and writes its input files. The caller stores it before `unstored` closes."""
     plan = draft.plan
     if isinstance(plan.spec.warm_start, str) and not plan.warm_start:
         plan = warmed(context, plan, plan.spec.warm_start)
     elif isinstance(plan.spec.warm_start, OptunaSource) and draft.folder and not plan.warm_start:
         plan = plan.changed(warm_start=warm_start_from(plan.spec.warm_start, plan, draft.folder))
-    study = Study(plan.spec.name, draft.written, plan, uid=uuid.uuid4().hex)
+    study = Study(plan.spec.name, draft.written, plan, uuid.uuid4().hex, owner=context.actor.name)
     if plan.kind.ask_and_tell:
         study.state = "running"
+    unstored.enter_context(_changing_files(context, study))
     try:
         _write_inputs(context, study, draft)
     except BaseException:
@@ -60,8 +70,12 @@ def new_study(context: Context, draft: Draft) -> Study:
     return study
 
 
+def _changing_files(context: Context, study: Study) -> AbstractContextManager[None]:
+    return Pending(context.home, context.database).changing(context.home.study(study.uid).path)
+
+
 def remove_files(context: Context, study: Study) -> None:
-    shutil.rmtree(context.home.study(study.uid).path, ignore_errors=True)
+    remove(context.home.study(study.uid).path)
 
 
 def _write_inputs(context: Context, study: Study, draft: Draft) -> None:
@@ -71,22 +85,68 @@ def _write_inputs(context: Context, study: Study, draft: Draft) -> None:
         draft.write_inputs(folder.path, test=True)
 
 
+@contextmanager
+def _changing(context: Context, name: str, action: str) -> Iterator[Change]:
+    """Yields a change to a study that the actor may change, and records it if its state moved."""
+    with studies.changing(context.database, name) as change:
+        context.actor.require_owner("study", name, change.study.owner)
+        before = change.study.state
+        yield change
+        if change.study.state != before:
+            audit.record(change.connection, context.actor, action, "study", name)
+
+
 def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
     with studies.changing(context.database, draft.plan.spec.name) as change:
-        study, plan = change.study, draft.plan
+        study, plan, actor = change.study, draft.plan, context.actor
+        # Before any comparison, whose words could show another's settings.
+        actor.require_owner("study", study.name, study.owner, creating=not may_extend)
+        if study.state == "failed" and not study.tally.leader and study.plan.task.code_hash:
+            study.plan = study.plan.changed(task=plan.task)  # Its code may have been mended.
+            change.save_plan()
         if is_extension(study, draft.written, plan, may_extend=may_extend):
-            _end_running(change, ("finalist", "refit", "test"), "the study was extended")
+            _extend(change, draft)
+            audit.record(change.connection, actor, "extend", "study", study.name)
+        if may_extend and plan.spec.priority != study.plan.spec.priority:
+            spec = study.plan.spec.model_copy(update={"priority": plan.spec.priority})
+            study.plan, study.written = study.plan.changed(spec=spec), draft.written
             _forgive_attempts(change)
-            grown = plan.spec.budget.model_dump(include={"trials", "time"})
-            budget = study.plan.spec.budget.model_copy(update=grown)
-            spec = study.plan.spec.model_copy(update={"budget": budget})
-            study.plan = study.plan.model_copy(update={"spec": spec, "trials": plan.trials})
-            study.written, study.stage = draft.written, "search"
-            study.extensions += 1
-            _queue(study)
             change.redefine()
-    _write_inputs(context, study, draft)  # The database may have outlived the home.
+            audit.record(change.connection, actor, "prioritise", "study", study.name)
+        if not study.tally.files_removed:
+            # The database may have outlived the home. The lock keeps a deletion out.
+            _write_inputs(context, study, draft)
+            _restore_policy(context, change)
     return study
+
+
+def _extend(change: Change, draft: Draft) -> None:
+    study, plan = change.study, draft.plan
+    _end_running(change, ("finalist", "refit", "test"), "the study was extended")
+    _forgive_attempts(change)
+    grown = plan.spec.budget.model_dump(include={"trials", "time"})
+    budget = study.plan.spec.budget.model_copy(update=grown)
+    spec = study.plan.spec.model_copy(update={"budget": budget})
+    study.plan = study.plan.model_copy(update={"spec": spec, "trials": plan.trials})
+    study.written, study.stage, study.tally.restoring = draft.written, "search", None
+    study.extensions += 1
+    _queue(study)
+    change.redefine()
+
+
+def _restore_policy(context: Context, change: Change) -> bool:
+    """Queues an ended study to train its policy again, if that is missing or damaged."""
+    study, folder = change.study, context.home.study(change.study.uid)
+    ended = study.state in ("finished", "cancelled")
+    if not ended or study.plan.kind.ask_and_tell or study.tally.files_removed:
+        return False
+    seeds = [queries.trial(change.connection, study, *key) for key in study.policy_trials]
+    if all(is_intact(folder, seed) for seed in seeds):
+        return False
+    study.tally.restoring = study.state, study.message
+    study.stage = "finalists" if study.stage == "done" else study.stage
+    _queue(study)
+    return True
 
 
 def _queue(study: Study) -> None:
@@ -139,7 +199,7 @@ def _refuse(study: Study, verb: str) -> ConflictError:
 
 
 def pause(context: Context, name: str) -> Study:
-    with studies.changing(context.database, name) as change:
+    with _changing(context, name, "pause") as change:
         study = change.study
         if study.state in ACTIVE_STATES:
             study.state, study.message = "paused", None
@@ -150,27 +210,35 @@ def pause(context: Context, name: str) -> Study:
 
 
 def resume(context: Context, name: str) -> Study:
-    """Resumes a paused study, or a failed one whose trainer has since been mended."""
-    with studies.changing(context.database, name) as change:
+    """Resumes a paused study, a failed one that was mended, or an ended one's lost policy."""
+    with _changing(context, name, "resume") as change:
         study = change.study
         if study.state in ("paused", "failed"):
             _queue(study)
-        elif study.state not in ACTIVE_STATES:
+        elif study.state not in ACTIVE_STATES and not _restore_policy(context, change):
             raise _refuse(study, "resumed")
     return study
 
 
 def cancel(context: Context, name: str) -> Study:
-    with studies.changing(context.database, name) as change:
-        study = change.study
-        if study.state in (*ACTIVE_STATES, "paused"):
+    with ExitStack() as untidy:
+        with _changing(context, name, "cancel") as change:
+            study = change.study
+            if study.state not in (*ACTIVE_STATES, "paused", "cancelled"):
+                raise _refuse(study, "cancelled")
             _end_running(change, get_args(Role), "the study was cancelled")
-            study.state, study.message = "cancelled", None
-        elif study.state != "cancelled":
-            raise _refuse(study, "cancelled")
-    cleanup.remove_unneeded(context.home.study(study.uid), study)
+            study.state, study.message, study.tally.restoring = "cancelled", None, None
+            untidy.enter_context(_changing_files(context, study))
+        cleanup.tidy(context.database, context.home, study.uid)
     return study
 
 
 def delete(context: Context, name: str) -> None:
-    remove_files(context, studies.delete_study(context.database, name))
+    with ExitStack() as unowned:
+        with context.database.writing(slow=True) as connection:
+            study = rows.read_study(queries.study_row(connection, name, lock=True))
+            context.actor.require_owner("study", name, study.owner)
+            unowned.enter_context(_changing_files(context, study))
+            studies.delete_study(connection, study)
+            audit.record(connection, context.actor, "delete", "study", name)
+        remove_files(context, study)

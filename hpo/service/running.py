@@ -10,6 +10,7 @@ from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Backend
 from hpo.controller.controller import Controller
 from hpo.service.context import Context
+from hpo.service.leftovers import clear_leftovers
 from hpo.store import schema
 from trials.errors import InputError
 
@@ -40,6 +41,7 @@ def start_controller(
     context: Context, workers: int | None, *only: ColumnElement[bool]
 ) -> Controller:
     database = context.database
+    clear_leftovers(context)
     return Controller(database, context.home, open_backend(context, workers), context.limits, *only)
 
 
@@ -51,6 +53,7 @@ def start_function_controller(
     context: Context, workers: int | None, name: str, function: IO[bytes]
 ) -> Controller:
     """Drives one study on this machine, whatever the back end, since its code must stay here."""
+    clear_leftovers(context)
     database, backend = context.database, _local_backend(context, workers, function)
     only = schema.studies.c.name == name
     return Controller(database, context.home, backend, context.limits, only, holds_function=True)

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from hpo.domain.access import ADMIN_NAME, AuditDocument
 from hpo.domain.comparison import MOST_COMPARED, Comparison
 from hpo.domain.documents import EventDocument, StudyDocument, TrialDocument
 from hpo.domain.page import Page
@@ -15,8 +16,9 @@ from hpo.service import export, lifecycle
 from hpo.service.context import Context
 from hpo.service.planning import Draft, draft_study
 from hpo.service.replay import replay_spec
+from hpo.service.veil import Veil
 from hpo.specs import yaml_files
-from hpo.store import queries, schema
+from hpo.store import audit, queries, schema
 from trials.errors import InputError, shown
 
 
@@ -44,14 +46,17 @@ class Studies:
                 f"task.kind is {kind.name!r}, so outside workers drive it over REST and `hpo run` "
                 "has nothing to train. Start `hpo serve`, and use `hpo submit`."
             )
-        return lifecycle.submit(self.context, draft, may_extend=True)[0].document()
+        return self.described(lifecycle.submit(self.context, draft, may_extend=True)[0])
 
     def stored(self, name: str) -> Study:
         with self.context.database.reading() as connection:
             return queries.study(connection, name)
 
     def study(self, name: str) -> StudyDocument:
-        return self.stored(name).document()
+        return self.described(self.stored(name))
+
+    def described(self, study: Study) -> StudyDocument:
+        return Veil(self.context, study).document(study.document())
 
     def studies(self, limit: int = 100, cursor: str | None = None) -> Page[StudyDocument]:
         before = position(cursor)
@@ -59,9 +64,7 @@ class Studies:
         with self.context.database.reading() as connection:
             found = queries.studies_where(connection, *older, limit=limit + 1)
         following = str(found[limit - 1].id) if len(found) > limit else None
-        page = Page[StudyDocument](
-            items=[study.document() for study in found[:limit]], next=following
-        )
+        page = Page[StudyDocument](items=list(map(self.described, found[:limit])), next=following)
         return page.followed_by(partial(self.studies, limit))
 
     def trials(self, name: str, limit: int = 100, cursor: str | None = None) -> Page[TrialDocument]:
@@ -70,34 +73,52 @@ class Studies:
             study = queries.study(connection, name)
             found = queries.trials_where(connection, study, "search", onward, limit=limit + 1)
         following = str(found[limit].number) if len(found) > limit else None
-        page = Page[TrialDocument](
-            items=[TrialDocument.of(trial) for trial in found[:limit]], next=following
-        )
+        veil = Veil(self.context, study)
+        items = [veil.document(TrialDocument.of(trial)) for trial in found[:limit]]
+        page = Page[TrialDocument](items=items, next=following)
         return page.followed_by(partial(self.trials, name, limit))
 
     def trial(self, name: str, number: int) -> TrialDocument:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
-            return TrialDocument.of(queries.trial(connection, study, "search", number))
+            trial = queries.trial(connection, study, "search", number)
+        return Veil(self.context, study).document(TrialDocument.of(trial))
 
     def log(self, name: str, number: int) -> str:
         self.trial(name, number)
-        path = self.context.home.study(self.stored(name).uid).log("search", number)
-        return path.read_text(errors="replace") if path.is_file() else ""
+        study = self.stored(name)
+        path = self.context.home.study(study.uid).log("search", number)
+        text = path.read_text(errors="replace") if path.is_file() else ""
+        return Veil(self.context, study).text(text)
 
     def replay(self, name: str, number: int) -> dict[str, Any]:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trial = queries.trial(connection, study, "search", number)
-        return replay_spec(self.context, study, trial)
+        spec: dict[str, Any] = Veil(self.context, study).settings(
+            replay_spec(self.context, study, trial), local=study.owner == ADMIN_NAME
+        )
+        return spec
 
     def events(self, name: str, after: int = 0) -> list[EventDocument]:
         """Returns the next batch of events past the id `after`, without waiting for more."""
         with self.context.database.reading() as connection:
-            rows = queries.events_after(connection, queries.study_row(connection, name).id, after)
+            study = queries.study(connection, name)
+            rows = queries.events_after(connection, study.id, after)
+        veil = Veil(self.context, study)
+        # An event of the first release names no owner.
+        veiled = partial(veil.fields, local=study.owner == ADMIN_NAME)
         return [
-            EventDocument(id=row.number, kind=row.kind, data=json.loads(row.body)) for row in rows
+            EventDocument(id=row.number, kind=row.kind, data=veiled(json.loads(row.body)))
+            for row in rows
         ]
+
+    def audit(
+        self, limit: int = 100, cursor: str | None = None, *, name: str | None = None
+    ) -> Page[AuditDocument]:
+        with self.context.database.reading() as connection:
+            page = audit.page(connection, limit, position(cursor), name)
+        return page.followed_by(partial(self.audit, limit, name=name))
 
     def importances(self, name: str) -> dict[str, float]:
         from hpo.search.importances import importances
@@ -110,7 +131,8 @@ class Studies:
     def report(self, name: str) -> str:
         from hpo.report.page import render_report
 
-        return render_report(*self.charted(name))
+        study, trials, curves = self.charted(name)
+        return render_report(study, self.described(study), trials, curves)
 
     def charted(self, name: str) -> tuple[Study, list[Trial], dict[str, Any] | None]:
         """Returns the study, the trials to chart, and the curves of its test."""
@@ -118,6 +140,9 @@ class Studies:
             study = queries.study(connection, name)
             trials = queries.overview(connection, study)
             tests = [each.outcome for each in queries.every_trial(connection, study, "test")]
+        veil = Veil(self.context, study)
+        for trial in trials:
+            trial.detail = trial.detail and veil.text(trial.detail)
         return study, trials, next(filter(None, reversed(tests)), None)
 
     def compare(self, *names: str) -> Comparison:
@@ -135,13 +160,13 @@ class Studies:
         export.write_test_rows(self.context, name, target)
 
     def pause(self, name: str) -> StudyDocument:
-        return lifecycle.pause(self.context, name).document()
+        return self.described(lifecycle.pause(self.context, name))
 
     def resume(self, name: str) -> StudyDocument:
-        return lifecycle.resume(self.context, name).document()
+        return self.described(lifecycle.resume(self.context, name))
 
     def cancel(self, name: str) -> StudyDocument:
-        return lifecycle.cancel(self.context, name).document()
+        return self.described(lifecycle.cancel(self.context, name))
 
     def delete(self, name: str) -> None:
         lifecycle.delete(self.context, name)

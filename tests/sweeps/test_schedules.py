@@ -14,6 +14,7 @@ from hpo.domain.documents import Result, SealedResult
 from hpo.service.sweeps import retention
 from hpo.service.sweeps.scheduler import Scheduler
 from hpo.store import sweeps
+from hpo.store.studies import changing
 from tests.support.markets import frame
 from tests.support.product import Service, market_study, named, toy_study, wait_for
 from trials.errors import InputError
@@ -52,6 +53,12 @@ class Desk:
         self.timetable.fire_due()
         return self.firings()
 
+    def finish_run(self):
+        for entry in self.local.sweep("nightly").studies:
+            with changing(self.local.context.database, entry.name) as change:
+                if change.study.state == "queued":
+                    change.study.finish()
+
     def firings(self):
         return self.timetable.schedule("nightly").firings[::-1]
 
@@ -79,7 +86,7 @@ def test_downtime_gives_one_catch_up_and_skips_are_on_record(on_both):
     assert desk.timetable.schedule("nightly").next_firing == "2026-01-10T02:00:00Z"
 
     assert "run 1 is still going" in desk.at("2026-01-10T02:00Z")[-1].reason
-    desk.local.cancel_sweep("nightly")
+    desk.finish_run()
     assert "neither the data nor the sweep" in desk.at("2026-01-11T02:00Z")[-1].reason
     desk.save("a", seed=1)
     desk.timetable.pause_schedule("nightly")
@@ -161,7 +168,7 @@ def test_a_missing_or_half_written_file_fails_its_own_study_alone(workspace, spo
     desk.at("2026-01-03T02:00Z")
     spoilt, other = (desk.local.study(f"nightly-{name}-run2") for name in "ab")
     assert (spoilt.state, words in spoilt.error, other.state) == ("failed", True, "queued")
-    desk.local.cancel_sweep("nightly")
+    desk.finish_run()
     assert desk.at("2026-01-04T02:00Z")[-1].outcome == "skipped"
 
 
@@ -235,3 +242,33 @@ def test_a_schedule_counts_only_the_edges_that_survive_the_correction(workspace,
 
     monkeypatch.setattr(sweeps, "studies_of", judged)
     assert ", 1 with an edge" in desk.timetable.schedule("nightly").last_outcome
+
+
+def test_a_schedule_and_another_sweep_never_share_a_name(on_postgres):
+    local = on_postgres.local()
+
+    def sweep(name, trials=1, **study):
+        study = {k: v for k, v in toy_study(trials=trials, **study).items() if k != "name"}
+        return on_postgres.write({"name": name, "study": study, "schedule": {"cron": "0 2 * * *"}})
+
+    local.submit_sweep_file(sweep("first"))
+    with pytest.raises(
+        InputError, match=r"differs in study\.score\. The schedule would take it over"
+    ):
+        local.add_schedule_file(sweep("first", score="last"))
+    assert local.add_schedule_file(sweep("first", trials=2)).runs == 1
+
+    local.add_schedule_file(sweep("second"))
+    with pytest.raises(InputError, match="makes another sweep of this name"):
+        local.submit_sweep_file(sweep("second", score="last"))
+    assert local.submit_sweep_file(sweep("second")).run == 1
+
+
+@pytest.mark.parametrize("state", ["failed", "cancelled"])
+def test_a_run_that_did_not_finish_is_made_again_on_the_same_data(on_postgres, state):
+    desk = Desk(on_postgres, "2026-01-05T01:00Z")
+    desk.at("2026-01-05T02:00Z")
+    with changing(desk.local.context.database, "nightly-a") as change:
+        change.study.state = state
+    desk.finish_run()
+    assert [firing.run for firing in desk.at("2026-01-06T02:00Z")] == [1, 2]

@@ -2,7 +2,7 @@
 
 import glob
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -149,50 +149,54 @@ def store_run(
     context: Context,
     draft: SweepDraft,
     number: int,
-    first: Callable[[Connection], None] = lambda _: None,
+    owner: str,
+    first: Callable[[Connection], None],
 ) -> None:
     """Stores run `number` of a sweep with all of its studies, or else stores nothing.
 
     `first` is called at the start of the transaction.
     """
-    name, made, cells = draft.spec.name, [], []
+    name, made = draft.spec.name, []
     sources = _latest(context, name, lambda s: s.tally.leader) if draft.spec.warm_start else {}
     with context.database.reading() as connection:
         now = seconds_now(connection)
         reigning = champions(connection, name, now, [cell.key for cell in draft.cells])
-    try:
-        for cell in draft.cells:
-            study_name = matrix.study_name(name, cell.key, number, context.limits)
-            own = named(cell, study_name)
-            if cell.key in sources and not cell.error:
-                own = replace(own, plan=warmed(context, own.plan, sources[cell.key].name))
-            made.append(study := lifecycle.new_study(context, own))
-            if cell.error:
-                study.fail(cell.error)
-            elif cell.key in reigning:
-                _bring_champion(context, study, reigning[cell.key].study)
-            cells.append(
+    with ExitStack() as unstored:
+        try:
+            for cell in draft.cells:
+                study_name = matrix.study_name(name, cell.key, number, context.limits)
+                own = named(cell, study_name)
+                if cell.key in sources and not cell.error:
+                    own = replace(own, plan=warmed(context, own.plan, sources[cell.key].name))
+                made.append(study := lifecycle.new_study(context, own, unstored))
+                if cell.error:
+                    study.fail(cell.error)
+                elif cell.key in reigning:
+                    _bring_champion(context, study, reigning[cell.key].study)
+            cells = [
                 Cell(
-                    key=cell.key,
-                    values=cell.values,
-                    study=study_name,
-                    content=cell.content,
-                    unread=bool(cell.error),
+                    key=c.key,
+                    values=c.values,
+                    study=s.name,
+                    content=c.content,
+                    unread=bool(c.error),
                 )
-            )
-        with context.database.writing() as connection:
-            first(connection)
-            body = RunBody(written=draft.written, cells=cells, keep=draft.spec.runs_kept)
-            run_id = sweeps.add_run(connection, name, number, body)
+                for c, s in zip(draft.cells, made, strict=True)
+            ]
+            with context.database.writing() as connection:
+                first(connection)
+                body = RunBody(written=draft.written, cells=cells, keep=draft.spec.runs_kept)
+                run_id = sweeps.add_run(connection, name, number, body, owner)
+                for study in made:
+                    study.sweep_id, study.owner = run_id, owner
+                    studies.add_study(connection, study)
+        except UnavailableError:
+            raise  # The commit may have gone through, so the files must stay.
+        except Exception:
             for study in made:
-                study.sweep_id = run_id
-                studies.add_study(connection, study)
-    except UnavailableError:
-        raise  # The commit may have gone through, so the files must stay.
-    except Exception:
-        for study in made:
-            lifecycle.remove_files(context, study)
-        raise
+                lifecycle.remove_files(context, study)
+            unstored.close()
+            raise
 
 
 def _bring_champion(context: Context, study: Study, champion: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,11 @@ from hpo.service import lifecycle
 from hpo.service.context import Context
 from hpo.service.studies import position
 from hpo.service.sweeps import drafting
+from hpo.service.veil import Veil
 from hpo.specs import yaml_files
 from hpo.specs.changes import SWEEP_BUDGET_KEYS, is_extension, sweep_changes
-from hpo.store import schema, sweeps
+from hpo.store import audit, schema, sweeps
+from trials.errors import InputError
 
 
 def describe(connection: Connection, run: Run) -> SweepDocument:
@@ -51,6 +54,15 @@ class Sweeps:
         with self.context.database.reading() as connection:
             last = sweeps.find_run(connection, name)
             going = last is not None and sweeps.is_going(connection, last)
+            scheduled = sweeps.schedules_where(connection, schema.schedules.c.name == name)
+        actor, held = self.context.actor, last or next(iter(scheduled), None)
+        if held:
+            actor.require_owner("sweep", name, held.owner, creating=not may_change)
+        if held and not last and sweep_changes(held.body.written, written):
+            raise ConflictError(
+                f"The schedule {name!r} makes another sweep of this name, and its `keep` would "
+                "remove this one's files. Use another name."
+            )
         changes = sweep_changes(last.body.written, written) if last else set()
         fresh = last is not None and not draft.has_data_of(last)
         if refused := changes - (SWEEP_BUDGET_KEYS if may_change else set()):
@@ -60,16 +72,22 @@ class Sweeps:
             )
         if last is None or (may_change and fresh and not going):
             try:
-                drafting.store_run(self.context, draft, last.number + 1 if last else 1)
+                number, owner = last.number + 1 if last else 1, held.owner if held else actor.name
+                recording = partial(self._record, action="run", name=name)
+                drafting.store_run(self.context, draft, number, owner, recording)
                 return self.sweep(name), True
-            except (exc.IntegrityError, ConflictError):
+            except (exc.IntegrityError, ConflictError) as error:
                 with self.context.database.reading() as connection:
-                    if sweeps.find_run(connection, name) == last:
-                        raise  # Otherwise another request for the same name got there first.
+                    # Otherwise another request for the same name got there first.
+                    if sweeps.find_run(connection, name) == last and isinstance(error, InputError):
+                        raise
                 return self.submit_sweep(written, folder, may_change=may_change)
         if changes:
             self._extend(draft, last)
         return self.sweep(name), False
+
+    def _record(self, connection: Connection, action: str, name: str) -> None:
+        audit.record(connection, self.context.actor, action, "sweep", name)
 
     def _extend(self, draft: drafting.SweepDraft, run: Run) -> None:
         if not draft.has_data_of(run):
@@ -92,10 +110,14 @@ class Sweeps:
             connection.execute(
                 update(schema.sweeps).filter_by(id=run.id), {"body": body, "ended": None}
             )
+            self._record(connection, "extend", run.name)
 
     def sweep(self, name: str, run: int | None = None) -> SweepDocument:
         with self.context.database.reading() as connection:
-            return describe(connection, sweeps.run(connection, name, run))
+            return self._described(connection, sweeps.run(connection, name, run))
+
+    def _described(self, connection: Connection, run: Run) -> SweepDocument:
+        return Veil(self.context).document(describe(connection, run))
 
     def sweeps(self, limit: int = 100, cursor: str | None = None) -> Page[SweepDocument]:
         """Returns the latest run of each sweep, newest first."""
@@ -103,12 +125,14 @@ class Sweeps:
         older = [] if before is None else [schema.sweeps.c.id < before]
         with self.context.database.reading() as connection:
             found = sweeps.runs_where(connection, sweeps.is_latest(), *older, limit=limit + 1)
-            items = [describe(connection, run) for run in found[:limit]]
+            items = [self._described(connection, run) for run in found[:limit]]
         return Page(items=items, next=str(found[limit - 1].id) if len(found) > limit else None)
 
     def recent_runs(self, name: str, count: int) -> list[SweepDocument]:
         with self.context.database.reading() as connection:
-            return [describe(connection, run) for run in sweeps.runs_of(connection, name, count)]
+            return [
+                self._described(connection, run) for run in sweeps.runs_of(connection, name, count)
+            ]
 
     def pause_sweep(self, name: str) -> SweepDocument:
         return self._each(name, lifecycle.pause)
@@ -120,7 +144,9 @@ class Sweeps:
         return self._each(name, lifecycle.cancel)
 
     def _each(self, name: str, act: Callable[[Context, str], Study]) -> SweepDocument:
-        for study in self.sweep(name).studies:
+        sweep = self.sweep(name)
+        self.context.actor.require_owner("sweep", name, sweep.owner)
+        for study in sweep.studies:
             if study.state != "finished":
                 with suppress(ConflictError, NotFoundError):  # Its state does not allow it.
                     act(self.context, study.name)
@@ -129,7 +155,7 @@ class Sweeps:
     def delete_sweep(self, name: str) -> None:
         """Deletes every run of the sweep, with its studies and their files."""
         with self.context.database.reading() as connection:
-            sweeps.run(connection, name)
+            self.context.actor.require_owner("sweep", name, sweeps.run(connection, name).owner)
             runs = sweeps.runs_of(connection, name)
             studies = [study for _, _, study in drafting.cell_studies(connection, runs)]
         for study in studies:
@@ -138,3 +164,4 @@ class Sweeps:
         with self.context.database.writing() as connection:
             listed = schema.sweeps.c.id.in_([run.id for run in runs])
             connection.execute(delete(schema.sweeps).where(listed))
+            self._record(connection, "delete", name)

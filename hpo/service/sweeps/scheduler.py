@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import exc
+from sqlalchemy import Connection, exc
 
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
 from hpo.domain.leaderboard import ScheduleDocument
@@ -22,11 +22,12 @@ from hpo.results.standings import sweep_document, sweep_state
 from hpo.service.context import Context
 from hpo.service.sweeps import drafting
 from hpo.service.sweeps.champions import champions
+from hpo.service.veil import Veil
 from hpo.specs import yaml_files
-from hpo.specs.changes import sweep_changes
+from hpo.specs.changes import SWEEP_BUDGET_KEYS, sweep_changes
 from hpo.specs.cron import next_firing
 from hpo.specs.sweep_file import ScheduleSpec
-from hpo.store import queries, schema, sweeps
+from hpo.store import audit, queries, schema, sweeps
 from hpo.store.database import seconds_now
 from hpo.store.sweeps import StaleScheduleError
 from trials.errors import InputError, shown
@@ -63,6 +64,8 @@ class Scheduler:
         files = drafting.draft_sweep(written, self.context, folder).files
         body = ScheduleBody(written=written, folder=str(folder) if folder else None, files=files)
 
+        actor = self.context.actor
+
         def redefine(schedule: Schedule) -> None:
             if schedule.body.written != written and not may_change:
                 raise ConflictError(
@@ -75,16 +78,29 @@ class Scheduler:
             if retimed and schedule.next_firing is not None:
                 schedule.next_firing = self._next(schedule)
 
-        try:
-            return self._change(spec.name, redefine), False
-        except NotFoundError:
-            added = Schedule(spec.name, body, None)
+        while True:
+            with suppress(NotFoundError):
+                return self._change(spec.name, "change", redefine, creating=not may_change), False
+            added = Schedule(spec.name, body, None, owner=self._adopted(written) or actor.name)
             added.next_firing = self._next(added)
-        try:
-            self._save(added)
-        except exc.IntegrityError:  # Another request for the same name got there first.
-            return self._change(spec.name, redefine), False
-        return self.schedule(spec.name), True
+            with suppress(exc.IntegrityError):  # Another request for the name got there first.
+                self._save(added, "create")
+                return self._describe(added), True
+
+    def _adopted(self, written: dict[str, Any]) -> str | None:
+        """Returns the owner of the sweep that a new schedule would carry on, if there is one."""
+        with self.context.database.reading() as connection:
+            last = sweeps.find_run(connection, str(written["name"]))
+        if last is None:
+            return None
+        self.context.actor.require_owner("sweep", last.name, last.owner, creating=True)
+        if differing := sweep_changes(last.body.written, written) - SWEEP_BUDGET_KEYS:
+            raise ConflictError(
+                f"There is a sweep named {last.name!r}, which differs in "
+                f"{', '.join(sorted(differing)[:10])}. The schedule would take it over, and its "
+                "`keep` would remove that sweep's files. Use another name, or delete the sweep."
+            )
+        return last.owner
 
     def schedule(self, name: str) -> ScheduleDocument:
         return self._describe(self._read(name))
@@ -97,7 +113,7 @@ class Scheduler:
         return Page(items=[self._describe(each) for each in found[:limit]], next=following)
 
     def pause_schedule(self, name: str) -> ScheduleDocument:
-        return self._change(name, lambda schedule: setattr(schedule, "next_firing", None))
+        return self._change(name, "pause", lambda schedule: setattr(schedule, "next_firing", None))
 
     def resume_schedule(self, name: str) -> ScheduleDocument:
         """Lets the schedule fire again. Firings missed while it was paused are not made up."""
@@ -105,18 +121,20 @@ class Scheduler:
         def resume(schedule: Schedule) -> None:
             schedule.next_firing = schedule.next_firing or self._next(schedule)
 
-        return self._change(name, resume)
+        return self._change(name, "resume", resume)
 
     def remove_schedule(self, name: str) -> None:
         """Removes the schedule. Its runs stay, as a sweep of the same name."""
+        stored = self._own(name)
         with self.context.database.writing() as connection:
-            sweeps.delete_schedule(connection, name)
+            sweeps.delete_schedule(connection, stored)
+            audit.record(connection, self.context.actor, "delete", "schedule", name)
 
     def trigger_schedule(self, name: str, *, force: bool = False) -> ScheduleDocument:
         """Fires now. `force` starts a run even if nothing has changed since the last."""
         while True:
             with suppress(StaleScheduleError):
-                self._fire(self._read(name), force)
+                self._fire(self._own(name), force, "trigger")
                 return self.schedule(name)
 
     def fire_due(self) -> None:
@@ -127,7 +145,7 @@ class Scheduler:
             # From now, and not from when it was due: after downtime that gives one catch-up.
             schedule.next_firing = self._next(schedule)
             with suppress(StaleScheduleError):
-                self._fire(schedule, force=False)
+                self._fire(schedule, force=False, action=None)
 
     def newest_study(self, name: str, cell: str) -> str:
         """Returns the name of the latest finished study of a cell."""
@@ -156,7 +174,7 @@ class Scheduler:
             )
         return found[cell].study
 
-    def _fire(self, schedule: Schedule, force: bool) -> None:
+    def _fire(self, schedule: Schedule, force: bool, action: str | None) -> None:
         body, time = schedule.body, iso_time(self._clock())
 
         def noted(firing: Firing, files: list[str]) -> Schedule:
@@ -166,21 +184,22 @@ class Scheduler:
         try:
             found = self._next_run(schedule, force)
             if isinstance(found, str):
-                self._save(noted(Firing(time=time, outcome="skipped", reason=found), body.files))
+                skipped = Firing(time=time, outcome="skipped", reason=found)
+                self._save(noted(skipped, body.files), action)
                 return
             draft, number = found
             fired = noted(
                 Firing(time=time, outcome="started", run=number), draft.files or body.files
             )
-            drafting.store_run(
-                self.context, draft, number, partial(sweeps.save_schedule, changed=fired)
-            )
+            saving = partial(self._store, schedule=fired, action=action)
+            drafting.store_run(self.context, draft, number, schedule.owner, saving)
         except UnavailableError:
             raise
         except exc.IntegrityError:  # `hpo sweep run` has just made a run of this number.
             raise StaleScheduleError from None
         except (InputError, OSError) as error:
-            self._save(noted(Firing(time=time, outcome="failed", reason=str(error)), body.files))
+            failed = Firing(time=time, outcome="failed", reason=str(error))
+            self._save(noted(failed, body.files), action)
 
     def _next_run(self, schedule: Schedule, force: bool) -> tuple[drafting.SweepDraft, int] | str:
         """Returns the run to start and its number, or the reason to start none."""
@@ -198,7 +217,9 @@ class Scheduler:
             return draft, last.number + 1
         draft = drafting.refuse_shrunken(self.context, draft)
         same_data = draft.sees_all_data and draft.has_data_of(last)
-        if same_data and not sweep_changes(last.body.written, body.written):
+        unread = {cell.study for cell in last.body.cells if cell.unread}  # They would fail again.
+        done = all(study.state == "finished" or study.name in unread for study in before)
+        if same_data and done and not sweep_changes(last.body.written, body.written):
             return f"neither the data nor the sweep has changed since run {last.number}"
         return draft, last.number + 1
 
@@ -206,15 +227,30 @@ class Scheduler:
         with self.context.database.reading() as connection:
             return sweeps.schedule(connection, name)
 
-    def _save(self, schedule: Schedule) -> None:
-        with self.context.database.writing() as connection:
-            sweeps.save_schedule(connection, schedule)
+    def _own(self, name: str, *, creating: bool = False) -> Schedule:
+        schedule = self._read(name)
+        self.context.actor.require_owner("schedule", name, schedule.owner, creating=creating)
+        return schedule
 
-    def _change(self, name: str, alter: Callable[[Schedule], None]) -> ScheduleDocument:
+    def _save(self, schedule: Schedule, action: str | None) -> None:
+        with self.context.database.writing() as connection:
+            self._store(connection, schedule, action)
+
+    def _store(self, connection: Connection, schedule: Schedule, action: str | None) -> None:
+        """Takes the `action` to record, or None for a firing on the timetable."""
+        sweeps.save_schedule(connection, schedule)
+        if action:
+            audit.record(connection, self.context.actor, action, "schedule", schedule.name)
+
+    def _change(
+        self, name: str, action: str, alter: Callable[[Schedule], None], *, creating: bool = False
+    ) -> ScheduleDocument:
         while True:
-            alter(schedule := self._read(name))
+            before = self._own(name, creating=creating)
+            alter(schedule := replace(before))
             with suppress(StaleScheduleError):
-                self._save(schedule)
+                if schedule != before:
+                    self._save(schedule, action)
                 return self._describe(schedule)
 
     def _next(self, schedule: Schedule) -> float:
@@ -238,7 +274,7 @@ class Scheduler:
             outcome = f"run {last.number} {sweep_state(states)}"
             outcome += f", {states.count('failed')} of {len(states)} failed" * ("failed" in states)
             outcome += f", {edges} with an edge after correction" * bool(edges)
-        return ScheduleDocument(
+        document = ScheduleDocument(
             name=schedule.name,
             state="paused" if schedule.next_firing is None else "active",
             cron=when.cron,
@@ -249,4 +285,6 @@ class Scheduler:
             firings=firings,
             champions=sorted(reigning.values(), key=lambda each: each.cell),
             spec=schedule.body.written,
+            owner=schedule.owner,
         )
+        return Veil(self.context).document(document)

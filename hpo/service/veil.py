@@ -1,0 +1,90 @@
+"""Hides the server's commands, paths and secrets from every token but an admin's."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import PurePath
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from hpo.domain.access import ADMIN_NAME
+from hpo.domain.study import Study
+from hpo.service.context import Context
+
+_Document = TypeVar("_Document", bound=BaseModel)
+
+HIDDEN = "[hidden]"
+_SETTINGS = ("spec", "settings", "values")
+_SECRET_KEYS, _PATH_KEYS = ("command", "cwd", "optuna"), ("data", "file")
+_PROSE = ("error", "message", "detail", "warnings", "reason", "last_outcome", "problem")
+_FOLDERS = re.compile(r"(?<![\w.:/<…-])~?/(?!v1/)(?:[\w.@+~-]+/)+")
+_SHORTEST_SECRET = 6
+
+
+class Veil:
+    def __init__(self, context: Context, *studies: Study) -> None:
+        """Takes the `studies` whose commands may be quoted in what it is given."""
+        self._lifted = context.actor.is_admin
+        trainers = context.operator.trainers.values()
+        commands = [word for trainer in trainers for word in trainer.command]
+        self._secrets = _secrets_in([*commands, str(context.home.path)])
+        for study in studies:
+            self._secrets |= _secrets_in(study.plan.task.secrets)
+
+    def text(self, text: str) -> str:
+        if self._lifted:
+            return text
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, HIDDEN)
+        return _FOLDERS.sub("…/", text)
+
+    def document(self, document: _Document) -> _Document:
+        if self._lifted:
+            return document
+        return document.model_validate(self.fields(document.model_dump()))
+
+    def fields(self, value: Any, key: str = "", *, local: bool = False) -> Any:
+        """Veils a document's fields. A `local` one may come from a file of the server's."""
+        if self._lifted:
+            return value
+        if isinstance(value, list | tuple):
+            return [self.fields(each, key, local=local) for each in value]
+        if isinstance(value, dict) and key in _SETTINGS:
+            return self.settings(value, local=local)
+        if isinstance(value, dict):
+            self._secrets |= _secrets_in(_commands_in(value.get("spec")))
+            local = local or value.get("owner") == ADMIN_NAME
+            return {name: self.fields(each, name, local=local) for name, each in value.items()}
+        return self.text(value) if isinstance(value, str) and key in _PROSE else value
+
+    def settings(self, value: Any, key: str = "", *, local: bool = True) -> Any:
+        """Veils a study file or a sweep file."""
+        name = key.rpartition(".")[2]
+        if self._lifted or value is None or key.partition(".")[0] in ("space", "search"):
+            return value
+        if name in _SECRET_KEYS:
+            return HIDDEN
+        if isinstance(value, dict):
+            return {k: self.settings(each, str(k), local=local) for k, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.settings(each, key, local=local) for each in value]
+        if name in _PATH_KEYS and isinstance(value, str) and (local or value[:1] in "/~"):
+            return PurePath(value).name
+        return self.text(value) if isinstance(value, str) and local else value
+
+
+def _commands_in(value: Any, within: bool = False) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _commands_in(each, str(key).rpartition(".")[2] in _SECRET_KEYS)
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _commands_in(each, within)
+    elif within and value is not None:
+        yield str(value)
+
+
+def _secrets_in(words: Iterable[str]) -> set[str]:
+    """Returns the values among a command's words: all that is long, and is not a flag's name."""
+    parts = (part for word in words for part in re.split(r"[\s='\"]+", word))
+    return {part for part in parts if len(part) >= _SHORTEST_SECRET and not part.startswith("-")}
