@@ -1,31 +1,28 @@
 """Checks access in one place, in front of the API, the pages and the dashboard."""
 
-import hashlib
-import hmac
 import ipaddress
-import time
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
 from urllib.parse import quote, urlsplit
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hpo.api.problems import problem, wants_page
+from hpo.api.credentials import Credentials
+from hpo.api.problems import answer_error, problem, wants_page
+from hpo.domain.access import Actor
+from hpo.domain.errors import SqlError, UnavailableError
 from hpo.service.operator import Operator
 from trials.errors import shown
 
-Level: TypeAlias = Literal["write", "read"]
-
 COOKIE = "hpo_session"
-SESSION_SECONDS = 14 * 86_400
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PROBES = ("/healthz", "/readyz")
-_OPEN = ("/login", "/logout", "/assets/style.css")
+_STYLE = "/assets/style.css"
+_OPEN = ("/login", "/logout", _STYLE)
 _FORM_OVERHEAD = 1 << 16
 _HEADERS = {
     "X-Content-Type-Options": "nosniff",
@@ -44,45 +41,11 @@ def is_loopback(host: str) -> bool:
     return host.lower() == "localhost"
 
 
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="replace")
-
-
-@dataclass(frozen=True)
-class Tokens:
-    write: str | None = None
-    read: str | None = None
-
-    def _levels(self) -> list[tuple[Level, str]]:
-        known: list[tuple[Level, str | None]] = [("write", self.write), ("read", self.read)]
-        return [(level, token) for level, token in known if token]
-
-    def level_of(self, offered: str) -> Level | None:
-        matches = [
-            at
-            for at, token in self._levels()
-            if hmac.compare_digest(_bytes(token), _bytes(offered))
-        ]
-        return matches[0] if matches else None
-
-    def level_of_session(self, cookie: str) -> Level | None:
-        expires = cookie.partition(".")[0]
-        if (
-            not (expires.isascii() and expires.isdigit() and len(expires) < 12)
-            or int(expires) < time.time()
-        ):
-            return None
-        for level, token in self._levels():
-            if hmac.compare_digest(_bytes(session(token, int(expires))), _bytes(cookie)):
-                return level
-        return None
-
-
-def session(token: str, expires: int) -> str:
-    """Makes a cookie that proves the token without holding it, so changing the token ends it."""
-    return (
-        f"{expires}.{hmac.new(_bytes(token), b'session %d' % expires, hashlib.sha256).hexdigest()}"
-    )
+async def identify(request: Request) -> Actor | None:
+    credentials: Credentials = request.app.state.credentials
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    bearer = token.strip() if scheme.lower() == "bearer" else None
+    return await run_in_threadpool(credentials.identify, bearer, request.cookies.get(COOKIE, ""))
 
 
 def _hostname(netloc: str) -> str:
@@ -92,8 +55,8 @@ def _hostname(netloc: str) -> str:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, tokens: Tokens, operator: Operator) -> None:
-        self._app, self._tokens, self._limits = app, tokens, operator.limits
+    def __init__(self, app: ASGIApp, credentials: Credentials, operator: Operator) -> None:
+        self._app, self._credentials, self._limits = app, credentials, operator.limits
         self._hosts = {host.lower() for host in operator.hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -108,17 +71,14 @@ class Guard:
             await send(message)
 
         request = Request(scope)
-        request.state.access = self._level(request)
-        answer = self._refusal(request) or self._app
+        request.state.actor, answer = None, self._app
+        try:
+            if scope["path"] not in (*_PROBES, _STYLE):
+                request.state.actor = await identify(request)
+            answer = self._refusal(request) or answer
+        except (UnavailableError, SqlError) as error:
+            answer = answer_error(request, error)
         return await answer(scope, self._bounded(request, receive), send_with_headers)
-
-    def _level(self, request: Request) -> Level | None:
-        if not self._tokens.write:
-            return "write"
-        scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            return self._tokens.level_of(token.strip())
-        return self._tokens.level_of_session(request.cookies.get(COOKIE, ""))
 
     def _refusal(self, request: Request) -> Response | None:
         path, changes = request.scope["path"], request.method not in _SAFE_METHODS
@@ -127,18 +87,22 @@ class Guard:
         host = request.headers.get("host", "").lower()
         # Another site's name, pointed at this machine, would count as the same origin.
         if not (
-            self._tokens.write or is_loopback(_hostname(host)) or _hostname(host) in self._hosts
+            self._credentials.locked
+            or is_loopback(_hostname(host))
+            or _hostname(host) in self._hosts
         ):
             detail = f"Host is {shown(host)}. Use localhost, or add it to the operator's `hosts`."
             return problem(request, 403, detail)
         if changes and not self._same_site(request, host):
             return problem(request, 403, "Another site's page sent this request, so it is refused.")
         if path not in _OPEN:
-            if request.state.access is None:
+            if request.state.actor is None:
                 return self._unknown(request)
-            if changes and request.state.access == "read":
+            if changes and not request.state.actor.writes:
                 return problem(
-                    request, 403, "This token can only look. Use HPO_TOKEN to change things."
+                    request,
+                    403,
+                    "This token can only look. Use one with the role write to change things.",
                 )
         declared, (most, key) = request.headers.get("content-length", ""), self._most_bytes(request)
         if declared.isascii() and declared.isdigit() and int(declared[:20]) > most:

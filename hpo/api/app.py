@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from hpo.api import problems
-from hpo.api.access import Guard, Tokens
+from hpo.api.access import Guard
+from hpo.api.credentials import Credentials
 from hpo.api.dashboard import Dashboard
 from hpo.api.examples import EXAMPLES
 from hpo.api.metrics import Metrics, Timing
@@ -20,11 +21,16 @@ from hpo.api.routes import datasets, events, external, schedules, service, studi
 from hpo.domain.ask_tell import EpochReport, FinalReport
 from hpo.domain.spec import NO_AGENT, StudySpec
 from hpo.service.context import Context
-from hpo.service.local import Local
+from hpo.service.supervisor import Supervisor
 from hpo.specs.sweep_file import SweepSpec
 from trials.agents.registry import AGENTS
 from trials.tasks.kind import KINDS
 
+ROUTERS = (
+    *(each.router for each in (studies, events, external, datasets, sweeps, schedules, service)),
+    service.probes,
+    *(each.router for each in (assets, login, study_pages, sweep_pages)),
+)
 _UNSEEN_MODELS: tuple[type[BaseModel], ...] = (
     StudySpec,
     SweepSpec,
@@ -65,9 +71,8 @@ class _Api(FastAPI):
 
 def create_app(
     context: Context,
-    tokens: Tokens,
-    *,
-    controller_alive: Callable[[], bool],
+    credentials: Credentials,
+    supervisor: Supervisor,
     stopping: Callable[[], bool],
 ) -> FastAPI:
     app = _Api(
@@ -78,19 +83,14 @@ def create_app(
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service, app.state.tokens, app.state.metrics = (
-        Local(context),
-        tokens,
-        Metrics(context),
-    )
-    app.state.controller_alive, app.state.stopping = controller_alive, stopping
-    for routes in (studies, events, external, datasets, sweeps, schedules, service):
-        app.include_router(routes.router, responses=problems.documented(401, 403, 413, 422, 503))
-    app.include_router(service.probes)
-    for pages in (assets, login, study_pages, sweep_pages):
-        app.include_router(pages.router)
-    Dashboard(context.database).install(app)
+    app.state.context, app.state.credentials = context, credentials
+    app.state.supervisor, app.state.stopping = supervisor, stopping
+    app.state.metrics = Metrics(context, supervisor)
+    for router in ROUTERS:
+        refusals = problems.documented(401, 403, 413, 422, 503)
+        app.include_router(router, responses=None if router is service.probes else refusals)
+    Dashboard(context).install(app)
     problems.install(app)
-    app.add_middleware(Guard, tokens=tokens, operator=context.operator)
+    app.add_middleware(Guard, credentials=credentials, operator=context.operator)
     app.add_middleware(Timing, metrics=app.state.metrics)
     return app

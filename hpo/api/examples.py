@@ -34,6 +34,7 @@ EXAMPLES: dict[str, dict[str, Any]] = {
         "seconds": 184.2,
         "created": "2026-01-05T21:30:00Z",
         "last_event": 97,
+        "owner": "admin",
     },
     "TrialDocument": {
         "number": 11,

@@ -17,8 +17,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 async def _service(request: Request) -> Local:
-    service: Local = request.app.state.service
-    return service
+    return Local(request.app.state.context.acting_as(request.state.actor))
 
 
 Service = Annotated[Local, Depends(_service)]

@@ -6,24 +6,25 @@ from collections.abc import Iterator
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hpo.domain.documents import StudyState
-from hpo.domain.errors import UnavailableError
+from hpo.domain.errors import SqlError, UnavailableError
 from hpo.domain.trial import State
 from hpo.service.context import Context
+from hpo.service.supervisor import Supervisor
 from hpo.store import queries
-from hpo.store.workers import live_workers
+from hpo.store.workers import live_workers, prove_writable
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 
 
 class Metrics(Collector):
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._registry = CollectorRegistry()
+    def __init__(self, context: Context, supervisor: Supervisor) -> None:
+        self._context, self._supervisor = context, supervisor
+        self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
         self.requests = Histogram(
@@ -36,18 +37,29 @@ class Metrics(Collector):
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
+    def collect(self) -> Iterator[Metric]:
+        controller = self._supervisor
+        yield GaugeMetricFamily(
+            "hpo_controller_up", "Whether the controller is working.", int(not controller.trouble)
+        )
+        yield GaugeMetricFamily(
+            "hpo_controller_silent_seconds", "Time since it last answered.", controller.silence
+        )
+        yield CounterMetricFamily(
+            "hpo_controller_restarts", "Controllers that died or were stuck.", controller.restarts
+        )
         try:
+            prove_writable(self._context.database)
             with self._context.database.reading() as connection:
                 studies, trials = (
                     queries.studies_by_state(connection),
                     queries.trials_by_state(connection),
                 )
             workers = Counter(str(worker.state) for worker in live_workers(self._context.database))
-        except UnavailableError:
-            yield GaugeMetricFamily("hpo_database_up", "Whether the database answers.", 0)
+        except (UnavailableError, SqlError):
+            yield GaugeMetricFamily("hpo_database_up", "Whether the database takes writes.", 0)
             return
-        yield GaugeMetricFamily("hpo_database_up", "Whether the database answers.", 1)
+        yield GaugeMetricFamily("hpo_database_up", "Whether the database takes writes.", 1)
         for noun, states, counts in (
             ("studies", get_args(StudyState), studies),
             ("trials", get_args(State), trials),

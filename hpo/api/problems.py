@@ -12,15 +12,29 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from hpo.domain.errors import ConflictError, NotFoundError, TooLargeError, UnavailableError
+from hpo.domain.errors import (
+    AccessError,
+    ConflictError,
+    NotFoundError,
+    SqlError,
+    TooLargeError,
+    UnavailableError,
+)
 from hpo.report.templating import templates
+from hpo.service.veil import Veil
 from trials.errors import InputError, shown
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413, UnavailableError: 503}
+_STATUSES = {
+    AccessError: 403,
+    NotFoundError: 404,
+    ConflictError: 409,
+    TooLargeError: 413,
+    UnavailableError: 503,
+}
 _MEANINGS = {
     401: "No token, or a wrong one.",
-    403: "The read token cannot do this, or another site's page sent the request.",
+    403: "The token may not do this, or another site's page sent the request.",
     404: "There is no such thing.",
     409: "What is stored does not allow this.",
     413: "The body is past a limit.",
@@ -57,15 +71,29 @@ def problem(
     detail = detail.encode(errors="replace").decode()
     found = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     if wants_page(request):
-        page = templates("hpo.api").get_template("problem.html").render(problem=found, access=None)
+        page = templates("hpo.api").get_template("problem.html").render(problem=found, actor=None)
         return HTMLResponse(page, status, headers)
     return Response(found.model_dump_json(), status, headers, MEDIA_TYPE)
 
 
-def _answer(request: Request, error: Exception) -> Response:
+def words_for(request: Request, error: Exception) -> str:
+    """Words an error for whoever sent the request. Only an admin is told where things are."""
+    actor = getattr(request.state, "actor", None)
+    if actor and actor.is_admin:
+        return str(error)
+    if isinstance(error, UnavailableError):
+        return "The database cannot be used just now. Try again, or tell the service's admin."
+    if isinstance(error, SqlError) or not actor:
+        return "The database answers, but it refused a statement. Tell the service's admin."
+    return Veil(request.app.state.context.acting_as(actor)).text(str(error))
+
+
+def answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, InputError):
         retry = {"Retry-After": "2"} if isinstance(error, UnavailableError) else None
-        return problem(request, status_of(error), str(error), retry)
+        return problem(request, status_of(error), words_for(request, error), retry)
+    if isinstance(error, SqlError):
+        return problem(request, 500, words_for(request, error))
     if isinstance(error, HTTPException):
         return problem(request, error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
@@ -77,9 +105,18 @@ def _answer(request: Request, error: Exception) -> Response:
         return problem(
             request, 507, "The service's disk is full, so nothing was stored. Make room."
         )
+    if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES):
+        return problem(request, 503, f"The service's home cannot be used: {error.strerror}.")
     return problem(request, 500, "The service failed; its log has the details.")
 
 
 def install(app: FastAPI) -> None:
-    for kind in (InputError, HTTPException, RequestValidationError, ClientDisconnect, Exception):
-        app.add_exception_handler(kind, _answer)
+    for kind in (
+        InputError,
+        SqlError,
+        HTTPException,
+        RequestValidationError,
+        ClientDisconnect,
+        Exception,
+    ):
+        app.add_exception_handler(kind, answer_error)

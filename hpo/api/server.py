@@ -4,19 +4,21 @@ import os
 import signal
 import socket
 import sys
+from contextlib import ExitStack
 
 import uvicorn
 
-from hpo.api.access import Tokens, is_loopback
+from hpo.api.access import is_loopback
 from hpo.api.app import create_app
-from hpo.service.background import Background
+from hpo.api.credentials import Credentials
 from hpo.service.context import Context
+from hpo.service.supervisor import Supervisor
 from trials.errors import InputError, shown
 
 _DRAIN_SECONDS = 3
 
 
-def _tokens(host: str) -> Tokens:
+def _tokens(host: str) -> tuple[str | None, str | None]:
     write, read = (
         os.environ.get(name, "").strip() or None for name in ("HPO_TOKEN", "HPO_READ_TOKEN")
     )
@@ -29,7 +31,7 @@ def _tokens(host: str) -> Tokens:
         raise InputError(
             "HPO_READ_TOKEN needs a different HPO_TOKEN beside it, or anyone could write."
         )
-    return Tokens(write, read)
+    return write, read
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -47,18 +49,15 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def serve(context: Context, *, host: str, port: int, workers: int | None) -> None:
     tokens = _tokens(host)
-    with _listen(host, port) as listener:
-        app = create_app(
-            context,
-            tokens,
-            controller_alive=lambda: background.alive,
-            stopping=lambda: server.should_exit,
-        )
+    with _listen(host, port) as listener, ExitStack() as running:
+        credentials = Credentials(context.database, *tokens)
+        supervisor = Supervisor(context, workers)
+        running.callback(supervisor.stop)
+        app = create_app(context, credentials, supervisor, lambda: server.should_exit)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS)
         server: uvicorn.Server = uvicorn.Server(config)
         # uvicorn raises the signal again once it has drained, which would skip our own draining.
         signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
-        background: Background = Background(context, workers)
         address = f"[{host}]" if ":" in host else host
         print(
             f"Serving on http://{address}:{listener.getsockname()[1]} (pages at /, Optuna at "
@@ -66,7 +65,4 @@ def serve(context: Context, *, host: str, port: int, workers: int | None) -> Non
             file=sys.stderr,
             flush=True,
         )
-        try:
-            server.run([listener])
-        finally:
-            background.stop()
+        server.run([listener])

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from hpo.cli import inspecting, operating, output, results, running, sweeps
+from hpo.cli import access, inspecting, operating, output, results, running, sweeps
 from hpo.cli.options import Settings, with_settings
+from hpo.domain.errors import SqlError
 from trials.errors import InputError
 
 # Help is plain text: drawing it with Rich would double the time that it takes.
@@ -45,7 +46,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     *(inspecting.studies, inspecting.show, inspecting.trials, inspecting.logs, inspecting.space),
     *(inspecting.compare, results.report, results.tensorboard, results.export, results.predict),
     *(operating.serve, operating.submit, operating.pause, operating.resume),
-    *(operating.cancel, operating.delete),
+    *(operating.cancel, operating.delete, access.audit),
 )
 _GROUPS: dict[tuple[str, str], dict[str, Callable[..., None]]] = {
     ("sweep", "Batches of studies."): {
@@ -62,6 +63,11 @@ _GROUPS: dict[tuple[str, str], dict[str, Callable[..., None]]] = {
         "resume": sweeps.resume_schedule,
         "remove": sweeps.remove_schedule,
         "trigger": sweeps.trigger_schedule,
+    },
+    ("token", "Named tokens for a service."): {
+        "create": access.create_token,
+        "list": access.list_tokens,
+        "revoke": access.revoke_token,
     },
     ("data", "Files of bars."): {"check": inspecting.check_data},
     ("db", "The database."): {"upgrade": operating.upgrade_database},
@@ -89,7 +95,7 @@ def main() -> None:
     except InputError as error:
         print(output.harmless(f"Error: {error}"), file=sys.stderr)
         sys.exit(output.BAD_INPUT)
-    except OSError as error:
+    except (OSError, SqlError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(output.FAILED)
     except KeyboardInterrupt:

@@ -36,12 +36,12 @@ def pause(settings: Settings, name: Name) -> None:
 
 
 def resume(settings: Settings, name: Name) -> None:
-    """Queue a paused or failed study again."""
+    """Queue a paused or failed study again, or one whose policy is lost."""
     _confirm(settings, settings.studies.resume(name))
 
 
 def cancel(settings: Settings, name: Name) -> None:
-    """Stop a study for good, and keep its results."""
+    """Stop a study, and keep its results."""
     _confirm(settings, settings.studies.cancel(name))
 
 

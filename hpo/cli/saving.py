@@ -2,6 +2,7 @@
 
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 from trials import load_policy
 from trials.errors import InputError
 from trials.extras import require_extra
-from trials.files import replacing
+from trials.files import remove, remove_abandoned, replacing, temporary_in
 
 if TYPE_CHECKING:
     from hpo.client import Client
@@ -33,6 +34,7 @@ def writing(path: Path) -> Iterator[None]:
 
 def write_text(path: Path, text: str) -> None:
     with writing(path), replacing(path.resolve()) as temporary:
+        remove_abandoned(temporary.parent)
         temporary.write_text(text, encoding="utf-8")
 
 
@@ -54,23 +56,40 @@ def export_policy(
         studies.write_policy(study.name, packed)
         with zipfile.ZipFile(packed) as archive, writing(folder):
             files = archive.namelist()
+            # An export that was killed may have put some of its files in place.
+            interrupted = remove_abandoned(folder)
             clashes = [member for member in files if (folder / member).exists()]
+            ours = interrupted and all(_holds(folder / m, archive.getinfo(m)) for m in clashes)
             # Only an earlier export of an agent's policy may be replaced.
-            if clashes and not (of_agent and clashes == files):
+            if clashes and not ours and not (of_agent and clashes == files):
                 raise InputError(
                     f"-o is {str(folder)!r}, which already holds {clashes[0]}. Choose a new folder."
                 )
-            folder.mkdir(exist_ok=True)
-            # Unpacked aside first, so that a full disk cannot spoil an earlier export.
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".") as aside:
-                written = [Path(archive.extract(member, aside)) for member in files]
+            # Unpacked aside first, so that a kill or a full disk spoils and leaves nothing there.
+            remove_abandoned(folder.parent)
+            aside = temporary_in(folder if folder.exists() else folder.parent)
+            try:
+                aside.mkdir()
+                archive.extractall(aside)
                 if onnx:
-                    written.append(Path(aside, _ONNX))
-                    load_policy(aside).write_onnx(written[-1])
-                elif clashes:  # It would go on acting as the earlier policy did.
+                    load_policy(aside).write_onnx(aside / _ONNX)
+                elif clashes and not ours:  # It would go on acting as the earlier policy did.
                     (folder / _ONNX).unlink(missing_ok=True)
-                for path in written:
-                    target = folder / path.relative_to(aside)
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    path.replace(target)
+                _move_into(folder, aside)
+            finally:
+                remove(aside)
     return files + [_ONNX] * onnx
+
+
+def _holds(path: Path, member: zipfile.ZipInfo) -> bool:
+    return path.is_file() and zlib.crc32(path.read_bytes()) == member.CRC
+
+
+def _move_into(folder: Path, aside: Path) -> None:
+    if not folder.exists():
+        aside.rename(folder)
+        return
+    for path in [each for each in aside.rglob("*") if each.is_file()]:
+        target = folder / path.relative_to(aside)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 from hpo.client.frames import as_files
 from hpo.client.transport import Transport, route
+from hpo.domain.access import AuditDocument
 from hpo.domain.ask_tell import Advice, LeasedTrial
 from hpo.domain.comparison import Comparison
 from hpo.domain.documents import (
@@ -150,6 +151,13 @@ class StudyClient(Transport):
     def write_bars(self, name: str, target: IO[bytes] | Location) -> None:
         """Writes the study's own copy of its price bars to `target`, as a safetensors file."""
         self._download(route("studies", name, "bars"), target)
+
+    def audit(
+        self, limit: int = 100, cursor: str | None = None, *, name: str | None = None
+    ) -> Page[AuditDocument]:
+        """Returns who changed what, newest first, perhaps only for whatever has this `name`."""
+        only = {} if name is None else {"name": name}
+        return self._page(Page[AuditDocument], route("audit"), limit, cursor, **only)
 
     def workers(self, limit: int = 100, cursor: str | None = None) -> Page[WorkerDocument]:
         return self._page(Page[WorkerDocument], route("workers"), limit, cursor)

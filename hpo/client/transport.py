@@ -162,7 +162,9 @@ class Transport:
                 "HPO_SERVER (--server), and its version."
             ) from None
 
-    def _page(self, model: type[_Page], path: str, limit: int, cursor: str | None) -> _Page:
-        params = {"limit": limit} | ({"cursor": cursor} if cursor else {})
+    def _page(
+        self, model: type[_Page], path: str, limit: int, cursor: str | None, **only: str
+    ) -> _Page:
+        params = {"limit": limit, **only} | ({"cursor": cursor} if cursor else {})
         page = self._call(model, "GET", path, params=params)
-        return page.followed_by(lambda following: self._page(model, path, limit, following))
+        return page.followed_by(lambda following: self._page(model, path, limit, following, **only))

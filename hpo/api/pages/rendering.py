@@ -12,6 +12,6 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
     rendered = (
         templates("hpo.api")
         .get_template(template)
-        .render(access=request.state.access, locked=bool(request.app.state.tokens.write), **values)
+        .render(actor=request.state.actor, locked=request.app.state.credentials.locked, **values)
     )
     return HTMLResponse(rendered, status, {"Cache-Control": "no-store"})

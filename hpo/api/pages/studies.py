@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from hpo.api.inputs import Cursor, Name, Number, Service
 from hpo.api.pages.rendering import page
-from hpo.api.problems import status_of
+from hpo.api.problems import status_of, words_for
 from hpo.service import datasets, lifecycle
 from hpo.service.local import Local
 from hpo.service.planning import draft_study
@@ -54,7 +54,7 @@ def _home(
         studies=service.studies(_ROWS, cursor),
         datasets=datasets.names(service.context),
         form=form,
-        error=error,
+        error=error and words_for(request, error),
     )
 
 
@@ -111,7 +111,7 @@ def study(request: Request, name: Name, service: Service, cursor: Cursor = None)
     return page(
         request,
         "study.html",
-        study=stored.document(),
+        study=service.described(stored),
         has_policy=stored.policy_trial and not stored.plan.kind.ask_and_tell,
         optuna_id=stored.optuna_id,
         trials=service.trials(name, 2 * _ROWS, cursor),

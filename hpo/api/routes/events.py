@@ -10,6 +10,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from hpo.api.access import identify
 from hpo.api.inputs import Name, Service, gives
 from hpo.api.problems import documented
 from hpo.domain.errors import NotFoundError, UnavailableError
@@ -26,7 +27,8 @@ _LARGEST = 2**31 - 1
 @router.get(
     "/{name}/events",
     response_class=Response,
-    responses=gives("text/event-stream", "Events named `study`, `trial` and `epoch`."),
+    responses=gives("text/event-stream", "Events named `study`, `trial` and `epoch`.")
+    | {204: {"description": "The study has ended, and there is no further event."}},
 )
 async def follow_events(
     request: Request,
@@ -39,6 +41,8 @@ async def follow_events(
     """Streams server-sent events, from the first or after `Last-Event-ID`, until the study ends."""
     study = await run_in_threadpool(service.stored, name)
     first = after if last_event_id is None else last_event_id
+    if follow and study.state in _ENDED and first >= study.events:
+        return Response(status_code=204)  # Nothing else stops a browser from reconnecting.
     return StreamingResponse(
         _stream(request, service, name, study.uid, first, follow),
         media_type="text/event-stream",
@@ -52,6 +56,8 @@ async def _stream(
     polls = 0
     while not request.app.state.stopping():
         with suppress(UnavailableError):
+            if await identify(request) is None:  # The token has been revoked since.
+                return
             try:
                 study = await run_in_threadpool(service.stored, name)
                 pending = study.uid == uid and study.events > after

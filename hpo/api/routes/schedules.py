@@ -35,7 +35,7 @@ def change_schedule(name: Name, written: Written, service: Service) -> ScheduleD
 
     Its runs and its record of firings stay.
     """
-    service.schedule(name)
+    service.context.actor.require_owner("schedule", name, service.schedule(name).owner)
     check_same_name(name, written)
     return service.add_schedule(written, None, may_change=True)[0]
 

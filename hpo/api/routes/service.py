@@ -1,23 +1,26 @@
 """Serves the routes for search spaces, comparisons, workers, health probes and metrics."""
 
-from typing import Annotated
+import asyncio
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel
-from sqlalchemy import select
 
 from hpo.api.inputs import Cursor, Limit, Service, gives
-from hpo.api.problems import documented
+from hpo.api.problems import documented, problem
+from hpo.domain.access import AuditDocument
 from hpo.domain.comparison import Comparison
 from hpo.domain.documents import WorkerDocument
-from hpo.domain.errors import UnavailableError
+from hpo.domain.errors import SqlError, UnavailableError
 from hpo.domain.page import Page
 from hpo.service.studies import position
 from hpo.specs.dimensions import DimensionDocument, agent_kinds, describe_space
-from hpo.store.workers import live_workers
+from hpo.store.workers import live_workers, prove_writable
 
 router = APIRouter(tags=["Service"])
 probes = APIRouter(tags=["Service"])
+
+_PROBE_SECONDS = 3
 
 
 class Status(BaseModel):
@@ -51,6 +54,19 @@ def list_workers(
     return Page.of(live_workers(service.context.database), limit, position(cursor))
 
 
+@router.get("/v1/audit")
+def list_changes(
+    service: Service,
+    limit: Limit = 100,
+    cursor: Cursor = None,
+    name: Annotated[
+        str | None, Query(description="Only the changes to what has this name.")
+    ] = None,
+) -> Page[AuditDocument]:
+    """Lists who changed what, newest first."""
+    return service.audit(limit, cursor, name=name)
+
+
 @router.get("/metrics", response_class=Response, responses=gives("text/plain", "For Prometheus."))
 def get_metrics(request: Request) -> Response:
     """Counts studies, trials and workers by state, and times this service's requests."""
@@ -63,15 +79,17 @@ async def check_alive() -> Status:
     return Status(status="ok")
 
 
-@probes.get("/readyz", openapi_extra={"security": []}, responses=documented(503))
-def check_ready(request: Request, service: Service) -> Status:
-    """Confirms that the database answers, and that the controller is running."""
-    try:
-        with service.context.database.reading() as connection:
-            connection.execute(select(1))
-    except UnavailableError:
+@probes.get(
+    "/readyz", openapi_extra={"security": []}, response_model=Status, responses=documented(503)
+)
+async def check_ready(request: Request) -> Any:
+    """Confirms that the database takes writes, and that the controller is working."""
+    state = request.app.state
+    try:  # In a thread apart from the requests', which may all be waiting for the database.
+        writing = asyncio.to_thread(prove_writable, state.context.database)
+        await asyncio.wait_for(writing, _PROBE_SECONDS)
+        trouble = state.supervisor.trouble
+    except (UnavailableError, SqlError, TimeoutError):
         # Anyone may ask this, so it does not say where the database is.
-        raise UnavailableError("The database cannot be reached.") from None
-    if not request.app.state.controller_alive():
-        raise UnavailableError("The controller is restarting.")
-    return Status(status="ok")
+        trouble = "The database cannot be reached, or takes no writes."
+    return problem(request, 503, trouble, {"Retry-After": "2"}) if trouble else Status(status="ok")

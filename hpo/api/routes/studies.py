@@ -39,16 +39,16 @@ def create_study(written: Written, service: Service, response: Response) -> Stud
     study, created = lifecycle.submit(service.context, draft, may_extend=False)
     response.status_code = 201 if created else 200
     response.headers["Location"] = f"/v1/studies/{quote(study.name)}"
-    return study.document()
+    return service.described(study)
 
 
 @router.patch("/{name}", openapi_extra=takes(StudySpec, yaml=True))
 def extend_study(name: Name, written: Written, service: Service) -> StudyDocument:
     """Gives a study a larger budget. The body is its study file, with nothing else changed."""
-    service.study(name)
+    service.context.actor.require_owner("study", name, service.stored(name).owner)
     check_same_name(name, written)
     draft = draft_study(written, service.context, None)
-    return lifecycle.submit(service.context, draft, may_extend=True)[0].document()
+    return service.submit_draft(draft, to_run_here=False)
 
 
 @router.get("")
@@ -77,13 +77,13 @@ def pause_study(name: Name, service: Service) -> StudyDocument:
 
 @router.post("/{name}/resume")
 def resume_study(name: Name, service: Service) -> StudyDocument:
-    """Queues a paused or failed study again."""
+    """Queues a paused or failed study again, or has an ended one train its lost policy again."""
     return service.resume(name)
 
 
 @router.post("/{name}/cancel")
 def cancel_study(name: Name, service: Service) -> StudyDocument:
-    """Stops the study for good, and keeps its results."""
+    """Stops the study, and keeps its results."""
     return service.cancel(name)
 
 

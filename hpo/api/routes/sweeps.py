@@ -39,7 +39,7 @@ def run_sweep_again(name: Name, written: Written, service: Service) -> SweepDocu
 
     Otherwise a larger budget extends the last run.
     """
-    service.sweep(name)
+    service.context.actor.require_owner("sweep", name, service.sweep(name).owner)
     check_same_name(name, written)
     return service.submit_sweep(written, None, may_change=True)[0]
 
