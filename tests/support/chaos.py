@@ -1,73 +1,157 @@
-"""Kills workers, controllers and services at random while studies run, then audits the record."""
+"""Strikes at random while studies run, then compares the record with that of a quiet night."""
 
+import io
 import random
 import time
+import zipfile
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import optuna
 import psutil
 
-from tests.support.product import Service, named, toy_study, trainer, wait_for
+from hpo.domain.errors import ConflictError
+from hpo.service.leftovers import clear_leftovers
+from tests.support.faults import Proxy, frozen, truncate
+from tests.support.product import Service, Workspace, wait_for
 
-_VICTIMS = {
+_PROCESSES = {
     "worker": "hpo.backends.worker",
     "trainer": "support/trainer.py",
     "controller": "hpo.service.background",
     "service": "hpo serve",
 }
+KILLS = [f"kill {name}" for name in _PROCESSES]
+BLOWS = [
+    *KILLS,
+    "freeze controller",
+    "freeze everything",
+    "truncate a file",
+    "crash database",
+    "freeze database",
+    "drop bytes",
+]
 
 
-def run_chaos(workspace, postgres, *, studies, trials, kills, restarts, pause, seed=0):
-    """Returns what was killed, and the trials. Fails if anything was lost, doubled or blamed."""
-    rng, local = random.Random(seed), workspace.local()
-    workspace.configure(trainers={"paced": {"command": trainer(pause=pause)}})
-    services = [each.ready() for each in [Service(workspace, cold=True) for _ in range(2)]]
-    names = [f"chaos-{number}" for number in range(studies)]
-    for number, name in enumerate(names):
-        spec = toy_study(name, named("paced"), trials, search={"pruner": "none", "seed": number})
-        services[number % 2].client.submit(spec)
+class _Night:
+    """Holds two services of one worker each, so that every study's trials run one at a time."""
 
-    def ended():
-        return sum(local.study(name).trials.ended for name in names)
+    def __init__(self, workspace, postgres, longest, seed):
+        self._workspace, self._postgres, self._longest = workspace, postgres, longest
+        self._rng, self._proxy = random.Random(seed), postgres and Proxy(postgres.port)
+        self.services = [self._start(), self._start()]
 
-    blows = [list(_VICTIMS)[n % len(_VICTIMS)] for n in range(kills)] + ["database"] * restarts
-    rng.shuffle(blows)
-    for place, blow in enumerate(blows):
-        # Spread over the first two thirds of the work, so that every blow lands on some.
-        due = (place + 1) * studies * trials * 2 // (3 * len(blows))
-        wait_for(lambda due=due: ended() >= due, 120)
-        if blow == "database":
-            postgres.stop()
+    def _start(self):
+        url = {"HPO_DB": self._proxy.url(self._workspace.db)} if self._proxy else {}
+        return Service(self._workspace, workers=1, cold=True, **url)
+
+    def revive(self):
+        self.services = [s if s.process.poll() is None else self._start() for s in self.services]
+
+    def strike(self, blow):
+        """Returns False if there was nothing of that kind to strike."""
+        workspace, rng, (verb, _, target) = self._workspace, self._rng, blow.partition(" ")
+        seconds = rng.choice([0.1, 0.1, 0.3, 1]) * self._longest
+        if target in _PROCESSES:
+            victims = workspace.processes(_PROCESSES[target])
+            victims = rng.sample(victims, min(1, len(victims)))
+        elif verb == "freeze":
+            victims = self._postgres.processes() if target == "database" else workspace.processes()
+        elif verb == "truncate":
+            victims = list(workspace.home.glob("studies/*/*/checkpoints*/[!.]*"))
+        if verb == "crash":
+            self._postgres.stop()
             time.sleep(rng.uniform(0.5, 2))
-            postgres.start()
-        else:
-            victims = wait_for(lambda blow=blow: workspace.processes(_VICTIMS[blow]))
-            with suppress(psutil.NoSuchProcess):
-                rng.choice(victims).kill()
-        time.sleep(0.1)
-        services = [
-            s if s.process.poll() is None else Service(workspace, cold=True) for s in services
-        ]
-    wait_for(lambda: all(local.study(name).state == "finished" for name in names), 200)
-    for service in services:
-        with suppress(AssertionError):  # It may have started while the database was down.
-            service.ready()
-        service.stop()
-    wait_for(lambda: not workspace.processes(), 10)
-    return Counter(blows), [trial for name in names for trial in _audited(local, name, trials)]
+            self._postgres.start()
+        elif verb == "drop":
+            self._proxy.dropping = True
+            time.sleep(min(seconds, 3))
+            self._proxy.dropping = False
+        elif not victims:
+            return False
+        elif verb == "freeze":
+            with frozen(victims):
+                time.sleep(seconds)
+        elif verb == "kill":
+            victims[0].kill()
+        else:  # Most often one of the newest, which is the likeliest to be read again.
+            newest = sorted(victims, key=lambda path: -path.stat().st_mtime)
+            truncate(rng.choice(newest[: rng.choice([1, 3, len(newest)])]))
+        return True
+
+    def close(self):
+        for service in self.services:
+            with suppress(AssertionError):  # It may have started while the database was down.
+                service.ready()
+            service.stop()
+        wait_for(lambda: not self._workspace.processes(), 10)
+        if self._proxy:
+            self._proxy.close()
 
 
-def _audited(local, name, budget):
+def run_chaos(workspace, postgres, specs, blows, *, longest, seed=0, on_blow=lambda _: None):
+    """Returns the blows that landed, and the trials. A stall lasts up to `longest` seconds.
+
+    It fails if anything was lost, doubled, blamed or left behind.
+    """
+    local, names, landed = workspace.local(), [spec["name"] for spec in specs], Counter()
+    for spec in specs:
+        local.submit_file(workspace.write(spec))
+    work = sum(spec["budget"]["trials"] for spec in specs)
+
+    def reached(begun):
+        night.revive()
+        return sum(local.study(name).trials.total for name in names) >= begun
+
+    def finished():
+        night.revive()
+        return all(local.study(name).state not in ("queued", "running") for name in names)
+
+    def lands(blow):
+        with suppress(FileNotFoundError, psutil.NoSuchProcess):
+            return night.strike(blow)
+
+    with closing(_Night(workspace, postgres, longest, seed)) as night:
+        for place, blow in enumerate(random.Random(seed).sample(blows, len(blows)), start=1):
+            due = place * work * 0.8 / len(blows)
+            wait_for(lambda due=due: reached(due), 300)
+            wait_for(lambda blow=blow: finished() or lands(blow), 300)
+            landed[blow] += not finished()
+            on_blow(landed)
+        wait_for(finished, 600)
+        for name in names:
+            with suppress(ConflictError):  # Only one whose policy was cut after its end is resumed.
+                local.resume(name)
+        wait_for(finished, 300)
+    clear_leftovers(local.context)
+    (folder := workspace.folder / "quiet").mkdir()
+    with closing(Workspace(folder)) as quiet:
+        for spec in specs:
+            quiet.local().submit_file(workspace.write(spec))
+            quiet.drive(workers=1)
+        for name in names:
+            assert _record(workspace, name) == _record(quiet, name)
+    assert len(list(workspace.home.glob("studies/*"))) == len(names)
+    assert not [*workspace.home.rglob("*.partial"), *workspace.home.glob("pending/*")]
+    return landed, [trial for name in names for trial in local.trials(name, 10_000).items]
+
+
+def _record(workspace, name):
+    """Returns all that a study has to show, apart from its times and its counts of attempts."""
+    local = workspace.local()
     study, trials = local.study(name), local.trials(name, 10_000).items
-    assert [trial.number for trial in trials] == list(range(budget))
-    assert study.trials.model_dump() == {"complete": budget, "pruned": 0, "failed": 0, "running": 0}
-    for trial in trials:
-        assert trial.state == "complete"
-        assert [epoch.epoch for epoch in trial.epochs] == [1, 2, 3]
     url = local.context.database.url.render_as_string(hide_password=False)
     stock = optuna.load_study(study_name=name, storage=url).trials
-    assert [(t.number, t.value, t.params) for t in stock] == [
-        (t.number, t.score, t.params) for t in trials
-    ]
-    return trials
+    assert [(t.number, t.value) for t in stock] == [(t.number, t.score) for t in trials]
+    local.write_policy(name, packed := io.BytesIO())
+    policy = zipfile.ZipFile(packed)
+    folder = workspace.home / "studies" / local.stored(name).uid
+    result = study.result and study.result.model_dump(include={"trial", "validation", "test"})
+    return {
+        "study": (study.state, study.trials, study.warnings, result),
+        "trials": [(t.number, t.params, t.state, t.reason, t.score, t.epochs) for t in trials],
+        "policy": {each: policy.read(each) for each in policy.namelist() if each != "policy.json"},
+        "kept": sorted(
+            (p.parent.name, len(list(p.iterdir()))) for p in folder.glob("*/checkpoints*")
+        ),
+    }

@@ -10,6 +10,7 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
+import psutil
 import psycopg2
 
 PASSWORD = "s3cret%40word"
@@ -66,6 +67,17 @@ class Postgres:
         name = f"test_{uuid.uuid4().hex}"
         self.execute(f"CREATE DATABASE {name}")
         return f"postgresql://hpo:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+
+    def copy_of(self, url):
+        """Backs a database up, and restores it as a new one, as the manual says to."""
+        dump = subprocess.check_output([self.binaries / "pg_dump", "--format=custom", url])
+        restored = self.new_database()
+        subprocess.run([self.binaries / "pg_restore", "-d", restored], input=dump, check=True)
+        return restored
+
+    def processes(self):
+        first = psutil.Process(int((self.folder / "data/postmaster.pid").read_text().split()[0]))
+        return [first, *first.children()]
 
     def close(self):
         self.stop()

@@ -50,9 +50,29 @@ elif mode == "resume" and trial["last_epoch"]:
     print("found", (folder / "model.txt").read_text())
 elif mode == "disk" and trial["attempt"] == 1:
     Path("/dev/full").write_text("checkpoint")
+elif mode == "careful":
+    print("folder", folder)
+    if trial["last_epoch"]:
+        json.loads((folder / f"epoch-{trial['last_epoch']}.json").read_text())
+elif mode == "daemon" and trial["attempt"] == 1:
+    print(
+        "daemon",
+        subprocess.check_output("setsid sleep 600 >&- 2>&- & echo $!", shell=True, text=True),
+    )
+    time.sleep(600)
+elif mode == "locks-the-home" and (trial["number"], trial["attempt"]) == (1, 1):
+    subprocess.run(["chmod", "-R", "a-w", os.environ["HPO_HOME"]], check=True)
+elif mode == "gossip":
+    print(Path.cwd())
+    sys.exit(f"{__file__} was called with {sys.argv}")
 
 for epoch in range(trial["last_epoch"] + 1, trial["epochs"] + 1):
     time.sleep(600 if mode == "hang" and epoch == 2 else pause)
     (folder / "model.txt").write_text(f"{trial['seed']} {epoch}")
     score = -((trial["params"]["x"] - 0.3) ** 2) - 1 / epoch
+    if mode == "careful":
+        (folder / f"epoch-{epoch}.json").write_text(json.dumps({"seed": trial["seed"]}))
+        score += trial["seed"] % 100 / 1e4
+    elif mode == "huge" and abs(trial["params"]["x"] - 0.5) > 0.1:
+        score = 1e308 if trial["params"]["x"] > 0.5 else -1e308
     print(json.dumps({"epoch": epoch, "score": float("nan") if mode == "nan" else score}))
