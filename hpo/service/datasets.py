@@ -1,6 +1,5 @@
 """Manages datasets, which are named files of price bars, either built in or uploaded."""
 
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -128,11 +127,8 @@ def put(
         path, stored = _stored(context, name)
         document.owner = stored.owner
         # Uploads are named by their content, so colleagues often send the very same file.
-        if stored.sha256 == document.sha256 and not _is_whole(path, stored):
-            with replacing(path) as temporary:
-                shutil.copyfile(upload, temporary)
         same = stored.sha256 == document.sha256 and not context.actor.may_change(stored.owner)
-        if same or stored == document:
+        if (same or stored == document) and _is_whole(path, stored):
             return document, False
     path, pending = context.home.datasets / uuid.uuid4().hex, _pending(context)
     with pending.changing(path):

@@ -126,11 +126,14 @@ def test_a_truncated_dataset_is_refused_until_it_is_uploaded_again(on_postgres):
             datasets.put(context, "mine", shutil.copy(on_postgres.folder / "bars.csv", path))
 
     upload()
-    truncate(path := datasets.source(context, "mine"))
+    truncate(datasets.source(context, "mine"))
     with pytest.raises(ConflictError, match="Upload it again"):
         datasets.source(context, "mine")
     upload()
-    assert path.read_bytes() == (on_postgres.folder / "bars.csv").read_bytes()
+    assert (
+        datasets.source(context, "mine").read_text()
+        == (on_postgres.folder / "bars.csv").read_text()
+    )
 
 
 def test_an_export_notices_an_edit_survives_a_kill_and_loads_without_fcntl(on_postgres):

@@ -11,6 +11,7 @@ import optuna
 import psutil
 
 from hpo.domain.errors import ConflictError
+from hpo.service.context import Context
 from hpo.service.leftovers import clear_leftovers
 from tests.support.faults import Proxy, frozen, truncate
 from tests.support.product import Service, Workspace, wait_for
@@ -85,6 +86,9 @@ class _Night:
                 service.ready()
             service.stop()
         wait_for(lambda: not self._workspace.processes(), 10)
+        home, db = self._workspace.home, self._workspace.db
+        with closing(Context(home, db and self._proxy.url(db))) as context:
+            clear_leftovers(context)  # As the next service to start would.
         if self._proxy:
             self._proxy.close()
 
@@ -123,14 +127,13 @@ def run_chaos(workspace, postgres, specs, blows, *, longest, seed=0, on_blow=lam
             with suppress(ConflictError):  # Only one whose policy was cut after its end is resumed.
                 local.resume(name)
         wait_for(finished, 300)
-    clear_leftovers(local.context)
     (folder := workspace.folder / "quiet").mkdir()
     with closing(Workspace(folder)) as quiet:
         for spec in specs:
             quiet.local().submit_file(workspace.write(spec))
             quiet.drive(workers=1)
         for name in names:
-            assert _record(workspace, name) == _record(quiet, name)
+            _require_same(name, _record(workspace, name), _record(quiet, name))
     assert len(list(workspace.home.glob("studies/*"))) == len(names)
     assert not [*workspace.home.rglob("*.partial"), *workspace.home.glob("pending/*")]
     return landed, [trial for name in names for trial in local.trials(name, 10_000).items]
@@ -155,3 +158,10 @@ def _record(workspace, name):
             (p.parent.name, len(list(p.iterdir()))) for p in folder.glob("*/checkpoints*")
         ),
     }
+
+
+def _require_same(name, struck, quiet):
+    for ours, theirs in zip(struck["trials"], quiet["trials"], strict=True):
+        assert ours == theirs, (name, ours, theirs)
+    for key in quiet:
+        assert struck[key] == quiet[key], (name, key, struck[key], quiet[key])
