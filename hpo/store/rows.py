@@ -75,5 +75,9 @@ def trial_columns(study: Study, trial: Trial) -> dict[str, Any]:
     return {
         "state": trial.state,
         "merit": study.plan.sign * (trial.score or 0) if scored else None,
+        "score": trial.score,
+        "seconds": trial.seconds,
+        "epochs": len(trial.epochs),
+        "reason": trial.reason,
         "body": _TRIAL.dump_json([trial]).decode()[1:-1],
     }

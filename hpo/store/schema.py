@@ -23,7 +23,7 @@ from hpo.domain.access import ADMIN_NAME, TokenRole
 from hpo.domain.documents import EventKind, Stage, StudyState
 from hpo.domain.trial import Role, State
 
-REVISION = "0006"
+REVISION = "0007"
 VERSION_TABLE = "hpo_alembic_version"
 
 metadata = MetaData()
@@ -93,6 +93,11 @@ trials = Table(
     Column("state", String(20), nullable=False),
     Column("merit", Double),
     Column("body", Text, nullable=False),
+    # These repeat parts of the body, for a page to sort and filter by.
+    Column("score", Double),
+    Column("seconds", Double),
+    Column("epochs", Integer),
+    Column("reason", String(20)),
     _one_of("trials", "role", Role),
     _one_of("trials", "state", State),
     CheckConstraint("merit IS NULL OR state = 'complete'", name="ck_hpo_trials_merit"),
