@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections.abc import Sequence
 from html import escape
 from typing import Any
 
@@ -12,8 +13,10 @@ from hpo.domain.leaderboard import Entry, SweepDocument
 from hpo.report.spreadsheet import cells
 from hpo.results.charts import AMBER, BLUE, GREEN, MUTED, styled
 from hpo.results.meaning import meaning_of
+from hpo.results.sentences import period, rounded
 
 _MOST_PLOTTED = 60
+_LONGEST_LABEL = 22
 
 
 def _figures(entry: Entry) -> dict[str, Any]:
@@ -45,6 +48,42 @@ def _figures(entry: Entry) -> dict[str, Any]:
     }
 
 
+def score_noun(studies: Sequence[Entry]) -> str:
+    """Names what the studies' scores measure, if they all measure the same."""
+    nouns = {meaning_of(study).noun for study in studies}
+    return nouns.pop() if len(nouns) == 1 else "score"
+
+
+def varied(sweep: SweepDocument) -> list[str]:
+    """Lists the keys of the study file that the matrix set."""
+    return list(dict.fromkeys(key for study in sweep.studies for key in study.values))
+
+
+def columns(sweep: SweepDocument) -> dict[str, list[str]]:
+    """Words the leaderboard's figures by column, and leaves out those that no study has."""
+    noun = score_noun(sweep.studies)
+    rows = [_worded(study, noun) for study in sweep.studies]
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    found = {heading: [row[heading] for row in rows] for heading in headings}
+    return {heading: column for heading, column in found.items() if any(column)}
+
+
+def _worded(study: Entry, noun: str) -> dict[str, str]:
+    row = _figures(study)
+    tested = row["test_score"] is not None
+    return {
+        f"Test {noun}": rounded(row["test_score"]),
+        "90% interval": f"{rounded(row['test_low'])} to {rounded(row['test_high'])}" * tested,
+        "Verdict": row["verdict"] or "",
+        "Corrected": row["corrected_verdict"] or "",
+        "Run before": row["previous_verdict"] or "",
+        "Test period": period(study),
+        "Buy and hold": rounded(row["buy_and_hold"]),
+        "Fresh seeds": rounded(row["validation_score"]) * (not tested),
+        "Search's best": rounded(row["best_score"]),
+    }
+
+
 def leaderboard_csv(sweep: SweepDocument) -> str:
     rows = [_figures(entry) for entry in sweep.studies]
     text = io.StringIO()
@@ -54,9 +93,9 @@ def leaderboard_csv(sweep: SweepDocument) -> str:
 
 
 def intervals(sweep: SweepDocument) -> go.Figure | None:
-    """Draws each study's test Sharpe with its interval.
+    """Draws each study's test score with its interval.
 
-    Where no study has a market's verdict, it draws their scores on fresh seeds instead.
+    Where no study has a test, it draws their scores on fresh seeds instead.
     """
     entries = [entry for entry in sweep.studies if entry.result or entry.best][:_MOST_PLOTTED]
     if not entries:
@@ -92,14 +131,20 @@ def intervals(sweep: SweepDocument) -> go.Figure | None:
                 },
                 mode="markers",
                 marker={"color": colour, "size": 9},
-                showlegend=True,
+                showlegend=any(row["verdict"] for row in tested),
             )
     styled(
-        figure, 110 + 28 * len(rows), x="Test score, with its 90% interval" if tested else "Score"
+        figure,
+        110 + 28 * len(rows),
+        x=f"Test {score_noun(entries)}, with its 90% interval" if tested else "Score",
     )
     figure.update_xaxes(zeroline=bool(tested), zerolinecolor=MUTED, rangemode="tozero")
     order = [escape(row["cell"]) for row in tested or rows]
-    return figure.update_yaxes(type="category", categoryarray=order, ticksuffix=" ")
+    names = [row["cell"] for row in tested or rows]
+    short = [escape(n if len(n) <= _LONGEST_LABEL else f"{n[:10]}…{n[-10:]}") for n in names]
+    return figure.update_yaxes(
+        type="category", categoryarray=order, tickvals=order, ticktext=short, ticksuffix=" "
+    )
 
 
 def over_time(runs: list[SweepDocument]) -> go.Figure | None:

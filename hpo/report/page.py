@@ -17,6 +17,7 @@ from hpo.report import leaderboard
 from hpo.report.templating import templates
 from hpo.results import charts, metric_charts
 from hpo.results.meaning import Chart, meaning_for
+from hpo.results.sentences import unfinished_word
 from hpo.search.importances import importances
 from trials.goals import SCORE
 
@@ -32,6 +33,20 @@ def _test_charts(study: Study, curves: dict[str, Any] | None) -> list[Chart]:
     return meaning.charts(study.result, curves) if study.result and curves else []
 
 
+def progress_figures(study: Study, trials: list[Trial]) -> dict[str, go.Figure]:
+    if not any(trial.epochs or trial.usable for trial in trials):
+        return {}
+    plan, first = study.plan, study.plan.goal.first
+    unit = meaning_for(plan.kind.name).search_unit if first == SCORE else escape(first)
+    figures = {
+        "history": charts.history(trials, plan.sign, unit),
+        "curves": charts.learning_curves(trials, unit),
+    }
+    for figure in figures.values():
+        figure.update_traces({"name": unfinished_word(study.state)}, {"name": "running"})
+    return figures
+
+
 def _search_figures(study: Study, trials: list[Trial]) -> dict[str, go.Figure]:
     plan, result, leader = study.plan, study.result, study.tally.leader
     meaning, goal, figures = meaning_for(plan.kind.name), plan.goal, {}
@@ -39,9 +54,7 @@ def _search_figures(study: Study, trials: list[Trial]) -> dict[str, go.Figure]:
     if result and result.was_rerun:
         tested = result.model_copy(update={"test": None}) if objective else result
         figures["finalists"] = charts.finalists(tested, objective or meaning.unit)
-    if trials:
-        figures["history"] = charts.history(trials, plan.sign, objective or meaning.search_unit)
-        figures["curves"] = charts.learning_curves(trials, objective or meaning.search_unit)
+    figures |= progress_figures(study, trials)
     if study.tally.front and goal.several:
         figures["front"] = metric_charts.front(trials, study.tally.front, goal)
     if measured := metric_charts.metrics(trials, leader.best.number if leader else None):
@@ -60,8 +73,13 @@ def report_figures(
 
 
 def render_report(
-    study: Study, document: StudyDocument, trials: list[Trial], curves: dict[str, Any] | None
+    study: Study,
+    document: StudyDocument,
+    trials: list[Trial],
+    curves: dict[str, Any] | None,
+    back: str | None,
 ) -> str:
+    """Takes the address of the study's page to link `back` to, where a service shows the report."""
     own = _test_charts(study, curves)
     figures = {chart.name: chart.figure for chart in own} | _search_figures(study, trials)
     return (
@@ -72,6 +90,7 @@ def render_report(
             figures=figure_data(figures),
             plotly=get_plotlyjs(),
             own=own,
+            back=back,
             charted=len(trials),
             endings=Counter(trial.reason for trial in trials if trial.reason).most_common(),
             failed=[trial for trial in trials if trial.state == "failed"][-_LISTED_FAILURES:],

@@ -4,6 +4,7 @@ from functools import cache
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from hpo.report import leaderboard
 from hpo.results import sentences
 from hpo.results.meaning import headline, meaning_of, result_sentences
 
@@ -20,7 +21,7 @@ def templates(package: str = "hpo.report") -> Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"say": sentences, "meaning": meaning_of, "headline": headline}
-    environment.globals["result_sentences"] = result_sentences
+    environment.globals |= {"result_sentences": result_sentences, "leaderboard": leaderboard}
     environment.filters["value"] = sentences.value_text
     environment.filters["choice"] = sentences.choice_text
     return environment

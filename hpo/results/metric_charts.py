@@ -1,7 +1,8 @@
 """Draws what trials measured beside their score: any metric, and the objectives' front."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from html import escape
+from itertools import accumulate
 from typing import Any
 
 import plotly.graph_objects as go
@@ -81,3 +82,20 @@ def _lines(curves: dict[int, list[tuple[int, Metrics]]], name: str) -> dict[str,
         points += [(at, row[name], f"Trial {number}") for at, row in curve if name in row]
         points.append((None, None, ""))
     return {key: [p[at] for p in points] for at, key in enumerate(("x", "y", "hovertext"))}
+
+
+def best_so_far(studies: Mapping[str, list[Trial]], signs: Mapping[str, int]) -> go.Figure | None:
+    """Draws how each study's best score rose, trial by trial."""
+    figure = go.Figure()
+    for name, trials in studies.items():
+        sign, ranked = signs[name], [t for t in trials if t.active and t.state == "complete"]
+        if best := list(accumulate((sign * (trial.score or 0) for trial in ranked), max)):
+            figure.add_scatter(
+                name=escape(name if len(name) <= 40 else f"{name[:19]}…{name[-19:]}"),
+                x=[trial.number for trial in ranked],
+                y=[sign * score for score in best],
+                mode="lines+markers",
+                line_shape="hv",
+                showlegend=True,
+            )
+    return styled(figure, 320, x="Trial", y="Best score so far") if figure.data else None

@@ -1,6 +1,8 @@
 """Puts a study's facts into plain sentences, for the terminal, the report and the pages alike."""
 
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 from hpo.domain.documents import (
@@ -9,9 +11,12 @@ from hpo.domain.documents import (
     Failure,
     Result,
     StudyDocument,
+    StudyState,
+    TrialDocument,
 )
 from trials.choices import as_text
 from trials.contract import Value
+from trials.files import without_hash
 from trials.goals import SCORE
 
 CORRECTION = (
@@ -24,6 +29,14 @@ def value_text(value: Value | None) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+
+
+def rounded(score: float | None) -> str:
+    """Spells a score for a table, to about three digits."""
+    if score is None:
+        return ""
+    size = abs(score)
+    return format(score, ",.0f" if 100 <= size < 1e7 else ".2f" if 0.1 <= size < 10 else ".3g")
 
 
 def choice_text(value: Any) -> str:
@@ -47,12 +60,43 @@ def duration(seconds: float) -> str:
 
 
 def moment(time: str) -> str:
-    return time.removesuffix("T00:00:00Z").replace("T", " ").removesuffix(":00Z")
+    """Spells a bar's time, as a date alone for a daily bar."""
+    return time.removesuffix("T00:00:00Z").replace("T", " ").removesuffix(":00Z").removesuffix("Z")
+
+
+def with_moments(text: str) -> str:
+    """Respells the bars' times in a message as `moment` does."""
+    return re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+Z", lambda found: moment(found[0]), text)
+
+
+def when(time: str) -> str:
+    """Spells the time of something that the service did, or will do."""
+    return f"{time[:10]} {time[11:16]} UTC"
+
+
+def unfinished_word(state: StudyState) -> str:
+    """Says what the unfinished trials of a study in this state are doing."""
+    return {"running": "running", "paused": "paused"}.get(state, "waiting")
+
+
+def trial_state(state: StudyState, trial: TrialDocument) -> str:
+    if trial.state != "running":
+        return trial.state
+    return "set aside" if trial.detail else unfinished_word(state)
+
+
+def outdated_result(study: StudyDocument) -> str:
+    """Warns of a result that a later extension may yet replace, or never replaced."""
+    if not study.result or study.stage in ("done", None):
+        return ""
+    then = "was cancelled" if study.state == "cancelled" else "has not finished"
+    return f"This result is from before the study was taken up again, and that work {then}."
 
 
 def trial_counts(study: StudyDocument) -> str:
     counts = study.trials.model_dump()
-    open_ended = {"running": counts.pop("running") - study.set_aside, "set aside": study.set_aside}
+    begun = counts.pop("running") - study.set_aside
+    open_ended = {unfinished_word(study.state): begun, "set aside": study.set_aside}
     counts |= {state: n for state, n in open_ended.items() if n}
     return ", ".join(f"{n:,} {state}" for state, n in counts.items())
 
@@ -66,6 +110,27 @@ def failure_sentence(failure: Failure) -> str:
         f"{where}: {failure.failed} of {failure.trials} trials failed, {reasons}{epoch}; "
         f"others {failure.other_failed} of {failure.other_trials}"
     )
+
+
+def datasets_of(study: StudyDocument) -> list[str]:
+    named = study.settings["task"].get("dataset") or []
+    return (
+        [named]
+        if isinstance(named, str)
+        else list(named.values() if isinstance(named, dict) else named)
+    )
+
+
+def task_text(study: StudyDocument) -> str:
+    """Names what a study trains on, in a few words."""
+    task, files = study.settings["task"], study.settings["task"].get("data") or []
+    files = [PurePath(each).name for each in ([files] if isinstance(files, str) else files)]
+    sources = [*map(without_hash, datasets_of(study)), *files]
+    if study.data and study.data.instruments:
+        return f"a basket of {len(study.data.instruments):,}"
+    if sources:
+        return sources[0] + f" ({task['symbol']})" if task.get("symbol") else sources[0]
+    return str(task.get("env") or task.get("trainer") or task["kind"])
 
 
 def objectives_of(study: StudyDocument) -> dict[str, str]:

@@ -196,6 +196,8 @@ class Kind:
     """If it is true, a trial ends with a score of its own, which need not be that of any epoch."""
     needs_caller: bool = False
     """If it is true, only a process that holds the trainer's code can drive the study."""
+    title: str = ""
+    """The launch form calls it this, or else by its name."""
 
     @property
     def uses_agent(self) -> bool:

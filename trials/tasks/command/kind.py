@@ -162,4 +162,14 @@ def _resolved(task: CommandSpec, origin: Origin) -> CommandTask:
 
 
 # A user's trainer that names an agent searches all that the agent would on a market.
-kinds = [Kind("command", CommandSpec, CommandTask, "market", DIMENSIONS, TRAITS)]
+kinds = [
+    Kind(
+        "command",
+        CommandSpec,
+        CommandTask,
+        "market",
+        DIMENSIONS,
+        TRAITS,
+        title="A trainer on this service",
+    )
+]

@@ -29,6 +29,7 @@ kinds = [
         # A worker's lease lasts this long, and nothing else would notice its death.
         budget={"epoch_time": 300},
         ask_and_tell=True,
+        title="Your own workers, by ask and tell",
         tells_score=True,
     )
 ]

@@ -86,4 +86,4 @@ class GymTask(AgentTask):
 
 _TRAITS = {"goal": "an environment with goals and `compute_reward`"}
 
-kinds = [Kind("gym", GymSpec, GymTask, "gym", traits=_TRAITS)]
+kinds = [Kind("gym", GymSpec, GymTask, "gym", traits=_TRAITS, title="A Gymnasium environment")]

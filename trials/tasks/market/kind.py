@@ -185,4 +185,4 @@ class MarketTask(AgentTask):
         return {key: value for key, value in written.items() if key != "dataset"} | own
 
 
-kinds = [Kind("market", MarketSpec, MarketTask, "market", DIMENSIONS, TRAITS)]
+kinds = [Kind("market", MarketSpec, MarketTask, "market", DIMENSIONS, TRAITS, title="Price bars")]
