@@ -70,10 +70,8 @@ def trials(
     ] = None,
 ) -> None:
     """List a study's trials, with the reason why each was stopped."""
-    import yaml
-
     from hpo.cli import views
-    from hpo.specs.yaml_files import Dumper
+    from hpo.specs.yaml_files import as_yaml
 
     if csv and (settings.json or replay is not None):
         raise InputError("--csv cannot go with --json or --config. Choose one.")
@@ -88,7 +86,7 @@ def trials(
     if settings.json:
         output.print_json(spec)
     else:
-        print(yaml.dump(spec, Dumper=Dumper, sort_keys=False), end="")
+        print(as_yaml(spec), end="")
 
 
 def _download_bars(settings: Settings, client: "Client", name: str) -> Path:

@@ -5,6 +5,7 @@ Only noted files are ever swept up. Their mere absence from the database proves 
 """
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,8 @@ from hpo.domain.home import Home
 from hpo.store.database import Database
 from trials.files import abandoned, remove
 from trials.identity import new_mark
+
+_NOTE = re.compile(r"\w+\.(studies|datasets)\.(\w+(?:\.\w+)?)\.[\w-]+")
 
 
 class Pending:
@@ -38,10 +41,6 @@ class Pending:
     def abandoned(self) -> Iterator[tuple[Path, Path]]:
         """Yields each note of this database that no living process minds, with what it names."""
         for note in list(self._home.pending.glob(f"{self._database}.*.*.*")):
-            _, parent, name, *_ = note.name.split(".")
-            try:
-                unminded = name.isalnum() and parent.isalpha() and abandoned(note)
-            except OSError:
-                continue
-            if unminded:
-                yield note, self._home.path / parent / name
+            with suppress(OSError):
+                if (named := _NOTE.fullmatch(note.name)) and abandoned(note):
+                    yield note, self._home.path.joinpath(*named.groups())

@@ -1,10 +1,12 @@
 """Manages datasets, which are named files of price bars, either built in or uploaded."""
 
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from sqlalchemy import Connection, delete, exc, insert, select
@@ -15,7 +17,7 @@ from hpo.domain.errors import AccessError, ConflictError, NotFoundError
 from hpo.domain.page import Page
 from hpo.service.context import Context
 from hpo.service.data_check import check, check_feature
-from hpo.specs.uploads import file_hash
+from hpo.specs.uploads import dataset_name, file_hash
 from hpo.store import audit
 from hpo.store.queries import storable
 from hpo.store.schema import datasets
@@ -26,7 +28,7 @@ from trials.bars.reading.table import Bounds
 from trials.errors import InputError, shown
 from trials.fields import check_name
 from trials.files import remove as remove_file
-from trials.files import replacing, temporary_in
+from trials.files import replacing, temporary_in, without_hash
 
 
 def bounds_of(context: Context) -> Bounds:
@@ -71,6 +73,13 @@ def _is_whole(path: Path, document: DatasetDocument) -> bool:
 
 def get(context: Context, name: str) -> DatasetDocument:
     return _built_in(name) if name in BUILTIN else _stored(context, name)[1]
+
+
+def read(context: Context, named: list[str], hints: Hints, symbols: Any) -> DataDocument:
+    """Describes datasets as a study with these settings would read them."""
+    sources = [Source(source(context, n), without_hash(n), f"The dataset {n!r}") for n in named]
+    whole = ALL if named[0] in BASKETS and not hints.symbol else None
+    return check(sources, parsed_symbols(symbols) or whole, hints=hints, bounds=bounds_of(context))
 
 
 def names(context: Context) -> list[str]:
@@ -142,6 +151,22 @@ def put(
         except exc.IntegrityError:  # Another upload of this name came at the same moment.
             path.rename(upload)
     return put(context, name, upload, hints, symbols, feature)
+
+
+def put_pinned(context: Context, stem: str, pinned: Path, *, basket: bool) -> str:
+    """Makes a dataset of a study's own copy of its bars, and returns its name."""
+    name = dataset_name(stem, pinned)
+    if name not in names(context):
+        described = check([Source(pinned, stem, stem)], ALL if basket else None)
+        document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(pinned))
+        # The reader trusts this suffix, which no upload gets.
+        path = context.home.datasets / f"{uuid.uuid4().hex[:20]}{pinned.suffix}"
+        context.make_folder(path.parent)
+        with _pending(context).changing(path):
+            with replacing(path) as temporary:
+                shutil.copyfile(pinned, temporary)
+            _store(context, document, path)
+    return name
 
 
 def _pending(context: Context) -> Pending:

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from typing import get_args
+from typing import Any, get_args
 
 from sqlalchemy import exc
 
@@ -19,15 +19,17 @@ from hpo.search.history import ELITE, RECENT
 from hpo.search.search import Search
 from hpo.service.context import Context
 from hpo.service.optuna_source import warm_start_from
-from hpo.service.planning import Draft
+from hpo.service.planning import Draft, check_spec
 from hpo.service.warm_start import warmed
-from hpo.specs.changes import is_extension
+from hpo.specs.changes import is_extension, outgrows
 from hpo.store import audit, queries, rows, studies
 from hpo.store.change import Change
+from trials.errors import InputError, shown
 from trials.files import remove
 from trials.tasks.kind import UNPINNED
 
 _MOST_RACES = 5
+_GROWING = {"trials", "time"}
 
 
 def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, bool]:
@@ -120,11 +122,28 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
     return study
 
 
+def extend(context: Context, name: str, budget: dict[str, Any]) -> Study:
+    """Gives a study a larger `budget` of trials or time. Its files are not read again."""
+    with studies.changing(context.database, name) as change:
+        study = change.study
+        context.actor.require_owner("study", name, study.owner)
+        kept = {k: v for k, v in (study.written.get("budget") or {}).items() if k not in _GROWING}
+        draft = check_spec(study.written | {"budget": kept | budget}, context)
+        if not outgrows(draft.plan, study.plan):
+            raise InputError(
+                f"budget is {shown(budget)}, which is no larger than the study's. Raise its "
+                "trials or its time, and lower neither."
+            )
+        _extend(change, draft)
+        audit.record(change.connection, context.actor, "extend", "study", name)
+    return study
+
+
 def _extend(change: Change, draft: Draft) -> None:
     study, plan = change.study, draft.plan
     _end_running(change, ("finalist", "refit", "test"), "the study was extended")
     _forgive_attempts(change)
-    grown = plan.spec.budget.model_dump(include={"trials", "time"})
+    grown = plan.spec.budget.model_dump(include=_GROWING)
     budget = study.plan.spec.budget.model_copy(update=grown)
     spec = study.plan.spec.model_copy(update={"budget": budget})
     study.plan = study.plan.model_copy(update={"spec": spec, "trials": plan.trials})
@@ -159,6 +178,11 @@ def _queue(study: Study) -> None:
             raise ConflictError(
                 f"The study {study.name!r} spent its {study.plan.trials} trials without a usable "
                 "score. Raise budget.trials to go on, or delete it."
+            )
+        if study.tally.leader is None and 0 < (study.plan.spec.budget.time or 0) <= study.seconds:
+            raise ConflictError(
+                f"The study {study.name!r} spent its time without a usable score. Raise "
+                "budget.time to go on, or delete it."
             )
         study.tally.retried_from = study.tally.counts.total
     study.state = "running" if study.plan.kind.ask_and_tell else "queued"

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+from sqlalchemy import ColumnElement
+
 from hpo.domain.access import ADMIN_NAME, AuditDocument
 from hpo.domain.comparison import MOST_COMPARED, Comparison
 from hpo.domain.documents import EventDocument, StudyDocument, TrialDocument
@@ -59,13 +61,17 @@ class Studies:
         return Veil(self.context, study).document(study.document())
 
     def studies(self, limit: int = 100, cursor: str | None = None) -> Page[StudyDocument]:
+        return self.studies_where([], limit, cursor).followed_by(partial(self.studies, limit))
+
+    def studies_where(
+        self, conditions: list[ColumnElement[bool]], limit: int, cursor: str | None
+    ) -> Page[StudyDocument]:
         before = position(cursor)
         older = [] if before is None else [schema.studies.c.id < before]
         with self.context.database.reading() as connection:
-            found = queries.studies_where(connection, *older, limit=limit + 1)
+            found = queries.studies_where(connection, *conditions, *older, limit=limit + 1)
         following = str(found[limit - 1].id) if len(found) > limit else None
-        page = Page[StudyDocument](items=list(map(self.described, found[:limit])), next=following)
-        return page.followed_by(partial(self.studies, limit))
+        return Page[StudyDocument](items=list(map(self.described, found[:limit])), next=following)
 
     def trials(self, name: str, limit: int = 100, cursor: str | None = None) -> Page[TrialDocument]:
         onward = schema.trials.c.number >= (position(cursor) or 0)
@@ -128,11 +134,11 @@ class Studies:
             trials = queries.overview(connection, study)
         return importances(trials, study.plan)
 
-    def report(self, name: str) -> str:
+    def report(self, name: str, *, back: str | None = None) -> str:
         from hpo.report.page import render_report
 
         study, trials, curves = self.charted(name)
-        return render_report(study, self.described(study), trials, curves)
+        return render_report(study, self.described(study), trials, curves, back)
 
     def charted(self, name: str) -> tuple[Study, list[Trial], dict[str, Any] | None]:
         """Returns the study, the trials to chart, and the curves of its test."""

@@ -31,8 +31,7 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     changed = [key for key in changed if not (may_extend and key == "priority")]
     old, new = _allowance(study.plan), _allowance(plan)
-    grows = all(now >= then for then, now in zip(old, new, strict=True))
-    if old == new or (grows and may_extend):
+    if old == new or (may_extend and outgrows(plan, study.plan)):
         changed = [key for key in changed if key not in _BUDGET_KEYS]
     if not changed and list(study.plan.spec.objectives) != list(plan.spec.objectives):
         raise ConflictError(
@@ -54,6 +53,12 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
         )
     # A default that a later release changes must not extend the study by itself.
     return old != new and any(before.get(key) != after.get(key) for key in _BUDGET_KEYS)
+
+
+def outgrows(plan: Plan, earlier: Plan) -> bool:
+    """Says whether the plan has more trials or more time, and less of neither."""
+    old, new = _allowance(earlier), _allowance(plan)
+    return old != new and all(now >= then for then, now in zip(old, new, strict=True))
 
 
 def sweep_changes(before: dict[str, Any], after: dict[str, Any]) -> set[str]:

@@ -53,6 +53,10 @@ def read_file(path: Path, limits: Limits) -> dict[str, Any]:
     return parse(content, limits, label=str(path))
 
 
+def as_yaml(written: dict[str, Any]) -> str:
+    return yaml.dump(written, Dumper=Dumper, sort_keys=False, allow_unicode=True) if written else ""
+
+
 def parse(content: bytes, limits: Limits, label: str) -> dict[str, Any]:
     """Returns plain JSON data, with text keys, finite numbers and no aliases.
 

@@ -1,0 +1,129 @@
+"""Finds what the pages list, in a time that does not grow with all that is stored."""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from sqlalchemy import ColumnElement, func, or_, select
+
+from hpo.domain.access import ADMIN_NAME
+from hpo.domain.documents import StudyDocument, StudyState, TrialDocument
+from hpo.domain.page import Page
+from hpo.domain.study import Study, iso_time
+from hpo.domain.sweep import Run
+from hpo.domain.trial import Trial
+from hpo.results.sentences import datasets_of
+from hpo.results.standings import sweep_document, sweep_state
+from hpo.service.context import Context
+from hpo.service.studies import Studies, position
+from hpo.service.veil import Veil
+from hpo.store import queries, schema, sweeps
+from trials.errors import printable
+
+TrialOrder: TypeAlias = Literal["number", "state", "score", "epochs", "seconds", "reason"]
+_LATEST_CHARTED, _BEST_CHARTED = 150, 50
+_MOST_WORDS = 8
+
+
+def find_studies(
+    context: Context, words: str, state: str, limit: int, cursor: str | None = None
+) -> Page[StudyDocument]:
+    """Returns the studies that have each of the `words` in their name, owner or study file."""
+    columns = schema.studies.c
+
+    def has(word: str) -> ColumnElement[bool]:
+        in_file = columns.written.icontains(word, autoescape=True)
+        if not context.actor.is_admin:  # Or a search could spell out a secret, letter by letter.
+            in_file &= columns.owner != ADMIN_NAME
+        named = (each.icontains(word, autoescape=True) for each in (columns.name, columns.owner))
+        return or_(*named, in_file)
+
+    conditions = [has(word) for word in printable(words).split()[:_MOST_WORDS]]
+    conditions += [columns.state == queries.storable(state)] if state else []
+    return Studies(context).studies_where(conditions, limit, cursor)
+
+
+def studies_on(context: Context, dataset: str, limit: int) -> list[StudyDocument]:
+    """Returns the newest studies that name a dataset."""
+    named = schema.studies.c.written.contains(json.dumps(dataset), autoescape=True)
+    found = Studies(context).studies_where([named], limit, None).items
+    return [study for study in found if dataset in datasets_of(study)]
+
+
+def sorted_trials(
+    context: Context, study: Study, show: str, order: TrialOrder, descending: bool, rows: slice
+) -> tuple[list[TrialDocument], int]:
+    """Returns these `rows` of the trials whose state or reason is `show`, and the count of all."""
+    columns, show = schema.trials.c, queries.storable(show)
+    query = select(columns.number).filter_by(study_id=study.id, role="search")
+    query = query.where((columns.state == show) | (columns.reason == show)) if show else query
+    key = columns[order].desc() if descending else columns[order].asc()
+    ordered = query.order_by(key if order == "number" else key.nulls_last(), columns.number)
+    with context.database.reading() as connection:
+        counting = select(func.count()).select_from(query.subquery())
+        count = connection.scalar(counting) if show else study.tally.counts.total
+        numbers = list(connection.scalars(ordered.slice(rows.start, rows.stop)))
+        found = queries.trials_where(connection, study, "search", columns.number.in_(numbers))
+    veil, by_number = Veil(context, study), {trial.number: trial for trial in found}
+    shown = [veil.document(TrialDocument.of(by_number[n])) for n in numbers if n in by_number]
+    return shown, count or 0
+
+
+def charted_trials(context: Context, study: Study) -> list[Trial]:
+    """Returns a study's latest and best trials, which are all of them unless it is large."""
+    with context.database.reading() as connection:
+        found = queries.history(connection, study, recent=_LATEST_CHARTED, elite=_BEST_CHARTED)
+    return sorted(found, key=lambda each: each.number)
+
+
+def run_of(context: Context, study: Study) -> Run | None:
+    with context.database.reading() as connection:
+        found = sweeps.runs_where(connection, schema.sweeps.c.id == study.sweep_id)
+    return found[0] if found else None
+
+
+def latest_run(context: Context, name: str) -> int:
+    with context.database.reading() as connection:
+        return sweeps.run(connection, name).number
+
+
+def has_schedule(context: Context, name: str) -> bool:
+    with context.database.reading() as connection:
+        return bool(sweeps.schedules_where(connection, schema.schedules.c.name == name))
+
+
+@dataclass(frozen=True)
+class SweepSummary:
+    name: str
+    run: int
+    owner: str
+    created: str
+    state: StudyState
+    states: Counter[StudyState]
+    edges: int
+
+
+def sweep_summaries(
+    context: Context, limit: int, cursor: str | None
+) -> tuple[list[SweepSummary], str | None]:
+    """Sums up each sweep's latest run, and gives the next cursor. Few studies have to be read."""
+    columns, before = schema.studies.c, position(cursor)
+    older = [] if before is None else [schema.sweeps.c.id < before]
+    states, summaries = defaultdict[int, Counter[StudyState]](Counter), []
+    with context.database.reading() as connection:
+        runs = sweeps.runs_where(connection, sweeps.is_latest(), *older, limit=limit + 1)
+        listed = columns.sweep_id.in_([run.id for run in runs])
+        counting = select(columns.sweep_id, columns.state, func.count()).where(listed)
+        for run_id, state, count in connection.execute(counting.group_by("sweep_id", "state")):
+            states[run_id][state] = count
+        with_edge = listed, columns.result.like('{"verdict":"edge"%')
+        hopeful = set(connection.scalars(select(columns.sweep_id).where(*with_edge)))
+        for run in runs[:limit]:
+            studies = sweeps.studies_of(connection, run) if run.id in hopeful else []
+            entries = sweep_document(run, studies, {}).studies
+            edges = sum(entry.corrected_verdict == "edge" for entry in entries)
+            own = states[run.id]
+            facts = run.name, run.number, run.owner, iso_time(run.created)
+            summaries.append(SweepSummary(*facts, sweep_state(list(own)), own, edges))
+    return summaries, str(runs[limit - 1].id) if len(runs) > limit else None
