@@ -118,6 +118,15 @@ def page(browser):
     opened, trouble = context.new_page(), []
     local = ("http://127.0.0.1", "file:", "data:", "blob:")
     opened.on("pageerror", lambda error: trouble.append(str(error)))
+    # Chromium logs every answer of 400 and up, such as a refused form, as an error.
+    opened.on(
+        "console",
+        lambda said: (
+            said.type != "error"
+            or "Failed to load resource" in said.text
+            or trouble.append(said.text)
+        ),
+    )
     opened.on("request", lambda r: r.url.startswith(local) or trouble.append(r.url))
     yield opened
     context.close()

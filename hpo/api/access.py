@@ -23,6 +23,7 @@ _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PROBES = ("/healthz", "/readyz")
 _STYLE = "/assets/style.css"
 _OPEN = ("/login", "/logout", _STYLE)
+_UPLOADING_FORMS = ("/launch", "/datasets")
 _FORM_OVERHEAD = 1 << 16
 _HEADERS = {
     "X-Content-Type-Options": "nosniff",
@@ -111,7 +112,9 @@ class Guard:
 
     def _unknown(self, request: Request) -> Response:
         if request.method == "GET" and wants_page(request):
-            return RedirectResponse(f"/login?next={quote(request.scope['path'])}", 303)
+            query = request.scope["query_string"].decode("latin-1")
+            wanted = quote(request.scope["path"]) + f"?{query}" * bool(query)
+            return RedirectResponse(f"/login?next={quote(wanted)}", 303)
         detail = (
             "The token is missing or wrong. Send `Authorization: Bearer TOKEN`, or set HPO_TOKEN."
         )
@@ -135,7 +138,7 @@ class Guard:
         path, limits = request.scope["path"], self._limits
         if request.method == "PUT" and path.startswith("/v1/datasets/"):
             return limits.dataset_bytes, "dataset_bytes"
-        if path == "/launch":
+        if path in _UPLOADING_FORMS:
             return limits.dataset_bytes + _FORM_OVERHEAD, "dataset_bytes"
         return limits.file_bytes, "file_bytes"
 

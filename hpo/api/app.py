@@ -14,7 +14,8 @@ from hpo.api.credentials import Credentials
 from hpo.api.dashboard import Dashboard
 from hpo.api.examples import EXAMPLES
 from hpo.api.metrics import Metrics, Timing
-from hpo.api.pages import assets, login
+from hpo.api.pages import assets, launch, login, operations
+from hpo.api.pages import datasets as dataset_pages
 from hpo.api.pages import studies as study_pages
 from hpo.api.pages import sweeps as sweep_pages
 from hpo.api.routes import datasets, events, external, schedules, service, studies, sweeps
@@ -29,7 +30,8 @@ from trials.tasks.kind import KINDS
 ROUTERS = (
     *(each.router for each in (studies, events, external, datasets, sweeps, schedules, service)),
     service.probes,
-    *(each.router for each in (assets, login, study_pages, sweep_pages)),
+    *(each.router for each in (assets, login, launch, operations)),
+    *(each.router for each in (study_pages, sweep_pages, dataset_pages)),
 )
 _UNSEEN_MODELS: tuple[type[BaseModel], ...] = (
     StudySpec,

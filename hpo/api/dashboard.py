@@ -5,17 +5,19 @@ import io
 import json
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import optuna_dashboard
 from a2wsgi import WSGIMiddleware
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from optuna.storages import RDBStorage
+from optuna_dashboard._importance import param_importance_cache
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from hpo.api.pages.rendering import go_to
 from hpo.domain.access import ADMIN_NAME, Actor
 from hpo.domain.errors import AccessError
 from hpo.domain.study import Study
@@ -37,17 +39,20 @@ _NOTE = re.compile(r"/api/studies/([0-9]{1,9})(/[0-9]+)?/note")
 _OF_STUDY = re.compile(r"/(?:api/studies|csv)/0*([0-9]{1,9})")
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
 _CONNECTIONS = 2
+_OUR_SCRIPT = '<script src="/assets/dashboard.js"></script>'
 
 
 class Dashboard:
     def __init__(self, context: Context) -> None:
         self._context, database = context, context.database
         url = database.url.render_as_string(hide_password=False)
-        self._storage = RDBStorage(url, engine_kwargs=database.engine_options(_CONNECTIONS))
-        self._bottle = optuna_dashboard.wsgi(self._storage)
+        storage = RDBStorage(url, engine_kwargs=database.engine_options(_CONNECTIONS))
+        self._bottle = optuna_dashboard.wsgi(storage)
+        self._uids: dict[int, str] = {}
         self._app: Any = WSGIMiddleware(self._serve, workers=_CONNECTIONS)
 
     def install(self, app: FastAPI) -> None:
+        app.get("/from-dashboard/{optuna_id}", include_in_schema=False)(self._own_page)
         app.router.routes += [Route(path, self, include_in_schema=False) for path in _PATHS]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -66,6 +71,11 @@ class Dashboard:
                 connection, schema.studies.c.optuna_id == optuna_id, limit=1
             )
 
+    def _own_page(self, optuna_id: int) -> Response:
+        """Leads from a study in the dashboard to its page here."""
+        found = self._ours(optuna_id) if 0 <= optuna_id < 2**31 else []
+        return go_to("studies", found[0].name) if found else go_to()
+
     def _allow_note(self, actor: Actor, optuna_id: int) -> None:
         found = [(study.name, study.owner) for study in self._ours(optuna_id)]
         name, owner = found[0] if found else (str(optuna_id), ADMIN_NAME)
@@ -75,25 +85,33 @@ class Dashboard:
 
     def _serve(self, environ: Any, start_response: Any) -> Iterable[bytes]:
         path, actor = environ["PATH_INFO"], environ["asgi.scope"]["state"]["actor"]
-        is_table, of_study = path.startswith("/csv/"), _OF_STUDY.match(path)
-        if not is_table and (actor.is_admin or not of_study):
+        of_study, answer = _OF_STUDY.match(path), list[Any]()
+        if not (of_study or path.startswith(("/dashboard", "/csv/"))):
             return self._bottle(environ, start_response)
-
-        def without_length(status: str, headers: list[tuple[str, str]], *rest: Any) -> Any:
-            return start_response(
-                status, [h for h in headers if h[0].lower() != "content-length"], *rest
-            )
-
-        text = b"".join(self._bottle(environ, without_length)).decode()
         studies = self._ours(int(of_study[1])) if of_study else []
-        veil = Veil(self._context.acting_as(actor), *studies)
-        if is_table:
-            return [_without_formulas(text, veil).encode()]
-        return (
-            [json.dumps(_veiled(json.loads(text), veil)).encode()]
-            if text[:1] == "{"
-            else [text.encode()]
-        )
+        self._forget_predecessors(studies)
+        environ.pop("HTTP_RANGE", None)
+        text = b"".join(self._bottle(environ, lambda *sent: answer.extend(sent))).decode()
+        status, veil = answer[0], Veil(self._context.acting_as(actor), *studies)
+        headers = [header for header in answer[1] if header[0].lower() != "content-length"]
+        if status.startswith("204"):  # Its own editor reads JSON from the answer to a note.
+            status, headers, text = "200 OK", [("Content-Type", "application/json")], "{}"
+        elif path.startswith("/csv/"):
+            text = _without_formulas(text, veil)
+        elif path.startswith("/dashboard"):
+            text = text.replace("</head>", f"{_OUR_SCRIPT}</head>")
+        elif text.startswith("{") and not actor.is_admin:
+            text = json.dumps(_veiled(json.loads(text), veil))
+        start_response(status, headers)
+        return [text.encode()]
+
+    def _forget_predecessors(self, studies: list[Study]) -> None:
+        """Empties the dashboard's caches, which go by id, where SQLite has given an id again."""
+        for study in studies:
+            if self._uids.get(study.optuna_id, study.uid) != study.uid:
+                cast(Any, self._bottle)._inmemory_cache.clear()
+                param_importance_cache.clear()
+            self._uids[study.optuna_id] = study.uid
 
 
 def _veiled(value: Any, veil: Veil) -> Any:

@@ -7,11 +7,12 @@ from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import JSONResponse, Response
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from hpo.api.pages.rendering import page
 from hpo.domain.errors import (
     AccessError,
     ConflictError,
@@ -20,7 +21,6 @@ from hpo.domain.errors import (
     TooLargeError,
     UnavailableError,
 )
-from hpo.report.templating import templates
 from hpo.service.veil import Veil
 from trials.errors import InputError, shown
 
@@ -60,8 +60,9 @@ def status_of(error: InputError) -> int:
 
 
 def wants_page(request: Request) -> bool:
-    accepts = "text/html" in request.headers.get("accept", "")
-    return accepts and not request.scope["path"].startswith("/v1/")
+    """Says whether a person is looking. Under /v1, only a browser's own `Accept` shows that."""
+    kind = "application/xhtml+xml" if request.scope["path"].startswith("/v1/") else "text/html"
+    return kind in request.headers.get("accept", "")
 
 
 def problem(
@@ -71,9 +72,13 @@ def problem(
     detail = detail.encode(errors="replace").decode()
     found = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail)
     if wants_page(request):
-        page = templates("hpo.api").get_template("problem.html").render(problem=found, actor=None)
-        return HTMLResponse(page, status, headers)
-    return Response(found.model_dump_json(), status, headers, MEDIA_TYPE)
+        answer = page(request, "problem.html", status=status, problem=found)
+        answer.headers.update(headers or {})
+        return answer
+    fields = found.model_dump()
+    if request.scope["path"].startswith("/api/"):
+        fields["reason"] = detail  # The dashboard looks for it under this key.
+    return JSONResponse(fields, status, headers, MEDIA_TYPE)
 
 
 def words_for(request: Request, error: Exception) -> str:
@@ -88,6 +93,11 @@ def words_for(request: Request, error: Exception) -> str:
     return Veil(request.app.state.context.acting_as(actor)).text(str(error))
 
 
+def refusal(request: Request, error: InputError) -> dict[str, Any]:
+    """Returns the arguments with which a page shows an error in its place."""
+    return {"status": status_of(error), "error": words_for(request, error)}
+
+
 def answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, InputError):
         retry = {"Retry-After": "2"} if isinstance(error, UnavailableError) else None
@@ -95,7 +105,9 @@ def answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, SqlError):
         return problem(request, 500, words_for(request, error))
     if isinstance(error, HTTPException):
-        return problem(request, error.status_code, error.detail, error.headers)
+        unknown = error.status_code == 404 and wants_page(request)
+        detail = "There is no page at this address." if unknown else error.detail
+        return problem(request, error.status_code, detail, error.headers)
     if isinstance(error, RequestValidationError):
         lines = [f"{e['loc'][-1]} is {shown(e.get('input'))}. {e['msg']}." for e in error.errors()]
         return problem(request, 422, "\n".join(lines))

@@ -17,7 +17,8 @@ _PACKAGED = {
     "swagger-ui.js": ("fastapi_offline", "static/swagger-ui-bundle.js"),
     "swagger-ui.css": ("fastapi_offline", "static/swagger-ui.css"),
 }
-_OWN = {"style.css": "pages.css", "live.js": "live.js", "draw.js": "draw.js", "docs.js": "docs.js"}
+_SCRIPTS = ("live.js", "draw.js", "docs.js", "launch.js", "dashboard.js")
+_OWN = {"style.css": "pages.css", **{name: name for name in _SCRIPTS}}
 
 
 @cache
@@ -33,7 +34,11 @@ def asset(name: str) -> Response:
     if name not in _PACKAGED:
         raise HTTPException(404)
     package, path = _PACKAGED[name]
-    return FileResponse(Path(str(files(package)), path), media_type=media_type)
+    return FileResponse(
+        Path(str(files(package)), path),
+        media_type=media_type,
+        headers={"Cache-Control": "private, max-age=3600"},
+    )
 
 
 @router.get("/docs")

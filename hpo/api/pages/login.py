@@ -12,7 +12,7 @@ from hpo.api.pages.rendering import page
 
 router = APIRouter(include_in_schema=False)
 
-_OWN_PATH = re.compile(r"/(\w[\w.+/-]*)?")
+_OWN_PATH = re.compile(r"/([\w%][\w.+/%~-]*)?(\?[!-\[\]-~]*)?")
 
 
 @router.get("/login")
@@ -27,7 +27,7 @@ def log_in(
     request: Request, token: Annotated[str, Form()] = "", next: Annotated[str, Form()] = "/"
 ) -> Response:
     if (cookie := request.app.state.credentials.log_in(token.strip())) is None:
-        return page(request, "login.html", 401, next=next, refused=True)
+        return page(request, "login.html", status=401, next=next, refused=True)
     response = RedirectResponse(next if _OWN_PATH.fullmatch(next) else "/", 303)
     response.set_cookie(
         COOKIE,

@@ -1,137 +1,162 @@
-"""Serves the pages about studies and workers, and the form that launches a study."""
+"""Serves the pages that list, show, compare and control studies."""
 
-import shutil
-from pathlib import PurePath
-from typing import Annotated, Any, Literal
-from urllib.parse import quote
+import csv
+import io
+from typing import Annotated, Any, Literal, get_args
 
-from fastapi import APIRouter, Form, Request, Response, UploadFile
-from fastapi.responses import HTMLResponse, RedirectResponse
-from pydantic import BaseModel
+from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field
 
+from hpo.api import downloads
 from hpo.api.inputs import Cursor, Name, Number, Service
-from hpo.api.pages.rendering import page
-from hpo.api.problems import status_of, words_for
-from hpo.service import datasets, lifecycle
+from hpo.api.pages.launch_form import budget_of
+from hpo.api.pages.rendering import address, go_to, page
+from hpo.api.problems import refusal
+from hpo.domain.documents import StudyState
+from hpo.domain.errors import ConflictError
+from hpo.domain.study import Study
+from hpo.domain.trial import Reason, State
+from hpo.report.page import figure_data, progress_figures
+from hpo.report.spreadsheet import cells
+from hpo.report.trial_table import trial_table
+from hpo.results import metric_charts
+from hpo.results.comparison import result_rows
+from hpo.service import browsing, lifecycle
 from hpo.service.local import Local
-from hpo.service.planning import draft_study
-from hpo.specs import yaml_files
-from hpo.specs.uploads import dataset_name
-from hpo.store.workers import live_workers
+from trials.choices import as_scalar
 from trials.errors import InputError
 
 router = APIRouter(include_in_schema=False)
 
-_ROWS = 50
+_STUDIES, _TRIALS = 20, 50
+_MOST_PARAMETERS = 6
+_CHARTS_KEPT = 32
+_SHOWN_LOG = 20_000
+_FILTERS = (*get_args(State), *(each for group in get_args(Reason) for each in get_args(group)))
+
+_charts: dict[tuple[str, int], tuple[dict[str, Any], int]] = {}
+"""It holds the charts of a study as of an event, since every open page asks again and again."""
 
 
-class Launch(BaseModel):
-    name: str = ""
-    bars: UploadFile | str | None = None
-    dataset: str = "nasdaq"
-    features: str = ""
-    trials: str = ""
-    time: str = ""
-    more: str = ""
+class TrialView(BaseModel):
+    show: str = ""
+    sort: browsing.TrialOrder = "number"
+    order: Literal["asc", "desc"] = "desc"
+    page: int = Field(1, ge=1, le=10**6)
 
 
 @router.get("/")
-def home(request: Request, service: Service, cursor: Cursor = None) -> HTMLResponse:
-    return _home(request, service, Launch(), cursor=cursor)
-
-
-def _home(
-    request: Request,
-    service: Local,
-    form: Launch,
-    error: InputError | None = None,
-    cursor: str | None = None,
+def home(
+    request: Request, service: Service, q: str = "", state: str = "", cursor: Cursor = None
 ) -> HTMLResponse:
+    found = browsing.find_studies(service.context, q, state, _STUDIES, cursor)
+    asked = {"q": q, "state": state, "cursor": cursor}
+    return page(request, "studies.html", studies=found, states=get_args(StudyState), **asked)
+
+
+@router.get("/compare")
+def compare(
+    request: Request, service: Service, study: Annotated[list[str] | None, Query()] = None
+) -> HTMLResponse:
+    if len(names := list(dict.fromkeys(study or ()))) < 2:
+        raise InputError("Tick two or more studies in the list, then press Compare.")
+    comparison, stored = service.compare(*names), [service.stored(name) for name in names]
+    trials = {each.name: browsing.charted_trials(service.context, each) for each in stored}
+    signs = {each.name: each.plan.sign for each in stored}
+    figures = figure_data({"race": metric_charts.best_so_far(trials, signs)})
+    rows = result_rows(comparison.studies)
     return page(
-        request,
-        "studies.html",
-        status_of(error) if error else 200,
-        studies=service.studies(_ROWS, cursor),
-        datasets=datasets.names(service.context),
-        form=form,
-        error=error and words_for(request, error),
+        request, "compare.html", names=names, comparison=comparison, rows=rows, figures=figures
     )
-
-
-@router.post("/launch")
-def launch(request: Request, service: Service, form: Annotated[Launch, Form()]) -> Response:
-    """Submits the form's study. A refused form comes back filled in, and keeps its upload.
-
-    The upload is kept as a dataset, which the form then names.
-    """
-    context = service.context
-    try:
-        if not isinstance(form.bars, str | None) and form.bars.filename:
-            form.dataset = _upload(service, form.bars)
-        written = _study_file(form, service)
-        study, _ = lifecycle.submit(context, draft_study(written, context, None), may_extend=False)
-    except InputError as error:
-        return _home(request, service, form, error)
-    return RedirectResponse(f"/studies/{quote(study.name)}", 303)
-
-
-def _upload(service: Local, bars: UploadFile) -> str:
-    with datasets.receiving(service.context) as upload:
-        with upload.open("wb") as file:
-            shutil.copyfileobj(bars.file, file)
-        name = dataset_name(PurePath(bars.filename or "").stem, upload)
-        datasets.put(service.context, name, upload)
-    return name
-
-
-def _study_file(form: Launch, service: Local) -> dict[str, Any]:
-    more, limits = form.more.strip().encode(), service.context.limits
-    written = yaml_files.parse(more, limits, "More settings") if more else {}
-    task: dict[str, Any] = {"kind": "market", "dataset": form.dataset}
-    if features := [name.strip() for name in form.features.split(",") if name.strip()]:
-        task["features"] = features
-    trials, budget = form.trials.strip(), dict[str, Any]()
-    if trials:
-        budget["trials"] = (
-            int(trials) if trials.isascii() and trials.isdigit() and len(trials) < 20 else trials
-        )
-    if form.time.strip():
-        budget["time"] = form.time.strip()
-    for key, fields in (("task", task), ("budget", budget)):
-        given = written.get(key) or {}
-        # Settings that name another kind of task replace the form's task.
-        if isinstance(given, dict) and given.get("kind") in (None, fields.get("kind")):
-            written[key] = fields | given
-    return {**written, "name": form.name.strip()}
 
 
 @router.get("/studies/{name}")
-def study(request: Request, name: Name, service: Service, cursor: Cursor = None) -> HTMLResponse:
-    stored = service.stored(name)
-    return page(
-        request,
-        "study.html",
-        study=service.described(stored),
-        has_policy=stored.policy_trial and not stored.plan.kind.ask_and_tell,
-        optuna_id=stored.optuna_id,
-        trials=service.trials(name, 2 * _ROWS, cursor),
+def study(
+    request: Request, name: Name, service: Service, view: Annotated[TrialView, Query()]
+) -> HTMLResponse:
+    return _study(request, service, name, view)
+
+
+def _study(
+    request: Request, service: Local, name: str, view: TrialView, **more: Any
+) -> HTMLResponse:
+    stored, context = service.stored(name), service.context
+    rows = slice((view.page - 1) * _TRIALS, view.page * _TRIALS)
+    trials, count = browsing.sorted_trials(
+        context, stored, view.show, view.sort, view.order == "desc", rows
     )
+    searched = [each.name for each in stored.plan.space.searched()]
+    run, (figures, charted) = browsing.run_of(context, stored), _figures(service, stored)
+    values = {
+        "study": service.described(stored),
+        "stored": stored,
+        "run": run,
+        "scheduled": run and browsing.has_schedule(context, run.name),
+        "searched": searched,
+        "columns": searched if len(searched) <= _MOST_PARAMETERS else [],
+        "filters": _FILTERS,
+        "typed": None,
+    }
+    listed = {"trials": trials, "count": count, "first": rows.start, "view": view}
+    return page(request, "study.html", figures=figures, charted=charted, **values | listed | more)
+
+
+def _figures(service: Local, stored: Study) -> tuple[dict[str, Any], int]:
+    """Returns the study's charts, and the number of trials in them."""
+    if not (found := _charts.get(key := (stored.uid, stored.events))):
+        trials = browsing.charted_trials(service.context, stored)
+        _charts[key] = found = figure_data(progress_figures(stored, trials)), len(trials)
+        for old in list(_charts)[:-_CHARTS_KEPT]:
+            _charts.pop(old, None)
+    return found
+
+
+@router.post("/studies/{name}/extend")
+def extend(
+    request: Request,
+    name: Name,
+    service: Service,
+    trials: Annotated[str, Form()] = "",
+    time: Annotated[str, Form()] = "",
+) -> Response:
+    service.context.actor.require_owner("study", name, service.stored(name).owner)
+    try:
+        lifecycle.extend(service.context, name, budget_of(trials, time))
+    except InputError as error:
+        typed = {"trials": trials, "time": time}
+        return _study(request, service, name, TrialView(), typed=typed, **refusal(request, error))
+    return go_to("studies", name)
 
 
 @router.post("/studies/{name}/{action}")
 def control(
-    name: Name, action: Literal["pause", "resume", "cancel", "delete"], service: Service
+    request: Request,
+    name: Name,
+    action: Literal["pause", "resume", "cancel", "delete"],
+    service: Service,
 ) -> Response:
-    getattr(service, action)(name)
-    return RedirectResponse("/" if action == "delete" else f"/studies/{quote(name)}", 303)
+    try:
+        getattr(service, action)(name)
+    except ConflictError as error:
+        return _study(request, service, name, TrialView(), **refusal(request, error))
+    return go_to() if action == "delete" else go_to("studies", name)
+
+
+@router.get("/studies/{name}/report")
+def report(name: Name, service: Service) -> HTMLResponse:
+    return downloads.self_contained(service.report(name, back=address("studies", name)))
+
+
+@router.get("/studies/{name}/trials.csv")
+def trials_csv(name: Name, service: Service) -> Response:
+    header, rows = trial_table(list(service.trials(name, 1_000)), as_scalar)
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(cells, [header, *rows]))
+    headers = downloads.attachment(f"{name}-trials.csv")
+    return Response(text.getvalue(), media_type="text/csv", headers=headers)
 
 
 @router.get("/studies/{name}/trials/{number}")
 def trial(request: Request, name: Name, number: Number, service: Service) -> HTMLResponse:
-    found, log = service.trial(name, number), service.log(name, number)
-    return page(request, "trial.html", name=name, trial=found, log=log[-20_000:])
-
-
-@router.get("/workers")
-def workers(request: Request, service: Service) -> HTMLResponse:
-    return page(request, "workers.html", workers=live_workers(service.context.database))
+    found, log = service.trial(name, number), service.log(name, number)[-_SHOWN_LOG:]
+    return page(request, "trial.html", study=service.study(name), trial=found, log=log)

@@ -1,44 +1,75 @@
-"""Serves the pages about sweeps and schedules."""
+"""Serves the pages that list, show and control sweeps and schedules."""
 
-from fastapi import APIRouter, Request
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
 from hpo.api.inputs import Cursor, Name, Service
-from hpo.api.pages.rendering import page
+from hpo.api.pages.rendering import go_to, page
 from hpo.report import leaderboard
 from hpo.report.page import figure_data
+from hpo.service import browsing
 
 router = APIRouter(include_in_schema=False)
 
-_ROWS = 50
+_ROWS = 20
 _RUNS_SHOWN = 30
 
 
 @router.get("/sweeps")
-def sweeps(request: Request, service: Service, cursor: Cursor = None) -> HTMLResponse:
-    schedules = service.schedules(10 * _ROWS).items
-    return page(request, "sweeps.html", sweeps=service.sweeps(_ROWS, cursor), schedules=schedules)
+def sweeps(
+    request: Request, service: Service, cursor: Cursor = None, after: Cursor = None
+) -> HTMLResponse:
+    found, older = browsing.sweep_summaries(service.context, _ROWS, cursor)
+    schedules, asked = service.schedules(_ROWS, after), {"cursor": cursor, "after": after}
+    return page(request, "sweeps.html", sweeps=found, older=older, schedules=schedules, **asked)
 
 
 @router.get("/sweeps/{name}")
 def sweep(request: Request, name: Name, service: Service, run: int | None = None) -> HTMLResponse:
-    found = service.sweep(name, run)
-    figures = figure_data({"intervals": leaderboard.intervals(found)})
-    return page(request, "sweep.html", sweep=found, figures=figures)
+    found, context = service.sweep(name, run), service.context
+    return page(
+        request,
+        "sweep.html",
+        sweep=found,
+        latest=browsing.latest_run(context, name),
+        scheduled=browsing.has_schedule(context, name),
+        figures=figure_data({"intervals": leaderboard.intervals(found)}),
+    )
+
+
+@router.post("/sweeps/{name}/{action}")
+def control_sweep(
+    name: Name, action: Literal["pause", "resume", "cancel", "delete"], service: Service
+) -> Response:
+    getattr(service, f"{action}_sweep")(name)
+    return go_to("sweeps") if action == "delete" else go_to("sweeps", name)
 
 
 @router.get("/schedules/{name}")
 def schedule(request: Request, name: Name, service: Service) -> HTMLResponse:
     found, runs = service.schedule(name), service.recent_runs(name, _RUNS_SHOWN)
-    cells = sorted({entry.cell for run in runs for entry in run.studies})
     entries = {(entry.cell, run.run): entry for run in runs for entry in run.studies}
-    figures = figure_data({"over_time": leaderboard.over_time(runs)})
     return page(
         request,
         "schedule.html",
         schedule=found,
         runs=runs,
-        cells=cells,
+        cells=sorted({cell for cell, _ in entries}),
         entries=entries,
-        figures=figures,
+        with_policy={cell for (cell, _), entry in entries.items() if entry.state == "finished"},
+        judged=any(entry.corrected_verdict for entry in entries.values()),
+        figures=figure_data({"over_time": leaderboard.over_time(runs)}),
     )
+
+
+@router.post("/schedules/{name}/{action}")
+def control_schedule(
+    name: Name, action: Literal["trigger", "force", "pause", "resume", "remove"], service: Service
+) -> Response:
+    if action == "force":
+        service.trigger_schedule(name, force=True)
+    else:
+        getattr(service, f"{action}_schedule")(name)
+    return go_to("sweeps") if action == "remove" else go_to("schedules", name)
