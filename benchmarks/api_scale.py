@@ -1,4 +1,4 @@
-"""Does the API stay as quick with 10,000 trials and 200 studies as with 100 and 2?"""
+"""Do the API and the pages stay as quick with 10,000 trials and 500 studies as with 100 and 2?"""
 
 import statistics
 import tempfile
@@ -18,11 +18,19 @@ from tests.support.product import Service, Workspace, wait_for
 from trials.contract import Epoch
 
 REQUESTS = 60
+SWEPT = 4
+CHANGING = "#changing"
 
 
 def fill(workspace: Workspace, *, study_count: int, trial_count: int) -> None:
     """Through the product's own search and store, with trials of all 39 dimensions."""
     context = workspace.context()
+    local, study = workspace.local(), {"task": {"kind": "external"}}
+    swept = {"study": study, "matrix": {"search.seed": list(range(SWEPT))}}
+    for number in range(max(1, study_count // 20)):
+        nightly = {"name": f"sweep-{number}", **swept, "schedule": {"cron": "0 2 1 1 *"}}
+        local.add_schedule(nightly, None, may_change=False)
+        local.trigger_schedule(f"sweep-{number}")
     for number in range(study_count):
         spec = {
             "name": f"study-{number}",
@@ -42,6 +50,9 @@ def fill(workspace: Workspace, *, study_count: int, trial_count: int) -> None:
 
 
 def milliseconds(service: Service, path: str) -> float:
+    if path.endswith(CHANGING):  # A new event, so that the page's charts are drawn afresh.
+        for action in ("pause", "resume"):
+            service.http.post(f"/v1/studies/study-0/{action}").raise_for_status()
     started = time.perf_counter()
     service.http.get(path).raise_for_status()
     return 1e3 * (time.perf_counter() - started)
@@ -72,7 +83,7 @@ def main() -> None:
     with ExitStack() as stack:
         postgres = stack.enter_context(closing(Postgres()))
         sides = []
-        for study_count, trial_count in ((2, 100), (200, 10_000)):
+        for study_count, trial_count in ((2, 100), (500, 10_000)):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             with closing(Workspace(folder, postgres.new_database())) as filling:
                 fill(filling, study_count=study_count, trial_count=trial_count)
@@ -90,6 +101,14 @@ def main() -> None:
             "the default page of studies": ("/v1/studies",) * 2,
             "a study's document": ("/v1/studies/study-0",) * 2,
         }
+        own = "/studies/study-0"
+        pages = (
+            *("/", "/?q=study-1", own, own + CHANGING, f"{own}?sort=score", f"{own}?show=failed"),
+            *(f"{own}/trials/50", "/compare?study=study-0&study=study-1", "/launch"),
+            *("/sweeps", "/sweeps/sweep-0", "/schedules/sweep-0", "/workers", "/activity"),
+            *("/datasets", "/datasets/nasdaq"),
+        )
+        pairs |= {f"the page {path}": (path, path) for path in pages}
         for name, (few, many) in pairs.items():
             times = [(milliseconds(small, few), milliseconds(large, many)) for _ in range(REQUESTS)]
             before, after = (statistics.median(each) for each in zip(*times, strict=True))
