@@ -58,16 +58,19 @@ def remove_unneeded(folder: StudyFolder, study: Study, needed: Iterable[Trial]) 
             remove(path)
 
 
-def tidy(database: Database, home: Home, uid: str) -> bool:
-    """Clears up after a study that has ended or is gone. It returns False for any other."""
+def tidy(database: Database, home: Home, uid: str, *, droppable: bool = False) -> bool:
+    """Clears up after a study that has ended. It returns False for one that may yet go on.
+
+    The folder of a study that is not in the database is removed only if it is `droppable`.
+    """
     folder, columns = home.study(uid), schema.studies.c
     with database.reading() as connection:
         found = queries.studies_where(connection, columns.uid == uid)
         if found and found[0].state not in ("finished", "cancelled"):
             return found[0].state == "failed"  # It keeps its files, to be resumed.
         kept = [queries.trial(connection, s, *key) for s in found for key in policy_trials(s)]
-    if not found or found[0].tally.files_removed:
+    if found[0].tally.files_removed if found else droppable:
         remove(folder.path)
-    else:
+    elif found:
         remove_unneeded(folder, found[0], kept)
     return True

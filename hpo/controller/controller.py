@@ -28,7 +28,7 @@ from hpo.domain.home import Home
 from hpo.domain.limits import Limits
 from hpo.domain.plan import Plan
 from hpo.domain.study import Study
-from hpo.store import leases, queries, schema, workers
+from hpo.store import audit, leases, queries, schema, workers
 from hpo.store.database import Database
 from hpo.store.leases import Lease, LeaseLostError, Offer
 from trials import identity
@@ -147,8 +147,11 @@ class Controller:
 
     def _tidy(self, study: Study) -> None:
         """Deletes what its workers wrote after the study had ended, once the last has stopped."""
-        working = any(each.id == study.id for each in self._jobs.values())
-        if not working and cleanup.tidy(self._database, self._home, study.uid):
+        if any(each.id == study.id for each in self._jobs.values()):
+            return
+        with self._database.reading() as connection:
+            deleted = audit.was_deleted(connection, study)
+        if cleanup.tidy(self._database, self._home, study.uid, droppable=deleted):
             self._forget(study)
 
     def _forget(self, study: Study) -> None:

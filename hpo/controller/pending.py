@@ -15,7 +15,7 @@ from hpo.store.database import Database
 from trials.files import abandoned, remove
 from trials.identity import new_mark
 
-_NOTE = re.compile(r"\w+\.(studies|datasets)\.(\w+(?:\.\w+)?)\.[\w-]+")
+_NOTE = re.compile(r"\w+\.(drop|tidy)\.(studies|datasets)\.(\w+(?:\.\w+)?)\.[\w-]+")
 
 
 class Pending:
@@ -23,24 +23,27 @@ class Pending:
         self._home = home
         self._database = hashlib.sha256(database.label.encode()).hexdigest()[:12]
 
-    def note(self, path: Path) -> Path:
-        """Notes a study's folder or a dataset's file, and returns the note."""
-        name = f"{self._database}.{path.parent.name}.{path.name}.{new_mark()}"
+    def note(self, path: Path, *, droppable: bool = False) -> Path:
+        """Notes a study's folder or a dataset's file, and returns the note.
+
+        It is `droppable` only while it is being created or deleted. Otherwise it is only tidied.
+        """
+        name = f"{self._database}.{'drop' if droppable else 'tidy'}.{path.parent.name}.{path.name}.{new_mark()}"
         with suppress(OSError):  # The change itself will meet the same error, if it matters.
             self._home.pending.mkdir(parents=True, exist_ok=True)
             (self._home.pending / name).touch()
         return self._home.pending / name
 
     @contextmanager
-    def changing(self, path: Path) -> Iterator[None]:
+    def changing(self, path: Path, *, droppable: bool = True) -> Iterator[None]:
         """Keeps a note for as long as the block runs, and for good if the block raises."""
-        note = self.note(path)
+        note = self.note(path, droppable=droppable)
         yield
         remove(note)
 
-    def abandoned(self) -> Iterator[tuple[Path, Path]]:
-        """Yields each note of this database that no living process minds, with what it names."""
+    def abandoned(self) -> Iterator[tuple[Path, Path, bool]]:
+        """Yields each note that no living process minds, what it names, and whether that is droppable."""
         for note in list(self._home.pending.glob(f"{self._database}.*.*.*")):
             with suppress(OSError):
                 if (named := _NOTE.fullmatch(note.name)) and abandoned(note):
-                    yield note, self._home.path.joinpath(*named.groups())
+                    yield note, self._home.path / named[2] / named[3], named[1] == "drop"

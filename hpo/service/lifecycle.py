@@ -72,8 +72,11 @@ def new_study(context: Context, draft: Draft, unstored: ExitStack) -> Study:
     return study
 
 
-def _changing_files(context: Context, study: Study) -> AbstractContextManager[None]:
-    return Pending(context.home, context.database).changing(context.home.study(study.uid).path)
+def _changing_files(
+    context: Context, study: Study, *, droppable: bool = True
+) -> AbstractContextManager[None]:
+    folder = context.home.study(study.uid).path
+    return Pending(context.home, context.database).changing(folder, droppable=droppable)
 
 
 def remove_files(context: Context, study: Study) -> None:
@@ -252,7 +255,7 @@ def cancel(context: Context, name: str) -> Study:
                 raise _refuse(study, "cancelled")
             _end_running(change, get_args(Role), "the study was cancelled")
             study.state, study.message, study.tally.restoring = "cancelled", None, None
-            untidy.enter_context(_changing_files(context, study))
+            untidy.enter_context(_changing_files(context, study, droppable=False))
         cleanup.tidy(context.database, context.home, study.uid)
     return study
 

@@ -4,7 +4,7 @@ from sqlalchemy import Connection, insert, select
 
 from hpo.domain.access import Actor, AuditDocument, Subject
 from hpo.domain.page import Page
-from hpo.domain.study import iso_time
+from hpo.domain.study import Study, iso_time
 from hpo.store.database import Now
 from hpo.store.queries import storable
 from hpo.store.schema import audit
@@ -13,6 +13,12 @@ from hpo.store.schema import audit
 def record(connection: Connection, actor: Actor, action: str, kind: Subject, name: str) -> None:
     row = {"who": actor.name, "action": action, "kind": kind, "name": name}
     connection.execute(insert(audit).values(**row, time=Now()))
+
+
+def was_deleted(connection: Connection, study: Study) -> bool:
+    """Says whether someone has deleted a study of this name since this one was made."""
+    query = select(audit.c.id).filter_by(action="delete", kind="study", name=study.name)
+    return connection.scalar(query.where(audit.c.time >= study.created).limit(1)) is not None
 
 
 def page(

@@ -199,5 +199,5 @@ audit = Table(
     Column("who", String(200), nullable=False),
     Column("action", String(20), nullable=False),
     Column("kind", String(20), nullable=False),
-    Column("name", String(200), nullable=False),
+    Column("name", String(200), nullable=False, index=True),
 )

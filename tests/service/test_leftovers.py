@@ -11,7 +11,7 @@ import pytest
 from hpo.service.context import Context
 from hpo.service.leftovers import clear_leftovers
 from tests.support.markets import frame
-from tests.support.product import Service, Workspace, market_study, toy_study, wait_for
+from tests.support.product import Service, Workspace, market_study, named, toy_study, wait_for
 
 _KILLED_AT = """
 import os, sys
@@ -42,6 +42,22 @@ def test_folders_that_a_kill_left_without_a_study_go_and_another_databases_stay(
     clear_leftovers(local.context)
     assert folders() == {local.stored("kept").uid}
     assert not list(on_postgres.home.glob("pending/*"))
+
+
+def test_an_emptied_database_and_an_unreadable_study_cost_no_file(workspace):
+    run = workspace.start("run", workspace.write(toy_study(task=named("slow"), trials=99)))
+    wait_for(lambda: list(workspace.home.glob("studies/*/*/checkpoints/*")))
+    run.kill()
+    run.communicate()
+    for statement in (
+        "UPDATE hpo_studies SET plan = replace(plan, 'command', 'plugin')",
+        "DELETE FROM hpo_studies",
+    ):
+        assert list(workspace.home.glob("pending/*"))
+        with workspace.context().database.writing() as connection:
+            connection.exec_driver_sql(statement)
+        clear_leftovers(workspace.context())
+    assert list(workspace.home.glob("studies/*/*/checkpoints/*"))
 
 
 def test_half_an_upload_goes_once_its_service_has_died(on_postgres):
