@@ -20,6 +20,10 @@ def temporary_in(folder: Path) -> Path:
     return folder / f".{new_mark()}.partial"
 
 
+def is_temporary(name: str) -> bool:
+    return bool(_TEMPORARY.fullmatch(name))
+
+
 def abandoned(path: Path) -> bool:
     """Says whether the process that is marked in the name has died, or has long left it alone."""
     return known_dead(path.name) or path.lstat().st_mtime < time.time() - _ABANDONED_SECONDS
@@ -44,7 +48,7 @@ def remove_abandoned(folder: Path, pattern: str = ".*") -> bool:
     found = False
     for path in list(folder.glob(pattern)):
         with suppress(OSError):
-            if _TEMPORARY.fullmatch(path.name) and abandoned(path):
+            if is_temporary(path.name) and abandoned(path):
                 found = True
                 remove(path)
     return found

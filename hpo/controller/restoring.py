@@ -5,14 +5,14 @@ The trial's record stays as it is. Training is repeatable, so it describes the n
 
 import math
 from collections import Counter
-from pathlib import Path
 
 from hpo.backends.protocol import Ended
-from hpo.domain.home import StudyFolder
+from hpo.domain.home import CHECKPOINTS, StudyFolder
 from hpo.domain.study import Study
 from hpo.domain.trial import Role, Trial
 from trials.contract import Report
-from trials.files import bytes_in, remove, temporary_in
+from trials.files import bytes_in, remove
+from trials.identity import new_mark
 from trials.integrity import is_whole
 
 _MOST_CRASHES, _MOST_LOSSES = 2, 20
@@ -33,7 +33,7 @@ class Restoration:
 
     def __init__(self, trial: Trial, folder: StudyFolder) -> None:
         self.trial, self._place = trial, folder.checkpoints(trial)
-        self.scratch: Path = temporary_in(self._place.parent)
+        self.scratch = self._place.with_name(f"{CHECKPOINTS}-{new_mark()}")
         self._latest: Report | None = None
         self.arrived, self.faithful = False, True
         """`faithful` is false if a score has come out differently, as it may on other hardware."""

@@ -3,6 +3,7 @@
 from hpo.service.running import start_controller
 from tests.support.baskets import basket_study, closes, write_files
 from tests.support.cluster import ADDRESS
+from tests.support.faults import truncate
 from tests.support.product import TINY_MARKET, market_study, toy_study, trainer, wait_for
 
 ON_RAY = {"backend": {"kind": "ray", "address": ADDRESS}}
@@ -64,6 +65,12 @@ def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, works
     cluster.add_node(cores=2, gpus=1)
     step_until(lambda: local.study("toy").trials.running == 2)
     step_until(lambda: local.study("toy").state not in ("queued", "running"))
+    (policy,) = (workspace.home / "studies" / local.stored("toy").uid).glob("*/checkpoints/*")
+    whole = policy.read_bytes()
+    truncate(policy)
+    local.resume("toy")
+    step_until(lambda: local.study("toy").state not in ("queued", "running"))
     controller.close()
+    assert policy.read_bytes() == whole
     assert [trial.device for trial in local.trials("toy").items] == ["cuda:1"] * 2
     assert "GPU GPU-bbbb2222" in local.log("toy", 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from hpo.backends.protocol import Job
-from trials.files import write_atomically
+from trials.files import is_temporary, write_atomically
 from trials.tasks.work import Assignment
 
 Changes: TypeAlias = dict[str, bytes | None]
@@ -59,7 +59,11 @@ class Watcher:
         for path in self._folder.rglob("*"):
             name = str(path.relative_to(self._folder))
             with suppress(FileNotFoundError):  # The trainer goes on meanwhile.
-                if path.is_file() and not path.is_symlink() and ".partial" not in name:
+                if (
+                    path.is_file()
+                    and not path.is_symlink()
+                    and not any(map(is_temporary, path.parts))
+                ):
                     facts = path.stat()
                     stamp = (facts.st_ino, facts.st_mtime_ns, facts.st_size)
                     if self._known.get(name) != stamp:
