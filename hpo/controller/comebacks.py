@@ -7,6 +7,8 @@ from hpo.domain.trial import Role, Trial
 from trials.contract import Report
 from trials.identity import known_dead
 
+_MOST_RESTARTS = 3
+
 
 class Comebacks:
     """Watches each trial that goes on from its own files, until its first report.
@@ -73,6 +75,6 @@ class Comebacks:
         if trial.role == "search" and trial.number in self._brought_back:
             self._brought_back.remove(trial.number)
             silent.add("finished")
-        if failed := resumed and event.status in silent:
-            trial.replayed = 0
+        if failed := resumed and event.status in silent and trial.restarts < _MOST_RESTARTS:
+            trial.replayed, trial.restarts = 0, trial.restarts + 1
         return failed

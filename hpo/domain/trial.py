@@ -87,6 +87,8 @@ class Trial:
     """Until it has reported from a new folder, this is the number of the one to copy."""
     replayed: int | None = None
     """While a trainer goes over its recorded epochs again, this is how far it has come."""
+    restarts: int = 0
+    """It counts the times that its trainer could not resume, since its last new epoch."""
     saved_bytes: int = 0
     """It is the size of all that a user's own trainer left in its folder, once it had finished."""
 
@@ -140,6 +142,7 @@ class Trial:
             self.replayed = epoch.epoch if epoch.epoch < self.last_epoch else None
         if epoch.epoch > self.last_epoch:
             self.epochs.append(epoch)
+            self.restarts = 0
         else:
             others = [each for each in self.epochs if each.epoch != epoch.epoch]
             self.epochs = sorted([*others, epoch], key=lambda each: each.epoch)
@@ -158,6 +161,8 @@ class Trial:
         self.state, self.reason = ending.state, ending.reason
         self.detail = ending.detail and printable(ending.detail)[:_LONGEST_DETAIL]
         self.lease_expires = None
+        if self.reason and self.inherits is not None:  # Its new folder may never have been filled.
+            self.folder, self.inherits = self.inherits, None
         if self.state == "failed":
             self.score = None
 

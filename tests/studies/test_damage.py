@@ -99,6 +99,12 @@ def test_a_checkpoint_that_is_damaged_just_before_the_test_is_trained_again(on_p
     assert local.study("own").result.test and weights_of(local)
 
 
+def test_a_trial_that_can_neither_resume_nor_get_further_ends(on_postgres):
+    task = {"kind": "command", "command": trainer("doomed")}
+    _, (trial,) = on_postgres.run(toy_study(task=task, trials=1))
+    assert (trial.reason, trial.attempts) == ("crashed", 8)
+
+
 def test_damaged_bars_pause_a_study_until_its_file_is_run_again(on_postgres):
     local, spec = on_postgres.local(), market_study(finalists={"count": 0})
     local.submit_file(on_postgres.write(spec))

@@ -62,12 +62,16 @@ elif mode == "daemon" and trial["attempt"] == 1:
     time.sleep(600)
 elif mode == "locks-the-home" and (trial["number"], trial["attempt"]) == (1, 1):
     subprocess.run(["chmod", "-R", "a-w", os.environ["HPO_HOME"]], check=True)
+elif mode == "doomed" and trial["last_epoch"]:
+    sys.exit("the output folder exists")
 elif mode == "gossip":
     print(Path.cwd())
     sys.exit(f"{__file__} was called with {sys.argv}")
 
 for epoch in range(trial["last_epoch"] + 1, trial["epochs"] + 1):
     time.sleep(600 if mode == "hang" and epoch == 2 else pause)
+    if mode == "doomed" and epoch == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
     (folder / "model.txt").write_text(f"{trial['seed']} {epoch}")
     score = -((trial["params"]["x"] - 0.3) ** 2) - 1 / epoch
     if mode == "careful":
