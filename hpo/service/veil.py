@@ -25,9 +25,8 @@ class Veil:
     def __init__(self, context: Context, *studies: Study) -> None:
         """Takes the `studies` whose commands may be quoted in what it is given."""
         self._lifted = context.actor.is_admin
-        trainers = context.operator.trainers.values()
-        commands = [word for trainer in trainers for word in trainer.command]
-        self._secrets = _secrets_in([*commands, str(context.home.path)])
+        self._trainers = context.operator.trainers
+        self._secrets = _secrets_in([str(context.home.path)])
         for study in studies:
             self._secrets |= _secrets_in(study.plan.task.secrets)
 
@@ -52,7 +51,7 @@ class Veil:
         if isinstance(value, dict) and key in _SETTINGS:
             return self.settings(value, local=local)
         if isinstance(value, dict):
-            self._secrets |= _secrets_in(_commands_in(value.get("spec")))
+            self._secrets |= _secrets_in(self._commands_in(value.get("spec")))
             local = local or value.get("owner") == ADMIN_NAME
             return {name: self.fields(each, name, local=local) for name, each in value.items()}
         return self.text(value) if isinstance(value, str) and key in _PROSE else value
@@ -68,20 +67,23 @@ class Veil:
             return {k: self.settings(each, str(k), local=local) for k, each in value.items()}
         if isinstance(value, list | tuple):
             return [self.settings(each, key, local=local) for each in value]
-        if name in _PATH_KEYS and isinstance(value, str) and (local or value[:1] in "/~"):
+        if isinstance(value, str) and (
+            value.startswith(("/", "~/")) or (local and name in _PATH_KEYS)
+        ):
             return PurePath(value).name
-        return self.text(value) if isinstance(value, str) and local else value
+        return value
 
-
-def _commands_in(value: Any, within: bool = False) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, each in value.items():
-            yield from _commands_in(each, str(key).rpartition(".")[2] in _SECRET_KEYS)
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _commands_in(each, within)
-    elif within and value is not None:
-        yield str(value)
+    def _commands_in(self, value: Any, name: str = "") -> Iterator[str]:
+        if isinstance(value, dict):
+            for key, each in value.items():
+                yield from self._commands_in(each, str(key).rpartition(".")[2])
+        elif isinstance(value, list | tuple):
+            for each in value:
+                yield from self._commands_in(each, name)
+        elif name in _SECRET_KEYS and value is not None:
+            yield str(value)
+        elif name == "trainer" and value in self._trainers:
+            yield from self._trainers[value].command
 
 
 def _secrets_in(words: Iterable[str]) -> set[str]:

@@ -20,6 +20,7 @@ from trials.files import without_hash
 
 DATA, DATASET = "task.data", "task.dataset"
 _LONGEST_KEY = 48
+_COMMAND = re.compile(r'"(command|cwd)": ')
 Values = dict[str, Any]
 
 
@@ -58,8 +59,13 @@ def _check_key(key: str) -> None:
         )
 
 
-def cells(matrix: dict[str, list[Any]], limits: Limits) -> list[tuple[str, Values]]:
-    """Returns each combination of values, with a short name that is the same in every run."""
+def cells(
+    matrix: dict[str, list[Any]], limits: Limits, known: Callable[[], set[str]] = set
+) -> list[tuple[str, Values]]:
+    """Returns each combination of values, with a short name that is the same in every run.
+
+    Names are shown to all, so they do not spell out a command, unless they are `known` already.
+    """
     count = math.prod(len(values) for values in matrix.values())
     if count > limits.sweep_studies:
         sizes = " × ".join(f"{len(values):,} {key}" for key, values in matrix.items())
@@ -70,7 +76,23 @@ def cells(matrix: dict[str, list[Any]], limits: Limits) -> list[tuple[str, Value
     combinations = [
         dict(zip(matrix, each, strict=True)) for each in itertools.product(*matrix.values())
     ]
-    keys = ["-".join(_words(values)) or "all" for values in combinations]
+    spelt = _named(combinations, _words)
+    masked = _named(combinations, lambda values: _words(_without_commands(values)))
+    return spelt if spelt == masked or known() & dict(spelt).keys() else masked
+
+
+def _without_commands(values: Values) -> Values:
+    def masked(key: str, value: Any) -> Any:
+        text = json.dumps({key.rpartition(".")[2]: value}, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:8] if _COMMAND.search(text) else value
+
+    return {key: masked(key, value) for key, value in values.items()}
+
+
+def _named(
+    combinations: list[Values], words: Callable[[Values], Iterator[str]]
+) -> list[tuple[str, Values]]:
+    keys = ["-".join(words(values)) or "all" for values in combinations]
     uses = Counter(key.lower() for key in keys)
     return [
         (

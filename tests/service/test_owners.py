@@ -11,6 +11,10 @@ import pytest
 from sqlalchemy import select
 
 from hpo.api.app import ROUTERS
+from hpo.domain.access import Actor
+from hpo.domain.limits import Limits
+from hpo.service.local import Local
+from hpo.specs import matrix
 from hpo.store import schema
 from tests.support.markets import frame
 from tests.support.product import Service, Workspace, market_study, named, toy_study, trainer
@@ -171,6 +175,22 @@ def test_only_an_admin_sees_a_local_studys_command_and_paths(team):
     assert len(set(re.findall(private, seen_by("root")))) == 3
     for who in ("HPO_READ_TOKEN", "bob"):
         assert re.findall(f".{{0,60}}(?:{private})", seen_by(who)) == []
+
+
+def test_a_matrix_of_commands_shows_none_and_ordinary_settings_are_left_alone(workspace):
+    local, reading = workspace.local(), Local(workspace.context().acting_as(Actor("rita", "read")))
+    commands = [["true", SECRET, word] for word in ("minimize", "command")]
+    study = {key: value for key, value in toy_study().items() if key != "name"}
+    study["task"] = {"kind": "command", "direction": "minimize"}
+    path = workspace.write({"name": "s", "study": study, "matrix": {"task.command": commands}})
+    local.submit_sweep_file(path)
+    seen = reading.sweep("s")
+    assert "0123456789" not in seen.model_dump_json()
+    assert seen.studies[0].spec["task"] == study["task"] | {"command": "[hidden]"}
+
+    of_the_release = {"true_sk_live_0123456789_minimize", "true_sk_live_0123456789_command"}
+    kept = matrix.cells({"task.command": commands}, Limits(), lambda: of_the_release)
+    assert dict(kept).keys() == of_the_release
 
 
 def test_logging_out_ends_one_login_and_revoking_ends_the_token_at_once(team):

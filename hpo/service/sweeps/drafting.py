@@ -94,7 +94,8 @@ def draft_sweep(
             raise InputError(f"{matrix.DATA} is {shown(pattern)}, which matches no file. Check it.")
         return sorted({*found, *missing})
 
-    combinations = matrix.cells(matrix.axes(spec, match), context.limits)
+    axes = matrix.axes(spec, match)
+    combinations = matrix.cells(axes, context.limits, lambda: _cells_so_far(context, spec.name))
     cells = []
     for key, values in combinations:  # All are checked before any file is read.
         file = matrix.study_file(spec, values, "cell")
@@ -112,6 +113,12 @@ def draft_sweep(
                 raise _in_cell(cell.values, error) from None
             cells[place] = _failed(cell, str(error))
     return SweepDraft(spec, written, cells, matched)
+
+
+def _cells_so_far(context: Context, name: str) -> set[str]:
+    with context.database.reading() as connection:
+        last = sweeps.find_run(connection, name)
+    return {cell.key for cell in last.body.cells} if last else set()
 
 
 def _in_cell(values: matrix.Values, error: InputError) -> InputError:
