@@ -111,7 +111,9 @@ def _reading(service: Local, form: LaunchForm) -> DataDocument | None:
     if not (form.takes("dataset") and form.dataset) or form.held:
         return None
     task = form.study_file(service.context.limits)["task"]
-    return datasets.read(service.context, form.dataset, _hints(task), task.get("symbols"))
+    asked = {"kind": form.kind, "dataset": form.dataset, "symbols": task.get("symbols")}
+    symbols = getattr(validated(KINDS[form.kind].spec, asked, "task"), "symbols", None)
+    return datasets.read(service.context, form.dataset, _hints(task), symbols)
 
 
 def _launch_study(service: Local, written: dict[str, Any]) -> Response:
