@@ -189,19 +189,19 @@ class Pays(gymnasium.Env):
         from helpers.wages import WAGE
         bonus = float(Path(__file__).with_name("bonus.txt").read_text())
         return self.reset()[0], WAGE + bonus, True, False, {}
-
-gymnasium.register("Pays-v0", entry_point="pays:Pays")
 """
+_REGISTRATION = "import gymnasium; gymnasium.register('Pays-v0', entry_point='pays:Pays')"
 
 
 def test_a_study_keeps_the_code_that_its_environment_had_at_submission(on_postgres):
     local, folder = on_postgres.local(), on_postgres.folder
     (folder / "helpers").mkdir()
+    (folder / "listing.py").write_text(_REGISTRATION)
     (folder / "bonus.txt").write_text("0.5")
     for wage in (1, 2):
         (folder / "pays.py").write_text(_ENVIRONMENT)
         (folder / "helpers/wages.py").write_text(f"WAGE = {wage}")
-        spec = gym_study("pays:Pays-v0", name=f"wage-{wage}", finalists={"count": 0})
+        spec = gym_study("listing:Pays-v0", name=f"wage-{wage}", finalists={"count": 0})
         local.submit_file(on_postgres.write(spec | {"budget": {"trials": 1}}))
     with pytest.raises(ConflictError, match=r"code of task\.env has changed"):
         local.submit_file(folder / "wage-1.json")

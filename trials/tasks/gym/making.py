@@ -3,6 +3,7 @@
 import importlib
 import sys
 import warnings
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,6 +24,10 @@ def load_module(module: Path, packed: bytes | None = None) -> None:
     A reused worker may know another study's modules of the same names, and forgets them.
     """
     packed = packed or packed_sources(module)
+    # A node of a cluster may have the package, with its data files, installed elsewhere.
+    installed = None if module.exists() else PathFinder.find_spec(module.stem)
+    if installed and installed.submodule_search_locations:
+        module = Path(next(iter(installed.submodule_search_locations)))
     if (key := (module, hash_of(packed))) in _loaded:
         return
     stale = {module.stem}.union(*_loaded.values())

@@ -8,6 +8,7 @@ import base64
 import hashlib
 import json
 import linecache
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -15,6 +16,8 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import decode_source, spec_from_file_location
 from pathlib import Path
 from types import CodeType
+
+_ENTRY_POINT = re.compile(r"(\w{1,100})(?:\.\w+)*:\w+")
 
 
 def packed_sources(module: Path) -> bytes:
@@ -54,6 +57,10 @@ def _imported(source: bytes) -> Iterator[str]:
                 yield from (alias.name.partition(".")[0] for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
                 yield node.module.partition(".")[0]
+            elif isinstance(node, ast.Constant) and (
+                named := _ENTRY_POINT.fullmatch(str(node.value))
+            ):
+                yield named[1]
 
 
 class _Loader(SourceFileLoader):
