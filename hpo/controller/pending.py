@@ -28,7 +28,8 @@ class Pending:
 
         It is `droppable` only while it is being created or deleted. Otherwise it is only tidied.
         """
-        name = f"{self._database}.{'drop' if droppable else 'tidy'}.{path.parent.name}.{path.name}.{new_mark()}"
+        aim = "drop" if droppable else "tidy"
+        name = f"{self._database}.{aim}.{path.parent.name}.{path.name}.{new_mark()}"
         with suppress(OSError):  # The change itself will meet the same error, if it matters.
             self._home.pending.mkdir(parents=True, exist_ok=True)
             (self._home.pending / name).touch()
@@ -42,7 +43,7 @@ class Pending:
         remove(note)
 
     def abandoned(self) -> Iterator[tuple[Path, Path, bool]]:
-        """Yields each note that no living process minds, what it names, and whether that is droppable."""
+        """Yields each note that no living process minds, its path, and whether to drop that."""
         for note in list(self._home.pending.glob(f"{self._database}.*.*.*")):
             with suppress(OSError):
                 if (named := _NOTE.fullmatch(note.name)) and abandoned(note):
