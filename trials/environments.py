@@ -9,7 +9,10 @@ from torch import Generator, Tensor
 from trials.contract import Metrics
 
 Policy: TypeAlias = Callable[[Tensor], Tensor]
-"""A policy maps observations, shaped [B, size], to actions, shaped [B]."""
+"""A policy maps observations, shaped [B, size], to actions, shaped [B] or [B, parts]."""
+
+IDLE = -1.0
+"""As `Outcome.continues`, it marks a step that was spent on a reset, and is no transition."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,16 @@ class TaskShape:
     """Epsilon falls over this share of the trial's updates."""
     return_spread: float = 0.0
     """It is a first guess at the standard deviation of the return, or 0 if there is none."""
+    image: tuple[int, int, int] | None = None
+    """The observation starts with the pixels of an image of this height, width and depth."""
+    masked: bool = False
+    """Observations and states end with a number for each action, which is 0 if it is forbidden."""
+    branches: tuple[int, ...] = ()
+    """An action is one choice among each of these counts, whose sum is `actions`."""
+    continuous: bool = False
+    """An action is `actions` numbers, whose useful range is -1 to 1."""
+    idles: bool = False
+    """Some steps are `IDLE`."""
 
 
 class Outcome(NamedTuple):
@@ -40,7 +53,7 @@ class Outcome(NamedTuple):
     terminated: Tensor
     """It is 1 where nothing follows, so the value of `next_state` is 0."""
     continues: Tensor
-    """It is 0 where the episode ended, by termination or by truncation."""
+    """It is 0 where the episode ended, by termination or by truncation, and may be `IDLE`."""
 
 
 class Transitions(NamedTuple):

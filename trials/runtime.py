@@ -38,7 +38,10 @@ def choose_device(name: str, precision: str = "auto") -> torch.device:
     A worker sees only its own GPU, so that is always the first.
     """
     if name == "cuda":
-        torch.backends.cuda.matmul.fp32_precision = "ieee" if precision == "fp32" else "tf32"
+        products = "ieee" if precision == "fp32" else "tf32"
+        torch.backends.cuda.matmul.fp32_precision = products
+        torch.backends.cudnn.conv.fp32_precision = products  # type: ignore[attr-defined]
+        torch.backends.cudnn.deterministic = True
     return torch.device("cuda:0" if name == "cuda" else name)
 
 

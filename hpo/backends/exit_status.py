@@ -32,6 +32,8 @@ def exit_status_of(error: BaseException) -> tuple[ExitStatus, str]:
     else:
         detail = f"{type(error).__name__}: {error}".removesuffix(": ")
         lines = [detail]
+        # Our note says where the user's code raised, so it must outlast the cut below.
+        detail = detail[:400] + "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
     for line in reversed(lines):
         if _ALLOCATION_ERROR.search(line):
             return "out_of_memory", f"an allocation failed: {printable(line)[-300:]}"

@@ -117,9 +117,11 @@ class LocalBackend:
                     self._remove_worker(others[0])
                 self._workers.append(worker := WorkerProcess(gpu, self._function))
                 self._selector.register(worker.channel, selectors.EVENT_READ, worker)
+            sharers = max(1, self._most_workers, self.capacity(job.needs))
+            given: dict[str, object] = {"cores": max(1, machine.cores() // sharers)}
             if isinstance(job.work, Assignment):
-                work = job.work.model_copy(update={"device": "cuda" if gpu else "cpu"})
-                job = job.model_copy(update={"work": work})
+                given["device"] = "cuda" if gpu else "cpu"
+            job = job.model_copy(update={"work": job.work.model_copy(update=given)})
             worker.job, worker.memory = job, 0
             worker.kill_at = CLOCK.now() + _START_UP_SECONDS
             worker.send(job.model_dump_json())

@@ -228,6 +228,7 @@ class EpisodesResult(HeldOutResult):
 
     episodes: int
     success_rate: float | None = Field(description="Where the environment reports `is_success`.")
+    cut_episodes: int = Field(0, description="This many were cut at our default limit of steps.")
 
 
 class FinalistResult(BaseModel):

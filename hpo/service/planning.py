@@ -89,6 +89,8 @@ class Planner:
         if (key := spec.task.model_dump_json(exclude_unset=True)) not in self._pinned:
             self._pinned[key] = spec.task.pin(self.origin)
         task, writers, settled = self._pinned[key]
+        if spec.agent_type:
+            task.check_agent(spec.agent_type)
         preset = task.preset(spec.agent_type) if spec.agent_type else None
         spec = _fitted(spec, draft.written, task, preset, settled)
         space = resolve_space(spec, preset) if preset else draft.plan.space

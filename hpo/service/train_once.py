@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import trials
+from hpo.backends import machine
 from hpo.backends.clock import CLOCK
 from hpo.backends.placement import Placement
 from hpo.controller.trial_lifecycle import TrialLifecycle
@@ -69,7 +70,8 @@ def train_defaults(
 
     # What an environment prints must not end up in the command's JSON.
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
-        work = first_assignment(draft, Path(scratch)).model_copy(update={"device": device})
+        given = {"device": device, "cores": machine.cores()}
+        work = first_assignment(draft, Path(scratch)).model_copy(update=given)
         reports, since = trials.run(work, stopping=lambda: bool(hung())), CLOCK.now()
         try:
             with closing(cast(Generator[Report, None, None], reports)):

@@ -62,7 +62,7 @@ def test_a_users_own_environment_may_print_and_its_trials_can_be_replayed(worksp
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        (gym_study("Pendulum-v1"), "task.env is 'Pendulum-v1', but its action space is Box"),
+        (gym_study("Pendulum-v1"), "'Pendulum-v1' are continuous. Set agent to ppo or impala"),
         (gym_study("absent:Env-v0"), "No module named 'absent'"),
         (gym_study(task={"kwargs": {"colour": 1}}), "colour.*task.kwargs"),
         (gym_study(space={"kelly_floor": 0.5}), "space.kelly_floor .* only on a market"),

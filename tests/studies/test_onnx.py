@@ -7,12 +7,12 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
+from trials.tasks.gym.traced_inputs import example_inputs, traced_inputs
 
 import hpo
 from tests.support.product import market_study, toy_study
 from trials.tasks.gym.observations import Inputs
 from trials.tasks.gym.probe import _parts
-from trials.tasks.gym.traced_inputs import example_inputs, traced_inputs
 
 
 def exported(workspace, spec):

@@ -6,20 +6,40 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.kind import Question
 from trials.tasks.gym.making import load_module
 from trials.tasks.gym.probe import describe
+from trials.tasks.gym.terms import Recipe
+from trials.tasks.gym.wrappers import wrapping
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+HABITS = Path(__file__).with_name("habits.py")
 
 
-def gym_task(env, max_episode_steps=None, **kwargs):
+def gym_task(env, max_episode_steps=None, wrappers=(), stepping="auto", **kwargs):
     module = EXAMPLES / "bit_flip.py" if env.startswith("bit_flip") else None
+    if env.startswith("habits"):
+        module = HABITS
     if module:
         load_module(module)
-    return GymTask(
-        terms=describe(env, kwargs, max_episode_steps)[0], eval_episodes=3, module=module
+    recipe = Recipe(
+        env=env,
+        arguments=kwargs,
+        max_episode_steps=max_episode_steps,
+        wrappers=[wrapping(each, "wrappers") for each in wrappers],
     )
+    task = describe(Question(recipe=recipe, module=module, stepping=stepping))
+    return task.model_copy(update={"eval_episodes": 3})
+
+
+def assert_same_bits(ours, theirs):
+    """Compares bytes, since four pixels in one number may spell a NaN."""
+    assert ours.keys() == theirs.keys()
+    assert [n for n in ours if ours[n].numpy().tobytes() != theirs[n].numpy().tobytes()] == []
+
+
+def habit(name, *settings, **kwargs):
+    return gym_task(f"habits:{name}-v0", *settings, **kwargs)
 
 
 class Treadmill(gymnasium.Env):

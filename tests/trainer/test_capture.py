@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.support.baskets import closes, pin
-from tests.support.environments import gym_task
+from tests.support.environments import assert_same_bits, gym_task, habit
 from tests.support.markets import assignment
 from tests.support.variants import VARIANTS
 from trials.capture.steps import GraphedSteps, TapedSteps
@@ -73,11 +73,23 @@ def steps_of(agent):
 def tasks(task, tmp_path_factory):
     closes().to_csv((folder := tmp_path_factory.mktemp("basket")) / "a.csv")
     basket = pin(folder, data="a.csv", symbols="all", funding_bps=300, borrow_bps=50)
-    return {"market": task, "basket": basket, "goals": gym_task("bit_flip:BitFlip-v0", bits=4)}
+    return {
+        "market": task,
+        "basket": basket,
+        "goals": gym_task("bit_flip:BitFlip-v0", bits=4),
+        "vectorised": gym_task("CartPole-v1"),
+        "masked": habit("Doors"),
+        "several": habit("Doors", several=True),
+        "continuous": habit("Aim"),
+        "images": habit("Lamp", beside=True),
+    }
 
 
 CASES = [("market", *each) for each in VARIANTS] + [("goals", *VARIANTS[at]) for at in (0, 7, 12)]
 CASES += [("basket", agent, {}, {}) for agent in ("rainbow", "ppo", "impala")]
+CASES += [(kind, "rainbow", {}, {}) for kind in ("vectorised", "masked", "images")]
+CASES += [(kind, "ppo", {}, {}) for kind in ("masked", "continuous", "images")]
+CASES += [(kind, "impala", {}, {}) for kind in ("vectorised", "several", "continuous")]
 every_case = pytest.mark.parametrize(("kind", "agent", "params", "training"), CASES, ids=str)
 
 
@@ -147,7 +159,7 @@ def test_replayed_steps_equal_eager_ones_to_the_last_bit(tasks, kind, agent, par
         for epoch in (1, 2):
             trainer.train_epoch(epoch)
     assert set(taped.steps.replays) == set(steps_of(taped.agent))
-    torch.testing.assert_close(taped.agent.tensors(), eager.agent.tensors(), atol=0, rtol=0)
+    assert_same_bits(taped.agent.tensors(), eager.agent.tensors())
     assert torch.equal(taped.agent.totals.sums, eager.agent.totals.sums)
 
 

@@ -3,46 +3,35 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode
 from safetensors.torch import load_file
 
 import trials
-from tests.support.environments import gym_task
+from tests.support.environments import assert_same_bits, gym_task
 from tests.support.markets import assignment
 from trials.errors import InputError
-from trials.tasks.gym.environments import FIRST_TRAINING_SEED
-from trials.tasks.gym.observations import Inputs, flatten
-from trials.tasks.gym.probe import _parts
+from trials.tasks.gym.observation_spaces import pieces
+from trials.tasks.gym.observations import States, flatten
 from trials.training import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*share an object")
 
 
-def test_our_transitions_are_those_of_gymnasiums_own_vector_environment():
-    task = gym_task("CartPole-v1", max_episode_steps=20)
-    ours, inputs = Trainer(assignment(task, training={"envs": 1})).envs, Inputs(task.terms)
+def test_our_transitions_are_those_of_the_environment_played_by_hand():
+    task = gym_task("CartPole-v1", max_episode_steps=20, stepping="serial")
+    ours, states = Trainer(assignment(task, training={"envs": 1})).envs, States(task.terms)
     ours.begin_epoch(7)
-    theirs = gymnasium.make_vec("CartPole-v1", 1, "sync", max_episode_steps=20)
-    assert theirs.metadata["autoreset_mode"] == AutoresetMode.NEXT_STEP
-    seen, _ = theirs.reset(
-        seed=np.random.default_rng(7).integers(FIRST_TRAINING_SEED, 2**32, 1).tolist()
-    )
-    endings = set()
-    for action in np.random.default_rng(0).integers(2, size=(300, 1)):
-        np.testing.assert_array_equal(ours.state, inputs(seen))
-        ours.advance(torch.tensor(action), last=False)
-        outcome = ours.step(torch.tensor(action))
-        seen, reward, terminated, truncated, _ = theirs.step(action)
-        np.testing.assert_array_equal(outcome.next_state, inputs(seen))
-        assert [float(each) for each in outcome[1:]] == [
-            reward,
-            terminated,
-            ~(terminated | truncated),
-        ]
-        if terminated or truncated:
-            endings.add((bool(terminated), bool(truncated)))
-            seen, reward, *_ = theirs.step(action)  # Its reset, which is no transition.
-            assert reward == 0
+    theirs, endings, ended = gymnasium.make("CartPole-v1", max_episode_steps=20), set(), True
+    for action in torch.randint(2, (300, 1), generator=torch.Generator().manual_seed(0)):
+        if ended:
+            seen, _ = theirs.reset(seed=int(ours.tensors()["lanes.seeds"]))
+        np.testing.assert_array_equal(ours.state, states([seen]))
+        ours.advance(action, last=False)
+        outcome = ours.step(action)
+        seen, reward, terminated, truncated, _ = theirs.step(int(action))
+        ended = terminated or truncated
+        np.testing.assert_array_equal(outcome.next_state, states([seen]))
+        assert [float(each) for each in outcome[1:]] == [reward, terminated, not ended]
+        endings.add((terminated, truncated))
     assert {(True, False), (False, True)} <= endings
 
 
@@ -72,15 +61,18 @@ def test_observations_are_flattened_as_gymnasium_does():
         seed=0,
     )
     samples = [space.sample() for _ in range(20)]
-    ours = flatten([part for part, _ in _parts(space)], samples)
+    ours = flatten([part for part, _ in pieces(space)], samples)
     np.testing.assert_array_equal(ours, [spaces.flatten(space, each) for each in samples])
 
 
 @pytest.mark.parametrize(
     ("env", "kwargs", "words"),
     [
-        ("Pendulum-v1", {}, "action space is Box"),
-        ("Treadmill-v0", {"observation_space": spaces.Box(0, 1, (8, 8, 3))}, "an image"),
+        ("Treadmill-v0", {"observation_space": spaces.Box(0, 1, (2,))}, "does not always fit"),
+        ("habits:Lamp-v0", {"shape": (500, 500, 3)}, "750,000 values.*ResizeObservation"),
+        ("CartPole-v1", {"wrappers": ["RecordVideo"]}, "which a study may not use"),
+        ("CartPole-v1", {"wrappers": ["FrameStack"]}, "Did you mean 'FrameStackObservation'"),
+        ("CartPole-v1", {"wrappers": ["GrayscaleObservation"]}, r"wrappers\[0\].* does not fit"),
         (
             "Treadmill-v0",
             {"observation_space": spaces.Dict(note=spaces.Text(5))},
@@ -96,16 +88,26 @@ def test_what_the_agents_cannot_take_is_refused_by_name(env, kwargs, words):
 
 @pytest.mark.parametrize(
     ("env", "agent"),
-    [("bit_flip:BitFlip-v0", "rainbow"), ("FrozenLake-v1", "ppo"), ("Blackjack-v1", "impala")],
+    [
+        ("bit_flip:BitFlip-v0", "rainbow"),
+        ("FrozenLake-v1", "ppo"),
+        ("Blackjack-v1", "impala"),
+        ("CartPole-v1", "rainbow"),
+        ("habits:Marathon-v0", "ppo"),
+        ("habits:Careless-v0", "impala"),
+        ("habits:Doors-v0", "rainbow"),
+        ("habits:Lamp-v0", "rainbow"),
+        ("Pendulum-v1", "ppo"),
+    ],
 )
-def test_a_resumed_trial_repeats_an_unbroken_one(tmp_path, env, agent):
-    work = assignment(gym_task(env), {}, {"epochs": 3}, agent, folder=tmp_path)
+def test_a_resumed_trial_repeats_an_unbroken_one(tmp_path, caplog, env, agent):
+    task = gym_task(env, 60).model_copy(update={"eval_episodes": 1})
+    work = assignment(task, {}, {"epochs": 3}, agent, folder=tmp_path)
     whole = list(trials.run(work))
     resumed = list(trials.run(work.model_copy(update={"attempt": 2}), whole[0].checkpoint))
     assert [report.epoch for report in resumed] == [report.epoch for report in whole[1:]]
-    torch.testing.assert_close(
-        *(load_file(tmp_path / r[-1].checkpoint) for r in (whole, resumed)), atol=0, rtol=0
-    )
+    assert_same_bits(*(load_file(tmp_path / r[-1].checkpoint) for r in (whole, resumed)))
+    assert "did not repeat" not in caplog.text
 
 
 def test_a_relabelled_step_is_true_of_its_new_goal():

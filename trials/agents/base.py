@@ -35,7 +35,10 @@ class Network(Protocol):
         """Returns the policy that is scored and deployed."""
 
     def ratings(self, weights: Weights, observations: Tensor) -> Tensor:
-        """Rates each action, shaped [B, actions], on a scale that can be added up over seeds."""
+        """Rates each action, shaped [B, actions], on a scale that can be added up over seeds.
+
+        Only tasks that pool their seeds ask, and those have plain actions with no mask.
+        """
 
     def values(self, weights: Weights, observations: Tensor) -> Tensor:
         """Returns the expected returns, shaped [heads, B, any], for diagnosis."""
@@ -44,7 +47,7 @@ class Network(Protocol):
 class Agent(Protocol):
     generator: Generator
     actions: Tensor
-    """It holds the actions that the last decision chose, shaped [envs]."""
+    """It holds the actions that the last decision chose, shaped [envs] or [envs, parts]."""
     averaged: Tensor
     """These are the flat weights that are scored: a moving average of the trained ones."""
     totals: Totals

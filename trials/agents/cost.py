@@ -16,6 +16,9 @@ class Sizes(NamedTuple):
     actions: int
     state: int
     table_bytes: int = 0
+    convolutions: int = 0
+    """It counts the multiply-adds that turn an image into the features counted in `observation`."""
+    pixels: int = 0
 
 
 class Cost(Protocol):

@@ -57,6 +57,8 @@ class AgentType:
     ceilings: Callable[[Training], Mapping[str, Ceiling]] = lambda training: {}
     metrics: tuple[str, ...] = ()
     """Every configuration reports these, beside `loss` and `grad_norm`."""
+    takes_vectors: bool = False
+    """It is true if an action may be several choices at once, or continuous."""
     older_plans: Params = field(default_factory=dict)
     """These join the parameters in a plan before version 3, so that it trains as it began."""
 

@@ -5,11 +5,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from trials.environments import TaskShape
 from trials.nets.config import EncoderConfig
+from trials.nets.convolutions import Convolutions
 from trials.nets.layers import NORMALISATIONS, Linear, SpectralLinear, relu_backward
 from trials.nets.layout import Layout, Weights
 
 _TOKEN_WIDTH = 16
+
+Traced = tuple[Tensor, Callable[[Weights, Tensor], None]]
+Onward = Callable[[Weights, Tensor], None] | None
 
 
 class MlpEncoder:
@@ -34,22 +39,25 @@ class MlpEncoder:
     def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
         return self._last(weights, self._first(weights, observations))
 
-    def traced(
-        self, weights: Weights, observations: Tensor
-    ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
-        """Returns the features, and a function that turns their gradient into the weights'."""
+    def traced(self, weights: Weights, observations: Tensor, onward: Onward = None) -> Traced:
+        """Returns the features, and a function that turns their gradient into the weights'.
+
+        That function hands the observations' gradient to `onward`, if there is one.
+        """
         names = [name for name in weights if name.startswith(self._prefix)]
         with torch.inference_mode(False):
             leaves = {name: weights[name].detach().requires_grad_() for name in names}
-            features = self(leaves, observations.clone())
+            inputs = observations.clone().requires_grad_(onward is not None)
+            features = self(leaves, inputs)
 
         @torch.inference_mode(False)
         def backward(gradients: Weights, gradient: Tensor) -> None:
             gradient = gradient.to(features.dtype, copy=True)
-            found = torch.autograd.grad(
-                features, list(leaves.values()), gradient, materialize_grads=True
-            )
-            torch._foreach_copy_([gradients[name] for name in names], found)
+            wanted = [*leaves.values(), *[inputs] * inputs.requires_grad]
+            found = torch.autograd.grad(features, wanted, gradient, materialize_grads=True)
+            torch._foreach_copy_([gradients[name] for name in names], found[: len(names)])
+            if onward:
+                onward(gradients, found[-1].float())
 
         return features.detach(), backward
 
@@ -77,9 +85,7 @@ class PlainEncoder(MlpEncoder):
     It has no normalisation, so its backward pass is written out.
     """
 
-    def traced(
-        self, weights: Weights, observations: Tensor
-    ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
+    def traced(self, weights: Weights, observations: Tensor, onward: Onward = None) -> Traced:
         hidden = self._first(weights, observations)
         features = self._last(weights, hidden)
 
@@ -88,6 +94,8 @@ class PlainEncoder(MlpEncoder):
             self.last.store_gradients(gradients, hidden, gradient)
             gradient = relu_backward(self.last.input_gradient(weights, gradient), hidden)
             self.first.store_gradients(gradients, observations, gradient)
+            if onward:
+                onward(gradients, self.first.input_gradient(weights, gradient))
 
         return features, backward
 
@@ -130,12 +138,31 @@ class AttentionEncoder(MlpEncoder):
         return super().__call__(weights, torch.cat([observations, summary], dim=1))
 
 
+class ImageEncoder:
+    """Puts convolutions before another encoder."""
+
+    def __init__(self, convolutions: Convolutions, encoder: MlpEncoder) -> None:
+        self._convolutions, self._encoder = convolutions, encoder
+        self.after_update = encoder.after_update
+
+    def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
+        return self._encoder(weights, self._convolutions.traced(weights, observations)[0])
+
+    def traced(self, weights: Weights, observations: Tensor) -> Traced:
+        return self._encoder.traced(weights, *self._convolutions.traced(weights, observations))
+
+
 def make_encoder(
-    layout: Layout, config: EncoderConfig, name: str, *, inputs: int, sequence: int, width: int
-) -> MlpEncoder:
-    return _encoder_class(config)(
+    layout: Layout, config: EncoderConfig, name: str, shape: TaskShape, width: int
+) -> MlpEncoder | ImageEncoder:
+    inputs = shape.observation_size
+    convolutions = shape.image and Convolutions(layout, f"{name}_image", shape.image, inputs)
+    inputs = convolutions.outputs if convolutions else inputs
+    sequence = min(shape.sequence_length, inputs)
+    encoder = _encoder_class(config)(
         layout, config, name, inputs=inputs, sequence=sequence, width=width
     )
+    return ImageEncoder(convolutions, encoder) if convolutions else encoder
 
 
 def _encoder_class(config: EncoderConfig) -> type[MlpEncoder]:

@@ -14,8 +14,11 @@ from trials.bars.hints import Hints
 from trials.contract import Params
 from trials.errors import InputError, shown
 
-FORMAT_VERSIONS = (1, 2)
-"""A policy is written in the first unless it needs the second, which counts its `seeds`."""
+FORMAT_VERSIONS = (1, 2, 3)
+"""A policy is written in the oldest that can hold it.
+
+The second counts its `seeds`. The third adds masks, images, wrappers and actions that are arrays.
+"""
 MANIFEST = "policy.json"
 WEIGHTS = "weights.safetensors"
 POLICY_PREFIX = "policy."
@@ -85,7 +88,7 @@ def export_files(checkpoints: Sequence[Path], manifest: Manifest) -> dict[str, b
     weights = save(tensors)
     facts: dict[str, Any] = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
     if len(checkpoints) > 1 or manifest.format_version > 1:
-        facts |= {"format_version": 2, "seeds": len(checkpoints)}
+        facts |= {"format_version": max(2, manifest.format_version), "seeds": len(checkpoints)}
     sealed = manifest.model_copy(update=facts)
     sealed.sha256 = _checksum(json.loads(sealed.model_dump_json()))
     return {WEIGHTS: weights, MANIFEST: sealed.model_dump_json(indent=1).encode() + b"\n"}

@@ -83,6 +83,9 @@ class Task(Message):
         """Returns defaults that suit its data better than those of its kind, if there are any."""
         return None
 
+    def check_agent(self, agent: AgentType) -> None:
+        """Raises `InputError` if the agent cannot learn it."""
+
     def test_seconds(self) -> float:
         """Estimates the time that its test takes."""
         return 6.0

@@ -18,6 +18,8 @@ class Work(Message):
     seed: int
     folder: Path | None = None
     """Checkpoints, or the test's files, go here. Without it, nothing is written."""
+    cores: int = 1
+    """The work may keep this many cores busy. Its results must not depend on the number."""
 
     @property
     def config(self) -> AgentConfig:

@@ -7,6 +7,7 @@ from hpo.domain.home import Home
 from hpo.domain.study import Study
 from hpo.results.meaning import Meaning
 from hpo.results.sentences import scores_text
+from trials.tasks.gym.kind import cut_warning
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -20,7 +21,10 @@ class GymMeaning(Meaning):
     def conclude(
         self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"
     ) -> None:
-        result.test = EpisodesResult(**test)
+        result.test = found = EpisodesResult(**test)
+        if found.cut_episodes:
+            subject = f"{found.cut_episodes:,} of the test's {found.episodes:,} episodes"
+            result.warnings.append(cut_warning(subject))
 
     def headline(self, result: Result) -> str:
         assert result.test is not None

@@ -28,6 +28,7 @@ class OnPolicyConfig(AgentConfig, EncoderConfig, frozen=True):
     update_epochs: int = 1
     num_quantiles: int = 1
     policy_lag: int = 0
+    initial_deviation: float = 1
 
 
 class PpoConfig(OnPolicyConfig, frozen=True):

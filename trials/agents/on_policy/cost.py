@@ -16,7 +16,9 @@ class OnPolicyCost:
     def operations(self) -> float:
         config, training = self._config, self._training
         passes = config.update_epochs
-        forward = self._weights + 2 * ATTENTION * (config.encoder == "attention")
+        forward = self._weights + 2 * (
+            self._sizes.convolutions + ATTENTION * (config.encoder == "attention")
+        )
         sample = (2 + 3 * passes) * forward + passes * 20 * MEMORY_PASS * self._outputs
         batch = min(config.batch_size or self._rollout, self._rollout)
         return training.steps * (sample + OVERHEAD * (passes / batch + 0.25 / training.envs))
@@ -24,4 +26,4 @@ class OnPolicyCost:
     def tensor_bytes(self) -> float:
         copies = 5 + self._config.policy_lag / 2
         row = 2 * self._sizes.state + self._sizes.observation + self._training.width + self._outputs
-        return 4 * (copies * self._weights + self._rollout * row)
+        return 4 * (copies * self._weights + self._rollout * (row + self._sizes.pixels))

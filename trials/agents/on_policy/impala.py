@@ -21,7 +21,7 @@ class Impala(OnPolicyLearner):
         span = self.network.actor.span
         # The actor's weights after each of the last updates; the slot to write next is the oldest.
         self._history = self._flat[span].repeat(config.policy_lag + 1, 1)
-        self._slot = self.actions.new_zeros(1)
+        self._slot = self._flat.new_zeros(1, dtype=torch.long)
         lagging = self._flat.clone()
         self._acting, self._lagging = self.network.layout.views(lagging), lagging[span]
 
@@ -48,7 +48,7 @@ class Impala(OnPolicyLearner):
         def losses(log_probs: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
             return -log_probs * advantages, (values.squeeze(1) - targets).square() / 2
 
-        self._descend(seen, rollout.actions.flatten().long(), losses)
+        self._descend(seen, rollout.actions, losses)
         self._history.index_copy_(0, self._slot, self._flat[None, self.network.actor.span])
         self._slot.add_(1).remainder_(len(self._history))
         torch.index_select(self._history, 0, self._slot, out=self._lagging[None])

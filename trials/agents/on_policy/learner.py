@@ -13,7 +13,7 @@ from trials.agents.on_policy.normaliser import ReturnNormaliser
 from trials.agents.on_policy.rollout import Rollout
 from trials.capture.steps import Step
 from trials.contract import Training
-from trials.environments import Environments
+from trials.environments import IDLE, Environments
 from trials.maths.clipping import ReturnScale
 from trials.maths.returns import Estimates, vtrace
 from trials.nets.optimiser import FlatAdam
@@ -36,11 +36,13 @@ class OnPolicyLearner:
     ) -> None:
         device = envs.state.device
         self._config, self._envs = config, envs
-        # No longer than an epoch, so that every report has learning to show.
-        steps = min(config.rollout_steps, training.rounds // training.epochs)
-        self._rollout = Rollout(max(1, steps), envs.state)
         self.generator = generator_on(device)
         self.network = network = ActorCritic(config, envs.shape, training.width, device)
+        self._distribution = drawn = network.distribution
+        self.actions = torch.zeros((training.envs, *drawn.parts), dtype=drawn.dtype, device=device)
+        # No longer than an epoch, so that every report has learning to show.
+        steps = min(config.rollout_steps, training.rounds // training.epochs)
+        self._rollout = Rollout(max(1, steps), envs.state, self.actions)
         self._flat = network.layout.initial(seed).to(device)
         self.averaged, self._gradient = self._flat.clone(), torch.zeros_like(self._flat)
         self._weights = self._acting = network.layout.views(self._flat)
@@ -57,7 +59,6 @@ class OnPolicyLearner:
         self._updates = max(1, self.updates_after(training.rounds))
         rate = config.learning_rate
         self._rates = torch.tensor([rate, rate * config.critic_rate_ratio], device=device)
-        self.actions = torch.zeros(training.envs, dtype=torch.long, device=device)
         self._log_probs = torch.zeros(training.envs, device=device)
         self._largest_reward = self._flat.new_zeros(())
         self.totals = Totals(("loss", "grad_norm", *self._metrics), device)
@@ -78,11 +79,10 @@ class OnPolicyLearner:
     @torch.no_grad()
     def decide(self) -> None:
         seen = self._envs.observe(self._envs.state)
-        logs = self.network.actor(self._acting, seen).log_softmax(1)
-        draw = torch.rand((len(logs), 1), generator=self.generator, device=logs.device)
-        chosen = torch.searchsorted(logs.exp().cumsum(1), draw, right=True)
-        torch.clamp(chosen, max=logs.shape[1] - 1, out=self.actions[:, None])
-        torch.gather(logs, 1, self.actions[:, None], out=self._log_probs[:, None])
+        outputs = self.network.actor(self._acting, seen)
+        actions, log_probs = self._distribution.sample(outputs, seen, self.generator)
+        self.actions.copy_(actions)
+        self._log_probs.copy_(log_probs)
 
     @torch.no_grad()
     def remember(self) -> None:
@@ -95,12 +95,12 @@ class OnPolicyLearner:
         `seen` holds the rollout's observations.
         """
         rollout = self._rollout
-        logs = self.network.actor(self._weights, seen).log_softmax(1)
-        taken = logs.gather(1, rollout.actions.reshape(-1, 1).long())
+        outputs = self.network.actor(self._weights, seen)
+        taken, _ = self._distribution.judged(outputs, seen, rollout.actions)
         return vtrace(
             **self._return_inputs(self.network.values(self._weights, seen)),
             behaviour_log_probs=rollout.log_probs,
-            target_log_probs=taken.view(rollout.actions.shape),
+            target_log_probs=taken.view(rollout.rewards.shape),
             rho_bar=self._config.rho_bar,
             c_bar=self._config.c_bar,
         )
@@ -114,9 +114,12 @@ class OnPolicyLearner:
         self._largest_reward.clamp_(min=rollout.rewards.abs().max())
         reached = self.network.values(self._weights, self._envs.observe(rollout.next_states))
         next_values = reached.view(rollout.rewards.shape)
+        rewards, values = rollout.rewards, values.view(rollout.rewards.shape)
+        if self._envs.shape.idles:  # Such a step terminates, so paying its value leaves no error.
+            rewards = torch.where(rollout.continues == IDLE, values, rewards)
         return {
-            "rewards": rollout.rewards,
-            "values": values.view(rollout.rewards.shape),
+            "rewards": rewards,
+            "values": values,
             "bootstrap": next_values[-1],
             "terminated": rollout.terminated,
             "truncation": rollout.truncation(next_values),
@@ -139,14 +142,13 @@ class OnPolicyLearner:
             *(t.traced(self._weights, seen) for t in self._towers), strict=True
         )
         with torch.enable_grad(), full_precision(seen):
-            logits, critic = (each.requires_grad_() for each in outputs)
-            logs = logits.log_softmax(1)
-            log_probs = logs.gather(1, actions[:, None]).squeeze(1)
+            actor, critic = (each.requires_grad_() for each in outputs)
+            log_probs, entropies = self._distribution.judged(actor, seen, actions)
             policy_loss, value_loss = losses(log_probs, critic)
             loss = policy_loss + value_loss
             if bonus := self._config.entropy_coefficient:
-                loss = loss.add((logs.exp() * logs).sum(1), alpha=bonus)
-            slopes = torch.autograd.grad(loss.mean(), (logits, critic))
+                loss = loss.sub(entropies(), alpha=bonus)
+            slopes = torch.autograd.grad(loss.mean(), (actor, critic))
         for backward, slope in zip(backwards, slopes, strict=True):
             backward(self._gradients, slope)
         # The policy's loss can have either sign, and its size says nothing about health.

@@ -1,14 +1,15 @@
 """Defines an actor and a critic, each with an encoder of its own, in one flat buffer."""
 
-from collections.abc import Callable
+import math
 
 import torch
 from torch import Tensor
 
 from trials.agents.on_policy.config import OnPolicyConfig
+from trials.agents.on_policy.distributions import distribution_for
 from trials.environments import Policy, TaskShape
 from trials.maths.clipping import ReturnScale
-from trials.nets.encoders import make_encoder
+from trials.nets.encoders import Traced, make_encoder
 from trials.nets.layers import Linear
 from trials.nets.layout import Layout, Weights
 from trials.runtime import full_precision
@@ -31,23 +32,14 @@ class Tower:
         gain: float = 1,
     ) -> None:
         start = layout.size
-        self.encoder = make_encoder(
-            layout,
-            config,
-            f"{name}.encoder",
-            inputs=shape.observation_size,
-            sequence=shape.sequence_length,
-            width=width,
-        )
+        self.encoder = make_encoder(layout, config, f"{name}.encoder", shape, width)
         self.output = Linear(layout, f"{name}.output", width, outputs, gain)
         self.span = slice(start, layout.size)
 
     def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
         return self.output(weights, self.encoder(weights, observations)).float()
 
-    def traced(
-        self, weights: Weights, observations: Tensor
-    ) -> tuple[Tensor, Callable[[Weights, Tensor], None]]:
+    def traced(self, weights: Weights, observations: Tensor) -> Traced:
         """Returns the outputs, and a function that turns their gradient into the weights'."""
         features, encoder_backward = self.encoder.traced(weights, observations)
 
@@ -59,13 +51,45 @@ class Tower:
         return self.output(weights, features).float(), backward
 
 
+class GaussianTower(Tower):
+    """Follows its means by log deviations, which are learnt but the same in every state."""
+
+    def __init__(
+        self, layout: Layout, config: OnPolicyConfig, name: str, shape: TaskShape, width: int
+    ) -> None:
+        super().__init__(layout, config, name, shape, width, shape.actions, _ACTOR_GAIN)
+        first = math.log(config.initial_deviation)
+        self._log_deviations = layout.add(f"{name}.log_deviations", shape.actions, centre=first)
+        self.span = slice(self.span.start, layout.size)
+
+    def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
+        return self._joined(weights, super().__call__(weights, observations))
+
+    def traced(self, weights: Weights, observations: Tensor) -> Traced:
+        means, means_backward = super().traced(weights, observations)
+
+        def backward(gradients: Weights, gradient: Tensor) -> None:
+            to_means, to_deviations = gradient.chunk(2, dim=1)
+            torch.sum(to_deviations, 0, out=gradients[self._log_deviations])
+            means_backward(gradients, to_means)
+
+        return self._joined(weights, means), backward
+
+    def _joined(self, weights: Weights, means: Tensor) -> Tensor:
+        return torch.cat([means, weights[self._log_deviations].expand_as(means)], dim=1)
+
+
 class ActorCritic:
     def __init__(
         self, config: OnPolicyConfig, shape: TaskShape, width: int, device: torch.device
     ) -> None:
         self.layout = Layout()
         self.quantiles = config.num_quantiles
-        self.actor = Tower(self.layout, config, "actor", shape, width, shape.actions, _ACTOR_GAIN)
+        self.distribution = distribution_for(shape, device)
+        actor = (self.layout, config, "actor", shape, width)
+        self.actor = (
+            GaussianTower(*actor) if shape.continuous else Tower(*actor, shape.actions, _ACTOR_GAIN)
+        )
         self.critic = Tower(self.layout, config, "critic", shape, width, self.quantiles)
         self._mean = self.layout.add("returns.mean")
         self._deviation = self.layout.add("returns.deviation", centre=1.0)
@@ -84,4 +108,4 @@ class ActorCritic:
         return self.actor(weights, observations).softmax(1)
 
     def policy(self, weights: Weights) -> Policy:
-        return lambda observations: self.actor(weights, observations).argmax(1)
+        return lambda seen: self.distribution.best(self.actor(weights, seen), seen)

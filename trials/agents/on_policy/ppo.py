@@ -26,13 +26,14 @@ class Ppo(OnPolicyLearner):
     ) -> None:
         super().__init__(config, training, envs, seed)
         size, quantiles = self._rollout.size, self.network.quantiles
-        self._fields = [envs.shape.observation_size, quantiles, 1, 1, 1, 1]
+        parts = self._rollout.actions.shape[1]
+        self._fields = [envs.shape.observation_size, quantiles, parts, 1, 1, 1]
         # For each sample: its observation, raw quantiles, action, log-probability, advantage and
         # raw target. Every rollout fills it anew, so no checkpoint needs it.
         self._samples = self._flat.new_zeros((size, sum(self._fields)))
         batches = self._batches()
-        self._order = self.actions.new_zeros((batches, -(-size // batches)))
-        self._batch = self.actions.new_zeros(1)
+        self._order = self._flat.new_zeros((batches, -(-size // batches)), dtype=torch.long)
+        self._batch = self._order.new_zeros(1)
         self._explained = self._flat.new_zeros(())
         self._taus = (torch.arange(quantiles, device=self._flat.device) + 0.5) / quantiles
 
@@ -68,7 +69,7 @@ class Ppo(OnPolicyLearner):
         seen, quantiles, actions, log_probs, *_ = self._samples.split(self._fields, dim=1)
         seen.copy_(self._envs.observe(self._rollout.states))
         quantiles.copy_(self.network.raw_quantiles(self._weights, seen))
-        actions.copy_(self._rollout.actions.reshape(-1, 1))
+        actions.copy_(self._rollout.actions)
         log_probs.copy_(self._rollout.log_probs.reshape(-1, 1))
 
     @torch.no_grad()
@@ -97,8 +98,8 @@ class Ppo(OnPolicyLearner):
         config, scale = self._config, self._scale
         rows = self._samples.index_select(0, self._order.index_select(0, self._batch).view(-1))
         self._batch.add_(1)
-        seen, old_quantiles, *columns, targets = rows.split(self._fields, dim=1)
-        actions, old_log_probs, advantages = (column.squeeze(1) for column in columns)
+        seen, old_quantiles, actions, *columns, targets = rows.split(self._fields, dim=1)
+        old_log_probs, advantages = (column.squeeze(1) for column in columns)
 
         def losses(log_probs: Tensor, quantiles: Tensor) -> tuple[Tensor, Tensor]:
             policy_loss = clipped_policy_loss(
@@ -127,4 +128,4 @@ class Ppo(OnPolicyLearner):
             moved = policy_movement(log_probs - old_log_probs, config.clip_range)
             return dict(zip(PPO_METRICS, (*moved, self._explained), strict=True))
 
-        self._descend(seen, actions.long(), losses, metrics)
+        self._descend(seen, actions, losses, metrics)

@@ -5,10 +5,14 @@ from trials.agents.on_policy.cost import OnPolicyCost
 from trials.agents.on_policy.space import (
     IMPALA,
     IMPALA_ON_BASKETS,
+    IMPALA_ON_CONTINUOUS,
     IMPALA_ON_GYM,
+    IMPALA_ON_IMAGES,
     PPO,
     PPO_ON_BASKETS,
+    PPO_ON_CONTINUOUS,
     PPO_ON_GYM,
+    PPO_ON_IMAGES,
 )
 from trials.agents.registry import AgentType, Ceiling, Preset
 from trials.contract import Training
@@ -23,6 +27,9 @@ def _ceilings(training: Training) -> dict[str, Ceiling]:
     }
 
 
+_PPO_TRAINING = Training(steps=100_000, epochs=10, envs=8, width=64)
+_IMPALA_TRAINING = Training(steps=300_000, epochs=10, envs=16, width=64)
+
 agents = [
     AgentType(
         name="ppo",
@@ -33,12 +40,15 @@ agents = [
         metrics=PPO_METRICS,
         network="trials.agents.on_policy.network:ActorCritic",
         ceilings=_ceilings,
+        takes_vectors=True,
         presets={
             "market": Preset(Training(steps=320_000, epochs=8, envs=64, width=64)),
             "basket": Preset(
                 Training(steps=1_200_000, epochs=4, envs=256, width=64), PPO_ON_BASKETS
             ),
-            "gym": Preset(Training(steps=100_000, epochs=10, envs=8, width=64), PPO_ON_GYM),
+            "gym": Preset(_PPO_TRAINING, PPO_ON_GYM),
+            "continuous": Preset(_PPO_TRAINING, PPO_ON_CONTINUOUS),
+            "images": Preset(Training(steps=200_000, epochs=10, envs=8), PPO_ON_IMAGES),
         },
     ),
     AgentType(
@@ -49,12 +59,15 @@ agents = [
         agent="trials.agents.on_policy.impala:Impala",
         network="trials.agents.on_policy.network:ActorCritic",
         ceilings=_ceilings,
+        takes_vectors=True,
         presets={
             "market": Preset(Training(steps=480_000, epochs=8, envs=64, width=64)),
             "basket": Preset(
                 Training(steps=2_400_000, epochs=4, envs=256, width=64), IMPALA_ON_BASKETS
             ),
-            "gym": Preset(Training(steps=300_000, epochs=10, envs=16, width=64), IMPALA_ON_GYM),
+            "gym": Preset(_IMPALA_TRAINING, IMPALA_ON_GYM),
+            "continuous": Preset(_IMPALA_TRAINING, IMPALA_ON_CONTINUOUS),
+            "images": Preset(Training(steps=300_000, epochs=10, envs=16), IMPALA_ON_IMAGES),
         },
     ),
 ]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trials.agents.rainbow.space import ENCODER
+from trials.agents.rainbow.space import ENCODER, NO_ATTENTION
 from trials.spaces.declaring import COUNT, NOT_NEGATIVE, POSITIVE, SHARE, choice, ranged, switch
 from trials.spaces.dimension import Dimension, Interval, Space
 
@@ -39,6 +39,10 @@ _LEARNER = (
     switch("normalize_advantages", True, "Gives each rollout's advantages unit size"),
 )
 
+_DEVIATION = ranged("initial_deviation", (0.2, 1.0), 0.6, POSITIVE,
+                    "First spread of the actions, where their range is -1 to 1",
+                    log=True, tasks=("continuous",))
+
 PPO = (
     *_LEARNER,
     ranged("batch_size", (64, 512), 256, COUNT,
@@ -60,6 +64,7 @@ PPO = (
            "How many times the quantiles' deviation may grow",
            active_when={"distributional_vf_clip_mode": ("mean_and_variance",)}),
     *ENCODER,
+    _DEVIATION,
 )
 
 IMPALA = Space(dimensions=(
@@ -70,6 +75,7 @@ IMPALA = Space(dimensions=(
            "V-trace, or plain returns as if the actor did not lag"),
     *_truncations("off_policy_correction"),
     *ENCODER,
+    _DEVIATION,
 )).changed(
     learning_rate={"low": 1e-4, "high": 5e-3, "default": 2e-3},
     entropy_coefficient={"default": 0.06},
@@ -98,8 +104,26 @@ IMPALA_ON_GYM: _Changes = _ON_GYM | {
     "rollout_steps": {"low": 4, "high": 64, "default": 16},
 }
 
+# A Gaussian's entropy has no ceiling, so a bonus for it soon drowns the actions in noise.
+_ON_CONTINUOUS: _Changes = {
+    "gamma": {"low": 0.9, "high": 0.999, "default": 0.99},
+    "entropy_coefficient": {"low": 0.0, "high": 0.01, "default": 0.0},
+}
+PPO_ON_CONTINUOUS: _Changes = PPO_ON_GYM | _ON_CONTINUOUS
+IMPALA_ON_CONTINUOUS: _Changes = IMPALA_ON_GYM | _ON_CONTINUOUS
+
+PPO_ON_IMAGES: _Changes = (
+    PPO_ON_GYM
+    | NO_ATTENTION
+    | {
+        "batch_size": {"default": 256},
+        "update_epochs": {"low": 1, "high": 8, "default": 4},
+    }
+)
+IMPALA_ON_IMAGES: _Changes = IMPALA_ON_GYM | NO_ATTENTION
+
 _ON_BASKETS: _Changes = {
-    "encoder": {"choices": ("mlp", "residual")},
+    **NO_ATTENTION,
     "norm_type": {"choices": ("none",)},
     "spectral_norm": {"choices": (False,)},
 }

@@ -12,7 +12,7 @@ from trials.agents.rainbow.schedule import Schedule
 from trials.agents.rainbow.targets import GreedyChoice, HardUpdate, SoftChoice, SoftUpdate
 from trials.capture.steps import Step
 from trials.contract import Training
-from trials.environments import Environments, Outcome, Transitions
+from trials.environments import IDLE, Environments, Outcome, Transitions
 from trials.nets.optimiser import FlatAdam
 from trials.nets.value_heads import Target
 from trials.replay.horizons import Horizons
@@ -57,7 +57,7 @@ class Rainbow:
         self._exploration = (
             NoisyNets(initial, self.network, config.noisy_sigma_init)
             if config.use_noisy_nets
-            else EpsilonGreedy(initial, self._envs.shape.actions)
+            else EpsilonGreedy(initial, self.network.allowed)
         )
         self._mean = layout.views(self._exploration.mean)
         self._online = layout.views(self._exploration.in_use)
@@ -122,18 +122,21 @@ class Rainbow:
     def decide(self) -> None:
         seen = self._envs.observe(self._envs.state)
         best = self.network.best_actions(self._online, seen, self._optimism)
-        self.actions.copy_(self._exploration.vary(best, self.generator, self._schedule.epsilon))
+        epsilon = self._schedule.epsilon
+        self.actions.copy_(self._exploration.vary(best, seen, self.generator, epsilon))
 
     def _decide_at_random(self) -> None:
-        self.actions.random_(self._envs.shape.actions, generator=self.generator)
+        self.actions.copy_(self.network.allowed.random(self._envs.state, self.generator))
 
     @torch.inference_mode()
     def remember(self) -> None:
         state, actions = self._envs.state.clone(), self.actions
-        next_state, *outcome = self._envs.step(actions)
+        (next_state, *outcome, continues), heads = self._envs.step(actions), self._head_mask
         if self._bootstrap < 1:
-            self._head_mask.bernoulli_(self._bootstrap, generator=self.generator)
-        self._sampler.added(self.ring.add(state, next_state, actions, *outcome, self._head_mask))
+            heads.bernoulli_(self._bootstrap, generator=self.generator)
+        if self._envs.shape.idles:  # No head learns from such a step.
+            heads, continues = heads * (continues != IDLE)[:, None], continues.clamp(min=0)
+        self._sampler.added(self.ring.add(state, next_state, actions, *outcome, continues, heads))
 
     @torch.inference_mode()
     def update(self) -> None:
@@ -156,6 +159,8 @@ class Rainbow:
         shares = (windows.head_mask[0].T * importance).div_(fit.loss.numel())
         backward(self._gradients, fit.gradient * shares.unsqueeze(2))
         norm = self._descend()
+        if self._envs.shape.idles:  # An error that is never learnt would keep its priority.
+            fit.error.mul_(windows.head_mask[0].amax(1))
         if own < len(rows):
             self._sampler.learnt(rows[own:], fit.error[:, own:])
         self.totals.add(loss=(fit.loss * shares).sum(), grad_norm=norm, **fit.metrics)

@@ -30,7 +30,7 @@ class RainbowCost:
             sample += horizons * 3 * MEMORY_PASS * heads * outputs**2
         else:
             sample += passes * self._action_layer
-        sample += passes * ATTENTION * (config.encoder == "attention")
+        sample += passes * (self._sizes.convolutions + ATTENTION * (config.encoder == "attention"))
         weight_passes = (14 if config.use_noisy_nets else 8) * MEMORY_PASS
         update = config.batch_size * sample + weight_passes * (self._shared + self._action_layer)
         return (OVERHEAD + update) * self._training.steps / self._training.steps_per_update
@@ -39,7 +39,7 @@ class RainbowCost:
         config, training = self._config, self._training
         weights = (12 if config.use_noisy_nets else 7) * (self._shared + self._action_layer)
         row = training.width + (self._hidden + self._heads * self._sizes.actions) * self._outputs
-        activations = (config.batch_size + training.envs) * row
+        activations = (config.batch_size + training.envs) * (row + self._sizes.pixels)
         transition = 2 * self._sizes.state + 5 + self._heads
         replay = min(config.buffer_size, training.steps) * transition
         return 4 * (weights + activations + replay)

@@ -7,13 +7,14 @@ which weights the network runs on.
 import torch
 from torch import Generator, Tensor
 
+from trials.agents.masks import EveryAction
 from trials.agents.rainbow.network import QNetwork
 from trials.nets.noise import WeightNoise
 
 
 class EpsilonGreedy:
-    def __init__(self, initial: Tensor, actions: int) -> None:
-        self._actions = actions
+    def __init__(self, initial: Tensor, allowed: EveryAction) -> None:
+        self._allowed = allowed
         self.trainable = self.mean = self.in_use = initial
 
     def perturb(self, generator: Generator) -> None:
@@ -22,10 +23,9 @@ class EpsilonGreedy:
     def complete_gradient(self, gradient: Tensor) -> None:
         """Given the gradient of `in_use` at the start of `gradient`, fills in the rest."""
 
-    def vary(self, best: Tensor, generator: Generator, epsilon: Tensor) -> Tensor:
+    def vary(self, best: Tensor, seen: Tensor, generator: Generator, epsilon: Tensor) -> Tensor:
         draw = torch.rand(best.shape, generator=generator, device=best.device)
-        random = torch.randint(self._actions, best.shape, generator=generator, device=best.device)
-        return torch.where(draw < epsilon, random, best)
+        return torch.where(draw < epsilon, self._allowed.random(seen, generator), best)
 
 
 class NoisyNets(EpsilonGreedy):
@@ -46,5 +46,5 @@ class NoisyNets(EpsilonGreedy):
     def complete_gradient(self, gradient: Tensor) -> None:
         torch.mul(gradient[self._noise.span], self._noise.noise, out=gradient[len(self.mean) :])
 
-    def vary(self, best: Tensor, generator: Generator, epsilon: Tensor) -> Tensor:
+    def vary(self, best: Tensor, seen: Tensor, generator: Generator, epsilon: Tensor) -> Tensor:
         return best

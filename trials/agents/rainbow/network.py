@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from trials.agents.masks import allowed_actions
 from trials.agents.rainbow.config import RainbowConfig
 from trials.environments import Policy, TaskShape
 from trials.nets.encoders import make_encoder
@@ -23,14 +24,8 @@ class QNetwork:
         self.heads = config.ensemble_size
         self._caution = config.ensemble_caution
         self.head = VALUE_HEADS[config.value_head](config, shape.value_scale, device)
-        self.encoder = make_encoder(
-            self.layout,
-            config,
-            "encoder",
-            inputs=shape.observation_size,
-            sequence=shape.sequence_length,
-            width=width,
-        )
+        self.allowed = allowed_actions(shape)
+        self.encoder = make_encoder(self.layout, config, "encoder", shape, width)
         self.streams = (DuelingStreams if config.use_dueling else SingleStream)(
             self.layout,
             shape.actions,
@@ -56,8 +51,12 @@ class QNetwork:
         return self.head.values(self.streams, weights, self.encoder(weights, observations))
 
     def preferences(self, weights: Weights, observations: Tensor) -> Tensor:
-        """Returns `values` up to a term that a head's actions share, which keeps their ranking."""
-        return self.head.preferences(self.streams, weights, self.encoder(weights, observations))
+        """Returns `values` up to a term that a head's actions share, which keeps their ranking.
+
+        Forbidden actions rank last.
+        """
+        found = self.head.preferences(self.streams, weights, self.encoder(weights, observations))
+        return self.allowed.ranked(found, observations)
 
     def chosen(self, weights: Weights, observations: Tensor, actions: Tensor) -> Tensor:
         """Returns the outputs for `actions` [heads, B], as float32 shaped [heads, B, outputs]."""
@@ -92,7 +91,7 @@ class QNetwork:
         values = self.values(weights, observations)
         mean = values.mean(0)
         spread = (values - mean).square_().mean(0).sqrt_()
-        return mean.add_(spread, alpha=deviations)
+        return self.allowed.ranked(mean.add_(spread, alpha=deviations), observations)
 
     def policy(self, weights: Weights) -> Policy:
         """Returns the policy that is scored and deployed."""

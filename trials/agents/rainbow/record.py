@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from trials.agents.rainbow.config import RainbowConfig
 from trials.agents.rainbow.cost import RainbowCost
-from trials.agents.rainbow.space import DIMENSIONS, ON_BASKETS, ON_GYM
+from trials.agents.rainbow.space import DIMENSIONS, ON_BASKETS, ON_GYM, ON_IMAGES
 from trials.agents.registry import AgentType, Ceiling, Preset
 from trials.contract import Params, Training
 from trials.errors import InputError
@@ -33,6 +33,7 @@ def _ceilings(training: Training) -> dict[str, Ceiling]:
 
 
 _GYM_TRAINING = Training(steps=50_000, epochs=10, envs=4, steps_per_update=4, width=64)
+_IMAGE_TRAINING = Training(steps=200_000, epochs=10, envs=8, steps_per_update=8, width=128)
 _BASKET_TRAINING = Training(steps=640_000, epochs=4, envs=256, steps_per_update=128, width=64)
 
 agents = [
@@ -45,6 +46,7 @@ agents = [
         network="trials.agents.rainbow.network:QNetwork",
         presets={
             "gym": Preset(_GYM_TRAINING, ON_GYM),
+            "images": Preset(_IMAGE_TRAINING, ON_IMAGES),
             "basket": Preset(_BASKET_TRAINING, ON_BASKETS),
         },
         check_space=_check_support,

@@ -112,6 +112,21 @@ ON_GYM: dict[str, dict[str, Any]] = {
     "tau": {"low": 0.003, "high": 0.1, "default": 0.02},
 }
 
+NO_ATTENTION: dict[str, dict[str, Any]] = {"encoder": {"choices": ("mlp", "residual")}}
+
+# Curiosity would predict every pixel, at more than the cost of the rest of an update.
+ON_IMAGES: dict[str, dict[str, Any]] = (
+    ON_GYM
+    | NO_ATTENTION
+    | {
+        "learning_rate": {"low": 5e-5, "high": 1e-3, "default": 3e-4},
+        "batch_size": {"low": 32, "high": 96, "default": 64},
+        "buffer_size": {"low": 25_000, "high": 100_000, "default": 100_000},
+        "curiosity_weight": {"high": 0.0},
+        "tau": {"low": 0.002, "high": 0.05, "default": 0.01},
+    }
+)
+
 # A faint edge needs many samples, so a night holds few trials, and they go to what is cheap. Noise,
 # priorities and longer returns only add to the noise of the rewards.
 ON_BASKETS: dict[str, dict[str, Any]] = {
@@ -125,7 +140,7 @@ ON_BASKETS: dict[str, dict[str, Any]] = {
     "curiosity_weight": {"high": 0.0},
     "hindsight_ratio": {"low": 1.0, "default": 1.0},
     "value_head": {"choices": ("scalar",)},
-    "encoder": {"choices": ("mlp", "residual")},
+    **NO_ATTENTION,
     "norm_type": {"choices": ("none",)},
     **{
         name: {"choices": (False,), "default": False}

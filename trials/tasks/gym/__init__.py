@@ -1,1 +1,1 @@
-"""Trains on Gymnasium environments. `making`, `observations` and `probe` load no torch."""
+"""Trains on Gymnasium environments. The probe and the copies that it steps load no torch."""

@@ -1,93 +1,83 @@
-"""Steps copies of a Gymnasium environment on the host, and puts their outcomes on the device."""
-
-import copy
-from typing import Any
+"""Gives an agent a Gymnasium environment's steps, as tensors on its device."""
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from trials.agents.registry import AgentConfig
-from trials.contract import Training
 from trials.environments import Outcome, TaskShape, Transitions
-from trials.tasks.gym.hindsight import Hindsight, Move
+from trials.tasks.gym.hindsight import Hindsight
 from trials.tasks.gym.kind import GymTask
-from trials.tasks.gym.making import make
-from trials.tasks.gym.observations import Inputs
+from trials.tasks.gym.lanes import CopyLanes, EpochLanes, Lanes, VectorLanes
+from trials.tasks.gym.parallel import copies_of
 from trials.tasks.gym.terms import GymTerms
+from trials.tasks.work import Assignment
 
-FIRST_TRAINING_SEED = 2**31
-"""Training's seeds start here. Evaluation and the test use seeds below it."""
 _LONGEST_SEQUENCE = 64
 
 
-def gym_shape(terms: GymTerms, config: AgentConfig) -> TaskShape:
+def gym_shape(terms: GymTerms, config: AgentConfig, *, idles: bool = False) -> TaskShape:
     gamma = config.gamma
     horizon = 1 / (1 - gamma) if gamma < 1 else terms.max_episode_steps
     return TaskShape(
-        len(terms.centre),
+        terms.inputs,
         terms.actions,
-        min(len(terms.centre), _LONGEST_SEQUENCE),
+        min(terms.inputs, _LONGEST_SEQUENCE),
         terms.value_scale or (terms.largest_reward or 1) * horizon,
         averaging_share=0.04,
         exploring_share=0.2,
+        image=terms.image.shape if terms.image else None,
+        masked=bool(terms.mask),
+        branches=terms.branches,
+        continuous=terms.continuous,
+        idles=idles,
     )
 
 
-class GymEnvironments:
-    """Steps copies of one environment. A state is an observation, flattened and scaled.
+def observed(terms: GymTerms, states: Tensor) -> Tensor:
+    """Turns states into a network's inputs, by unpacking the bytes of their image."""
+    if not (image := terms.image):
+        return states
+    pixels = states[:, : image.words].view(torch.uint8)[:, : image.pixels].float()
+    if image.brightest != 1:
+        pixels.div_(image.brightest)
+    return torch.cat([pixels, states[:, image.words :]], dim=1) if terms.plain_inputs else pixels
 
-    Gymnasium's vector environments spend the step after an episode's end on the reset, and that
-    step is no transition. These reset at once, and keep the last observation as `next_state`.
-    """
+
+class GymEnvironments:
+    """Steps its lanes on the host, and sends each round's outcome to the device in one copy."""
 
     relabels_in_place = False
 
-    def __init__(
-        self, task: GymTask, config: AgentConfig, training: Training, device: torch.device
-    ) -> None:
-        self.shape, self._first_action = gym_shape(task.terms, config), task.terms.first_action
-        self._envs, self._inputs = [make(task) for _ in range(training.envs)], Inputs(task.terms)
-        self._seen: list[Any] = []
-        size = self.shape.observation_size
+    def __init__(self, task: GymTask, work: Assignment, device: torch.device) -> None:
+        config, training, size = work.config, work.training, task.terms.state_size
+        vectorised = task.vector_arguments is not None and training.envs > 1
+        self._terms, self.shape = task.terms, gym_shape(task.terms, config, idles=vectorised)
         self.state = torch.zeros(training.envs, size, device=device)
         self._arrived = torch.zeros(training.envs, 2 * size + 3, device=device)
         self._following, next_state, figures = self._arrived.split([size, size, 3], dim=1)
         self._outcome = Outcome(next_state, *figures.unbind(1))
-        self._hindsight = None
-        if config.hindsight_steps:
-            steps = min(config.hindsight_steps, training.steps)
-            self._hindsight = Hindsight(self._envs[0], self._inputs, self.state, steps)
+        steps = min(config.hindsight_steps, training.steps)
+        self._hindsight = Hindsight(task, self.state, steps) if steps else None
+        self._lanes: Lanes
+        if vectorised:
+            self._lanes = VectorLanes(task, training)
+        else:
+            copies = copies_of(task, training.envs, work.cores)
+            lanes = CopyLanes if task.whole_episodes else EpochLanes
+            self._lanes = lanes(task, training, copies, self._hindsight)
 
     def begin_epoch(self, seed: int) -> None:
-        """Starts new episodes, as every epoch must, since an environment cannot be saved."""
-        seeds = np.random.default_rng(seed).integers(FIRST_TRAINING_SEED, 2**32, len(self._envs))
-        self._seen = [
-            self._kept(env.reset(seed=int(each))[0])
-            for env, each in zip(self._envs, seeds, strict=True)
-        ]
-        self.state.copy_(torch.from_numpy(self._inputs(self._seen)))
         if self._hindsight:
             self._hindsight.begin_epoch(seed)
+        self.state.copy_(torch.from_numpy(self._lanes.begin_epoch(seed)))
 
     def observe(self, states: Tensor) -> Tensor:
-        return states
+        return observed(self._terms, states)
 
     def advance(self, actions: Tensor, *, last: bool) -> None:
-        count, reached, figures = len(self._envs), [], []
-        for lane, (env, action) in enumerate(zip(self._envs, actions.tolist(), strict=True)):
-            seen, reward, terminated, truncated, info = env.step(action + self._first_action)
-            ended = bool(terminated or truncated or last)
-            seen = copy.deepcopy(seen) if ended else self._kept(seen)
-            if self._hindsight:
-                move = Move(self._seen[lane], action, seen, terminated, info)
-                self._hindsight.record(lane, move, ended=ended)
-            reached.append(seen)
-            figures.append((float(reward), bool(terminated), not ended))
-            self._seen[lane] = self._kept(env.reset()[0]) if ended and not last else seen
-        rows = self._inputs(self._seen + reached)
-        arrived = np.concatenate([rows[:count], rows[count:], figures], axis=1, dtype=np.float32)
-        self._arrived.copy_(torch.from_numpy(arrived))
+        arrivals = self._lanes.advance(actions.cpu().numpy(), last=last)
+        self._arrived.copy_(torch.from_numpy(np.concatenate(arrivals, axis=1, dtype=np.float32)))
 
     def step(self, actions: Tensor) -> Outcome:
         self.state.copy_(self._following)
@@ -98,15 +88,10 @@ class GymEnvironments:
         return self._hindsight.draw(recorded, generator)
 
     def tensors(self) -> dict[str, Tensor]:
-        return self._hindsight.tensors() if self._hindsight else {}
+        lanes = {f"lanes.{name}": torch.from_numpy(a) for name, a in self._lanes.saved.items()}
+        return lanes | (self._hindsight.tensors() if self._hindsight else {})
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
-
-    def _kept(self, observation: Any) -> Any:
-        """Copies an observation if hindsight will look back at it.
-
-        An environment may write its next observation over this one.
-        """
-        return copy.deepcopy(observation) if self._hindsight else observation
+        self._lanes.close()
+        if self._hindsight:
+            self._hindsight.close()

@@ -19,10 +19,12 @@ _EPISODES_A_VALIDATION = 5
 
 def run_test(task: GymTask, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
     seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + _EPISODES_A_VALIDATION * task.eval_episodes)
-    runs, defaults = [], []
-    with closing(Episodes(task.on_worker(work), len(seeds), torch.device("cpu"))) as episodes:
+    runs, defaults, timed_out = [], [], []
+    episodes = Episodes(task.on_worker(work), len(seeds), torch.device("cpu"), work.cores)
+    with closing(episodes):
         for policy in read_finalists(work, gym_shape(task.terms, work.config)):
             runs.append((episodes.returns(policy, seeds, stopping), episodes.successes))
+            timed_out.append(episodes.timed_out)
         for other in map(work.of, work.compared[1:]):
             for policy in read_finalists(other, gym_shape(task.terms, other.config)):
                 defaults.append(episodes.returns(policy, seeds, stopping))
@@ -35,6 +37,7 @@ def run_test(task: GymTask, work: FinalTest, stopping: Callable[[], bool]) -> di
         "seeds": [float(each.mean()) for each, _ in runs],
         "episodes": len(seeds),
         "success_rate": fmean(successes) if successes else None,
+        "cut_episodes": timed_out[work.chosen] if task.our_limit else 0,
     }
     if not defaults:
         return {"test": test}

@@ -5,62 +5,74 @@ wait in a pool on the device, from which an update draws.
 """
 
 import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from trials.environments import Outcome, Transitions
-from trials.tasks.gym.making import Env
-from trials.tasks.gym.observations import Inputs
+from trials.tasks.gym.blame import blamed
+from trials.tasks.gym.copies import Step, made
+from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.making import in_folder, load_code
+from trials.tasks.gym.observations import States
+from trials.tasks.gym.old_api import as_number
 
 _GOALS_A_STEP = 4
 
 
-class Move(NamedTuple):
-    observation: dict[str, Any]
-    action: int
-    next_observation: dict[str, Any]
-    terminated: bool
-    info: dict[str, Any]
-
-
 class Hindsight:
-    def __init__(self, env: Env, inputs: Inputs, state: Tensor, steps: int) -> None:
+    def __init__(self, task: GymTask, state: Tensor, steps: int) -> None:
         """Makes a pool for about `steps` steps of the environments whose states are `state`."""
-        self._inputs, self._fields = inputs, [state.shape[1], state.shape[1], 1, 1, 1]
+        self._states, self._fields = States(task.terms), [state.shape[1], state.shape[1], 1, 1, 1]
+        self._folder = task.folder
+        with in_folder(self._folder), blamed():
+            load_code(task)
+            self._env = env = made(task)  # Its own, since the lanes' may be in other processes.
+            env.reset(seed=0)
         self._reward = env.get_wrapper_attr("compute_reward")
         ends = "compute_terminated"
         self._terminated = env.get_wrapper_attr(ends) if env.has_wrapper_attr(ends) else None
         self._pool = state.new_zeros((steps * _GOALS_A_STEP, sum(self._fields)))
         self._count = state.new_zeros((), dtype=torch.long)
-        self._episodes: list[list[Move]] = [[] for _ in state]
+        self._episodes: list[list[tuple[int, Step]]] = [[] for _ in state]
+        """Each holds its steps with the actions that led to them, from the reset on."""
         self._random = np.random.default_rng(0)
 
     def begin_epoch(self, seed: int) -> None:
         self._random = np.random.default_rng(seed)
 
-    def record(self, lane: int, move: Move, *, ended: bool) -> None:
-        self._episodes[lane].append(move._replace(info=copy.copy(move.info)))
-        if ended:
-            rows = self._relabelled(self._episodes[lane])[-len(self._pool) :]
-            self._episodes[lane] = []
+    def begin_episode(self, lane: int, first: Step) -> None:
+        self._episodes[lane] = []
+        self.record(lane, 0, first)
+
+    def record(self, lane: int, action: int, step: Step) -> None:
+        kept = step._replace(observation=copy.deepcopy(step.observation), info=copy.copy(step.info))
+        self._episodes[lane].append((action, kept))
+        if step.ended:
+            with in_folder(self._folder), blamed():
+                rows = self._relabelled(self._episodes[lane])[-len(self._pool) :]
             places = torch.arange(len(rows), device=self._pool.device) + self._count
             self._pool[places % len(self._pool)] = torch.from_numpy(rows).to(self._pool)
             self._count.add_(len(rows))
 
-    def _relabelled(self, episode: list[Move]) -> np.ndarray:
-        steps = np.arange(len(episode)).repeat(_GOALS_A_STEP)
-        before, after, figures = [], [], []
-        for step, later in zip(steps, self._random.integers(steps, len(episode)), strict=True):
-            move, goal = episode[step], episode[later].next_observation["achieved_goal"]
-            before.append({**move.observation, "desired_goal": goal})
-            after.append({**move.next_observation, "desired_goal": goal})
-            asked = (move.next_observation["achieved_goal"], goal, move.info)
-            terminated = self._terminated(*asked) if self._terminated else move.terminated
-            figures.append((move.action, _number(self._reward(*asked)), _number(terminated)))
-        return np.c_[self._inputs(before), self._inputs(after), figures]
+    def _relabelled(self, episode: list[tuple[int, Step]]) -> np.ndarray:
+        length = len(episode) - 1
+        moves = np.arange(length).repeat(_GOALS_A_STEP)
+        goals, figures = [], []
+        for move, later in zip(moves, self._random.integers(moves, length), strict=True):
+            action, step = episode[move + 1]
+            goals.append(episode[later + 1][1].observation["achieved_goal"])
+            asked = (step.observation["achieved_goal"], goals[-1], step.info)
+            terminated = self._terminated(*asked) if self._terminated else step.terminated
+            figures.append((action, as_number(self._reward(*asked)), as_number(terminated)))
+        sides = [self._aimed([episode[at][1] for at in moves + by], goals) for by in (0, 1)]
+        return np.concatenate([*sides, figures], axis=1, dtype=np.float32)
+
+    def _aimed(self, steps: list[Step], goals: list[Any]) -> np.ndarray:
+        seen = [{**s.observation, "desired_goal": g} for s, g in zip(steps, goals, strict=True)]
+        return self._states(seen, [each.mask for each in steps])
 
     def draw(self, recorded: Transitions, generator: Generator) -> Transitions:
         """Draws as many relabelled transitions as `recorded` has.
@@ -81,7 +93,6 @@ class Hindsight:
     def tensors(self) -> dict[str, Tensor]:
         return {"pool": self._pool, "pooled": self._count}
 
-
-def _number(value: Any) -> float:
-    """Returns the value as a float, since some environments answer with an array of one."""
-    return float(np.ravel(value)[0])
+    def close(self) -> None:
+        with in_folder(self._folder), blamed():
+            self._env.close()

@@ -1,25 +1,43 @@
 """Registers the Gymnasium task. Whatever needs torch is imported where it is used."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, StrictBool
 
 from trials.agents.cost import Sizes
-from trials.contract import Params, Training
-from trials.fields import Number, Text, Whole
+from trials.agents.registry import AGENTS, AgentType, Preset
+from trials.contract import Message, Params, Training
+from trials.errors import InputError, shown
+from trials.fields import Number, OneOrMany, Text, Whole
+from trials.goals import Goal
+from trials.nets.config import kernels_for
+from trials.spaces import Space
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.gym.sources import hash_of
-from trials.tasks.gym.terms import GymTerms
+from trials.tasks.gym.terms import GymTerms, Recipe
 from trials.tasks.kind import Kind, Pinned, TaskSpec
 from trials.tasks.origin import Origin
 from trials.tasks.work import Work
 
+DEFAULT_EPISODE_STEPS = 1_000
 _USUAL_LONGEST_EPISODE = 500
+# A checkpoint holds the replay, so this much is written after every epoch.
+_USUAL_REPLAY_BYTES = 600e6
+
+Stepping = Literal["auto", "serial", "parallel"]
+
+
+def cut_warning(subject: str) -> str:
+    return (
+        f"{subject} had not ended after {DEFAULT_EPISODE_STEPS:,} steps. The environment registers "
+        "no limit, so we cut them there, and any later reward was lost. Set "
+        "task.max_episode_steps to the length that an episode may have."
+    )
 
 
 class GymSpec(TaskSpec):
-    """Names a Gymnasium environment with discrete actions: an id, or your own `module:Id-v0`."""
+    """Names a Gymnasium environment: an id, or your own `module:Id-v0`."""
 
     kind: Literal["gym"] = "gym"
     env: Text
@@ -28,11 +46,26 @@ class GymSpec(TaskSpec):
     eval_episodes: Whole = Field(20, ge=1, le=100_000)
     value_scale: Number | None = Field(None, gt=0, le=1e30)
     cwd: Text | None = Field(None, description="Where the module is, if not beside the file.")
+    wrappers: Annotated[tuple[Text | dict[str, JsonValue], ...], OneOrMany] = Field(
+        (), max_length=16, description="Gymnasium's own, innermost first."
+    )
+    action_mask: StrictBool = Field(True, description="False ignores the environment's mask.")
+    stepping: Stepping = Field("auto", description="How the environment's copies are stepped.")
 
     def pin(self, origin: Origin) -> Pinned:
         from trials.tasks.gym.pinning import pin_environment
 
         return pin_environment(self, origin)
+
+
+class Question(Message):
+    """Asks the probe about an environment. Its answer is a `GymTask`."""
+
+    recipe: Recipe
+    module: Path | None = None
+    folder: Path | None = None
+    action_mask: bool = True
+    stepping: Stepping = "auto"
 
 
 class GymTask(AgentTask):
@@ -48,17 +81,68 @@ class GymTask(AgentTask):
     """This is the user's file or package that registers the environment."""
     sources: Path | None = None
     """In a worker, this is the study's copy of that code. The first release kept none."""
+    folder: Path | None = None
+    """The environment runs here, if it is one that could open files."""
     step_seconds: float = 0.0
+    step_waits: bool = False
+    """It is true if a step mostly waits, and so needs no core of its own."""
+    stepping: Stepping = "serial"
+    vector_arguments: dict[str, Any] | None = None
+    """These make the environment's vectorised form, if training is to use one."""
+    draws_globally: bool = False
+    """It is true if the environment was seen to use Python's or NumPy's global generator."""
+    whole_episodes: bool = False
+    """It is true if episodes outlast epochs. In the first release's plans they do not."""
+    our_limit: bool = False
+    """It is true if neither the environment nor the study gave `max_episode_steps`."""
+    warnings: tuple[str, ...] = ()
 
     def own_seconds(self, training: Training) -> float:
         episode = min(self.terms.max_episode_steps, _USUAL_LONGEST_EPISODE)
         return self.step_seconds * (training.steps + training.epochs * self.eval_episodes * episode)
 
     def sizes(self) -> Sizes:
-        return Sizes(len(self.terms.centre), self.terms.actions, len(self.terms.centre))
+        terms, image = self.terms, self.terms.image
+        kernels = kernels_for(image.shape) if image else []
+        return Sizes(
+            observation=terms.plain_inputs + (kernels[-1].outputs if kernels else 0),
+            actions=terms.actions,
+            state=terms.state_size,
+            convolutions=sum(each.multiply_adds for each in kernels),
+            pixels=image.pixels if image else 0,
+        )
 
     def lacking_traits(self) -> set[str]:
-        return set() if self.terms.goals else {"goal"}
+        held = {"goal": self.terms.goals, "continuous": self.terms.continuous}
+        return {trait for trait, has in held.items() if not has}
+
+    def check_agent(self, agent: AgentType) -> None:
+        if self.terms.vector and not agent.takes_vectors:
+            able = " or ".join(name for name, each in AGENTS.items() if each.takes_vectors)
+            what = "continuous" if self.terms.continuous else "several choices at once"
+            other = ", or add DiscretizeAction to task.wrappers" * self.terms.continuous
+            raise InputError(
+                f"agent is {agent.name!r}, which picks one action from a list, but those of "
+                f"{shown(self.terms.env)} are {what}. Set agent to {able}{other}."
+            )
+
+    def preset(self, agent: AgentType) -> Preset | None:
+        wanted = {"continuous": self.terms.continuous, "images": bool(self.terms.image)}
+        found = [agent.presets[name] for name in wanted if wanted[name] and name in agent.presets]
+        if not found:
+            return None
+        changes = {name: dict(fields) for name, fields in found[-1].changes.items()}
+        if len(found) > 1:  # Continuous actions decide only what they change from the usual.
+            usual = agent.presets["gym"].changes
+            changes |= {n: f for n, f in found[0].changes.items() if f != usual.get(n)}
+        if replay := changes.get("buffer_size"):
+            most = int(_USUAL_REPLAY_BYTES / (8 * self.terms.state_size))
+            replay |= {key: min(value, most) for key, value in replay.items()}
+            replay["low"] = min(replay["low"], most // 2)
+        return Preset(found[-1].training, changes)
+
+    def check(self, space: Space, goal: Goal, *, in_request: bool) -> list[str]:
+        return list(self.warnings)
 
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
         if self.code_hash:
@@ -72,10 +156,11 @@ class GymTask(AgentTask):
         return [path]
 
     def manifest_fields(self, params: Params, folder: Path, *, tested: bool) -> dict[str, Any]:
-        return {"gym": self.terms}
+        return {"gym": self.terms} | ({} if self.terms.fits_first_format else {"format_version": 3})
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
-        return written | {"cwd": str(self.module.parent)} if self.module else written
+        own = self.folder or (self.module and self.module.parent)
+        return written | {"cwd": str(own)} if own else written
 
     def on_worker(self, work: Work) -> Self:
         """Finds the module where the worker has it, which on a cluster is elsewhere."""
@@ -84,6 +169,9 @@ class GymTask(AgentTask):
         )
 
 
-_TRAITS = {"goal": "an environment with goals and `compute_reward`"}
+_TRAITS = {
+    "goal": "an environment with goals and `compute_reward`",
+    "continuous": "an environment with continuous actions",
+}
 
 kinds = [Kind("gym", GymSpec, GymTask, "gym", traits=_TRAITS, title="A Gymnasium environment")]

@@ -3,14 +3,21 @@
 import importlib
 import sys
 import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, chdir, nullcontext
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
+from trials.errors import InputError, shown
 from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.old_api import modernised
 from trials.tasks.gym.sources import PinnedSources, hash_of, packed_sources
+from trials.tasks.gym.terms import Recipe, Wrapping
+from trials.tasks.gym.wrappers import WRAPPERS
 
 Env: TypeAlias = gymnasium.Env[Any, Any]
 
@@ -51,10 +58,40 @@ def load_module(module: Path, packed: bytes | None = None) -> None:
     _loaded[key] = added
 
 
-def make(task: GymTask) -> Env:
+def load_code(task: GymTask) -> None:
     if task.module:
         load_module(task.module, task.sources.read_bytes() if task.sources else None)
-    terms = task.terms
+
+
+def in_folder(folder: Path | None) -> AbstractContextManager[None]:
+    """Enters the study's folder, if it has one. A node of a cluster may lack it."""
+    return chdir(folder) if folder and folder.is_dir() else nullcontext()
+
+
+def make(recipe: Recipe) -> Env:
     with warnings.catch_warnings(action="ignore"):  # Or every copy would repeat each warning.
-        arguments = terms.arguments | {"disable_env_checker": True}
-        return gymnasium.make(terms.env, max_episode_steps=terms.max_episode_steps, **arguments)
+        arguments = recipe.arguments | {"disable_env_checker": True}
+        env = gymnasium.make(recipe.env, max_episode_steps=recipe.max_episode_steps, **arguments)
+        return wrapped(env, recipe.wrappers)
+
+
+def wrapped(env: Env, wrappers: Sequence[Wrapping]) -> Env:
+    env = modernised(env)
+    for index, (name, arguments) in enumerate((each.name, each.arguments) for each in wrappers):
+        if name not in WRAPPERS:  # An exported policy's file may have come from anywhere.
+            raise InputError(f"it names the wrapper {shown(name)}. Upgrade rainbow-hpo.")
+        given = {key: tuple(v) if isinstance(v, list) else v for key, v in arguments.items()}
+        try:
+            env = getattr(gymnasium.wrappers, name)(env, **given)
+        except Exception as error:
+            why = str(error).rstrip(".")[:300] or f"it cannot take {shown(env.observation_space)}"
+            raise InputError(
+                f"task.wrappers[{index}], {name}, does not fit it: {why}. Check that wrapper's "
+                "arguments and its place in the list."
+            ) from None
+    return env
+
+
+def make_vector(recipe: Recipe, count: int, arguments: dict[str, Any]) -> VectorEnv[Any, Any, Any]:
+    with warnings.catch_warnings(action="ignore"):
+        return gymnasium.make_vec(recipe.env, count, "vector_entry_point", **arguments)

@@ -6,18 +6,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trials.tasks.gym.terms import GymTerms, Part
+from trials.tasks.gym.terms import GymTerms, Part, Picture
 
 CLIP = 10.0
 
 
-def flatten(parts: Sequence[Part], observations: Sequence[Any]) -> NDArray[np.float32]:
+def _values_of(piece: Part | Picture, observations: Any) -> Any:
+    """Picks a piece from a list of observations, or from a vector environment's batch."""
+    for key in piece.path:
+        listed = isinstance(observations, list)
+        observations = [each[key] for each in observations] if listed else observations[key]
+    return observations
+
+
+def flatten(parts: Sequence[Part], observations: Any) -> NDArray[np.float32]:
     """Returns the observations as rows, shaped [observations, the sum of the parts' sizes]."""
     columns = []
     for part in parts:
-        values = observations
-        for key in part.path:
-            values = [each[key] for each in values]
+        values = _values_of(part, observations)
         if part.counts:
             offsets = np.cumsum((0, *part.counts[:-1])) - part.starts
             places = np.reshape(values, (len(values), len(part.counts))) + offsets
@@ -28,15 +34,46 @@ def flatten(parts: Sequence[Part], observations: Sequence[Any]) -> NDArray[np.fl
     return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
 
 
-class Inputs:
-    """Flattens and scales observations into a network's inputs."""
+def image_bytes(pictures: Sequence[Picture], observations: Any) -> NDArray[np.uint8]:
+    """Returns the observations' images, shaped [observations, height, width, channels]."""
+    layers = []
+    for picture in pictures:
+        values = np.asarray(_values_of(picture, observations))
+        if values.shape[1:] != picture.shape:
+            raise ValueError(f"an image has the shape {values.shape[1:]}, not {picture.shape}")
+        if picture.low or picture.gain != 1 or values.dtype.kind == "f":
+            values = np.rint((values.astype(np.float32) - picture.low) * picture.gain).clip(0, 255)
+        if axis := picture.rows_axis:
+            values = np.moveaxis(values, (axis + 1, axis + 2), (1, 2))
+        layers.append(values.reshape(len(values), *picture.sides, -1).astype(np.uint8, copy=False))
+    return layers[0] if len(layers) == 1 else np.concatenate(layers, axis=3)
+
+
+class States:
+    """Turns observations into the rows that replay stores.
+
+    A row holds the image's bytes, four to a number, then the scaled parts, and then the mask.
+    """
 
     def __init__(self, terms: GymTerms) -> None:
-        self._parts = terms.parts
+        self._parts, self._image, self._masked = terms.parts, terms.image, bool(terms.mask)
         self._centre = np.array(terms.centre, np.float32)
         self._scale = np.array(terms.scale, np.float32)
+        self._pixels, self._words = (i.pixels, i.words) if (i := terms.image) else (0, 0)
 
-    def __call__(self, observations: Sequence[Any]) -> NDArray[np.float32]:
+    def __call__(self, observations: Any, masks: Sequence[Any] = ()) -> NDArray[np.float32]:
+        columns = []
+        if self._image:
+            pixels = image_bytes(self._image.pictures, observations)
+            columns.append(np.zeros((len(pixels), self._words), np.float32))
+            columns[0].view(np.uint8)[:, : self._pixels] = pixels.reshape(len(pixels), -1)
+        if self._parts:
+            columns.append(self._scaled(observations))
+        if self._masked:
+            columns.append(np.array(masks, np.float32))
+        return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
+
+    def _scaled(self, observations: Any) -> NDArray[np.float32]:
         rows = (flatten(self._parts, observations) - self._centre) / self._scale
         # Nothing is lost far outside what random play saw, but nothing grows without bound there.
         if not np.abs(rows).max() <= CLIP:

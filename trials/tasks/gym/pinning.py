@@ -9,9 +9,10 @@ from pathlib import Path
 from trials.errors import InputError, printable, shown, suggestion
 from trials.files import write_atomically
 from trials.processes import without_secrets
-from trials.tasks.gym.kind import GymSpec, GymTask
+from trials.tasks.gym.kind import GymSpec, GymTask, Question
 from trials.tasks.gym.sources import hash_of, packed_sources
-from trials.tasks.gym.terms import GymTerms
+from trials.tasks.gym.terms import Recipe
+from trials.tasks.gym.wrappers import wrapping
 from trials.tasks.kind import Pinned
 from trials.tasks.origin import Origin
 
@@ -25,32 +26,38 @@ def pin_environment(task: GymSpec, origin: Origin) -> Pinned:
 
     Only a local file may name a module to import.
     """
-    env, module, folder = task.env, None, origin.folder
-    if folder is None:
+    wrappers = [wrapping(each, f"task.wrappers[{at}]") for at, each in enumerate(task.wrappers)]
+    env, module, folder = task.env, None, None
+    if origin.folder is None:
         env = _allowed(task, origin)
-    elif ":" in env:
-        module = _beside((folder / (task.cwd or "")).resolve(), env.partition(":")[0])
-    request = {
-        "env_id": env,
-        "kwargs": task.kwargs,
-        "max_episode_steps": task.max_episode_steps,
-        "module": module and str(module),
-    }
+    elif ":" in env or task.kwargs:  # Gymnasium's own open no file, unless an argument names one.
+        folder = (origin.folder / (task.cwd or "")).resolve()
+        if not folder.is_dir():
+            raise InputError(f"task.cwd is {shown(task.cwd)}, which is no folder. Correct it.")
+        module = _beside(folder, env.partition(":")[0]) if ":" in env else None
+    recipe = Recipe(
+        env=env,
+        arguments=task.kwargs,
+        max_episode_steps=task.max_episode_steps,
+        wrappers=tuple(wrappers),
+    )
+    question = Question(
+        recipe=recipe,
+        module=module,
+        folder=folder,
+        action_mask=task.action_mask,
+        stepping=task.stepping,
+    )
     packed = packed_sources(module) if module else b""
     code_hash = hash_of(packed) if module else None
     try:
-        terms, step_seconds = _probe(json.dumps(request), code_hash)
+        found = _probe(question.model_dump_json(), code_hash)
     except InputError as error:
         raise InputError(f"task.env is {shown(task.env)}, but {error}") from None
-    terms = terms.model_copy(update={"value_scale": task.value_scale})
-    pinned = GymTask(
-        terms=terms,
-        eval_episodes=task.eval_episodes,
-        module=module,
-        code_hash=code_hash,
-        step_seconds=step_seconds,
-    )
-    return Pinned(pinned, {"sources": partial(write_atomically, content=packed)})
+    terms = found.terms.model_copy(update={"value_scale": task.value_scale})
+    settled = {"terms": terms, "eval_episodes": task.eval_episodes, "code_hash": code_hash}
+    writers = {"sources": partial(write_atomically, content=packed)}
+    return Pinned(found.model_copy(update=settled), writers)
 
 
 def _allowed(task: GymSpec, origin: Origin) -> str:
@@ -85,8 +92,8 @@ def _beside(folder: Path, dotted: str) -> Path | None:
 
 
 @lru_cache(maxsize=32)
-def _probe(request: str, code_hash: str | None) -> tuple[GymTerms, float]:
-    """Runs the probe in a process of its own, and returns the terms and a step's seconds.
+def _probe(request: str, code_hash: str | None) -> GymTask:
+    """Runs the probe in a process of its own.
 
     The answer is cached, since a sweep asks about one environment many times. `code_hash` is only
     part of the cache's key.
@@ -112,4 +119,4 @@ def _probe(request: str, code_hash: str | None) -> tuple[GymTerms, float]:
         ) from None
     if "error" in answer:
         raise InputError(printable(answer["error"]))
-    return GymTerms(**answer["terms"]), answer["step_seconds"]
+    return GymTask(**answer["task"])

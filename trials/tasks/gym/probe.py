@@ -3,163 +3,177 @@
 It has a process of its own, since the user's code may hang, print or crash.
 """
 
-import copy
 import json
 import os
 import sys
-import time
 import warnings
-from collections.abc import Iterator
+from contextlib import closing, suppress
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
 
-from trials.errors import InputError, shown
-from trials.tasks.gym.making import Env, load_module
-from trials.tasks.gym.observations import flatten
-from trials.tasks.gym.terms import GymTerms, Part
+from trials.errors import InputError
+from trials.tasks.gym.actions import Actions, action_terms
+from trials.tasks.gym.blame import place_of
+from trials.tasks.gym.copies import Copy, seed_global_generators
+from trials.tasks.gym.kind import DEFAULT_EPISODE_STEPS, GymTask, Question, cut_warning
+from trials.tasks.gym.making import Env, in_folder, load_module, make, make_vector
+from trials.tasks.gym.masks import mask_source
+from trials.tasks.gym.observation_spaces import check_sizes, observation_terms, pieces
+from trials.tasks.gym.observations import States
+from trials.tasks.gym.random_play import play_at_random
+from trials.tasks.gym.terms import GymTerms, Recipe
 
-DEFAULT_EPISODE_STEPS = 1_000
-_MOST_INPUTS = _MOST_ACTIONS = 20_000
-_STEPS, _LEAST_STEPS, _SECONDS = 2_000, 50, 10
-_WIDEST_BOUNDS = 1e4
 _GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
+_STEPS, _STEPS_REPEATED = 2_000, 30
+_MOST_VALUES_KEPT = 50e6
+_OLD_PACKAGE = (
+    "it is written for the old `gym` package. Write `import gymnasium as gym` and "
+    "`from gymnasium import spaces`; its `reset` and `step` can stay as they are."
+)
+_UNREPEATABLE = (
+    "The environment played differently twice, from the same seed and actions. So trials will not "
+    "repeat exactly, and each is scored on other episodes. Draw from `self.np_random` to mend that."
+)
 
 
-def _parts(
-    space: spaces.Space[Any], path: tuple[str | int, ...] = ()
-) -> Iterator[tuple[Part, Any]]:
-    """Yields each part of an observation space with the half-width of its bounds.
-
-    The half-width is infinite for an unbounded part, and None for a one-hot one.
-    """
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        inner = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        for key, each in inner:
-            yield from _parts(each, (*path, key))
-    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
-        starts = np.ravel(space.start).tolist()
-        yield Part(path=path, size=sum(counts), counts=counts, starts=starts), None
-    elif isinstance(space, spaces.MultiBinary):
-        yield Part(path=path, size=int(np.prod(space.shape))), 0.5
-    elif isinstance(space, spaces.Box) and len(space.shape) < 3:
-        half = (space.high.astype(float) - space.low.astype(float)).ravel() / 2
-        yield Part(path=path, size=half.size), half
-    else:
-        what = f"an image, Box{space.shape}" if isinstance(space, spaces.Box) else shown(space)
-        raise InputError(
-            f"its observation{''.join(f'[{key!r}]' for key in path)} is {what}, which the agents "
-            "cannot take. Use a vector Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or "
-            "Tuple of those."
+def describe(question: Question) -> GymTask:
+    limit = _given_limit(question.recipe)
+    our_limit, limit = not limit, limit or DEFAULT_EPISODE_STEPS
+    recipe = question.recipe.model_copy(update={"max_episode_steps": limit})
+    with closing(_made(recipe)) as env:
+        fields, found = action_terms(env.action_space), list(pieces(env.observation_space))
+        check_sizes(found)
+        counts = fields["vector"].counts if fields["vector"] else (fields["actions"],)
+        seen, info = env.reset(seed=0)
+        mask = mask_source(env, seen, info) if counts and question.action_mask else None
+        values = sum(np.size(half) for _, half in found)
+        steps = min(_STEPS, int(_MOST_VALUES_KEPT / values))
+        played = play_at_random(Copy(env, mask, counts), steps, limit, counts)
+        if counts and question.action_mask and not mask and played.saw_mask:
+            raise InputError(
+                'its `step` gives info["action_mask"], but its `reset` does not. Give it from '
+                "both, or set task.action_mask to false."
+            )
+        fields |= observation_terms(found, played.observations, holds_mask=mask == "observation")
+        terms = GymTerms(
+            **dict(recipe),
+            **fields,
+            largest_reward=played.largest_reward,
+            goals=_has_goals(env),
+            mask=mask,
         )
-
-
-def _actions(space: spaces.Space[Any]) -> spaces.Discrete[Any]:
-    if not isinstance(space, spaces.Discrete) or not 1 < space.n <= _MOST_ACTIONS:
-        raise InputError(
-            f"its action space is {shown(space)}, and the agents need Discrete, with 2 to "
-            f"{_MOST_ACTIONS:,} actions. Choose another, or wrap it in DiscretizeAction."
-        )
-    return space
-
-
-def _random_play(env: Env) -> tuple[list[Any], float]:
-    env.action_space.seed(0)
-    seen, largest, deadline = (
-        [copy.deepcopy(env.reset(seed=0)[0])],
-        0.0,
-        time.monotonic() + _SECONDS,
+        plain = not (terms.wrappers or terms.mask or terms.goals or played.draws_globally)
+        vectorise = plain and question.stepping == "auto"
+        optional = our_limit and not played.timed_out
+        vector_arguments = _vector_arguments(terms, env, optional=optional) if vectorise else None
+    cut = our_limit and played.timed_out
+    said = [cut_warning("In random play, episodes")] * cut
+    return GymTask(
+        terms=terms,
+        module=question.module,
+        folder=question.folder,
+        step_seconds=played.step_seconds,
+        step_waits=played.step_waits,
+        stepping=question.stepping,
+        vector_arguments=vector_arguments,
+        draws_globally=played.draws_globally,
+        whole_episodes=True,
+        our_limit=our_limit,
+        warnings=(*said, *[_UNREPEATABLE] * (not _repeats(terms, counts))),
     )
-    while len(seen) < _STEPS and (len(seen) < _LEAST_STEPS or time.monotonic() < deadline):
-        observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
-        seen.append(copy.deepcopy(observation))
-        if not np.isfinite(float(reward)):
-            raise InputError(f"it gave a reward of {reward}. Make every reward finite.")
-        largest = max(largest, abs(float(reward)))
-        if terminated or truncated:
-            seen.append(copy.deepcopy(env.reset()[0]))
-    return seen, largest
 
 
-def _scaling(parts: list[tuple[Part, Any]], seen: list[Any]) -> tuple[list[float], list[float]]:
-    """Returns the centre and scale of each input, from the observations `seen` in random play.
-
-    Skilled play ranges wider than random play, so the scale lies between that and the bounds.
-    """
-    centres, scales = [], []
-    for part, half in parts:
-        values = flatten([part], seen).astype(float)
-        if not np.isfinite(values).all():
-            raise InputError("it gave an observation that is not finite. Clip or replace it.")
-        centre, scale = np.zeros(part.size), np.ones(part.size)
-        if not part.counts:
-            centre, deviation = values.mean(0), values.std(0)
-            bound = np.where((half > 0) & (half < _WIDEST_BOUNDS * deviation), half, deviation)
-            unseen = np.where((half > 0) & (half < _WIDEST_BOUNDS), half, 1)
-            scale = np.where(deviation > 1e-9, np.sqrt(deviation * bound), unseen)
-        centres += centre.tolist()
-        scales += scale.tolist()
-    return centres, scales
+def _given_limit(recipe: Recipe) -> int | None:
+    """Returns the study's `max_episode_steps`, or else the one that the environment registers."""
+    if recipe.max_episode_steps:
+        return recipe.max_episode_steps
+    with closing(_made(recipe.model_copy(update={"wrappers": ()}))) as env:
+        return env.spec.max_episode_steps if env.spec else None
 
 
-def describe(
-    env_id: str, kwargs: dict[str, Any], max_episode_steps: int | None
-) -> tuple[GymTerms, float]:
-    """Returns the environment's terms, and the seconds that one of its steps takes."""
+def _made(recipe: Recipe) -> Env:
+    seed_global_generators(0)
     try:
-        env = gymnasium.make(env_id, max_episode_steps=max_episode_steps, **kwargs)
+        return make(recipe)
     except gymnasium.error.UnregisteredEnv:
+        if "gym" in sys.modules:
+            raise InputError(_OLD_PACKAGE) from None
         names = {name.lower(): name for name in gymnasium.registry}
-        nearest = get_close_matches(env_id.rpartition(":")[2].lower(), names, n=1)
+        nearest = get_close_matches(recipe.env.rpartition(":")[2].lower(), names, n=1)
         advice = f"Did you mean {names[nearest[0]]!r}?" if nearest else "Check its id."
         raise InputError(f"no such environment is registered. {advice}") from None
-    actions, parts = _actions(env.action_space), list(_parts(env.observation_space))
-    if not 0 < (size := sum(part.size for part, _ in parts)) <= _MOST_INPUTS:
-        raise InputError(f"its observation has {size:,} numbers. Use 1 to {_MOST_INPUTS:,}.")
-    started = time.perf_counter()
-    seen, largest_reward = _random_play(env)
-    step_seconds = (time.perf_counter() - started) / len(seen)
-    centre, scale = _scaling(parts, seen)
+
+
+def _has_goals(env: Env) -> bool:
     space = env.observation_space
-    terms = GymTerms(
-        env=env_id,
-        arguments=kwargs,
-        max_episode_steps=(env.spec and env.spec.max_episode_steps) or DEFAULT_EPISODE_STEPS,
-        actions=int(actions.n),
-        first_action=int(actions.start),
-        parts=[part for part, _ in parts],
-        centre=centre,
-        scale=scale,
-        largest_reward=largest_reward,
-        goals=isinstance(space, spaces.Dict)
-        and set(space) >= _GOAL_KEYS
-        and env.has_wrapper_attr("compute_reward"),
-    )
-    return terms, step_seconds
+    keyed = isinstance(space, spaces.Dict) and set(space) >= _GOAL_KEYS
+    return keyed and env.has_wrapper_attr("compute_reward")
+
+
+def _repeats(terms: GymTerms, counts: tuple[int, ...]) -> bool:
+    def trace() -> bytes:
+        with closing(_made(terms)) as env:
+            copy = Copy(env, terms.mask, counts)
+            played = play_at_random(copy, _STEPS_REPEATED, terms.max_episode_steps, counts)
+        rows = States(terms.model_copy(update={"mask": None}))(played.observations)
+        return rows.tobytes() + np.array(played.rewards).tobytes()
+
+    return trace() == trace()
+
+
+def _vector_arguments(terms: GymTerms, env: Env, *, optional: bool) -> dict[str, Any] | None:
+    """Returns what makes a vectorised form that can stand for `env`, or None if there is none.
+
+    If the limit of steps is `optional`, a form that takes none will do.
+    """
+    limited = terms.arguments | {"max_episode_steps": terms.max_episode_steps}
+    for arguments in (limited, terms.arguments)[: 1 + optional]:
+        with suppress(Exception), closing(make_vector(terms, 2, arguments)) as vector:
+            vector.reset(seed=0)
+            outputs = np.zeros((2, len(terms.vector.low) if terms.vector else 1), np.float32)
+            seen = vector.step(np.array(Actions(terms)(outputs)))[0]
+            if (
+                vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+                == AutoresetMode.NEXT_STEP
+                and vector.single_observation_space == env.observation_space
+                and vector.single_action_space == env.action_space
+                and len(States(terms)(seen)) == 2
+            ):
+                return arguments
+    return None
+
+
+def _explained(error: Exception, question: Question) -> str:
+    place, cause = place_of(error), " ".join(str(error).split())[:400].rstrip(".")
+    at = f", at {place}" if place else ""
+    old_class = "gym" in sys.modules and "gymnasium.Env" in cause
+    if old_class or (isinstance(error, ImportError) and error.name == "gym"):
+        return _OLD_PACKAGE.replace(" package.", f" package{at}.")
+    if isinstance(error, InputError):
+        return str(error)
+    named = any(repr(key) in cause.partition(" was raised")[0] for key in question.recipe.arguments)
+    advice = "Check task.kwargs." if named or "__init__()" in cause else "Try it in Python first."
+    return f"it raised {type(error).__name__}: {cause}{at}. {advice}"
 
 
 def main() -> None:
-    request = json.load(sys.stdin)
+    question = Question.model_validate_json(sys.stdin.read())
     answer: dict[str, Any]
     with os.fdopen(os.dup(1), "w") as out, warnings.catch_warnings(action="ignore"):
         os.dup2(2, 1)
         try:
-            if module := request.pop("module"):
-                load_module(Path(module))
-            terms, step_seconds = describe(**request)
-            answer = {"terms": terms.model_dump(), "step_seconds": step_seconds}
-        except InputError as error:
-            answer = {"error": str(error)}
+            with in_folder(question.folder):
+                seed_global_generators(0)
+                if question.module:
+                    load_module(question.module)
+                answer = {"task": describe(question).model_dump(mode="json")}
         except Exception as error:
-            cause = " ".join(str(error).split())[:400].rstrip(".")
-            answer = {
-                "error": f"it raised {type(error).__name__}: {cause}. Check it, and task.kwargs."
-            }
+            answer = {"error": _explained(error, question)}
         json.dump(answer, out)
 
 

@@ -1,6 +1,8 @@
 """Gives a trial copies of a Gymnasium environment to train in, and greedy episodes to score on."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +11,13 @@ from torch import Tensor
 
 from trials.contract import Stopped
 from trials.environments import Environments, Policy, Validation
-from trials.tasks.gym.environments import GymEnvironments
+from trials.tasks.gym.actions import Actions
+from trials.tasks.gym.copies import Step
+from trials.tasks.gym.environments import GymEnvironments, observed
 from trials.tasks.gym.kind import GymTask
-from trials.tasks.gym.making import make
-from trials.tasks.gym.observations import Inputs
+from trials.tasks.gym.observations import States
+from trials.tasks.gym.parallel import copies_of
+from trials.tasks.gym.terms import GymTerms
 from trials.tasks.work import Assignment
 
 FIRST_TEST_SEED = 2**30
@@ -24,49 +29,69 @@ _PROBES = 64
 class Episodes:
     """Plays greedy episodes side by side, in no more than `most` environments."""
 
-    def __init__(self, task: GymTask, most: int, device: torch.device) -> None:
-        self._envs = [make(task) for _ in range(min(most, _SIDE_BY_SIDE))]
-        self._inputs, self._first_action = Inputs(task.terms), task.terms.first_action
-        self._device = device
+    def __init__(self, task: GymTask, most: int, device: torch.device, cores: int = 1) -> None:
+        self._count, self._terms, self._device = min(most, _SIDE_BY_SIDE), task.terms, device
+        self._copies = copies_of(task, self._count, cores)
+        self._states, self._actions = States(task.terms), Actions(task.terms)
         self.successes: list[bool] = []
         """It holds each episode's `is_success` in the last run, if the environment reports it."""
+        self.timed_out = 0
+        """This many episodes of the last run were still going at `max_episode_steps`."""
 
     @torch.inference_mode()
     def returns(
         self, policy: Policy, seeds: Sequence[int], stopping: Callable[[], bool] = bool
     ) -> NDArray[np.float64]:
-        totals, self.successes = np.zeros(len(seeds)), []
-        for first in range(0, len(seeds), len(self._envs)):
-            lanes = dict(zip(range(first, len(seeds)), self._envs, strict=False))
-            seen = {lane: env.reset(seed=seeds[lane])[0] for lane, env in lanes.items()}
-            while seen:
+        totals, self.successes, self.timed_out = np.zeros(len(seeds)), [], 0
+        for first in range(0, len(seeds), self._count):
+            batch = dict(enumerate(seeds[first : first + self._count]))
+            running = dict(zip(batch, self._copies.reset(batch), strict=True))
+            for length in itertools.count(1):
                 if stopping():
                     raise Stopped
-                inputs = torch.from_numpy(self._inputs(list(seen.values()))).to(self._device)
-                for lane, action in zip(list(seen), policy(inputs).tolist(), strict=True):
-                    seen[lane], reward, *ends, info = lanes[lane].step(action + self._first_action)
-                    totals[lane] += float(reward)
-                    if any(ends):
-                        del seen[lane]
-                        self.successes += [bool(info["is_success"])] if "is_success" in info else []
+                actions = dict(zip(running, self._act(policy, running.values()), strict=True))
+                running = dict(zip(actions, self._copies.step(actions), strict=True))
+                for lane, step in list(running.items()):
+                    totals[first + lane] += step.reward
+                    if step.ended:
+                        self._count_ending(running.pop(lane), length)
+                if not running:
+                    break
         return totals
 
+    def _act(self, policy: Policy, steps: Collection[Step]) -> list[Any]:
+        rows = self._states([each.observation for each in steps], [each.mask for each in steps])
+        inputs = observed(self._terms, torch.from_numpy(rows).to(self._device))
+        return self._actions(policy(inputs).cpu().numpy())
+
+    def _count_ending(self, step: Step, length: int) -> None:
+        self.timed_out += length >= self._terms.max_episode_steps and not step.terminated
+        if "is_success" in step.info:
+            self.successes.append(bool(step.info["is_success"]))
+
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        self._copies.close()
+
+
+def _probes(terms: GymTerms) -> Tensor:
+    """Makes up inputs of about the size that real ones have."""
+    generator, size = torch.Generator().manual_seed(0), len(terms.centre)
+    parts = torch.rand((_PROBES, size), generator=generator) * 2 - 1
+    columns = [parts * min(1, 4 / max(size, 1) ** 0.5)]
+    if image := terms.image:
+        draws = torch.rand((_PROBES, image.pixels), generator=generator)
+        columns.insert(0, (draws < min(max(image.mean_input, 0.01), 0.99)).float())
+    return torch.cat([*columns, torch.ones(_PROBES, terms.plain_inputs - size)], dim=1)
 
 
 class GymSession:
     def __init__(self, task: GymTask, assignment: Assignment, device: torch.device) -> None:
         task = task.on_worker(assignment)
-        self._copies = GymEnvironments(task, assignment.config, assignment.training, device)
+        self._copies = GymEnvironments(task, assignment, device)
         self.envs: Environments = self._copies
         self._seeds = range(task.eval_episodes)
-        self.episodes = Episodes(task, task.eval_episodes, device)
-        size = (_PROBES, self.envs.shape.observation_size)
-        # Inputs are scaled to about this range.
-        probes = torch.rand(size, generator=torch.Generator().manual_seed(0)) * 2 - 1
-        self.probes = (probes * min(1, 4 / size[1] ** 0.5)).to(device)
+        self.episodes = Episodes(task, task.eval_episodes, device, assignment.cores)
+        self.probes = _probes(task.terms).to(device)
 
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
         return {"returns": torch.from_numpy(self.episodes.returns(policy, self._seeds, stopping))}

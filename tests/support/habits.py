@@ -1,0 +1,176 @@
+"""Environments as people write them, each with one habit that we must cope with."""
+
+import os
+import random
+import time
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Cue(gymnasium.Env):
+    """Shows two numbers, and pays for an action that suits them. An episode has eight steps."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.draw(), self.info()
+
+    def step(self, action):
+        assert self.action_space.contains(action), f"{action!r} is no action"
+        reward, self.steps = self.pay(action), self.steps + 1
+        return self.draw(), reward, self.steps == 8, False, self.info()
+
+    def draw(self):
+        self.cue = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+        return self.cue
+
+    def pay(self, action):
+        return float(action == (self.cue[0] > 0))
+
+    def info(self):
+        return {}
+
+
+class Doors(Cue):
+    """The higher doors pay more, but two of the five are locked, and trying one raises."""
+
+    def __init__(self, source="info", several=False):
+        self.source, self.rows = source, 1 + several
+        self.action_space = spaces.MultiDiscrete([5, 5]) if several else spaces.Discrete(5, start=1)
+        if source == "method":
+            self.action_masks = lambda: self.open.ravel()
+        if source == "observation":
+            mask = spaces.MultiBinary(5 * self.rows)
+            self.observation_space = spaces.Dict(cue=Cue.observation_space, action_mask=mask)
+
+    def draw(self):
+        self.open = self.np_random.permuted(np.tile([1, 1, 1, 0, 0], (self.rows, 1)), axis=1)
+        cue, mask = super().draw(), self.open.ravel().astype(np.int8)
+        return {"cue": cue, "action_mask": mask} if self.source == "observation" else cue
+
+    def pay(self, action):
+        doors = np.ravel(action - self.action_space.start)
+        if not self.open[range(self.rows), doors].all():
+            raise RuntimeError(f"door {action} is locked")
+        return float(doors.mean()) / 4
+
+    def info(self):
+        return {"action_mask": self.open.ravel()} if self.source == "info" else {}
+
+
+class Aim(Cue):
+    """Pays for amounts near the cue, each on a scale of its own."""
+
+    action_space = spaces.Box(np.float32([0, -10]), np.float32([1, 30]))
+
+    def pay(self, action):
+        return 1 - float(np.abs((action - (0.5, 10)) / (0.5, 20) - self.cue).mean())
+
+
+class Dials(Cue):
+    action_space = spaces.MultiDiscrete([2, 3], start=[0, 10])
+
+    def pay(self, action):
+        return float(np.mean(action == (self.cue > 0) * (1, 2) + (0, 10)))
+
+
+class Lamp(Cue):
+    """Shows a picture in which the top or the bottom half is lit, and pays for naming which."""
+
+    def __init__(self, shape=(8, 6, 3), rows_axis=0, dtype="uint8", beside=False):
+        self.bright, self.rows_axis = 255 if dtype == "uint8" else 1, rows_axis
+        self.observation_space = self.screen = spaces.Box(0, self.bright, tuple(shape), dtype)
+        if beside:
+            self.observation_space = spaces.Dict(screen=self.screen, clock=spaces.Discrete(9))
+
+    def draw(self):
+        lit = self.np_random.random(self.screen.shape) < 0.5
+        dark = np.array_split(lit, 2, self.rows_axis)[int(super().draw()[0] > 0)]
+        dark[...] = False
+        picture = (lit * self.bright).astype(self.screen.dtype)
+        plain = self.observation_space is self.screen
+        return picture if plain else {"screen": picture, "clock": self.steps}
+
+
+class Careless(Cue):
+    """Draws from the global generators, as it is made too."""
+
+    def __init__(self):
+        self.bonus = random.random()
+
+    def draw(self):
+        self.cue = np.float32([np.random.uniform(-1, 1), random.uniform(-1, 1)])
+        return self.cue
+
+    def pay(self, action):
+        return super().pay(action) + self.bonus * float(self.cue[1])
+
+
+class Unseeded(Cue):
+    def draw(self):
+        self.cue = np.random.default_rng().uniform(-1, 1, 2).astype(np.float32)
+        return self.cue
+
+
+class Marathon(Cue):
+    """Pays only as it ends, the share of its steps that took action 1."""
+
+    def __init__(self, length=1_200):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.ones = 0
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.steps, self.ones = self.steps + 1, self.ones + action
+        ended = self.steps == self.length
+        return self.draw(), ended * self.ones / self.length, ended, False, {}
+
+
+class Dated(Cue):
+    """Keeps to the old gym API, and gives its reward as an array."""
+
+    def seed(self, seed):
+        self.np_random = np.random.default_rng(seed)
+
+    def reset(self):
+        return super().reset()[0]
+
+    def step(self, action):
+        seen, reward, done, _, info = super().step(action)
+        return seen, np.array([reward]), done, info
+
+
+class Reader(Cue):
+    """Opens a file by a relative path at every step."""
+
+    def pay(self, action):
+        return float(Path("wage.txt").read_text())
+
+
+class Brittle(Cue):
+    def __init__(self, after=3, exits=False):
+        self.left, self.exits = after, exits
+
+    def pay(self, action):
+        self.left -= 1
+        if self.exits and not self.left:
+            os._exit(3)
+        return 1 / self.left  # The line to blame.
+
+
+class Sleepy(Cue):
+    def pay(self, action):
+        time.sleep(0.002)
+        return super().pay(action)
+
+
+for each in Cue.__subclasses__():
+    gymnasium.register(f"{each.__name__}-v0", entry_point=each)

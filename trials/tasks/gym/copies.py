@@ -1,0 +1,112 @@
+"""Steps copies of an environment in this process."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from trials.tasks.gym.blame import blamed
+from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.making import Env, in_folder, load_code, make
+from trials.tasks.gym.masks import Mask, MaskReader
+from trials.tasks.gym.terms import MaskSource
+
+
+class Step(NamedTuple):
+    """Holds what an environment answered to a step, or to a reset."""
+
+    observation: Any
+    """The environment may write its next observation over this one."""
+    mask: Mask | None
+    info: dict[str, Any]
+    reward: float = 0.0
+    terminated: bool = False
+    ended: bool = False
+
+
+def seed_global_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+class Copy:
+    def __init__(self, env: Env, mask: MaskSource | None, counts: Sequence[int]) -> None:
+        self.env, self._mask = env, MaskReader(env, mask, counts) if mask else None
+
+    def reset(self, seed: int | None) -> Step:
+        if seed is not None:
+            seed_global_generators(seed)
+        seen, info = self.env.reset(seed=seed)
+        return Step(seen, self._mask(seen, info, ended=False) if self._mask else None, info)
+
+    def step(self, action: Any) -> Step:
+        seen, reward, terminated, truncated, info = self.env.step(action)
+        ended = terminated or truncated
+        mask = self._mask(seen, info, ended=ended) if self._mask else None
+        return Step(seen, mask, info, float(reward), terminated, ended)
+
+
+class SecludedCopy(Copy):
+    """Has global generators of its own, so an episode follows from its seed and actions alone."""
+
+    def __init__(self, env: Env, mask: MaskSource | None, counts: Sequence[int]) -> None:
+        super().__init__(env, mask, counts)
+        self._numpy, self._python = np.random.MT19937(0), random.getstate()
+
+    def reset(self, seed: int | None) -> Step:
+        with self._own_generators():
+            return super().reset(seed)
+
+    def step(self, action: Any) -> Step:
+        with self._own_generators():
+            return super().step(action)
+
+    @contextmanager
+    def _own_generators(self) -> Iterator[None]:
+        np.random.set_bit_generator(self._numpy)  # type: ignore[attr-defined]
+        random.setstate(self._python)
+        yield
+        self._python = random.getstate()
+
+
+class Copies(Protocol):
+    """Steps the copies that a mapping's keys number, and answers in the order of those keys."""
+
+    def reset(self, seeds: Mapping[int, int | None]) -> list[Step]: ...
+
+    def step(self, actions: Mapping[int, Any]) -> list[Step]: ...
+
+    def close(self) -> None: ...
+
+
+def made(task: GymTask) -> Env:
+    """Makes the environment. It must be called in the task's folder."""
+    seed_global_generators(0)  # What it draws as it is made, such as a map, is the same for all.
+    return make(task.terms)
+
+
+class LocalCopies:
+    def __init__(self, task: GymTask, count: int) -> None:
+        self._folder, terms = task.folder, task.terms
+        kind, counts = SecludedCopy if task.draws_globally else Copy, terms.branches
+        with in_folder(self._folder), blamed():
+            seed_global_generators(0)
+            load_code(task)
+            self._copies = [
+                kind(made(task), terms.mask, counts or (terms.actions,)) for _ in range(count)
+            ]
+
+    def reset(self, seeds: Mapping[int, int | None]) -> list[Step]:
+        with in_folder(self._folder), blamed():
+            return [self._copies[lane].reset(seed) for lane, seed in seeds.items()]
+
+    def step(self, actions: Mapping[int, Any]) -> list[Step]:
+        with in_folder(self._folder), blamed():
+            return [self._copies[lane].step(action) for lane, action in actions.items()]
+
+    def close(self) -> None:
+        with in_folder(self._folder), blamed():
+            for each in self._copies:
+                each.env.close()

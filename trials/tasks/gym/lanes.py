@@ -1,0 +1,230 @@
+"""Keeps a trial's training episodes running, one in each lane, from epoch to epoch.
+
+An environment cannot be saved. So a checkpoint holds each running episode's seed and actions, and
+a resumed trial plays them again.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trials.contract import Training
+from trials.environments import IDLE
+from trials.tasks.gym.actions import Actions
+from trials.tasks.gym.blame import blamed
+from trials.tasks.gym.copies import Copies, Step, seed_global_generators
+from trials.tasks.gym.hindsight import Hindsight
+from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.making import in_folder, load_code, make_vector
+from trials.tasks.gym.observations import States
+from trials.tasks.gym.terms import GymTerms
+
+FIRST_TRAINING_SEED = 2**31
+"""Training's seeds start here. Evaluation and the test use seeds below it."""
+
+Rows = NDArray[np.float32]
+_log = logging.getLogger(__name__)
+
+
+class Arrivals(NamedTuple):
+    following: Rows
+    """These are the states to act on next, which follow a reset where an episode has ended."""
+    reached: Rows
+    figures: Any
+    """Each lane has a row: its reward, whether it terminated, and whether it continues."""
+
+
+class Lanes(Protocol):
+    saved: dict[str, NDArray[Any]]
+    """A checkpoint holds these arrays, and restores them in place."""
+
+    def begin_epoch(self, seed: int) -> Rows:
+        """Returns the states to act on."""
+
+    def advance(self, outputs: NDArray[Any], *, last: bool) -> Arrivals: ...
+
+    def close(self) -> None: ...
+
+
+def _history(terms: GymTerms, steps: int, lanes: int) -> Rows:
+    parts = len(terms.vector.low) if terms.vector else 1
+    return np.zeros((steps, lanes, parts), np.float32)
+
+
+def _check_replay(found: Rows, saved: Rows) -> None:
+    if found.tobytes() != saved.tobytes():
+        _log.warning(
+            "hpo: the environment did not repeat its episodes from their seeds and actions, so "
+            "this trial goes on from other states than an unbroken one would."
+        )
+
+
+class CopyLanes:
+    """Steps a copy in each lane, and resets it as soon as its episode ends."""
+
+    def __init__(
+        self, task: GymTask, training: Training, copies: Copies, hindsight: Hindsight | None
+    ) -> None:
+        self._copies, self._hindsight, self._count = copies, hindsight, training.envs
+        self._states, self._actions = States(task.terms), Actions(task.terms)
+        self._random, self._running = np.random.default_rng(0), False
+        self._rows = np.zeros((self._count, task.terms.state_size), np.float32)
+        self._seeds, self._lengths = np.zeros((2, self._count), np.int64)
+        longest = min(task.terms.max_episode_steps, training.rounds)
+        self._history = _history(task.terms, longest, self._count)
+        self._lanes = np.arange(self._count)
+        self.saved: dict[str, NDArray[Any]] = {
+            "states": self._rows,
+            "seeds": self._seeds,
+            "lengths": self._lengths,
+            "actions": self._history,
+        }
+
+    def begin_epoch(self, seed: int) -> Rows:
+        self._random = np.random.default_rng(seed)
+        if not self._running:
+            self._running = True
+            if self._seeds.any():
+                self._replay()
+            else:
+                self._restart(range(self._count))
+        return self._rows
+
+    def advance(self, outputs: NDArray[Any], *, last: bool) -> Arrivals:
+        self._history[self._lengths, self._lanes] = outputs.reshape(self._count, -1)
+        self._lengths += 1
+        steps = self._step(range(self._count), outputs)
+        self._rows[:] = reached = self._rows_of(steps)
+        if ended := [lane for lane, step in enumerate(steps) if step.ended]:
+            self._restart(ended)
+        return Arrivals(self._rows, reached, [(s.reward, s.terminated, not s.ended) for s in steps])
+
+    def close(self) -> None:
+        self._copies.close()
+
+    def _step(self, lanes: Sequence[int], outputs: NDArray[Any]) -> list[Step]:
+        steps = self._copies.step(dict(zip(lanes, self._actions(outputs), strict=True)))
+        if self._hindsight:
+            for lane, output, step in zip(lanes, outputs.ravel(), steps, strict=True):
+                self._hindsight.record(lane, int(output), step)
+        return steps
+
+    def _restart(self, lanes: Sequence[int]) -> None:
+        self._seeds[lanes] = self._random.integers(FIRST_TRAINING_SEED, 2**32, len(lanes))
+        self._lengths[lanes] = 0
+        self._reset({lane: int(self._seeds[lane]) for lane in lanes})
+
+    def _reset(self, seeds: dict[int, Any]) -> list[Step]:
+        steps = self._copies.reset(seeds)
+        self._rows[list(seeds)] = self._rows_of(steps)
+        if self._hindsight:
+            for lane, step in zip(seeds, steps, strict=True):
+                self._hindsight.begin_episode(lane, step)
+        return steps
+
+    def _rows_of(self, steps: list[Step]) -> Rows:
+        return self._states([each.observation for each in steps], [each.mask for each in steps])
+
+    def _replay(self) -> None:
+        saved, spoilt = self._rows.copy(), []
+        latest = dict(enumerate(self._reset(dict(enumerate(self._seeds.tolist())))))
+        for at, outputs in enumerate(self._history[: self._lengths.max()]):
+            lanes = [lane for lane in latest if at < self._lengths[lane]]
+            spoilt += [n for n in lanes if not self._actions.allows(latest[n].mask, outputs[n])]
+            if lanes := [lane for lane in lanes if lane not in spoilt]:
+                steps = self._step(lanes, outputs[lanes])
+                self._rows[lanes] = self._rows_of(steps)
+                latest.update(zip(lanes, steps, strict=True))
+            spoilt += [lane for lane in lanes if latest[lane].ended]
+            latest = {lane: step for lane, step in latest.items() if lane not in spoilt}
+        if spoilt:
+            self._restart(spoilt)
+        _check_replay(self._rows, saved)
+
+
+class EpochLanes(CopyLanes):
+    """Cuts every episode as an epoch ends. The first release did, and its studies go on so."""
+
+    def __init__(
+        self, task: GymTask, training: Training, copies: Copies, hindsight: Hindsight | None
+    ) -> None:
+        super().__init__(task, training, copies, hindsight)
+        self.saved = {}
+
+    def begin_epoch(self, seed: int) -> Rows:
+        self._random = np.random.default_rng(seed)
+        self._restart(range(self._count))
+        return self._rows
+
+    def advance(self, outputs: NDArray[Any], *, last: bool) -> Arrivals:
+        steps = self._copies.step(dict(enumerate(self._actions(outputs))))
+        steps = [each._replace(ended=True) for each in steps] if last else steps
+        for lane, step in enumerate(steps if self._hindsight else ()):
+            self._hindsight.record(lane, int(outputs[lane]), step)  # type: ignore[union-attr]
+        self._rows[:] = reached = self._rows_of(steps)
+        if ended := [lane for lane, step in enumerate(steps) if step.ended and not last]:
+            self._reset(dict.fromkeys(ended))
+        return Arrivals(self._rows, reached, [(s.reward, s.terminated, not s.ended) for s in steps])
+
+
+class VectorLanes:
+    """Steps an environment's own vectorised form, which spends a step on each reset.
+
+    Its lanes share one generator, so a resumed trial replays every step since the start.
+    """
+
+    def __init__(self, task: GymTask, training: Training) -> None:
+        assert task.vector_arguments is not None
+        self._folder, count = task.folder, training.envs
+        with in_folder(self._folder), blamed():
+            seed_global_generators(0)
+            load_code(task)
+            self._env = make_vector(task.terms, count, task.vector_arguments)
+        self._states, self._actions = States(task.terms), Actions(task.terms)
+        self._rows = np.zeros((count, task.terms.state_size), np.float32)
+        self._seed, self._length = np.zeros((2, 1), np.int64)
+        self._history = _history(task.terms, training.rounds, count)
+        self._resetting, self._running = np.zeros(count, bool), False
+        self.saved: dict[str, NDArray[Any]] = {
+            "states": self._rows,
+            "seeds": self._seed,
+            "lengths": self._length,
+            "actions": self._history,
+        }
+
+    def begin_epoch(self, seed: int) -> Rows:
+        if not self._running:
+            self._running, saved = True, self._rows.copy()
+            self._seed[0] = self._seed[0] or FIRST_TRAINING_SEED | seed
+            with in_folder(self._folder), blamed():
+                self._rows[:] = self._states(self._env.reset(seed=int(self._seed[0]))[0])
+            for outputs in self._history[: self._length[0]]:
+                self._step(outputs)
+            if self._length[0]:
+                _check_replay(self._rows, saved)
+        return self._rows
+
+    def advance(self, outputs: NDArray[Any], *, last: bool) -> Arrivals:
+        self._history[self._length[0]] = outputs.reshape(len(outputs), -1)
+        self._length += 1
+        return Arrivals(self._rows, self._rows, self._step(outputs))
+
+    def _step(self, outputs: NDArray[Any]) -> Rows:
+        with in_folder(self._folder), blamed():
+            seen, rewards, terminated, truncated, _ = self._env.step(
+                np.array(self._actions(outputs))
+            )
+        self._rows[:] = self._states(seen)
+        ended = np.logical_or(terminated, truncated)
+        figures = np.empty((len(outputs), 3), np.float32)
+        figures[:, 0], figures[:, 1], figures[:, 2] = np.ravel(rewards), terminated, ~ended
+        figures[self._resetting] = (0, 1, IDLE)
+        self._resetting = ended
+        return figures
+
+    def close(self) -> None:
+        with in_folder(self._folder), blamed():
+            self._env.close()

@@ -1,0 +1,136 @@
+"""Takes an observation space apart, and fits the scale of each part to what random play saw."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from trials.errors import InputError, shown
+from trials.tasks.gym.observations import flatten, image_bytes
+from trials.tasks.gym.terms import MASK, Image, Part, Picture
+
+_MOST_INPUTS, _MOST_PIXELS = 20_000, 500_000
+_WIDEST_BOUNDS = 1e4
+_SHORTEST_SIDE, _SHORTEST_GREY_SIDE = 5, 16
+_IMAGES_MEASURED = 200
+KeyPath = tuple[str | int, ...]
+
+
+def pieces(space: spaces.Space[Any], path: KeyPath = ()) -> Iterator[tuple[Part | Picture, Any]]:
+    """Yields each piece of an observation space, with the half-width of a plain one's bounds."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        inner = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, each in inner:
+            yield from pieces(each, (*path, key))
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        starts = np.ravel(space.start).tolist()
+        yield Part(path=path, size=sum(counts), counts=counts, starts=starts), None
+    elif isinstance(space, spaces.MultiBinary):
+        picture = _picture(spaces.Box(0, 1, space.shape, np.int8), path)
+        yield picture or Part(path=path, size=math.prod(space.shape)), 0.5
+    elif isinstance(space, spaces.Box):
+        half = (space.high.astype(float) - space.low.astype(float)).ravel() / 2
+        yield _picture(space, path) or Part(path=path, size=half.size), half
+    else:
+        raise InputError(
+            f"{_name(path)} is {shown(space)}, which the agents cannot take. Use Box, Discrete, "
+            "MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
+        )
+
+
+def _name(path: KeyPath) -> str:
+    return f"its observation{''.join(f'[{key!r}]' for key in path)}"
+
+
+def _picture(space: spaces.Box, path: KeyPath) -> Picture | None:
+    """Describes the space as a picture, if it has the shape of one and a byte can hold a pixel."""
+    shape, whole = space.shape, np.dtype(space.dtype).kind != "f"
+    grey = len(shape) == 2 and space.dtype == np.uint8 and min(shape) >= _SHORTEST_GREY_SIDE
+    if not (grey or len(shape) in (3, 4)):
+        return None
+    low, high = float(space.low.min()), float(space.high.max())
+    if not (0 < high - low <= 255 if whole else (low, high) in ((0, 1), (-1, 1), (0, 255))):
+        return None
+    axis = 0 if grey else len(shape) - 3 + _channels_first(*shape[-3:])
+    picture = Picture(
+        path=path, shape=shape, rows_axis=axis, low=low, gain=1 if whole else 255 / (high - low)
+    )
+    return picture if min(picture.sides) >= _SHORTEST_SIDE else None
+
+
+def _channels_first(first: int, middle: int, last: int) -> bool:
+    """Takes two equal sides for a square image, and otherwise the shorter end for the channels."""
+    return first != middle and (middle == last or first < last)
+
+
+def check_sizes(found: Sequence[tuple[Part | Picture, Any]]) -> None:
+    pictures = [each for each, _ in found if isinstance(each, Picture)]
+    size = sum(each.size for each, _ in found if isinstance(each, Part))
+    if size > _MOST_INPUTS or not (size or pictures):
+        raise InputError(
+            f"its observation has {size:,} numbers. Use 1 to {_MOST_INPUTS:,}, or give an image "
+            "the type uint8."
+        )
+    if (pixels := Image(pictures=tuple(pictures)).pixels) > _MOST_PIXELS:
+        raise InputError(
+            f"its image has {pixels:,} values. Bring it under {_MOST_PIXELS:,}, with "
+            "ResizeObservation or GrayscaleObservation in task.wrappers."
+        )
+    for other in [each for each in pictures if each.sides != pictures[0].sides]:
+        raise InputError(
+            f"{_name(other.path)} is an image of {other.sides}, and {_name(pictures[0].path)} one "
+            f"of {pictures[0].sides}. Give them one size, or drop one with FilterObservation."
+        )
+
+
+def observation_terms(
+    found: Sequence[tuple[Part | Picture, Any]], seen: list[Any], *, holds_mask: bool
+) -> dict[str, Any]:
+    """Returns the fields of `GymTerms` that describe the pieces, given observations `seen`."""
+    parts = [
+        (each, half)
+        for each, half in found
+        if isinstance(each, Part) and not (holds_mask and each.path == (MASK,))
+    ]
+    pictures = tuple(each for each, _ in found if isinstance(each, Picture))
+    scalings = [_scaling(part, half, _read(flatten, part, seen)) for part, half in parts]
+    return {
+        "parts": [part for part, _ in parts],
+        "centre": [value for centre, _ in scalings for value in centre.tolist()],
+        "scale": [value for _, scale in scalings for value in scale.tolist()],
+        "image": _image(pictures, seen[:: len(seen) // _IMAGES_MEASURED + 1]) if pictures else None,
+    }
+
+
+def _read(reader: Any, piece: Part | Picture, seen: list[Any]) -> Any:
+    try:
+        return reader([piece], seen)
+    except (ValueError, TypeError, LookupError):
+        raise InputError(
+            f"{_name(piece.path)} does not always fit its observation_space. The first observation "
+            f"was {shown(seen[0])}. Make the two agree."
+        ) from None
+
+
+def _scaling(part: Part, half: Any, values: Any) -> tuple[Any, Any]:
+    """Returns the centre and scale of each of a part's inputs.
+
+    Skilled play ranges wider than random play, so the scale lies between that and the bounds.
+    """
+    if not np.isfinite(values).all():
+        raise InputError("it gave an observation that is not finite. Clip or replace it.")
+    if part.counts:
+        return np.zeros(part.size), np.ones(part.size)
+    centre, deviation = values.mean(0, dtype=float), values.std(0, dtype=float)
+    bound = np.where((half > 0) & (half < _WIDEST_BOUNDS * deviation), half, deviation)
+    unseen = np.where((half > 0) & (half < _WIDEST_BOUNDS), half, 1)
+    return centre, np.where(deviation > 1e-9, np.sqrt(deviation * bound), unseen)
+
+
+def _image(pictures: tuple[Picture, ...], seen: list[Any]) -> Image:
+    pixels = np.concatenate([_read(image_bytes, each, seen) for each in pictures], axis=3)
+    brightest = float(pixels.max()) or 255.0
+    return Image(pictures=pictures, brightest=brightest, mean_input=pixels.mean() / brightest)
