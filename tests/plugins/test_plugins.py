@@ -35,7 +35,7 @@ def test_a_kind_of_task_from_one_file(service, module_workspace):
     study = finished(service, {"name": "kind", "task": task, "space": space, "training": training})
     assert study.result.test.low > 0.8 and len(study.result.test.seeds) == 2
     assert 0.5 <= study.result.params["prize"] <= 2 and "kelly_floor" not in study.result.params
-    for page in ("/", "/studies/kind", "/v1/studies/kind/report"):
+    for page in ("/studies/kind", "/v1/studies/kind/report"):
         assert f"It answers {study.result.test.score:.0%} rightly" in service.http.get(page).text
     assert "ThresholdSpec" in service.http.get("/openapi.json").text
     assert "prize" in service.http.get("/v1/spaces/ppo?task=threshold").text

@@ -104,6 +104,8 @@ def test_every_route_and_page_with_each_role_and_anothers_things(team):
         if method == "GET":
             got = {who: send(team, who, method, path, "anns").status_code for who in team.http}
             assert got.pop("nobody") == (200 if path.endswith("z") else 401), path
+            if path == "/launch":  # A form that they could not send.
+                assert got.pop("HPO_READ_TOKEN") == got.pop("rita") == 403
             assert len(set(got.values())) == 1 and got["bob"] in (200, 404, 409, 422), path
             continue
         if ("anns" not in path and "note" not in path) or path.endswith(("ask", "report", "tell")):

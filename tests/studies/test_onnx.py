@@ -7,12 +7,12 @@ import onnxruntime
 import pytest
 import torch
 from gymnasium import spaces
-from trials.tasks.gym.traced_inputs import example_inputs, traced_inputs
 
 import hpo
 from tests.support.product import market_study, toy_study
-from trials.tasks.gym.observations import Inputs
-from trials.tasks.gym.probe import _parts
+from trials.tasks.gym.observation_spaces import pieces
+from trials.tasks.gym.observations import States
+from trials.tasks.gym.tracing import example_inputs, traced_inputs
 
 
 def exported(workspace, spec):
@@ -61,12 +61,14 @@ def test_the_graph_makes_inputs_of_nested_and_discrete_observations_as_training_
     space = spaces.Dict(
         cell=spaces.MultiDiscrete([2, 3], start=[1, -1]), place=spaces.Box(-1, 1, (2,)), seed=0
     )
-    parts = tuple(part for part, _ in _parts(space))
-    terms = SimpleNamespace(parts=parts, centre=(0.1,) * 7, scale=(0.05,) * 7)
+    parts = tuple(part for part, _ in pieces(space))
+    terms = SimpleNamespace(
+        parts=parts, centre=(0.1,) * 7, scale=(0.05,) * 7, image=None, mask=None
+    )
     seen = [space.sample() for _ in range(20)]
-    assert list(example_inputs(terms.parts)) == ["observation.cell", "observation.place"]
+    assert list(example_inputs(terms)) == ["observation.cell", "observation.place"]
     given = [torch.tensor(np.array([each[key] for each in seen])) for key in space]
-    assert np.allclose(traced_inputs(terms, given), Inputs(terms)(seen))
+    assert np.allclose(traced_inputs(terms, given), States(terms)(seen))
 
 
 def test_a_trainer_of_the_users_own_is_refused(workspace):

@@ -5,6 +5,8 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from trials.tasks.gym.kind import Question
 from trials.tasks.gym.making import load_module
@@ -62,3 +64,10 @@ class Treadmill(gymnasium.Env):
 
 
 gymnasium.register("Treadmill-v0", entry_point=Treadmill)
+
+
+def _treadmills(num_envs, max_episode_steps, **kwargs):
+    return SyncVectorEnv([lambda: TimeLimit(Treadmill(**kwargs), max_episode_steps)] * num_envs)
+
+
+gymnasium.register("Treadmills-v0", entry_point=Treadmill, vector_entry_point=_treadmills)

@@ -168,9 +168,9 @@ class Brittle(Cue):
 
 class Sleepy(Cue):
     def pay(self, action):
-        time.sleep(0.002)
+        time.sleep(0.0011)
         return super().pay(action)
 
 
-for each in Cue.__subclasses__():
+for each in (Cue, *Cue.__subclasses__()):
     gymnasium.register(f"{each.__name__}-v0", entry_point=each)

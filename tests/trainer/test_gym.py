@@ -37,8 +37,11 @@ def test_our_transitions_are_those_of_the_environment_played_by_hand():
 
 @pytest.mark.parametrize("agent", ["rainbow", "ppo", "impala"])
 @pytest.mark.parametrize(("ends", "value"), [(True, 1), (False, 2)])
-def test_truncation_bootstraps_and_termination_does_not(agent, ends, value):
-    task = gym_task("Treadmill-v0", max_episode_steps=1, ends=ends)
+@pytest.mark.parametrize("env", ["Treadmill-v0", "Treadmills-v0"])
+def test_truncation_bootstraps_and_termination_does_not(agent, ends, value, env):
+    """The vectorised form spends every other step on a reset, which pays nothing."""
+    task = gym_task(env, max_episode_steps=1, ends=ends)
+    assert (task.vector_arguments is None) == (env == "Treadmill-v0")
     params = {
         "gamma": 0.5,
         "learning_rate": 0.01,
