@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import Targets, planned
+from benchmarks.peer import peer_for
 from benchmarks.speed import EXTRAS_OFF, in_turns, our_turns, peer_turns, rates, spread
 from hpo.backends import machine
 from hpo.backends.local import LocalBackend
@@ -69,7 +70,7 @@ def main() -> None:
             for each in ("auto", "bf16")
         )
         theirs, *ours = rates(
-            peer_turns(plain, device),
+            peer_turns(plain, peer_for(plain, device)),
             our_turns(plain, capture=False),
             our_turns(plain),
             our_turns(mixed),

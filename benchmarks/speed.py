@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import Targets, planned
@@ -52,8 +53,8 @@ def our_turns(work: Assignment, *, capture: bool = True) -> Turn:
     return turn
 
 
-def peer_turns(work: Assignment, device: str = "cpu") -> Turn:
-    peer, steps = peer_for(work, device), work.training.steps // work.training.epochs
+def peer_turns(work: Assignment, peer: BaseAlgorithm) -> Turn:
+    steps = work.training.steps // work.training.epochs
     # Its PPO counts passes over a rollout, and not the batches in them.
     batches = peer.n_steps * peer.n_envs // peer.batch_size if work.agent == "ppo" else 1
 
@@ -112,7 +113,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, (settings, steps, least) in CONTESTS.items():
             work = in_turns(settings, steps, Path(scratch))
-            ours, theirs = rates(our_turns(work), peer_turns(work))
+            ours, theirs = rates(our_turns(work), peer_turns(work, peer_for(work)))
             ratio, text = spread(ours, theirs)
             rate, peer_rate = statistics.median(ours), statistics.median(theirs)
             share = rate * operations_an_update(work) / peak

@@ -93,7 +93,7 @@ def test_a_trial_runs_in_its_studys_folder_and_its_error_has_the_line(workspace)
     spec = own_study("Brittle", kwargs={"after": 2_100})
     spec["training"] |= {"steps": 4_000, "envs": 1}
     _, (trial, *_) = workspace.run(spec, workers=1)
-    assert "ZeroDivisionError" in trial.cause and "habits.py, line" in trial.cause
+    assert "ZeroDivisionError" in trial.detail and "habits.py, line" in trial.detail
 
 
 @pytest.mark.parametrize(

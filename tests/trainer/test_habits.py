@@ -89,7 +89,7 @@ def test_an_error_in_training_names_the_users_line(stepping):
 
 def test_a_stepping_process_that_dies_ends_the_trial_and_leaves_none_behind():
     before = set(psutil.Process().children())
-    with pytest.raises(TrainerError, match="the environment .* 3"):
+    with pytest.raises(TrainerError, match=r"the environment .* 3"):
         trained(brittle(exits=True).model_copy(update={"stepping": "parallel"}))
     assert set(psutil.Process().children()) <= before
 
