@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import trials
-from tests.support.environments import gym_task
+from tests.support.environments import gym_task, habit
 from tests.support.markets import assignment, market_task
 from tests.support.product import market_study
 from tests.support.variants import VARIANTS
@@ -82,6 +82,13 @@ def test_an_environment_on_the_host_trains_a_network_on_the_gpu():
     trainer = Trainer(assignment(gym_task("bit_flip:BitFlip-v0", bits=4), device="cuda"))
     trainer.train_epoch(1)
     assert trainer.agent.update in trainer.steps.replays and trainer.agent.averaged.isfinite().all()
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "ppo"])
+@pytest.mark.parametrize("env", ["Lamp", "Doors"])
+def test_captured_training_on_images_and_masks_agrees_with_eager(env, agent):
+    found = compare(assignment(habit(env), {}, {"steps": 800}, agent, device="cuda"))
+    assert (found["agrees"], found["not_captured"]) == (True, {}), found
 
 
 def test_the_doctor_and_a_packed_study(workspace):
