@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS := speed time_to_quality overheads large_data learning kinds_of_edge baskets \
-	wide_baskets gym_tasks ablations verdicts robustness failures search halving_constants \
+	wide_baskets gym_tasks gym_kinds gym_speed ablations verdicts robustness failures search halving_constants \
 	false_gains fronts tuning warm_start chaos api_scale
 
 .PHONY: setup demo test test-gpu lint bench
