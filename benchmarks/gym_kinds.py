@@ -31,8 +31,8 @@ class Row(NamedTuple):
 ROWS = {
     "lunar-lander": Row("LunarLander-v3", "rainbow", 100_000, 200, minutes=10),
     "pendulum": Row("Pendulum-v1", "ppo", 100_000, -200, minutes=4),
-    "taxi-rainbow": Row("Taxi-v4", "rainbow", 200_000, 7, minutes=6),
-    "taxi-ppo": Row("Taxi-v4", "ppo", 200_000, 7, minutes=4),
+    "taxi-rainbow": Row("Taxi-v4", "rainbow", 200_000, 7, minutes=10),
+    "taxi-ppo": Row("Taxi-v4", "ppo", 200_000, 7, minutes=6),
     "lunar-lander-continuous": Row("LunarLanderContinuous-v3", "ppo", 1_000_000, 250),
     "breakout": Row("minatar_games:MinAtar/Breakout-v1", "rainbow", 1_000_000, 12),
 }

@@ -47,7 +47,7 @@ agents = [
                 Training(steps=1_200_000, epochs=4, envs=256, width=64), PPO_ON_BASKETS
             ),
             "gym": Preset(_PPO_TRAINING, PPO_ON_GYM),
-            "continuous": Preset(_PPO_TRAINING, PPO_ON_CONTINUOUS),
+            "continuous": Preset(_PPO_TRAINING.model_copy(update={"envs": 16}), PPO_ON_CONTINUOUS),
             "images": Preset(Training(steps=200_000, epochs=10, envs=8), PPO_ON_IMAGES),
         },
     ),

@@ -39,7 +39,7 @@ _LEARNER = (
     switch("normalize_advantages", True, "Gives each rollout's advantages unit size"),
 )
 
-_DEVIATION = ranged("initial_deviation", (0.2, 1.0), 0.6, POSITIVE,
+_DEVIATION = ranged("initial_deviation", (0.3, 1.5), 1.0, POSITIVE,
                     "First spread of the actions, where their range is -1 to 1",
                     log=True, tasks=("continuous",))
 
@@ -104,12 +104,20 @@ IMPALA_ON_GYM: _Changes = _ON_GYM | {
     "rollout_steps": {"low": 4, "high": 64, "default": 16},
 }
 
-# A Gaussian's entropy has no ceiling, so a bonus for it soon drowns the actions in noise.
+# A Gaussian's entropy has no ceiling, so a large bonus drowns the actions in noise. With none, or
+# with a short horizon, a policy settles early for what is safe, such as hovering and never landing.
 _ON_CONTINUOUS: _Changes = {
-    "gamma": {"low": 0.9, "high": 0.999, "default": 0.99},
-    "entropy_coefficient": {"low": 0.0, "high": 0.01, "default": 0.0},
+    "gamma": {"low": 0.9, "high": 0.999, "default": 0.995},
+    "entropy_coefficient": {"low": 0.0, "high": 0.02, "default": 0.01},
 }
-PPO_ON_CONTINUOUS: _Changes = PPO_ON_GYM | _ON_CONTINUOUS
+PPO_ON_CONTINUOUS: _Changes = {
+    **PPO_ON_GYM,
+    **_ON_CONTINUOUS,
+    "learning_rate": {"default": 1e-3},
+    "rollout_steps": {"low": 16, "high": 512, "default": 128},
+    "batch_size": {"default": 256},
+    "gae_lambda": {"low": 0.8, "high": 1.0, "default": 0.98},
+}
 IMPALA_ON_CONTINUOUS: _Changes = IMPALA_ON_GYM | _ON_CONTINUOUS
 
 PPO_ON_IMAGES: _Changes = (
