@@ -40,6 +40,14 @@ def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, works
     _, unbroken = workspace.run(spec | {"name": "unbroken"})
     workspace.configure(**ON_RAY)
     local = workspace.local()
+    controller = start_controller(local.context, None)
+
+    def step_until(done):
+        wait_for(lambda: controller.step() or done(), 120)
+
+    # Or one node's trial may end while the other is still loading torch.
+    local.submit_file(workspace.write(spec | {"name": "warm", "training": TINY_MARKET["training"]}))
+    step_until(lambda: local.study("warm").state == "finished")
     local.submit_file(workspace.write(spec))
     on_gpu = toy_study(
         task={"kind": "command", "command": trainer("gpu", 0.5), "cwd": "/"}, trials=2
@@ -47,11 +55,6 @@ def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, works
     local.submit_file(
         workspace.write(on_gpu | {"resources": {"device": "cuda", "trials_per_gpu": 2}})
     )
-    controller = start_controller(local.context, None)
-
-    def step_until(done):
-        wait_for(lambda: controller.step() or done(), 120)
-
     step_until(
         lambda: [0 < len(each.epochs) < 8 for each in local.trials("tiny").items] == [True, True]
     )

@@ -187,12 +187,14 @@ def test_the_form_launches_every_kind_of_task_and_a_basket(page, site):
 
 def test_a_study_of_a_local_file_can_be_copied_from_its_own_bars(page, site):
     local = site.workspace.local()
-    local.submit_file(site.workspace.write(market_study("local", task={"fee_bps": 3})))
+    local.submit_file(
+        site.workspace.write(market_study("local", task={"fee_bps": 3}, **QUICK_MARKET))
+    )
     local.cancel("local")
     log_in(page, site, "/launch?copy=local")
     press(page, "Launch")
     page.wait_for_url("**/studies/local-2")
-    copied, original = (local.cancel(name).data for name in ("local-2", "local"))
+    copied, original = (local.study(name).data for name in ("local-2", "local"))
     assert copied.model_dump(exclude={"warnings"}) == original.model_dump(exclude={"warnings"})
 
 

@@ -15,10 +15,12 @@ from trials.tasks.gym.observations import States
 from trials.tasks.gym.tracing import example_inputs, traced_inputs
 
 
-def exported(workspace, spec):
+def exported(workspace, spec, by_command=False):
     workspace.run(spec | {"budget": {"trials": 1}, "finalists": {"count": 0}}, workers=1)
-    workspace.hpo("export", spec["name"], "-o", "policy", "--onnx")
+    workspace.hpo("export", spec["name"], "-o", "policy", *["--onnx"] * by_command)
     folder = workspace.folder / "policy"
+    if not by_command:  # Each command would load the exporter anew, for seconds.
+        hpo.load_policy(folder).write_onnx(folder / "policy.onnx")
     assert b"site-packages" not in (folder / "policy.onnx").read_bytes()
     return hpo.load_policy(folder), onnxruntime.InferenceSession(folder / "policy.onnx")
 
@@ -46,7 +48,7 @@ def test_on_raw_observations_of_an_environment(workspace, agent, space):
 
 
 def test_on_a_markets_observations(workspace):
-    policy, session = exported(workspace, market_study(space={"value_head": "qr"}))
+    policy, session = exported(workspace, market_study(space={"value_head": "qr"}), True)
     bars = workspace.folder / "bars.csv"
     seen = np.concatenate([policy.observations(bars, held)[-500:] for held in (-0.5, 0)])
     (actions,) = session.run(["action"], {"observation": seen})

@@ -57,8 +57,9 @@ def graph_inputs(session, seen, info):
 )
 def test_an_exported_policy_acts_as_it_did_in_its_test(workspace, env, agent, task):
     study, _ = workspace.run(own_study(env, agent, **task), workers=1)
-    workspace.hpo("export", study.name, "-o", folder := workspace.folder / env, "--onnx")
-    policy, session = hpo.load_policy(folder), onnxruntime.InferenceSession(folder / "policy.onnx")
+    workspace.hpo("export", study.name, "-o", folder := workspace.folder / env)
+    (policy := hpo.load_policy(folder)).write_onnx(folder / "policy.onnx")
+    session = onnxruntime.InferenceSession(folder / "policy.onnx")
     played, returns = policy.wrap(gymnasium.make(f"{env}-v0", **task.get("kwargs", {}))), []
     for seed in range(FIRST_TEST_SEED, FIRST_TEST_SEED + 10):
         (seen, info), ends = played.reset(seed=seed), [False]

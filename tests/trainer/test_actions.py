@@ -138,10 +138,10 @@ def test_a_target_values_only_the_actions_that_are_allowed(doors, params):
 
 
 @pytest.mark.parametrize("agent", ["ppo", "impala"])
-@pytest.mark.parametrize(("name", "least"), [("Aim", 6.2), ("Dials", 7.3)])
+@pytest.mark.parametrize(("name", "least"), [("Aim", 6.5), ("Dials", 7.3)])
 def test_vectors_of_actions_are_learnt(agent, name, least):
     """The best is 8. Doing nothing earns 4 in Aim, and guessing 3.3 in Dials."""
-    params = QUICK | {"entropy_coefficient": 0}
+    params = QUICK | {"entropy_coefficient": 0, "initial_deviation": 0.4, "rollout_steps": 4}
     assert score(habit(name).model_copy(update={"eval_episodes": 20}), agent, 8_000, params) > least
 
 
