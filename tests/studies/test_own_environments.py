@@ -50,7 +50,7 @@ def graph_inputs(session, seen, info):
     ("env", "agent", "task"),
     [
         ("Doors", "rainbow", {}),
-        ("Aim", "ppo", {}),
+        ("Aim", "ppo", {"wrappers": ["TimeAwareObservation"]}),
         ("Dials", "impala", {}),
         ("Lamp", "rainbow", {"kwargs": {"beside": True}, "wrappers": [STACK]}),
     ],

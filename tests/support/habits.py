@@ -45,6 +45,8 @@ class Doors(Cue):
         self.action_space = spaces.MultiDiscrete([5, 5]) if several else spaces.Discrete(5, start=1)
         if source == "method":
             self.action_masks = lambda: self.open.ravel()
+        if source == "attribute":
+            self.action_masks = None
         if source == "observation":
             mask = spaces.MultiBinary(5 * self.rows)
             self.observation_space = spaces.Dict(cue=Cue.observation_space, action_mask=mask)
@@ -52,6 +54,8 @@ class Doors(Cue):
     def draw(self):
         self.open = self.np_random.permuted(np.tile([1, 1, 1, 0, 0], (self.rows, 1)), axis=1)
         cue, mask = super().draw(), self.open.ravel().astype(np.int8)
+        if self.source == "attribute":
+            self.action_masks = mask
         return {"cue": cue, "action_mask": mask} if self.source == "observation" else cue
 
     def pay(self, action):
@@ -110,6 +114,27 @@ class Careless(Cue):
 
     def pay(self, action):
         return super().pay(action) + self.bonus * float(self.cue[1])
+
+
+class Hoarder(Cue):
+    """Draws from generators that it seeds once, as it is made. It takes its action for NumPy's."""
+
+    def __init__(self):
+        self.new, self.old = np.random.default_rng(42), np.random.RandomState(42)
+        self.plain = random.Random(42)
+
+    def pay(self, action):
+        return self.new.random() + self.old.rand() + self.plain.random() + 0 * action.item()
+
+
+class Counter(Cue):
+    """Moves on through its data with each episode, whatever the seed."""
+
+    paid = 0
+
+    def pay(self, action):
+        self.paid += 1
+        return self.paid
 
 
 class Unseeded(Cue):

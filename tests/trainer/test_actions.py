@@ -101,6 +101,23 @@ def test_a_network_that_has_diverged_still_keeps_to_the_mask(doors, agent):
     assert len(trainer.measure()[0]["returns"]) == 3
 
 
+@pytest.mark.parametrize(
+    ("source", "wrapper"),
+    [
+        ("observation", "FlattenObservation"),
+        ("observation", {"FrameStackObservation": {"stack_size": 2}}),
+        ("attribute", "TimeAwareObservation"),
+    ],
+)
+def test_a_mask_holds_through_wrappers(source, wrapper):
+    assert score(habit("Doors", None, [wrapper], source=source), "ppo", 400) > 0
+
+
+def test_a_wrapper_that_repeats_actions_is_refused_with_a_mask():
+    with pytest.raises(InputError, match="RepeatAction would repeat"):
+        habit("Doors", None, [{"RepeatAction": {"num_repeats": 2}}])
+
+
 def test_the_doors_do_raise_without_their_mask(doors):
     unmasked = doors.model_copy(update={"terms": doors.terms.model_copy(update={"mask": None})})
     with pytest.raises(Exception, match="is locked"):

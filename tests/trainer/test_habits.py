@@ -36,6 +36,14 @@ def test_an_environment_that_draws_globally_repeats_and_its_seed_still_matters()
     assert not torch.equal(first["returns"], trained(task, seed=2)["returns"])
 
 
+def test_generators_that_it_made_for_itself_follow_each_episodes_seed():
+    task = habit("Hoarder")
+    returns = trained(task)["returns"]
+    assert len(returns.unique()) == 3 and not task.warnings
+    assert torch.equal(returns, trained(task, seed=2)["returns"])
+    assert "played differently twice" in habit("Counter").warnings[0]
+
+
 def test_one_that_no_seed_can_hold_gets_a_warning_and_still_resumes(tmp_path, caplog):
     task = habit("Unseeded")
     assert "Draw from `self.np_random`" in task.warnings[0]
@@ -62,6 +70,7 @@ def test_an_episode_longer_than_an_epoch_reaches_its_end_and_pays(agent):
 
 def test_episodes_that_our_own_limit_cuts_get_a_warning_and_the_users_limit_none():
     assert "task.max_episode_steps" in habit("Marathon").warnings[0]
+    assert habit("Marathon", None, [{"RepeatAction": {"num_repeats": 2}}]).warnings
     assert not habit("Marathon", 100).warnings and not gym_task("MountainCar-v0").warnings
 
 
@@ -97,6 +106,7 @@ def test_a_stepping_process_that_dies_ends_the_trial_and_leaves_none_behind():
 @pytest.mark.parametrize(("name", "agent"), [("Careless", "ppo"), ("Doors", "rainbow")])
 def test_stepping_in_parallel_changes_no_result(name, agent):
     serial, parallel = (habit(name, stepping=each) for each in ("serial", "parallel"))
+    serial = serial.model_copy(update={"draws_globally": False})  # As if the probe had missed it.
     assert_same_bits(trained(serial, agent), trained(parallel, agent))
 
 

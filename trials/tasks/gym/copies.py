@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from trials.tasks.gym.blame import blamed
 from trials.tasks.gym.kind import GymTask
@@ -24,6 +25,8 @@ class Step(NamedTuple):
     reward: float = 0.0
     terminated: bool = False
     ended: bool = False
+    timed_out: bool = False
+    """It is true if the episode was still going at `max_episode_steps`."""
 
 
 def seed_global_generators(seed: int) -> None:
@@ -45,7 +48,15 @@ class Copy:
         seen, reward, terminated, truncated, info = self.env.step(action)
         ended = terminated or truncated
         mask = self._mask(seen, info, ended=ended) if self._mask else None
-        return Step(seen, mask, info, float(reward), terminated, ended)
+        timed_out = truncated and not terminated and _at_its_limit(self.env)
+        return Step(seen, mask, info, float(reward), terminated, ended, timed_out)
+
+
+def _at_its_limit(env: Env) -> bool:
+    """Asks the time limit itself, since a wrapper above it may take several steps in one."""
+    while not isinstance(env, TimeLimit):
+        env = env.env  # type: ignore[attr-defined]
+    return (env._elapsed_steps or 0) >= env._max_episode_steps
 
 
 class SecludedCopy(Copy):
@@ -90,7 +101,8 @@ def made(task: GymTask) -> Env:
 class LocalCopies:
     def __init__(self, task: GymTask, count: int) -> None:
         self._folder, terms = task.folder, task.terms
-        kind, counts = SecludedCopy if task.draws_globally else Copy, terms.branches
+        # A user's own may draw globally only in states that random play never reached.
+        kind, counts = SecludedCopy if task.draws_globally or task.module else Copy, terms.branches
         with in_folder(self._folder), blamed():
             seed_global_generators(0)
             load_code(task)

@@ -22,7 +22,7 @@ _NAMES = {
 def mask_source(env: Env, observation: Any, info: dict[str, Any]) -> MaskSource | None:
     if env.has_wrapper_attr(_METHOD):
         return "method"
-    if isinstance(observation, Mapping) and np.ndim(observation.get(MASK, 0)) == 1:
+    if isinstance(observation, Mapping) and getattr(observation.get(MASK), "ndim", 0) == 1:
         return "observation"
     return "info" if MASK in info else None
 
@@ -49,14 +49,14 @@ def _each_has_one(mask: Mask, counts: Sequence[int]) -> bool:
 
 class MaskReader:
     def __init__(self, env: Env, source: MaskSource, counts: Sequence[int]) -> None:
-        self._source, self._counts = source, counts
-        self._method = env.get_wrapper_attr(_METHOD) if source == "method" else None
+        self._env, self._source, self._counts = env, source, counts
 
     def __call__(self, observation: Any, info: dict[str, Any], *, ended: bool) -> Mask:
         try:
-            holder = info if self._source == "info" else observation
-            given = self._method() if self._method else holder.get(MASK)
-            if given is None and not self._method:
+            if self._source == "method":
+                given = self._env.get_wrapper_attr(_METHOD)
+                given = given() if callable(given) else given
+            elif (given := (info if self._source == "info" else observation).get(MASK)) is None:
                 raise InputError(
                     f"{_NAMES[self._source]} is missing. Give it from `reset` and from every "
                     "`step`, or set task.action_mask to false."

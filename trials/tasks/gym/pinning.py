@@ -110,7 +110,7 @@ def _probe(request: str, code_hash: str | None) -> GymTask:
     except subprocess.TimeoutExpired:
         raise InputError(
             f"it took over {_PROBE_SECONDS} s to be made and take a few steps. Check that its "
-            "`reset` and `step` return."
+            "`reset` and `step` return, each within about 5 s."
         ) from None
     except ValueError:
         tail = printable(done.stderr[-300:].decode(errors="replace"))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.wrappers import TimeLimit
 
 from trials.errors import InputError, shown
 from trials.policy.folder import ExportedPolicy, Manifest, manifest_part
@@ -28,8 +29,8 @@ class GymPolicy(ExportedPolicy):
         self._policy = read_exported(folder, manifest, lambda config: gym_shape(terms, config))
 
     def wrap(self, env: Env) -> Env:
-        """Puts the study's `task.wrappers` around an environment from `gymnasium.make`."""
-        return wrapped(env, self._terms.wrappers)
+        """Puts the study's limit of steps and its wrappers around one from `gymnasium.make`."""
+        return wrapped(TimeLimit(env, self._terms.max_episode_steps), self._terms.wrappers)
 
     @torch.inference_mode()
     def act(self, observation: Any, action_mask: Any = None) -> Any:

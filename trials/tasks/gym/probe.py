@@ -27,9 +27,10 @@ from trials.tasks.gym.observation_spaces import check_sizes, observation_terms, 
 from trials.tasks.gym.observations import States
 from trials.tasks.gym.random_play import play_at_random
 from trials.tasks.gym.terms import GymTerms, Recipe
+from trials.tasks.gym.wrappers import REPEATING
 
 _GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
-_STEPS, _STEPS_REPEATED = 2_000, 30
+_STEPS, _STEPS_REPEATED, _SECONDS_REPEATED = 2_000, 30, 2
 _MOST_VALUES_KEPT = 50e6
 _OLD_PACKAGE = (
     "it is written for the old `gym` package. Write `import gymnasium as gym` and "
@@ -51,9 +52,15 @@ def describe(question: Question) -> GymTask:
         counts = fields["vector"].counts if fields["vector"] else (fields["actions"],)
         seen, info = env.reset(seed=0)
         mask = mask_source(env, seen, info) if counts and question.action_mask else None
+        if mask and (repeating := REPEATING & {each.name for each in recipe.wrappers}):
+            raise InputError(
+                f"it has an action mask, and {min(repeating)} would repeat an action after the "
+                "mask had forbidden it. Take that out of task.wrappers, or set task.action_mask "
+                "to false."
+            )
         values = sum(np.size(half) for _, half in found)
         steps = min(_STEPS, int(_MOST_VALUES_KEPT / values))
-        played = play_at_random(Copy(env, mask, counts), steps, limit, counts)
+        played = play_at_random(Copy(env, mask, counts), steps, counts)
         if counts and question.action_mask and not mask and played.saw_mask:
             raise InputError(
                 'its `step` gives info["action_mask"], but its `reset` does not. Give it from '
@@ -84,7 +91,7 @@ def describe(question: Question) -> GymTask:
         draws_globally=played.draws_globally,
         whole_episodes=True,
         our_limit=our_limit,
-        warnings=(*said, *[_UNREPEATABLE] * (not _repeats(terms, counts))),
+        warnings=(*said, *[_UNREPEATABLE] * (not _repeats(terms, counts, played.step_seconds))),
     )
 
 
@@ -115,15 +122,17 @@ def _has_goals(env: Env) -> bool:
     return keyed and env.has_wrapper_attr("compute_reward")
 
 
-def _repeats(terms: GymTerms, counts: tuple[int, ...]) -> bool:
-    def trace() -> bytes:
-        with closing(_made(terms)) as env:
-            copy = Copy(env, terms.mask, counts)
-            played = play_at_random(copy, _STEPS_REPEATED, terms.max_episode_steps, counts)
+def _repeats(terms: GymTerms, counts: tuple[int, ...], step_seconds: float) -> bool:
+    """Plays one seed in two copies, and again in the first."""
+    steps = max(1, min(_STEPS_REPEATED, int(_SECONDS_REPEATED / max(step_seconds, 1e-6))))
+
+    def trace(env: Env) -> bytes:
+        played = play_at_random(Copy(env, terms.mask, counts), steps, counts)
         rows = States(terms.model_copy(update={"mask": None}))(played.observations)
         return rows.tobytes() + np.array(played.rewards).tobytes()
 
-    return trace() == trace()
+    with closing(_made(terms)) as first, closing(_made(terms)) as second:
+        return trace(first) == trace(second) == trace(first)
 
 
 def _vector_arguments(terms: GymTerms, env: Env, *, optional: bool) -> dict[str, Any] | None:

@@ -15,7 +15,8 @@ from trials.errors import InputError
 from trials.tasks.gym.copies import Copy, Step, seed_global_generators
 from trials.tasks.gym.terms import MASK
 
-_LEAST_STEPS, _SECONDS = 50, 10
+# Random play ends once it has had any one of these: so many steps, and so many seconds.
+_ENOUGH = ((50, 10), (3, 25))
 
 
 @dataclass
@@ -48,19 +49,19 @@ def _random_action(space: spaces.Space[Any], latest: Step, counts: Sequence[int]
     return int(action) if isinstance(space, spaces.Discrete) else action
 
 
-def play_at_random(played_in: Copy, steps: int, limit: int, counts: Sequence[int]) -> Played:
-    """Plays for `steps` steps, or fewer if they are slow. `limit` is `max_episode_steps`."""
-    space, played, length = played_in.env.action_space, Played(), 0
+def play_at_random(played_in: Copy, steps: int, counts: Sequence[int]) -> Played:
+    """Plays for `steps` steps, or fewer if they are slow."""
+    space, played = played_in.env.action_space, Played()
     space.seed(0)
     seed_global_generators(0)
     untouched, latest = _global_state(), played_in.reset(0)
     played.observations.append(copy.deepcopy(latest.observation))
     started, worked, stepping = time.perf_counter(), time.process_time(), 0.0
     for done in range(steps):
-        if done >= _LEAST_STEPS and time.perf_counter() > started + _SECONDS:
+        if any(done >= n and time.perf_counter() > started + seconds for n, seconds in _ENOUGH):
             break
         action, before = _random_action(space, latest, counts), time.perf_counter()
-        latest, length = played_in.step(action), length + 1
+        latest = played_in.step(action)
         stepping += time.perf_counter() - before
         if not math.isfinite(latest.reward):
             raise InputError(f"it gave a reward of {latest.reward}. Make every reward finite.")
@@ -68,8 +69,8 @@ def play_at_random(played_in: Copy, steps: int, limit: int, counts: Sequence[int
         played.observations.append(copy.deepcopy(latest.observation))
         played.saw_mask |= MASK in latest.info
         if latest.ended:
-            played.timed_out |= length >= limit and not latest.terminated
-            latest, length = played_in.reset(None), 0
+            played.timed_out |= latest.timed_out
+            latest = played_in.reset(None)
             played.observations.append(copy.deepcopy(latest.observation))
     played.step_seconds = stepping / len(played.rewards)
     played.step_waits = time.process_time() - worked < stepping / 4

@@ -1,6 +1,5 @@
 """Gives a trial copies of a Gymnasium environment to train in, and greedy episodes to score on."""
 
-import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -46,7 +45,7 @@ class Episodes:
         for first in range(0, len(seeds), self._count):
             batch = dict(enumerate(seeds[first : first + self._count]))
             running = dict(zip(batch, self._copies.reset(batch), strict=True))
-            for length in itertools.count(1):
+            while running:
                 if stopping():
                     raise Stopped
                 actions = dict(zip(running, self._act(policy, running.values()), strict=True))
@@ -54,9 +53,7 @@ class Episodes:
                 for lane, step in list(running.items()):
                     totals[first + lane] += step.reward
                     if step.ended:
-                        self._count_ending(running.pop(lane), length)
-                if not running:
-                    break
+                        self._count_ending(running.pop(lane))
         return totals
 
     def _act(self, policy: Policy, steps: Collection[Step]) -> list[Any]:
@@ -64,8 +61,8 @@ class Episodes:
         inputs = observed(self._terms, torch.from_numpy(rows).to(self._device))
         return self._actions(policy(inputs).cpu().numpy())
 
-    def _count_ending(self, step: Step, length: int) -> None:
-        self.timed_out += length >= self._terms.max_episode_steps and not step.terminated
+    def _count_ending(self, step: Step) -> None:
+        self.timed_out += step.timed_out
         if "is_success" in step.info:
             self.successes.append(bool(step.info["is_success"]))
 

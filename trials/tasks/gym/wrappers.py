@@ -24,6 +24,7 @@ WRAPPERS = (
     "ResizeObservation",
     "TimeAwareObservation",
 )
+REPEATING = {"AtariPreprocessing", "MaxAndSkipObservation", "RepeatAction"}
 _LARGEST_ARGUMENT = 2_048
 
 
@@ -39,6 +40,8 @@ def wrapping(written: str | dict[str, Any], field: str) -> Wrapping:
     if name not in WRAPPERS:
         begun = [each for each in WRAPPERS if name and each.lower().startswith(name.lower())]
         advice = f"Did you mean {begun[0]!r}?" if begun else suggestion(name[:100], WRAPPERS)
+        if name.startswith("Normalize"):
+            advice = "Remove it: observations and returns are scaled already."
         raise InputError(f"{field} names {shown(name)}, which a study may not use. {advice}")
     for key, value in (arguments or {}).items():
         if any(abs(number) > _LARGEST_ARGUMENT for number in _numbers(value)):
