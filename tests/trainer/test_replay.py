@@ -84,3 +84,13 @@ def test_the_mixed_target_equals_the_recursive_lambda_return(n_steps, mixing):
     np.testing.assert_allclose(
         (targets * horizons.mixture[0]).sum(0).flatten(), expected, atol=1e-5
     )
+
+
+def test_priorities_do_not_depend_on_the_order_in_which_their_writes_land(monkeypatch):
+    """A GPU keeps any one of the writes to a repeated index, and the CPU keeps the last."""
+    *_, (_, _, sampler, _) = filled(1, 8, lambda ring: PrioritisedSampler(ring, 6, 1.0))
+    tree, write = sampler._tree, sampler._tree.set
+    monkeypatch.setattr(tree, "set", lambda rows, values: write(rows.flip(0), values.flip(0)))
+    for errors in ([9.0, 8, 7, 6, 5], [1.0, 2, 3, 4, 5]):
+        sampler.learnt(torch.tensor([4, 2, 4, 4, 2]), torch.tensor([errors]))
+        assert tree.leaves[[4, 2]].tolist() == pytest.approx(errors[3:], abs=0.01)

@@ -42,6 +42,8 @@ class PrioritisedSampler(UniformSampler):
         self._tree = SumTree(ring.capacity, ring.rows.device)
         self._highest = self._shares.new_ones(())
         self._zeros = self._shares.new_zeros(ring.envs)
+        self._places = torch.arange(batch_size, device=ring.rows.device)
+        self._last_place = self._places.new_zeros(ring.capacity)
 
     def added(self, written: Tensor) -> None:
         ring, highest = self._ring, self._highest.expand(len(written))
@@ -61,7 +63,10 @@ class PrioritisedSampler(UniformSampler):
     def learnt(self, rows: Tensor, errors: Tensor) -> None:
         priorities = errors.abs().mean(0).add_(_LEAST_ERROR).pow_(self._alpha)
         torch.maximum(self._highest, priorities.max(), out=self._highest)
-        self._tree.set(rows, priorities)
+        # A row that was drawn twice gets its last priority, whichever write lands last.
+        places = self._places[: len(rows)]
+        self._last_place.scatter_reduce_(0, rows, places, "amax", include_self=False)
+        self._tree.set(rows, priorities.index_select(0, self._last_place.index_select(0, rows)))
 
     def tensors(self) -> dict[str, Tensor]:
         return {"leaves": self._tree.leaves, "sums": self._tree.sums, "highest": self._highest}

@@ -19,6 +19,7 @@ class SumTree:
         self.sums = torch.zeros(blocks, device=device)
 
     def set(self, indices: Tensor, priorities: Tensor) -> None:
+        """Writes leaves. A GPU does so in no fixed order, so a repeated index needs one value."""
         self.leaves.index_copy_(0, indices, priorities)
         blocks = indices.div(self._width, rounding_mode="floor")
         self.sums.index_copy_(0, blocks, self._blocks.index_select(0, blocks).sum(1))
