@@ -19,7 +19,7 @@ from benchmarks.speed import EXTRAS_OFF, in_turns, our_turns, peer_turns, rates,
 from hpo.backends import machine
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Job, Needs, Reported
-from trials.gpus import find_gpus
+from trials.gpus.inventory import find_gpus
 from trials.runtime import tune_process
 
 _PACKED_SECONDS = 10

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support.gpus import install_nvidia_smi
+from tests.support.gpus import install_driver
 from tests.support.markets import frame, market_task
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.product import ROOT, Workspace
@@ -73,11 +73,11 @@ def on_postgres(tmp_path, postgres):
 
 @pytest.fixture
 def gpus(tmp_path, monkeypatch):
-    """Call it to give this machine the GPUs of a listing."""
+    """Call it to give this machine a driver, and the GPUs described."""
 
     def install(*listing, **options):
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        monkeypatch.setenv("PATH", install_nvidia_smi(tmp_path, *listing, **options), prepend=":")
+        monkeypatch.setenv("PYTHONPATH", install_driver(tmp_path, *listing, **options), prepend=":")
 
     return install
 

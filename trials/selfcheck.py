@@ -1,6 +1,7 @@
 """Checks that captured training agrees with eager: `python -m trials.selfcheck DEVICE`.
 
-It prints a JSON list with an entry for each configuration.
+It prints a JSON list with an entry for each configuration. With `--brief` it only trains one for
+a moment, and if that fails it prints why.
 """
 
 import json
@@ -59,7 +60,17 @@ def compare(work: Assignment) -> dict[str, Any]:
     }
 
 
-def main(device: str) -> None:
+def prove(work: Assignment) -> None:
+    try:
+        (trainer := Trainer(work)).train_epoch(1)
+        fault = "" if trainer.agent.averaged.isfinite().all() else "its weights are not finite"
+    except Exception as error:
+        fault = str(error).strip().partition("\n")[0] or type(error).__name__
+    print(fault)
+    sys.exit(bool(fault))
+
+
+def main(device: str, *flags: str) -> None:
     tune_process()
     bars = read_bars(planted(2_000)).bars
     terms = fit_terms(bars, validation_start=1_500)
@@ -78,9 +89,11 @@ def main(device: str) -> None:
                 training=training,
                 device=device,
             )
+            if "--brief" in flags:
+                prove(work)
             found.append({"name": name, **compare(work)})
     print(json.dumps(found))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -19,7 +19,13 @@ _DISK_ERROR = re.compile(
 _GPU_ERROR = re.compile(
     r"uncorrectable (?:ECC|NVLink)|busy or unavailable|no CUDA-capable device|No CUDA GPUs"
     r"|fallen off the bus|driver version is insufficient|NVIDIA driver on your system is too old"
+    r"|no kernel image is available|Found no NVIDIA driver|not compiled with CUDA"
+    r"|CUDA (?:driver initialization failed|unknown error)|unsupported (?:toolchain|display driver)"
+    r"|CUDA error: (?:unknown error|initialization error|system not yet|the launch timed out)"
+    r"|forward compatibility was attempted|CU(?:BLAS|DNN)_STATUS_(?:NOT_INITIALIZED|ARCH_MISMATCH)"
+    r"|MPS (?:client|server)|Driver/library version mismatch"
 )
+GPU_FAILED = "the GPU failed"
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 # A shell that wraps the trainer reports its death by a signal as 128 plus the signal's number.
 _KILLED = {status for number in _FROM_OUTSIDE for status in (-number, 128 + number)}
@@ -40,6 +46,6 @@ def exit_status_of(error: BaseException) -> tuple[ExitStatus, str]:
         if _DISK_ERROR.search(line):
             return "lost", f"the disk failed: {printable(line)[-300:]}"
         if _GPU_ERROR.search(line):
-            return "lost", f"the GPU failed: {printable(line)[:300]}"
+            return "lost", f"{GPU_FAILED}: {printable(line)[:300]}"
     killed = isinstance(error, TrainerError) and error.status in _KILLED
     return "lost" if killed else "crashed", printable(detail)[:600]

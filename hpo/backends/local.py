@@ -9,13 +9,13 @@ from typing import IO
 
 from hpo.backends import machine
 from hpo.backends.clock import CLOCK
-from hpo.backends.exit_status import exit_status_of
+from hpo.backends.exit_status import GPU_FAILED, exit_status_of
 from hpo.backends.logs import log_tail
 from hpo.backends.placement import Placement
 from hpo.backends.process import WorkerProcess
 from hpo.backends.protocol import EVENTS, Ended, Event, Job, Needs, Reported, Started, WorkerState
 from trials.contract import TrainerError
-from trials.gpus import find_gpus
+from trials.gpus.inventory import find_gpus
 from trials.tasks.work import Assignment
 
 IDLE_GPU_SECONDS = 20.0
@@ -53,9 +53,16 @@ class LocalBackend:
         return self._placement.has_room(needs)
 
     def describe(self, needs: Needs) -> str:
+        self.await_proofs(needs)
         return self._placement.describe(needs)
 
+    def await_proofs(self, needs: Needs) -> None:
+        self._placement.await_proofs(needs)
+
     def start(self, job: Job) -> None:
+        if why := self._placement.refusal(job.needs):  # Ray gives out GPUs that it has not tried.
+            self._unsent.append(Ended(job=job.id, status="lost", detail=f"{GPU_FAILED}: {why}"))
+            return
         self._placement.take(job.id, job.needs, Counter(each.gpu for each in self._idle()))
         self._held[job.id] = job
         self._begin_held()
@@ -153,10 +160,15 @@ class LocalBackend:
     def _received(self, worker: WorkerProcess, event: Event) -> Event:
         if isinstance(event, Started) and not worker.stopping:
             worker.kill_at = math.inf
-        elif isinstance(event, Reported) and (gpu := self._placement.slots[event.job].gpu):
-            report = event.report.model_copy(update={"device": f"cuda:{gpu.index}"})
-            return Reported(job=event.job, report=report)
+        elif isinstance(event, Reported):
+            if event.report.epoch.epoch > 1 or event.report.last:  # The first includes recording.
+                self._placement.timed(event.job, event.report.seconds)
+            if gpu := self._placement.slots[event.job].gpu:
+                report = event.report.model_copy(update={"device": f"cuda:{gpu.index}"})
+                return Reported(job=event.job, report=report)
         elif isinstance(event, Ended):
+            if (gpu := self._placement.slots[event.job].gpu) and GPU_FAILED in event.detail:
+                self._placement.proofs.doubt(gpu)
             event = self._ended(worker, event)
             worker.job, worker.stopping = None, False
             worker.kill_at = CLOCK.now() + IDLE_GPU_SECONDS if worker.gpu else math.inf

@@ -1,10 +1,13 @@
 """Decides which GPU, if any, each of one machine's jobs gets."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
+from hpo.backends.proofs import Proofs
 from hpo.backends.protocol import Needs
-from trials.gpus import Gpu, Inventory
+from hpo.backends.speeds import CPU, Speeds, sort_of
+from trials.gpus.inventory import Gpu, Inventory
 
 _USABLE_MEMORY = 0.9
 
@@ -17,68 +20,118 @@ class Slot:
 
 
 class Placement:
-    def __init__(self, inventory: Inventory, workers: int, most_per_gpu: int | None = None) -> None:
+    def __init__(
+        self,
+        inventory: Inventory,
+        workers: int,
+        most_per_gpu: int | None = None,
+        proofs: Proofs | None = None,
+    ) -> None:
         """Takes `workers` as the bound on all jobs together, since each worker takes a core."""
         self.inventory, self._workers, self._cap = inventory, workers, most_per_gpu
         self.slots: dict[int, Slot] = {}
+        self.proofs, self._speeds = proofs or Proofs(), Speeds()
 
     def capacity(self, needs: Needs) -> int:
-        if gpus := self._roomy(needs):
+        if (gpus := self._roomy(needs)) and not needs.either:
             return min(self._workers, sum(self._per_gpu(gpu, needs) for gpu in gpus))
         return 0 if needs.device == "cuda" else self._workers
 
     def has_room(self, needs: Needs) -> bool:
-        if len(self.slots) >= self._workers:
+        if len(self.slots) >= self._workers or self._unproven(needs):
             return False
-        return bool(self._open(needs)) if self._usable(needs).gpus else needs.device != "cuda"
+        if needs.either or not self._usable(needs).gpus:
+            return needs.device != "cuda"
+        return bool(self._open(needs))
+
+    def await_proofs(self, needs: Needs) -> None:
+        if self._unproven(needs):
+            self.proofs.wait()
 
     def take(self, job: int, needs: Needs, warm: Counter[str] | None = None) -> Slot:
-        """Gives a job a slot on the GPU with the fewest jobs, or on the CPU if it can use none.
+        """Gives a job a slot on the GPU with the fewest jobs, or on the CPU.
 
         A tie goes to the GPU with the most idle workers, which `warm` counts by UUID.
         """
         idle = warm or Counter()
-        gpu = min(self._open(needs), key=lambda c: (len(self._on(c)), -idle[c.uuid]), default=None)
+        gpus = sorted(self._open(needs), key=lambda c: (len(self._on(c)), -idle[c.uuid]))
+        gpu = self._fastest(gpus, needs) if needs.either else next(iter(gpus), None)
         self.slots[job] = slot = Slot(needs, gpu)
         if gpu and not needs.alone and len(sharing := self._on(gpu)) > 1:
             for each in sharing:
                 each.crowded = True
         return slot
 
+    def timed(self, job: int, seconds: float) -> None:
+        """Takes note of how long one of the job's epochs took."""
+        slot = self.slots[job]
+        device, sharers = (slot.gpu.uuid, len(self._on(slot.gpu))) if slot.gpu else (CPU, 1)
+        self._speeds.note(slot.needs, device, seconds, sharers)
+
     def may_begin(self, job: int) -> bool:
         """Says whether a job may begin. One that needs a GPU alone waits for those on it to end."""
         slot = self.slots[job]
         return not (slot.needs.alone and slot.gpu and len(self._on(slot.gpu)) > 1)
 
-    def describe(self, needs: Needs) -> str:
-        if needs.device == "cuda" and not (usable := self._usable(needs)).gpus:
-            return f"Waiting for a GPU: {usable.why_none}."
-        return f"Training {self.capacity(needs)} at a time on {self.devices(needs)}."
-
-    def devices(self, needs: Needs) -> str:
+    def refusal(self, needs: Needs) -> str:
+        """Returns why a job that must have a GPU can have none, or else nothing."""
         usable = self._usable(needs)
-        why = f", since {usable.why_none}" if needs.device == "auto" else ""
-        return ", ".join(f"GPU {gpu.index} ({gpu.name})" for gpu in usable.gpus) or f"the CPU{why}"
+        return usable.why_none if needs.device == "cuda" and not usable.gpus else ""
+
+    def describe(self, needs: Needs) -> str:
+        if why := self.refusal(needs):
+            return f"Waiting for a GPU: {why}."
+        if where := ", ".join(gpu.label for gpu in self._roomy(needs)):
+            where += " and the CPU, each where it is faster" * needs.either
+        return f"Training {self.capacity(needs)} at a time on {where or self.why_cpu(needs)}."
+
+    def why_cpu(self, needs: Needs) -> str:
+        why = self._usable(needs).why_none or "no GPU has enough free memory"
+        return f"the CPU, since {why}" if needs.device == "auto" else "the CPU"
+
+    def _fastest(self, gpus: list[Gpu], needs: Needs) -> Gpu | None:
+        """Chooses among these GPUs and the CPU. Each is first tried once on this sort of job."""
+        expected = {CPU: self._speeds.expected(needs, CPU, 1)} | {
+            gpu.uuid: self._speeds.expected(needs, gpu.uuid, len(self._on(gpu)) + 1) for gpu in gpus
+        }
+        alike = [slot for slot in self.slots.values() if sort_of(slot.needs) == sort_of(needs)]
+        tried = {slot.gpu.uuid if slot.gpu else CPU for slot in alike}
+
+        def rank(gpu: Gpu | None) -> tuple[bool, float]:
+            device = gpu.uuid if gpu else CPU
+            seconds = expected[device]
+            if seconds is not None:
+                return True, seconds
+            return device in tried, 0.0 if gpu else math.inf  # Until then, a GPU is presumed best.
+
+        return min([*gpus, None], key=rank)
+
+    def _unproven(self, needs: Needs) -> bool:
+        ours = needs.torch and needs.device != "cpu"
+        return ours and self.proofs.pending(self.inventory.for_torch().gpus)
 
     def _usable(self, needs: Needs) -> Inventory:
         if needs.device == "cpu":
             return Inventory()
-        return self.inventory.for_torch() if needs.torch else self.inventory
+        return (
+            self.inventory.for_torch().without(self.proofs.fault) if needs.torch else self.inventory
+        )
 
     def _on(self, gpu: Gpu) -> list[Slot]:
         return [slot for slot in self.slots.values() if slot.gpu and slot.gpu.uuid == gpu.uuid]
 
     def _per_gpu(self, gpu: Gpu, needs: Needs) -> int:
         fitting = _USABLE_MEMORY * gpu.free_bytes / max(1, needs.gpu_bytes)
-        return max(1, int(min(needs.most_per_gpu(self._cap), fitting)))
+        return 1 if gpu.exclusive else max(1, int(min(needs.most_per_gpu(self._cap), fitting)))
 
     def _roomy(self, needs: Needs) -> list[Gpu]:
         """Returns the usable GPUs that have enough free memory for the job.
 
-        If none has, it returns them all, since the estimate of the job's memory may be too high.
+        If none has, a job that needs one gets them all, since the estimate may be too high.
         """
         gpus = self._usable(needs).gpus
-        return [gpu for gpu in gpus if gpu.free_bytes >= needs.gpu_bytes] or list(gpus)
+        roomy = [gpu for gpu in gpus if gpu.free_bytes >= needs.gpu_bytes]
+        return roomy if roomy or needs.either else list(gpus)
 
     def _open(self, needs: Needs) -> list[Gpu]:
         return [gpu for gpu in self._roomy(needs) if self._admits(gpu, needs)]
@@ -89,6 +142,7 @@ class Placement:
             return not any(each.alone for each in present)
         everyone = [*present, needs]
         return (
-            len(everyone) <= min(each.most_per_gpu(self._cap) for each in everyone)
+            not gpu.exclusive
+            and len(everyone) <= min(each.most_per_gpu(self._cap) for each in everyone)
             and sum(each.gpu_bytes for each in everyone) <= _USABLE_MEMORY * gpu.free_bytes
         )

@@ -11,7 +11,7 @@ from typing import IO
 import psutil
 
 from hpo.backends.protocol import Job
-from trials.gpus import VISIBLE, Gpu
+from trials.gpus.inventory import VISIBLE, Gpu
 from trials.identity import new_mark
 from trials.parcel import DESCRIPTOR
 from trials.processes import WORKER_MARK, kill_all, marked, without_secrets

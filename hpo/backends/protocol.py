@@ -25,6 +25,17 @@ class Needs(Message):
     """It is true if the job trains with our own torch, and so can use a GPU only if that can."""
     alone: bool = False
     """It is true if the job ran out of memory beside others, and is to have a whole GPU."""
+    study: str = ""
+    epoch_operations: float = 0.0
+    """Jobs of one study that are alike in this are expected to be alike in speed."""
+
+    @property
+    def either(self) -> bool:
+        """Says whether the job may run on the CPU although a GPU is usable.
+
+        A trainer of the user's own may not, since it might fail or crawl there.
+        """
+        return self.device == "auto" and self.torch
 
     def most_per_gpu(self, cap: int | None, fitting: int = MOST_TRIALS_PER_GPU) -> int:
         """Counts how many such jobs may share a GPU.

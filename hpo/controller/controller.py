@@ -79,6 +79,7 @@ class Controller:
         self._busy: dict[int, float] = {}
         self._needs: dict[int, Needs] = {}
         """It holds the needs of each study's next job, and outlasts the study's driver."""
+        self._stranded: set[int] = set()
         self._job_ids = itertools.count()
         self._refresh_at = 0.0
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
@@ -173,9 +174,18 @@ class Controller:
         found = leases.offers(self._database, *self._only)
         self._offers = {offer.study_id: offer for offer in found if self._claimable(offer)}
         self._shares.keep(map(_offered, found))
-        self._needs = {o.study_id: self._needs.get(o.study_id, Needs()) for o in found}
+        self._keep_needs({offer.study_id for offer in found})
         self._announce(time.monotonic())
         self.outage = False
+
+    def _keep_needs(self, offered: set[int]) -> None:
+        """Forgets those of a study whose GPUs have just failed. It is then claimed, and says so."""
+        needs = {key: self._needs[key] for key in offered & self._needs.keys()}
+        stranded = {
+            key for key in needs.keys() - self._drivers if not self._backend.capacity(needs[key])
+        }
+        self._needs = {key: needs[key] for key in needs.keys() - (stranded - self._stranded)}
+        self._stranded = (self._stranded & offered) | stranded
 
     def _claimable(self, offer: Offer) -> bool:
         if offer.study_id in self._drivers:

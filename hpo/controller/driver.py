@@ -136,7 +136,7 @@ class Driver:
             Job(
                 id=job_id,
                 work=task,
-                needs=needs,
+                needs=work.sized(needs, self._plan, self.study.uid, task),
                 checkpoint=trial.checkpoint,
                 inherits=inherits,
                 log=log,

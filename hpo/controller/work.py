@@ -32,6 +32,14 @@ def needs_of(plan: Plan) -> Needs:
     )
 
 
+def sized(needs: Needs, plan: Plan, study: str, work: Assignment | FinalTest) -> Needs:
+    """Adds what tells a back end which earlier jobs this one's speed will be like."""
+    if not (needs.either and isinstance(work, Assignment)):
+        return needs
+    operations = plan.cost(work.params).operations() / plan.training.epochs
+    return needs.model_copy(update={"study": study, "epoch_operations": operations})
+
+
 def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None) -> Assignment:
     """Describes the trial's next attempt. `folder` holds the study's inputs."""
     agent = plan.spec.agent_type

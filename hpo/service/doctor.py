@@ -16,7 +16,7 @@ from hpo.service.context import Context
 from hpo.service.running import open_backend
 from trials.contract import EAGER
 from trials.errors import InputError, printable
-from trials.gpus import VISIBLE, Gpu, find_gpus
+from trials.gpus.inventory import VISIBLE, Gpu, find_gpus
 from trials.processes import without_secrets
 
 _PACKAGES = ("rainbow-hpo", "torch", "optuna", "gymnasium", "ray")
@@ -63,15 +63,14 @@ def check_up(context: Context) -> Checkup:
     Each device is checked in a process of its own, so this one never touches CUDA.
     """
     found = find_gpus(context.operator.gpus)
-    if usable := found.for_torch().gpus:
-        devices = [_check_device(gpu) for gpu in usable]
-    else:
-        advice = "The installed torch is built without CUDA. Install a CUDA build of it."
-        idle = [
-            Device(ok=False, device=f"cuda:{c.index}", detail=f"{c.name}. {advice}")
-            for c in found.gpus
-        ]
-        devices = [*idle, _check_device(None)]
+    devices = [
+        Device(ok=False, device=f"cuda:{gpu.index}", detail=f"{gpu.name}. It is unused: {why}.")
+        if (why := found.unfit_for_torch(gpu))
+        else _check_device(gpu)
+        for gpu in found.gpus
+    ]
+    if not found.for_torch().gpus:
+        devices.append(_check_device(None))
     database, backend = _check_database(context), _check_backend(context)
     return Checkup(
         ok=all(each.ok for each in (database, backend, *devices)),

@@ -19,7 +19,7 @@ from trials.agents.registry import Preset
 from trials.errors import InputError, shown, suggestion
 from trials.fields import check_name, validated
 from trials.goals import SCORE
-from trials.gpus import Inventory, find_gpus
+from trials.gpus.inventory import Inventory, find_gpus
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.kind import Pinned, Task
 from trials.tasks.origin import Origin
@@ -192,16 +192,21 @@ def _check_memory(plan: Plan, context: Context) -> None:
     assert spec.agent_type is not None
     written = [space.by_name[name] for name in spec.space if name in space.by_name]
     largest = {each.name: max(each.extremes) for each in written if each.extremes}
-    needed = _WORKER_BYTES + max(
-        plan.cost(space.configure(largest | choices)).tensor_bytes()
-        for choices in spec.agent_type.costly_choices(space, spec.space)
+    assert isinstance(plan.task, AgentTask)
+    needed = (
+        _WORKER_BYTES
+        + plan.task.sizes().table_bytes
+        + max(
+            plan.cost(space.configure(largest | choices)).tensor_bytes()
+            for choices in spec.agent_type.costly_choices(space, spec.space)
+        )
     )
     available = context.limits.worker_bytes or machine.memory_bytes()
     if needed > available:
         sizes = [f"space.{name} {value:g}" for name, value in largest.items() if value > 1]
         sizes += [f"training.width {training.width}", f"training.envs {training.envs}"]
         raise InputError(
-            f"With {', '.join(sizes)}, the network and replay need at least {needed / 1e9:,.1f} GB "
-            f"of memory, and a worker has {available / 1e9:,.1f} GB (limits.worker_bytes). "
-            "Make them smaller."
+            f"With {', '.join(sizes)}, the network, replay and data need at least "
+            f"{needed / 1e9:,.1f} GB of memory, and a worker has {available / 1e9:,.1f} GB "
+            "(limits.worker_bytes). Make them smaller."
         )

@@ -22,7 +22,7 @@ from hpo.service.context import Context
 from hpo.service.planning import Draft
 from trials.contract import Report, Stopped
 from trials.errors import InputError
-from trials.gpus import VISIBLE, find_gpus
+from trials.gpus.inventory import VISIBLE, find_gpus
 from trials.tasks.work import Assignment
 
 
@@ -42,15 +42,19 @@ def take_device(plan: Plan, context: Context) -> tuple[str, str]:
     It returns the device, and a sentence that says what it chose.
     """
     found = find_gpus(context.operator.gpus)
-    freest = sorted(found.gpus, key=lambda gpu: -gpu.free_bytes)[:1]
+    freest = sorted(found.gpus, key=lambda gpu: -gpu.free_bytes)
     placement, needs = Placement(replace(found, gpus=tuple(freest)), 1), needs_of(plan)
+    placement.await_proofs(needs)
     if not placement.has_room(needs):
         raise InputError(
             f"resources.device is 'cuda', but `hpo train` runs here. {placement.describe(needs)}"
         )
     gpu = placement.take(0, needs).gpu
     os.environ[VISIBLE] = gpu.uuid if gpu else ""
-    return "cuda" if gpu else "cpu", f"Training on {placement.devices(needs)}."
+    return (
+        "cuda" if gpu else "cpu",
+        f"Training on {gpu.label if gpu else placement.why_cpu(needs)}.",
+    )
 
 
 def train_defaults(

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.gpus import install_nvidia_smi
+from tests.support.gpus import install_driver
 from tests.support.product import wait_for
 
 INSIDE = "RAINBOW_TEST_RAY_HOME"
@@ -60,7 +60,9 @@ class Cluster:
         environment = {}
         if gpus:
             environment = {
-                "PATH": f"{install_nvidia_smi(self._home)}:{os.environ['PATH']}",
+                "PYTHONPATH": os.pathsep.join(
+                    [install_driver(self._home), *filter(None, [os.environ.get("PYTHONPATH")])]
+                ),
                 "CUDA_VISIBLE_DEVICES": "1",
             }
         script = Path(__file__).with_name("ray_node.py")

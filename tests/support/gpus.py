@@ -1,12 +1,16 @@
-"""A described inventory of GPUs, behind a stand-in for nvidia-smi."""
+"""Described machines. `pynvml` is the real one, and only the driver's library is a stand-in."""
 
-LISTING = """\
-0, GPU-aaaa1111, NVIDIA H100 80GB HBM3, 80000
-1, GPU-bbbb2222, NVIDIA T4, 4000
-"""
+import json
+from pathlib import Path
+
+H100 = {"uuid": "GPU-aaaa1111", "name": "NVIDIA H100 80GB HBM3", "free": 80e9, "capability": [9, 0]}
+T4 = {"uuid": "GPU-bbbb2222", "name": "NVIDIA T4", "free": 4e9, "capability": [7, 5]}
 
 
-def install_nvidia_smi(folder, listing=LISTING, status=0):
-    (program := folder / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{listing}'\nexit {status}\n")
-    program.chmod(0o755)
+def install_driver(folder, *gpus, driver="580.65.06", status=0):
+    """Returns the folder to put on PYTHONPATH. `status` is NVML's answer as it starts."""
+    (folder := folder / "driver").mkdir(exist_ok=True)
+    (folder / "pynvml.py").write_text(Path(__file__).with_name("nvml_library.py").read_text())
+    machine = {"gpus": gpus or [H100, T4], "driver": driver, "status": status}
+    (folder / "machine.json").write_text(json.dumps(machine))
     return str(folder)

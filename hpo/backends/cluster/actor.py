@@ -55,6 +55,7 @@ class TrialActor:
         if isinstance(self._job.work, Assignment) and self._job.work.folder:
             self._job.work.folder.mkdir(exist_ok=True)
         self._watcher.changes()
+        self._backend.await_proofs(job.needs)
         self._backend.start(self._job)
         return self.poll(0)
 

@@ -68,7 +68,7 @@ class RayBackend:
         self._nodes, self._count_at = living_nodes(), CLOCK.now() + _COUNT_SECONDS
 
     def capacity(self, needs: Needs) -> int:
-        parts = self._gpu_parts(needs)
+        parts = 0 if needs.either else self._gpu_parts(needs)
         count = sum(
             min(node.cores, node.gpus * (_PARTS // parts)) if parts else node.cores
             for node in self._nodes
@@ -79,9 +79,11 @@ class RayBackend:
         busy = [actor for actor in self._actors if actor.job]
         if len(busy) >= self.capacity(Needs()):
             return False
-        if not (parts := self._gpu_parts(needs)):
-            return True
-        on_gpus = [actor for actor in busy if actor.gpu_parts]
+        return needs.either or not self._gpu_parts(needs) or self._has_gpu_room(needs)
+
+    def _has_gpu_room(self, needs: Needs) -> bool:
+        needs, parts = needs.model_copy(update={"device": "cuda"}), self._gpu_parts(needs)
+        on_gpus = [actor for actor in self._actors if actor.job and actor.gpu_parts]
         # Ray cannot empty a GPU for one job while others keep taking shares of it.
         if any(each.job and each.job.needs.alone and not each.state for each in on_gpus):
             return False
@@ -95,6 +97,7 @@ class RayBackend:
         kind = "GPUs" if self._gpu_parts(needs) else "CPUs"
         if not count:
             return f"Waiting for a node with {kind} to join {where}."
+        kind += " and spare cores" * (needs.either and kind == "GPUs")
         why = ", which has no GPU" if needs.device == "auto" and kind == "CPUs" else ""
         return f"Training {count} at a time on the {kind} of {where}{why}."
 
@@ -112,7 +115,9 @@ class RayBackend:
             detail = f"its files could not be read: {error}"
             self._unsent.append(Ended(job=job.id, status="lost", detail=detail))
             return
-        actor = self._actor_for(self._gpu_parts(job.needs))
+        parts = self._gpu_parts(job.needs)
+        spills = parts and job.needs.either and not self._has_gpu_room(job.needs)
+        actor = self._actor_for(0 if spills else parts)
         actor.job, actor.kill_at = job, math.inf
         actor.call = actor.handle.start.remote(job, inputs, files)
 

@@ -16,7 +16,7 @@ from trials import processes
 from trials.choices import unpacked_params
 from trials.contract import Report, Stopped, TrainerError
 from trials.files import write_atomically
-from trials.gpus import VISIBLE
+from trials.gpus.inventory import VISIBLE
 from trials.tasks.command.kind import CommandTask
 from trials.tasks.command.lines import PatternReports, Reports
 from trials.tasks.command.placeholders import OF_THE_TRIAL, filled

@@ -1,0 +1,1 @@
+"""Finds this machine's NVIDIA GPUs, and which of them our torch can use."""
