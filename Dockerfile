@@ -1,6 +1,6 @@
 FROM python:3.11-slim
 
-# cpu or cuda. The CUDA build of torch brings its own libraries, so the base image is the same.
+# cpu, cuda or cu126. A CUDA build of torch brings its own libraries, so the base image is the same.
 ARG DEVICE=cpu
 ENV PIP_NO_CACHE_DIR=1 HPO_HOME=/data
 
