@@ -1,22 +1,20 @@
 """Finds what the pages list, in a time that does not grow with all that is stored."""
 
 import json
-from collections import Counter, defaultdict
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from sqlalchemy import ColumnElement, func, or_, select
 
 from hpo.domain.access import ADMIN_NAME
-from hpo.domain.documents import StudyDocument, StudyState, TrialDocument
+from hpo.domain.documents import StudyDocument, TrialDocument
 from hpo.domain.page import Page
-from hpo.domain.study import Study, iso_time
+from hpo.domain.study import Study
 from hpo.domain.sweep import Run
 from hpo.domain.trial import Trial
 from hpo.results.sentences import datasets_of
-from hpo.results.standings import sweep_document, sweep_state
 from hpo.service.context import Context
 from hpo.service.studies import Studies, position
+from hpo.service.sweeps.summaries import SweepSummary, summaries
 from hpo.service.veil import Veil
 from hpo.store import queries, schema, sweeps
 from trials.errors import printable
@@ -93,37 +91,12 @@ def has_schedule(context: Context, name: str) -> bool:
         return bool(sweeps.schedules_where(connection, schema.schedules.c.name == name))
 
 
-@dataclass(frozen=True)
-class SweepSummary:
-    name: str
-    run: int
-    owner: str
-    created: str
-    state: StudyState
-    states: Counter[StudyState]
-    edges: int
-
-
 def sweep_summaries(
     context: Context, limit: int, cursor: str | None
 ) -> tuple[list[SweepSummary], str | None]:
-    """Sums up each sweep's latest run, and gives the next cursor. Few studies have to be read."""
-    columns, before = schema.studies.c, position(cursor)
-    older = [] if before is None else [schema.sweeps.c.id < before]
-    states, summaries = defaultdict[int, Counter[StudyState]](Counter), []
+    """Sums up each sweep's latest run, and gives the next cursor."""
+    older = [] if (before := position(cursor)) is None else [schema.sweeps.c.id < before]
     with context.database.reading() as connection:
         runs = sweeps.runs_where(connection, sweeps.is_latest(), *older, limit=limit + 1)
-        listed = columns.sweep_id.in_([run.id for run in runs])
-        counting = select(columns.sweep_id, columns.state, func.count()).where(listed)
-        for run_id, state, count in connection.execute(counting.group_by("sweep_id", "state")):
-            states[run_id][state] = count
-        with_edge = listed, columns.result.like('{"verdict":"edge"%')
-        hopeful = set(connection.scalars(select(columns.sweep_id).where(*with_edge)))
-        for run in runs[:limit]:
-            studies = sweeps.studies_of(connection, run) if run.id in hopeful else []
-            entries = sweep_document(run, studies, {}).studies
-            edges = sum(entry.corrected_verdict == "edge" for entry in entries)
-            own = states[run.id]
-            facts = run.name, run.number, run.owner, iso_time(run.created)
-            summaries.append(SweepSummary(*facts, sweep_state(list(own)), own, edges))
-    return summaries, str(runs[limit - 1].id) if len(runs) > limit else None
+        found = summaries(connection, runs[:limit])
+    return found, str(runs[limit - 1].id) if len(runs) > limit else None

@@ -13,7 +13,7 @@ import pytest
 from hpo.domain.documents import Result, SealedResult
 from hpo.service.sweeps import retention
 from hpo.service.sweeps.scheduler import Scheduler
-from hpo.store import sweeps
+from hpo.store import schema, sweeps
 from hpo.store.studies import changing
 from tests.support.markets import frame
 from tests.support.product import Service, market_study, named, toy_study, wait_for
@@ -230,17 +230,16 @@ def test_a_real_schedule_fires_serves_its_newest_policy_and_retries_the_webhook(
 
 
 def test_a_schedule_counts_only_the_edges_that_survive_the_correction(workspace, monkeypatch):
-    desk, read = Desk(workspace, "2026-01-01T12:00Z"), sweeps.studies_of
-    desk.at("2026-01-02T02:00Z")
-
-    def judged(connection, run):
-        studies = read(connection, run)
+    (desk := Desk(workspace, "2026-01-01T12:00Z")).at("2026-01-02T02:00Z")
+    with workspace.context().database.writing() as connection:
+        studies = sweeps.studies_of(connection, sweeps.run(connection, "nightly"))
         for study, p_value in zip(studies, (0.001, 0.06), strict=True):
             test = SealedResult.model_construct(score=1, p_value=p_value)
             study.result = Result.model_construct(verdict="edge", test=test)
-        return studies
+        stored = study.result.model_dump_json(include={"verdict"})
+        connection.execute(schema.studies.update().values(result=stored))
 
-    monkeypatch.setattr(sweeps, "studies_of", judged)
+    monkeypatch.setattr(sweeps, "studies_of", lambda *_: studies)
     assert ", 1 with an edge" in desk.timetable.schedule("nightly").last_outcome
 
 

@@ -22,7 +22,8 @@ def sweeps(
     request: Request, service: Service, cursor: Cursor = None, after: Cursor = None
 ) -> HTMLResponse:
     found, older = browsing.sweep_summaries(service.context, _ROWS, cursor)
-    schedules, asked = service.schedules(_ROWS, after), {"cursor": cursor, "after": after}
+    schedules = service.schedules(_ROWS, after, with_champions=False)
+    asked = {"cursor": cursor, "after": after}
     return page(request, "sweeps.html", sweeps=found, older=older, schedules=schedules, **asked)
 
 

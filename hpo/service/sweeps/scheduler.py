@@ -14,14 +14,15 @@ from typing import Any
 from sqlalchemy import Connection, exc
 
 from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
-from hpo.domain.leaderboard import ScheduleDocument
+from hpo.domain.leaderboard import Champion, ScheduleDocument
 from hpo.domain.page import Page
 from hpo.domain.study import iso_time
 from hpo.domain.sweep import Firing, Schedule, ScheduleBody
-from hpo.results.standings import sweep_document, sweep_state
+from hpo.results.standings import sweep_state
 from hpo.service.context import Context
 from hpo.service.sweeps import drafting
 from hpo.service.sweeps.champions import champions
+from hpo.service.sweeps.summaries import SweepSummary, summaries
 from hpo.service.veil import Veil
 from hpo.specs import yaml_files
 from hpo.specs.changes import SWEEP_BUDGET_KEYS, sweep_changes
@@ -105,12 +106,15 @@ class Scheduler:
     def schedule(self, name: str) -> ScheduleDocument:
         return self._describe(self._read(name))
 
-    def schedules(self, limit: int = 100, cursor: str | None = None) -> Page[ScheduleDocument]:
+    def schedules(
+        self, limit: int = 100, cursor: str | None = None, *, with_champions: bool = True
+    ) -> Page[ScheduleDocument]:
         onward = schema.schedules.c.name > queries.storable(cursor or "")
         with self.context.database.reading() as connection:
             found = sweeps.schedules_where(connection, onward, limit=limit + 1)
         following = found[limit - 1].name if len(found) > limit else None
-        return Page(items=[self._describe(each) for each in found[:limit]], next=following)
+        described = self._describe_all(found[:limit], with_champions=with_champions)
+        return Page(items=described, next=following)
 
     def pause_schedule(self, name: str) -> ScheduleDocument:
         return self._change(name, "pause", lambda schedule: setattr(schedule, "next_firing", None))
@@ -258,22 +262,30 @@ class Scheduler:
         return next_firing(when.cron, when.timezone, self._clock())
 
     def _describe(self, schedule: Schedule) -> ScheduleDocument:
-        when, firings = ScheduleSpec(**schedule.body.written["schedule"]), schedule.body.firings
-        now = self._clock()
+        return self._describe_all([schedule], with_champions=True)[0]
+
+    def _describe_all(
+        self, found: list[Schedule], *, with_champions: bool
+    ) -> list[ScheduleDocument]:
+        names, now = [each.name for each in found], self._clock()
         with self.context.database.reading() as connection:
-            reigning = champions(connection, schedule.name, now)
-            last = sweeps.find_run(connection, schedule.name)
-            stored = sweeps.studies_of(connection, last) if last else []
-        studies = sweep_document(last, stored, {}).studies if last else []
-        outcome = None
+            runs = sweeps.runs_where(
+                connection, sweeps.is_latest(), schema.sweeps.c.name.in_(names)
+            )
+            latest = {each.name: each for each in summaries(connection, runs)}
+            reigning = {name: champions(connection, name, now) for name in names if with_champions}
+        return [
+            self._document(each, latest.get(each.name), reigning.get(each.name, {}))
+            for each in found
+        ]
+
+    def _document(
+        self, schedule: Schedule, last: SweepSummary | None, reigning: dict[str, Champion]
+    ) -> ScheduleDocument:
+        when, firings = ScheduleSpec(**schedule.body.written["schedule"]), schedule.body.firings
+        outcome = last.outcome if firings and last else None
         if firings and firings[0].reason:
             outcome = f"{firings[0].outcome}: {firings[0].reason}"
-        elif firings and last:
-            states = [study.state for study in studies]
-            edges = sum(study.corrected_verdict == "edge" for study in studies)
-            outcome = f"run {last.number} {sweep_state(states)}"
-            outcome += f", {states.count('failed')} of {len(states)} failed" * ("failed" in states)
-            outcome += f", {edges} with an edge after correction" * bool(edges)
         document = ScheduleDocument(
             name=schedule.name,
             state="paused" if schedule.next_firing is None else "active",
@@ -281,7 +293,7 @@ class Scheduler:
             timezone=when.timezone,
             next_firing=iso_time(schedule.next_firing) if schedule.next_firing else None,
             last_outcome=outcome,
-            runs=last.number if last else 0,
+            runs=last.run if last else 0,
             firings=firings,
             champions=sorted(reigning.values(), key=lambda each: each.cell),
             spec=schedule.body.written,
