@@ -29,10 +29,10 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "lunar-lander": Row("LunarLander-v3", "rainbow", 100_000, 200, minutes=10),
-    "pendulum": Row("Pendulum-v1", "ppo", 100_000, -200, minutes=4),
-    "taxi-rainbow": Row("Taxi-v4", "rainbow", 200_000, 7, minutes=10),
-    "taxi-ppo": Row("Taxi-v4", "ppo", 200_000, 7, minutes=6),
+    "lunar-lander": Row("LunarLander-v3", "rainbow", 100_000, 200, minutes=8),
+    "pendulum": Row("Pendulum-v1", "ppo", 100_000, -200, minutes=3),
+    "taxi-rainbow": Row("Taxi-v4", "rainbow", 200_000, 7, minutes=8),
+    "taxi-ppo": Row("Taxi-v4", "ppo", 200_000, 7, minutes=5),
     "lunar-lander-continuous": Row("LunarLanderContinuous-v3", "ppo", 1_000_000, 250),
     "breakout": Row("minatar_games:MinAtar/Breakout-v1", "rainbow", 1_000_000, 12),
 }
@@ -50,7 +50,7 @@ def tuned(name: str, row: Row) -> dict[str, Any]:
     result = study["result"]
     return {
         "returns": [round(each, 2) for each in result["test"]["seeds"]],
-        "trials": study["trials"]["total"],
+        "trials": sum(study["trials"].values()),
         "winner": result["trial"],
         "minutes": study["seconds"] / 60,
         "params": result["params"],
