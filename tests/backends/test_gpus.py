@@ -94,7 +94,7 @@ def test_a_gpu_that_fails_its_proof_costs_no_trial(workspace, gpus, cuda_13, mon
     local = workspace.local()
     local.submit_file(workspace.write(market_study("must", resources={"device": "cuda"})))
     local.submit_file(workspace.write(market_study(budget={"trials": 1}, finalists={"count": 0})))
-    with closing(start_controller(local.context, 1)) as controller:
+    with closing(start_controller(local.context, 2)) as controller:
         wait_for(lambda: controller.step() or local.study("tiny").state == "finished")
         wait_for(lambda: controller.step() or "a short training" in local.study("must").message)
         said = controller.placement(local.stored("tiny").plan)

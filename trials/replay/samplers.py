@@ -43,7 +43,7 @@ class PrioritisedSampler(UniformSampler):
         self._highest = self._shares.new_ones(())
         self._zeros = self._shares.new_zeros(ring.envs)
         self._places = torch.arange(batch_size, device=ring.rows.device)
-        self._last_place = self._places.new_zeros(ring.capacity)
+        self._last_place = self._places.new_zeros(len(self._tree.leaves))
 
     def added(self, written: Tensor) -> None:
         ring, highest = self._ring, self._highest.expand(len(written))
