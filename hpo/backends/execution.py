@@ -13,6 +13,7 @@ from hpo.backends.exit_status import exit_status_of
 from hpo.backends.logs import BoundedLog
 from hpo.backends.protocol import Ended, Event, Job, Noted, Reported, Started
 from trials.choices import unpacked_params
+from trials.collector import loading
 from trials.contract import Report, Stopped, TrainerError
 from trials.files import temporary_in
 from trials.tasks.agent_task import AgentTask
@@ -29,7 +30,8 @@ def execute(
 ) -> Ended:
     try:
         work, outcome = job.work, None
-        work.task.warm_up()
+        with loading():
+            work.task.warm_up()
         if isinstance(work, FinalTest):
             send(Started(job=job.id))
             outcome = cast(AgentTask, work.task).test(work, stopping)

@@ -11,6 +11,7 @@ import typer
 from hpo.cli import access, inspecting, operating, output, results, running, sweeps
 from hpo.cli.options import Settings, with_settings
 from hpo.domain.errors import SqlError
+from trials.collector import collect_seldom
 from trials.errors import InputError
 
 # Help is plain text: drawing it with Rich would double the time that it takes.
@@ -89,6 +90,7 @@ for (_name, _help), _members in _GROUPS.items():
 def main() -> None:
     # Our arrays are small, and a pool of spinning threads would take cores from the trials.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    collect_seldom()
     logging.basicConfig(format="%(message)s")
     try:
         app(prog_name="hpo")

@@ -15,6 +15,11 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from trials.collector import collect_seldom
+
+if __name__ == "__main__":
+    collect_seldom()
+
 from hpo.domain.errors import UnavailableError
 from hpo.service import external
 from hpo.service.context import Context
