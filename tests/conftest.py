@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -9,14 +10,23 @@ from tests.support.gpus import install_driver
 from tests.support.markets import frame, market_task
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.product import ROOT, Workspace
+from trials.collector import collect_seldom
 from trials.runtime import tune_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 tune_process()
+collect_seldom()
 
 
 pytest_plugins = ["pytester", "tests.support.skips"]
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _spare_the_collector():
+    """Every trial begins with a full collection, which would walk all that earlier tests loaded."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -104,6 +114,7 @@ def browser():
     if program is None:
         pytest.skip("Chromium is not installed")
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    quiet += ["--disable-gpu", "--disable-software-rasterizer", "--disable-smooth-scrolling"]
     loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=program, args=[*quiet, loopback_only])

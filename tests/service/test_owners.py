@@ -176,7 +176,7 @@ def test_only_an_admin_sees_a_local_studys_command_and_paths(team):
     private = f"{SECRET}|{re.escape(folder)}|tests/support"
     assert len(set(re.findall(private, seen_by("root")))) == 3
     for who in ("HPO_READ_TOKEN", "bob"):
-        assert re.findall(f".{{0,60}}(?:{private})", seen_by(who)) == []
+        assert re.findall(f"(?:{private}).{{0,60}}", seen_by(who)) == []
 
 
 def test_a_matrix_of_commands_shows_none_and_ordinary_settings_are_left_alone(workspace):

@@ -5,6 +5,7 @@ Workers are the product's own, and stay warm from one test's study to the next.
 """
 
 import atexit
+import gc
 import itertools
 import multiprocessing
 import os
@@ -66,6 +67,7 @@ def run_command(arguments, folder, environment):
 
 
 def _command(arguments, folder, environment, outputs):
+    gc.freeze()  # Or the first collection would copy every page that it shares.
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)

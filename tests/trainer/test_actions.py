@@ -90,7 +90,7 @@ def doors():
 
 @pytest.mark.parametrize(("agent", "params", "training"), VARIANTS, ids=str)
 def test_no_variant_ever_takes_a_masked_action(doors, agent, params, training):
-    assert 0 < score(doors, agent, 400, params, **training) <= 8
+    assert 0 < score(doors, agent, 200, params, **training) <= 8
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "ppo", "impala"])

@@ -133,15 +133,22 @@ def test_the_same_configuration_gives_the_same_trial(task, agent):
     assert same(trained(task, agent=agent), trained(task, agent=agent))
 
 
+@pytest.fixture(scope="module")
+def baselines():
+    return {}
+
+
 @pytest.mark.parametrize(("agent", "name"), [(a, name) for a in AGENTS for name in AGENTS[a]])
-def test_changing_a_dimension_changes_the_trial(task, agent, name, tmp_path):
+def test_changing_a_dimension_changes_the_trial(task, baselines, agent, name, tmp_path):
     if name == "huber_delta":  # It binds only on a fat tail, such as a crash.
         table = frame()
         table.loc[table.index[300:], ["Open", "High", "Low", "Close"]] *= 0.4
         task = market_task(tmp_path, table)
     setting, values = AGENTS[agent][name]
     dimension, training = SPACES[agent].by_name[name], LONGER.get(name)
-    before = trained(task, setting, training, agent)
+    if (key := repr((agent, setting, training))) not in baselines:
+        baselines[key] = trained(task, setting, training, agent)
+    before = baselines[key]
     for value in values:
         if name not in SMALL and not dimension.choices:  # Sizes are cut down, to save time.
             assert dimension.low <= setting.get(name, dimension.default) <= dimension.high

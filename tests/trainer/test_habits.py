@@ -15,7 +15,13 @@ from trials.environments import IDLE
 from trials.tasks.gym.parallel import processes_for
 from trials.training import Trainer
 
-BRIEF = {"steps": 160, "epochs": 2, "envs": 4}
+BRIEF = {"steps": 160, "epochs": 2, "envs": 3}
+
+
+@pytest.fixture(autouse=True)
+def _two_processes(monkeypatch, request):
+    if "slow" not in request.node.name:
+        monkeypatch.setattr("trials.tasks.gym.parallel._PROCESSES_THAT_WAIT", 2)
 
 
 def trained(task, agent="ppo", **fields):
