@@ -105,7 +105,8 @@ def task(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(tmp_path_factory):
+    """It has a profile on disk, in which it keeps the compiled code of the large scripts."""
     from playwright.sync_api import sync_playwright
 
     program = next(
@@ -117,7 +118,11 @@ def browser():
     quiet += ["--disable-gpu", "--disable-software-rasterizer", "--disable-smooth-scrolling"]
     loopback_only = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
     with sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=program, args=[*quiet, loopback_only])
+        launched = playwright.chromium.launch_persistent_context(
+            tmp_path_factory.mktemp("profile"),
+            executable_path=program,
+            args=[*quiet, loopback_only],
+        )
         yield launched
         launched.close()
 
@@ -125,8 +130,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     """Fails the test if a script breaks, or if the page reaches beyond this machine."""
-    context = browser.new_context()
-    opened, trouble = context.new_page(), []
+    browser.clear_cookies()
+    opened, trouble = browser.new_page(), []
     local = ("http://127.0.0.1", "file:", "data:", "blob:")
     opened.on("pageerror", lambda error: trouble.append(str(error)))
     # Chromium logs every answer of 400 and up, such as a refused form, as an error.
@@ -140,5 +145,6 @@ def page(browser):
     )
     opened.on("request", lambda r: r.url.startswith(local) or trouble.append(r.url))
     yield opened
-    context.close()
+    for each in browser.pages[1:]:
+        each.close()
     assert not trouble
