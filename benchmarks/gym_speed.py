@@ -39,7 +39,6 @@ PLAIN = {name: value for name, value in EXTRAS_OFF.items() if name != "hindsight
 CONTESTS = {
     "Pendulum, PPO": ({"task": PENDULUM, "agent": "ppo"}, 4_096),
     "Breakout, extras off beside DQN": ({"task": BREAKOUT, "space": PLAIN}, 1_600),
-    "Breakout, default Rainbow beside DQN": ({"task": BREAKOUT}, 1_600),
     "Breakout, PPO": ({"task": BREAKOUT, "agent": "ppo"}, 2_048),
     "84 by 84 frames, extras off beside DQN": ({"task": FRAMES, "space": PLAIN}, 320),
     "84 by 84 frames, PPO": ({"task": FRAMES, "agent": "ppo"}, 512),

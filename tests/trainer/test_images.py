@@ -10,6 +10,7 @@ from tests.support.environments import habit
 from tests.support.markets import assignment
 from trials.nets.convolutions import Convolutions
 from trials.nets.layout import Layout
+from trials.nets.products import store_product
 from trials.tasks.gym.environments import observed
 from trials.tasks.gym.making import make
 from trials.tasks.gym.observations import States
@@ -53,11 +54,12 @@ def test_every_byte_survives_replay():
 
 
 @pytest.mark.parametrize(("image", "strides"), [((7, 6, 3), [1]), ((44, 40, 2), [4, 2, 1])])
-def test_the_convolutions_and_their_gradients_are_autograds(image, strides):
+@pytest.mark.parametrize("rows", [1, 80])
+def test_the_convolutions_and_their_gradients_are_autograds(image, strides, rows):
     layout, pixels = Layout(), np.prod(image)
     convolutions = Convolutions(layout, "image", image, pixels + 2)
     flat, found = layout.initial(0).requires_grad_(), torch.zeros(layout.size)
-    seen = torch.rand(5, pixels + 2, generator=torch.manual_seed(0))
+    seen = torch.rand(rows, pixels + 2, generator=torch.manual_seed(0))
     weights, maps = layout.views(flat), seen[:, :pixels].unflatten(1, image).permute(0, 3, 1, 2)
     for at, stride in enumerate(strides):
         kernels = weights[f"image.{at}.weight"].permute(0, 3, 1, 2).contiguous()
@@ -87,3 +89,9 @@ def test_each_agent_learns_from_pixels(agent, params, settings):
     training = {"steps": 2_400, "epochs": 1, "steps_per_update": 8}
     (report,) = trials.run(assignment(task, params | {"curiosity_weight": 0}, training, agent))
     assert report.epoch.score > 7.5  # Guessing earns 4.
+
+
+def test_the_gradient_of_a_layer_that_takes_many_features_is_the_plain_product():
+    features, slopes = torch.rand(64, 1_024, generator=torch.manual_seed(0)), torch.rand(64, 128)
+    store_product(features.T, slopes, found := torch.zeros(1_024, 128))
+    torch.testing.assert_close(found, features.T @ slopes)

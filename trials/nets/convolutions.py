@@ -13,20 +13,29 @@ from trials.nets.config import Kernel, kernels_for
 from trials.nets.layers import relu_backward
 from trials.nets.layout import Layout, Weights
 
+# With fewer multiply-adds, as in acting, a product of the patches is done before oneDNN has begun.
+_LEAST_FOR_ONEDNN = 1_000_000
+
 
 class _Convolution:
     """Applies a convolution and a ReLU to maps shaped [B, height, width, channels]."""
 
     def __init__(self, layout: Layout, name: str, kernel: Kernel) -> None:
         self._stride, self._filters = [kernel.stride] * 2, kernel.filters
+        self._few = _LEAST_FOR_ONEDNN // kernel.multiply_adds
         shape = (kernel.filters, kernel.size, kernel.size, kernel.channels)
         spread = (kernel.size**2 * kernel.channels) ** -0.5
         self.weight = layout.add(f"{name}.weight", *shape, spread=spread)
         self.bias = layout.add(f"{name}.bias", kernel.filters, spread=spread)
 
     def __call__(self, weights: Weights, maps: Tensor) -> Tensor:
-        kernels, bias = _first(weights[self.weight]), weights[self.bias]
-        return _last(functional.conv2d(_first(maps), kernels, bias, self._stride).relu_())
+        kernels, bias = weights[self.weight], weights[self.bias]
+        if maps.is_cpu and not torch.compiler.is_exporting() and len(maps) <= self._few:
+            size, stride = kernels.shape[1], self._stride[0]
+            patches = maps.unfold(1, size, stride).unfold(2, size, stride).movedim(3, 5)
+            found = torch.addmm(bias, patches.flatten(3).flatten(0, 2), kernels.flatten(1).T)
+            return found.relu_().view(*patches.shape[:3], -1)
+        return _last(functional.conv2d(_first(maps), _first(kernels), bias, self._stride).relu_())
 
     def backward(
         self, weights: Weights, gradients: Weights, maps: Tensor, gradient: Tensor, *, onward: bool

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from trials.nets.layout import Layout, Weights
-from trials.nets.products import affine
+from trials.nets.products import affine, store_product
 
 Backward: TypeAlias = Callable[[Weights, Tensor], Tensor]
 """Given an output's gradient, it writes the weights' gradients and returns the input's.
@@ -36,7 +36,7 @@ class Linear:
         return affine(x, weights[self.weight], weights[self.bias])
 
     def store_gradients(self, gradients: Weights, x: Tensor, gradient: Tensor) -> None:
-        torch.mm(x.float().T, gradient, out=gradients[self.weight])
+        store_product(x.float().T, gradient, gradients[self.weight])
         torch.sum(gradient, 0, out=gradients[self.bias])
 
     def input_gradient(self, weights: Weights, gradient: Tensor) -> Tensor:

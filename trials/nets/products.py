@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 LEAST_MULTIPLY_ADDS = 4_000_000
+_TALL = 1_000
 
 # oneDNN keeps code for each shape that it has met, and a worker meets new ones in every trial.
 for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
@@ -49,6 +50,14 @@ def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         found: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, "none", [], "")
         return found
     return torch.mm(x, weight) if bias is None else torch.addmm(bias, x, weight)
+
+
+def store_product(left: Tensor, right: Tensor, out: Tensor) -> None:
+    """Writes left @ right to `out`. oneDNN's answer needs a copy, which only a tall one repays."""
+    if len(left) >= _TALL and _by_onednn(left, right):
+        out.copy_(affine(left, right))
+    else:
+        torch.mm(left, right, out=out)
 
 
 def affine_by_head(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
