@@ -102,13 +102,11 @@ class LocalCopies:
     def __init__(self, task: GymTask, count: int) -> None:
         self._folder, terms = task.folder, task.terms
         # A user's own may draw globally only in states that random play never reached.
-        kind, counts = SecludedCopy if task.draws_globally or task.module else Copy, terms.branches
+        kind = SecludedCopy if task.draws_globally or task.module else Copy
         with in_folder(self._folder), blamed():
             seed_global_generators(0)
             load_code(task)
-            self._copies = [
-                kind(made(task), terms.mask, counts or (terms.actions,)) for _ in range(count)
-            ]
+            self._copies = [kind(made(task), terms.mask, terms.mask_counts) for _ in range(count)]
 
     def reset(self, seeds: Mapping[int, int | None]) -> list[Step]:
         with in_folder(self._folder), blamed():

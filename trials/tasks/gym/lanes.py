@@ -54,6 +54,11 @@ def _history(terms: GymTerms, steps: int, lanes: int) -> Rows:
     return np.zeros((steps, lanes, parts), np.float32)
 
 
+def _saved(*arrays: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """Names the arrays as a checkpoint does."""
+    return dict(zip(("states", "seeds", "lengths", "actions"), arrays, strict=True))
+
+
 def _check_replay(found: Rows, saved: Rows) -> None:
     if found.tobytes() != saved.tobytes():
         _log.warning(
@@ -76,12 +81,7 @@ class CopyLanes:
         longest = min(task.terms.max_episode_steps, training.rounds)
         self._history = _history(task.terms, longest, self._count)
         self._lanes = np.arange(self._count)
-        self.saved: dict[str, NDArray[Any]] = {
-            "states": self._rows,
-            "seeds": self._seeds,
-            "lengths": self._lengths,
-            "actions": self._history,
-        }
+        self.saved = _saved(self._rows, self._seeds, self._lengths, self._history)
 
     def begin_epoch(self, seed: int) -> Rows:
         self._random = np.random.default_rng(seed)
@@ -188,12 +188,7 @@ class VectorLanes:
         self._seed, self._length = np.zeros((2, 1), np.int64)
         self._history = _history(task.terms, training.rounds, count)
         self._resetting, self._running = np.zeros(count, bool), False
-        self.saved: dict[str, NDArray[Any]] = {
-            "states": self._rows,
-            "seeds": self._seed,
-            "lengths": self._length,
-            "actions": self._history,
-        }
+        self.saved = _saved(self._rows, self._seed, self._length, self._history)
 
     def begin_epoch(self, seed: int) -> Rows:
         if not self._running:

@@ -55,7 +55,7 @@ class GymPolicy(ExportedPolicy):
         if given is None and isinstance(observation, Mapping):
             given = observation.get(MASK)
         if given is not None:
-            return as_mask(given, terms.branches or (terms.actions,), MASK)
+            return as_mask(given, terms.mask_counts, MASK)
         # A warning and no error, since programs from before there were masks pass none.
         source = "info" if terms.mask == "info" else "env.unwrapped.action_masks()"
         advice = f"Call policy.act(observation, {source}), or it may pick a forbidden action."

@@ -110,6 +110,11 @@ class GymTerms(Recipe):
         return self.vector.counts if self.vector else ()
 
     @property
+    def mask_counts(self) -> tuple[int, ...]:
+        """Counts the values of each choice that a mask covers."""
+        return self.branches or (self.actions,)
+
+    @property
     def plain_inputs(self) -> int:
         """Counts the inputs that are not pixels."""
         return len(self.centre) + (self.actions if self.mask else 0)
