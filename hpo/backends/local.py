@@ -40,6 +40,7 @@ class LocalBackend:
         self._most_workers, self._gpus, self._function = workers, gpus, function
         self._placement = Placement(find_gpus(gpus), workers, trials_per_gpu)
         self._memory_bytes = memory_bytes or machine.memory_bytes()
+        self._cores_each = max(1, machine.cores() // max(1, workers))
         self._workers: list[WorkerProcess] = []
         self._held: dict[int, Job] = {}
         self._unsent: list[Event] = []
@@ -124,8 +125,7 @@ class LocalBackend:
                     self._remove_worker(others[0])
                 self._workers.append(worker := WorkerProcess(gpu, self._function))
                 self._selector.register(worker.channel, selectors.EVENT_READ, worker)
-            sharers = max(1, self._most_workers, self.capacity(job.needs))
-            given: dict[str, object] = {"cores": max(1, machine.cores() // sharers)}
+            given: dict[str, object] = {"cores": self._cores_each}
             if isinstance(job.work, Assignment):
                 given["device"] = "cuda" if gpu else "cpu"
             job = job.model_copy(update={"work": job.work.model_copy(update=given)})

@@ -16,18 +16,23 @@ _RETRY_SECONDS = 300.0
 _log = logging.getLogger(__name__)
 
 
+def run_selfcheck(gpu: Gpu | None, seconds: float, *flags: str) -> subprocess.CompletedProcess[str]:
+    """Runs it on the GPU or else the CPU, in a process of its own that alone loads torch."""
+    return subprocess.run(
+        [sys.executable, "-P", "-m", "trials.selfcheck", "cuda" if gpu else "cpu", *flags],
+        env=without_secrets() | {VISIBLE: gpu.uuid if gpu else ""},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=seconds,
+    )
+
+
 def fault_of(gpu: Gpu) -> str:
     """Returns why training on the GPU fails, or nothing if it works."""
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "trials.selfcheck", "cuda", "--brief"],
-            env=without_secrets() | {VISIBLE: gpu.uuid},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_PROOF_SECONDS,
-        )
+        done = run_selfcheck(gpu, _PROOF_SECONDS, "--brief")
     except (OSError, subprocess.TimeoutExpired):
         return f"a short training on {gpu.label} did not end within {_PROOF_SECONDS} s"
     said = printable(done.stdout)[:300] or f"status {done.returncode}"

@@ -3,21 +3,20 @@
 import json
 import platform
 import subprocess
-import sys
 from contextlib import closing
 from importlib.metadata import PackageNotFoundError, version
 
 from pydantic import BaseModel
 
 from hpo.backends import machine
+from hpo.backends.proofs import run_selfcheck
 from hpo.backends.protocol import Needs
 from hpo.domain.documents import finite
 from hpo.service.context import Context
 from hpo.service.running import open_backend
 from trials.contract import EAGER
 from trials.errors import InputError, printable
-from trials.gpus.inventory import VISIBLE, Gpu, find_gpus
-from trials.processes import without_secrets
+from trials.gpus.inventory import Gpu, find_gpus
 
 _PACKAGES = ("rainbow-hpo", "torch", "optuna", "gymnasium", "ray")
 _CHECK_SECONDS = 60
@@ -117,13 +116,7 @@ def _check_device(gpu: Gpu | None) -> Device:
         free_bytes=finite(gpu.free_bytes) if gpu else None,
     )
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "trials.selfcheck", "cuda" if gpu else "cpu"],
-            env=without_secrets() | {VISIBLE: gpu.uuid if gpu else ""},
-            capture_output=True,
-            text=True,
-            timeout=_CHECK_SECONDS,
-        )
+        done = run_selfcheck(gpu, _CHECK_SECONDS)
     except subprocess.TimeoutExpired:
         found.detail += f". Its check did not end within {_CHECK_SECONDS} s."
         return found
