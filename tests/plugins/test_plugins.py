@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import hpo
+from hpo.results.sentences import rounded
 from tests.support.product import Service
 
 PLUGINS = {"HPO_PLUGINS": "toy_task,toy_agent", "PYTHONPATH": str(Path(__file__).parent)}
@@ -37,6 +38,8 @@ def test_a_kind_of_task_from_one_file(service, module_workspace):
     assert 0.5 <= study.result.params["prize"] <= 2 and "kelly_floor" not in study.result.params
     for page in ("/studies/kind", "/v1/studies/kind/report"):
         assert f"It answers {study.result.test.score:.0%} rightly" in service.http.get(page).text
+    row = service.http.get("/").text.partition('id="study-kind"')[2].partition("</tr>")[0]
+    assert f"<b>{rounded(study.result.test.score)}</b>" in row
     assert "ThresholdSpec" in service.http.get("/openapi.json").text
     assert "prize" in service.http.get("/v1/spaces/ppo?task=threshold").text
     with pytest.raises(hpo.InputError, match=r"task\.treshold .* Did you mean 'threshold'"):

@@ -58,7 +58,7 @@ def test_the_read_token_changes_nothing_and_the_dashboard_corrupts_nothing(servi
         403
     }
     assert {service.http.request(*each, json={}).status_code for each in dashboard} == {403}
-    assert service.http.request(*note, json={"version": 1, "body": "hello"}).is_success
+    assert service.http.request(*note, json={"version": 1, "body": "hello"}).status_code == 200
     assert service.client.study("guarded") == before
 
 

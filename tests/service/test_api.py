@@ -168,7 +168,7 @@ def test_schemathesis_finds_no_server_error(on_postgres):
         "--checks",
         "not_a_server_error",
         "--max-examples",
-        "5",
+        "8",
         "--seed",
         "1",
         "--phases",
