@@ -323,8 +323,6 @@ def test_a_sweep_of_cartpole_is_controlled_and_shows_returns_without_market_colu
         matrix: {search.seed: [1]}"""
     fill(page, More_settings=pasted)
     press(page, "Launch")
-    press(page, "Pause")
-    press(page, "Resume")
     expect(page.locator("#board")).to_contain_text("finished", timeout=120_000)
     headings = [
         "Study",
@@ -339,7 +337,9 @@ def test_a_sweep_of_cartpole_is_controlled_and_shows_returns_without_market_colu
 
     study = {key: value for key, value in toy_study(task=OUTSIDE).items() if key != "name"}
     site.client.submit_sweep({"name": "endless", "study": study})
-    follow(page, "endless")
+    follow(page, "endless")  # It cannot finish between two presses, as the one above can.
+    press(page, "Pause")
+    press(page, "Resume")
     press(page, "Cancel")
     expect(page.locator("#about")).to_contain_text("cancelled")
 
