@@ -14,12 +14,13 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.common import Targets, hpo, hpo_json, planned
+from benchmarks.common import Saved, Targets, hpo, hpo_json, planned
 from benchmarks.markets import write_market
 from benchmarks.peer import greedy, peer_for
 from hpo import load_policy
@@ -35,9 +36,9 @@ FRESH_BARS = 60_000
 TASK = {"task": {"kind": "market", "data": "bars.csv"}}
 
 
-def ours(folder: Path, minutes: float, first: int) -> float:
+def ours(folder: Path, minutes: float, first: int) -> dict[str, float]:
     """`budget.time` counts from the first trial, so what comes before and after is taken off it."""
-    spec = {**TASK, "name": f"ours-{minutes:g}", "budget": {"time": minutes * 60 - 6}}
+    spec = {**TASK, "name": f"ours-{minutes * 60:.0f}", "budget": {"time": minutes * 60 - 6}}
     started = time.monotonic()
     study = hpo("run", spec, folder, "--workers", 1)
     took = time.monotonic() - started
@@ -48,14 +49,10 @@ def ours(folder: Path, minutes: float, first: int) -> float:
         .predict(fresh, start=read_bars(fresh).bars.timestamp(first))
         .sharpe
     )
-    print(
-        f"  ours took {took:.0f} s for {sum(study['trials'].values())} trials: {score:.2f}",
-        flush=True,
-    )
-    return score
+    return {"sharpe": score, "seconds": took, "trials": sum(study["trials"].values())}
 
 
-def theirs(folder: Path, minutes: float, first: int) -> float:
+def theirs(folder: Path, minutes: float, first: int) -> dict[str, float]:
     deadline = time.time() + minutes * 60
     subprocess.run(
         [sys.executable, "-m", "benchmarks.peer_study", folder, str(deadline)], check=True
@@ -65,13 +62,17 @@ def theirs(folder: Path, minutes: float, first: int) -> float:
     peer.q_net.load_state_dict(torch.load(folder / "peer.pt", weights_only=True))
     terms = work.task.terms
     market = Market.of(read_bars(folder / "fresh.csv").bars, terms, np.float64)
-    return sharpe(
-        straight_through(greedy(peer), market, work.params, first).net, terms.bars_per_year
-    )
+    net = straight_through(greedy(peer), market, work.params, first).net
+    return {"sharpe": sharpe(net, terms.bars_per_year)}
 
 
-def contest(phi: float, seed: int, scale: float, cores: "queue.Queue[int]") -> list[float]:
-    """Shares of the reference Sharpe: ours in 1 minute, the peer's in 10, and ours in 5."""
+TURNS = {"quick": (ours, 0.5), "peer": (theirs, 10), "longer": (ours, 5)}
+
+
+def contest(
+    phi: float, seed: int, options: argparse.Namespace, saved: Saved, cores: "queue.Queue[int]"
+) -> list[float]:
+    """Each turn's share of the reference Sharpe."""
     core = cores.get()
     os.sched_setaffinity(0, {core})  # Of this thread, and of the processes that it starts.
     with tempfile.TemporaryDirectory() as scratch:
@@ -80,32 +81,36 @@ def contest(phi: float, seed: int, scale: float, cores: "queue.Queue[int]") -> l
         known = write_market(folder / "fresh.csv", seed + 1_000, phi=phi, count=FRESH_BARS)
         # The generator gives the reference on the last two fifths.
         reference, first = statistics.fmean(known.values()), int(0.6 * FRESH_BARS)
-        turns = ((ours, 1), (theirs, 10), (ours, 5))
-        shares = [side(folder, minutes * scale, first) / reference for side, minutes in turns]
+        shares = []
+        for name in options.turns:
+            side, minutes = TURNS[name]
+            measure = partial(side, folder, minutes * options.scale, first)
+            shares.append(saved.once(f"phi {phi}, {name}", measure)["sharpe"] / reference)
     cores.put(core)
-    print(
-        f"phi {phi}, reference {reference:.2f}: " + ", ".join(f"{each:.0%}" for each in shares),
-        flush=True,
-    )
+    print(f"phi {phi}: " + ", ".join(f"{each:.0%}" for each in shares), flush=True)
     return shares
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1, help="Multiplies every time budget.")
-    scale, targets, cores = parser.parse_args().scale, Targets(), queue.Queue()
+    parser.add_argument("--turns", nargs="+", choices=TURNS, default=list(TURNS))
+    parser.add_argument("--save", type=Path, help="A file of results, from which a run resumes.")
+    options, targets, cores = parser.parse_args(), Targets(), queue.Queue()
     tune_process()
     for core in os.sched_getaffinity(0):
         cores.put(core)
+    saved = Saved(options.save)
     with ThreadPoolExecutor(cores.qsize()) as pool:
-        shares = np.array(list(pool.map(lambda market: contest(*market, scale, cores), MARKETS)))
-    quick, peer, longer = (
-        f"{each.mean():.0%} ({each.min():.0%} to {each.max():.0%})" for each in shares.T
-    )
-    targets.check(
-        shares[:, 0].mean() >= shares[:, 1].mean(), f"in 1 minute {quick}; the peer in 10, {peer}"
-    )
-    targets.check(shares[:, 2].mean() >= 0.85, f"in 5 minutes {longer}, against 85%")
+        found = list(pool.map(lambda market: contest(*market, options, saved, cores), MARKETS))
+    means = dict(zip(options.turns, np.mean(found, axis=0), strict=True))
+    if means.keys() >= {"quick", "peer"}:
+        quick, peer = means["quick"], means["peer"]
+        targets.check(
+            quick >= peer, f"in 30 seconds {quick:.0%}; the peer in 10 minutes, {peer:.0%}"
+        )
+    if "longer" in means:
+        targets.check(means["longer"] >= 0.85, f"in 5 minutes {means['longer']:.0%}, against 85%")
     targets.exit()
 
 
