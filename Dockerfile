@@ -12,6 +12,7 @@ COPY hpo hpo
 COPY trials trials
 COPY migrations migrations
 RUN python -m pip install . \
+    && python -P -m trials.agents.rainbow.compiled \
     && useradd --uid 10001 --create-home hpo \
     && install -d -o hpo -g hpo /data
 

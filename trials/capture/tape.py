@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from trials.capture.stand_ins import stand_in
 
@@ -106,7 +106,9 @@ class Tape(TorchDispatchMode):
             bound[1] = _as_operand(args[1], args[0])
         if op._schema.is_mutable:
             self._add(op, bound, named)
-        elif "empty" not in op.name() and not _is_view(result, args):
+        elif "empty" in op.name():
+            self._keep([result])
+        elif not _is_view(result, args):
             self._add_writing(op, bound, named, _frozen(_tensors(result)))
         return result
 
@@ -126,6 +128,9 @@ class Tape(TorchDispatchMode):
             self._calls.append(lambda: outputs[0].copy_(op._op(*args, **kwargs)))
         else:
             self._calls.append(lambda: torch._foreach_copy_(outputs, _tensors(op(*args, **kwargs))))
+        self._keep(outputs)
+
+    def _keep(self, outputs: list[Tensor]) -> None:
         self._bytes += sum(each.nbytes for each in outputs)
         if self._bytes > MOST_BYTES:
             self._spoil("its tensors are too large to gain from it")
@@ -153,6 +158,13 @@ class Tape(TorchDispatchMode):
     def _spoil(self, why: str) -> None:
         self.spoilt = self.spoilt or why
         self._calls.clear()
+
+
+def run_and_record(call: Callable[[], object]) -> None:
+    """Makes a call that writes to tensors unseen by torch, and puts it on the tape, if any."""
+    call()
+    if isinstance(tape := _get_current_dispatch_mode(), Tape) and not tape.spoilt:
+        tape._calls.append(call)
 
 
 def _is_view(result: Any, args: Any) -> bool:

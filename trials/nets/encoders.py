@@ -153,19 +153,24 @@ class ImageEncoder:
 
 
 def make_encoder(
-    layout: Layout, config: EncoderConfig, name: str, shape: TaskShape, width: int
+    layout: Layout,
+    config: EncoderConfig,
+    name: str,
+    shape: TaskShape,
+    width: int,
+    plain: type[PlainEncoder] = PlainEncoder,
 ) -> MlpEncoder | ImageEncoder:
     inputs = shape.observation_size
     convolutions = shape.image and Convolutions(layout, f"{name}_image", shape.image, inputs)
     inputs = convolutions.outputs if convolutions else inputs
     sequence = min(shape.sequence_length, inputs)
-    encoder = _encoder_class(config)(
+    encoder = _encoder_class(config, plain)(
         layout, config, name, inputs=inputs, sequence=sequence, width=width
     )
     return ImageEncoder(convolutions, encoder) if convolutions else encoder
 
 
-def _encoder_class(config: EncoderConfig) -> type[MlpEncoder]:
+def _encoder_class(config: EncoderConfig, plain: type[PlainEncoder]) -> type[MlpEncoder]:
     if config.encoder != "mlp":
         return {"residual": ResidualEncoder, "attention": AttentionEncoder}[config.encoder]
-    return MlpEncoder if config.norm_type != "none" or config.spectral_norm else PlainEncoder
+    return MlpEncoder if config.norm_type != "none" or config.spectral_norm else plain

@@ -20,7 +20,9 @@ class WeightNoise:
         self.span = slice(
             layout.slots[streams[0].hidden.weight].start, layout.slots[streams[-1].bias].stop
         )
-        sigma, noise = torch.zeros(2, layout.size, device=device)
+        noise, sigma = torch.zeros(
+            2, layout.size, device=device
+        )  # `rows` reads the noise's offsets.
         self.sigma, self.noise = sigma[self.span], noise[self.span]
         sigmas, noises = layout.views(sigma), layout.views(noise)
         # For each layer: its weight, its bias, and the shapes of its input and output factors.
@@ -38,7 +40,9 @@ class WeightNoise:
             for name in (stream.weight, stream.bias):
                 sigmas[name].fill_(sigma_init * hidden**-0.5)
         sizes = [torch.Size(shape).numel() for layer in layers for shape in layer[2:]]
-        self._factors = torch.zeros(sum(sizes), device=device)
+        self.factors = torch.ones(sum(sizes) + 1, device=device)
+        """The last one stays 1."""
+        self._factors = self.factors[:-1]
         factors = iter(self._factors.split(sizes))
         self._products: list[tuple[Tensor, Tensor, Tensor, Tensor]] = [
             (next(factors).view(ins), next(factors).view(outs), weight, noises[bias].view(outs))
@@ -51,3 +55,28 @@ class WeightNoise:
         for inputs, outputs, weight, bias in self._products:
             torch.mul(inputs, outputs, out=weight)
             bias.copy_(outputs)
+
+    def rows(self) -> Tensor:
+        """Describes the noise as runs of weights, each one factor times a run of other factors.
+
+        A run's four numbers are its start and stop in the layout, and the places in `factors` of
+        the one and of the first of the others.
+        """
+        places, runs = torch.arange(len(self.factors)), []
+
+        def firsts(tensor: Tensor, numbers: Tensor) -> Tensor:
+            return numbers.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())[
+                ..., 0
+            ]
+
+        for at, (inputs, outputs, weight, bias) in enumerate(self._products):
+            down, across = (outputs, inputs) if at % 2 else (inputs, outputs)
+            count, length = weight.shape[:2].numel(), weight.shape[2]
+            starts = torch.arange(count).view(weight.shape[:2]) * length + weight.storage_offset()
+            columns = starts, starts + length, firsts(down, places), firsts(across, places)
+            runs.append(torch.stack(torch.broadcast_tensors(*columns), 2).flatten(0, 1))
+            start, one = bias.storage_offset(), len(places) - 1
+            runs.append(
+                torch.tensor([[start, start + bias.numel(), one, outputs.storage_offset()]])
+            )
+        return torch.cat(runs)

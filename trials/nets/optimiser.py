@@ -18,20 +18,20 @@ class FlatAdam:
     def __init__(
         self, weights: Tensor, max_norm: float = MAX_GRADIENT_NORM, gradient: Tensor | None = None
     ) -> None:
-        self._weights, self._max_norm = weights, max_norm
+        self.weights, self.max_norm = weights, max_norm
         self.gradient = torch.zeros_like(weights) if gradient is None else gradient
         self.steps = weights.new_zeros(())
-        self._first, self._second = torch.zeros_like(weights), torch.zeros_like(weights)
+        self.first, self.second = torch.zeros_like(weights), torch.zeros_like(weights)
 
     def step(self, learning_rate: Tensor) -> Tensor:
         """Applies `gradient`, and returns its norm before clipping."""
         norm = torch.dot(self.gradient, self.gradient).sqrt_()
         self.steps.add_(1)
         torch._fused_adam_(
-            [self._weights],
+            [self.weights],
             [self.gradient],
-            [self._first],
-            [self._second],
+            [self.first],
+            [self.second],
             [],
             [self.steps],
             lr=learning_rate,
@@ -41,9 +41,9 @@ class FlatAdam:
             eps=EPSILON,
             amsgrad=False,
             maximize=False,
-            grad_scale=(norm / self._max_norm).clamp_(min=1),
+            grad_scale=(norm / self.max_norm).clamp_(min=1),
         )
         return norm
 
     def tensors(self) -> dict[str, Tensor]:
-        return {"steps": self.steps, "first": self._first, "second": self._second}
+        return {"steps": self.steps, "first": self.first, "second": self.second}

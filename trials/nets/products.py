@@ -32,6 +32,10 @@ def onednn_is_faster() -> bool:
         return False
 
 
+def has_bf16_products() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+
+
 def _by_onednn(x: Tensor, weight: Tensor) -> bool:
     return (
         x.is_cpu

@@ -32,7 +32,7 @@ class Stream:
 
     def every(self, weights: Weights, features: Tensor) -> Tensor:
         """Returns the outputs of every action, shaped [K, B, A * N]."""
-        hidden = self._hidden(weights, features)
+        hidden = self.hidden_units(weights, features)
         return affine_by_head(hidden, weights[self.weight].mT, weights[self.bias])
 
     def means(self, weights: Weights, features: Tensor) -> Tensor:
@@ -41,11 +41,11 @@ class Stream:
             return self.every(weights, features)
         weight = weights[self.weight].view(self.heads, self.actions, self.outputs, -1).mean(2)
         bias = weights[self.bias].view(self.heads, 1, self.actions, -1).mean(3)
-        return affine_by_head(self._hidden(weights, features), weight.mT, bias)
+        return affine_by_head(self.hidden_units(weights, features), weight.mT, bias)
 
     def traced(self, weights: Weights, features: Tensor) -> tuple[Tensor, Backward]:
         """Returns what `every` does, and its backward pass."""
-        hidden, weight = self._hidden(weights, features), weights[self.weight]
+        hidden, weight = self.hidden_units(weights, features), weights[self.weight]
 
         def backward(gradients: Weights, gradient: Tensor) -> Tensor:
             torch.bmm(gradient.mT, hidden.float(), out=gradients[self.weight])
@@ -55,7 +55,7 @@ class Stream:
 
         return affine_by_head(hidden, weight.mT, weights[self.bias]), backward
 
-    def _hidden(self, weights: Weights, features: Tensor) -> Tensor:
+    def hidden_units(self, weights: Weights, features: Tensor) -> Tensor:
         """Returns the hidden activations, shaped [K, B, H]."""
         hidden = self.hidden(weights, features).relu_()
         return hidden.view(features.shape[0], self.heads, -1).transpose(0, 1)
@@ -84,7 +84,7 @@ class ActionStream(Stream):
         self, weights: Weights, features: Tensor, actions: Tensor
     ) -> tuple[Tensor, Backward]:
         """Returns the outputs for `actions` [K, B], shaped [K, B, N], and the backward pass."""
-        hidden = self._hidden(weights, features)
+        hidden = self.hidden_units(weights, features)
         rows = (actions + self._first_rows).view(-1)
         weight, bias = self._tables(weights[self.weight]), self._tables(weights[self.bias])
         picked = self._picking(weight, rows, hidden.reshape(len(rows), -1))
@@ -112,11 +112,9 @@ class ActionStream(Stream):
 
 
 class SingleStream:
-    def __init__(self, layout: Layout, actions: int, device: torch.device, **sizes: int) -> None:
-        self.advantage = ActionStream(
-            layout, actions=actions, centred=False, device=device, **sizes
-        )
-        self.streams: list[Stream] = [self.advantage]
+    def __init__(self, advantage: ActionStream) -> None:
+        self.advantage = advantage
+        self.streams: list[Stream] = [advantage]
 
     def every(self, weights: Weights, features: Tensor) -> Tensor:
         """Returns the outputs of every action, shaped [K, B, A, N]."""
@@ -135,10 +133,10 @@ class SingleStream:
 class DuelingStreams(SingleStream):
     """Combines a value stream and an advantage stream as Q = V + A - mean(A)."""
 
-    def __init__(self, layout: Layout, actions: int, device: torch.device, **sizes: int) -> None:
-        self.advantage = ActionStream(layout, actions=actions, centred=True, device=device, **sizes)
-        self.value = Stream(layout, "value", **sizes)
-        self.streams = [self.advantage, self.value]
+    def __init__(self, advantage: ActionStream, value: Stream) -> None:
+        """Takes an `advantage` that is centred."""
+        self.advantage, self.value = advantage, value
+        self.streams = [advantage, value]
 
     def every(self, weights: Weights, features: Tensor) -> Tensor:
         advantage = super().every(weights, features)

@@ -16,6 +16,20 @@ class Lookahead(NamedTuple):
     next_state: Tensor  # [M, B, state size]
 
 
+class Distinct(NamedTuple):
+    """Leaves out the next states that are known to repeat, and restores their results."""
+
+    rows: Tensor | None = None
+    places: Tensor | None = None
+
+    def pick(self, states: Tensor) -> Tensor:
+        return states if self.rows is None else states.index_select(0, self.rows)
+
+    def spread(self, results: Tensor) -> Tensor:
+        """Takes the `results` of the picked states, along its second axis."""
+        return results if self.places is None else results.index_select(1, self.places)
+
+
 class Horizons:
     def __init__(self, *, n_steps: int, gamma: float, mixing: float, device: torch.device) -> None:
         """Weights the horizons by `mixing`, which is GAE's lambda.
@@ -25,8 +39,20 @@ class Horizons:
         self._n_steps, self._gamma = n_steps, gamma
         shares = [(1 - mixing) * mixing**k for k in range(n_steps - 1)] + [mixing ** (n_steps - 1)]
         self._first = n_steps - 1 if mixing == 1 else 0
-        self.mixture = torch.tensor(shares[self._first :], device=device).view(1, -1, 1, 1)
+        mixture = torch.tensor(shares[self._first :], dtype=torch.float32, device=device)
+        self.mixture = mixture.view(1, -1, 1, 1)
         self._powers = (gamma ** torch.arange(n_steps + 1.0, device=device)).view(-1, 1, 1)
+
+    def distinct(self, batch_size: int, short: int) -> Distinct:
+        """The first `short` samples of a batch are one step long, and so alike at every horizon."""
+        count = self.mixture.numel()
+        if count == 1 or not short:
+            return Distinct()
+        firsts = torch.arange(count * batch_size).view(count, batch_size)
+        firsts[:, :short] = torch.arange(short)
+        return Distinct(
+            *(each.to(self.mixture.device) for each in firsts.view(-1).unique(return_inverse=True))
+        )
 
     def __call__(self, windows: Windows) -> Lookahead:
         if self._n_steps == 1:

@@ -6,7 +6,7 @@ from torch import Generator, Tensor
 from trials.replay.ring import Ring
 from trials.replay.sum_tree import SumTree
 
-_LEAST_ERROR = 1e-3
+LEAST_ERROR = 1e-3
 
 
 class UniformSampler:
@@ -61,7 +61,7 @@ class PrioritisedSampler(UniformSampler):
         return rows, (priorities.min() / priorities).pow_(beta)
 
     def learnt(self, rows: Tensor, errors: Tensor) -> None:
-        priorities = errors.abs().mean(0).add_(_LEAST_ERROR).pow_(self._alpha)
+        priorities = errors.abs().mean(0).add_(LEAST_ERROR).pow_(self._alpha)
         torch.maximum(self._highest, priorities.max(), out=self._highest)
         # A row that was drawn twice gets its last priority, whichever write lands last.
         places = self._places[: len(rows)]

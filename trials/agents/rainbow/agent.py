@@ -14,7 +14,7 @@ from trials.capture.steps import Step
 from trials.contract import Training
 from trials.environments import IDLE, Environments, Outcome, Transitions
 from trials.nets.optimiser import FlatAdam
-from trials.nets.value_heads import Target
+from trials.nets.value_heads import Fit, Target
 from trials.replay.horizons import Horizons
 from trials.replay.ring import Ring, Windows
 from trials.replay.samplers import PrioritisedSampler, UniformSampler
@@ -26,6 +26,8 @@ _AVERAGED_SAMPLES = 32
 
 
 class Rainbow:
+    uniform_sampler, prioritised_sampler, horizons = UniformSampler, PrioritisedSampler, Horizons
+
     def __init__(
         self, config: RainbowConfig, training: Training, envs: Environments, seed: int
     ) -> None:
@@ -37,6 +39,8 @@ class Rainbow:
         self.generator = generator_on(device)
         self.actions = torch.zeros(training.envs, dtype=torch.long, device=device)
         self.network = QNetwork(config, envs.shape, training.width, device)
+        self._learner = self.network
+        """It is the network as training runs it."""
         self._schedule = Schedule(config, updates, envs.shape.exploring_share, device)
         self._build_weights(config, seed)
         self._build_replay(config, training, device)
@@ -79,11 +83,11 @@ class Rainbow:
             device=device,
         )
         self._sampler = (
-            PrioritisedSampler(self.ring, batch_size, config.per_alpha)
+            self.prioritised_sampler(self.ring, batch_size, config.per_alpha)
             if config.use_per
-            else UniformSampler(self.ring, batch_size)
+            else self.uniform_sampler(self.ring, batch_size)
         )
-        self._horizons = Horizons(
+        self._horizons = self.horizons(
             n_steps=n_steps,
             gamma=config.gamma,
             mixing=config.gae_lambda,
@@ -93,6 +97,7 @@ class Rainbow:
         self._bootstrap = config.ensemble_bootstrap
         self._optimism = config.ensemble_optimism
         self._relabelled = round(config.hindsight_ratio * batch_size)
+        self._distinct = self._horizons.distinct(batch_size, self._relabelled)
 
     def begin_epoch(self, seed: int) -> None:
         self.generator.manual_seed(seed)
@@ -121,7 +126,7 @@ class Rainbow:
     @torch.inference_mode()
     def decide(self) -> None:
         seen = self._envs.observe(self._envs.state)
-        best = self.network.best_actions(self._online, seen, self._optimism)
+        best = self._learner.best_actions(self._online, seen, self._optimism)
         epsilon = self._schedule.epsilon
         self.actions.copy_(self._exploration.vary(best, seen, self.generator, epsilon))
 
@@ -154,16 +159,22 @@ class Rainbow:
             self._add_curiosity(self._curiosity, windows)
         target = self._td_target(windows)
         actions = action.expand(self.network.heads, -1)
-        outputs, backward = self.network.traced(self._online, seen, actions)
-        fit = self.network.head.fit(outputs, target)
-        shares = (windows.head_mask[0].T * importance).div_(fit.loss.numel())
-        backward(self._gradients, fit.gradient * shares.unsqueeze(2))
+        outputs, backward = self._learner.traced(self._online, seen, actions)
+        fit = self._learner.head.fit(outputs, target)
+        loss = self._weigh(fit, windows.head_mask[0], importance)
+        backward(self._gradients, fit.gradient)
         norm = self._descend()
         if self._envs.shape.idles:  # An error that is never learnt would keep its priority.
             fit.error.mul_(windows.head_mask[0].amax(1))
         if own < len(rows):
             self._sampler.learnt(rows[own:], fit.error[:, own:])
-        self.totals.add(loss=(fit.loss * shares).sum(), grad_norm=norm, **fit.metrics)
+        self.totals.add(loss=loss, grad_norm=norm, **fit.metrics)
+
+    def _weigh(self, fit: Fit, head_mask: Tensor, importance: Tensor) -> Tensor:
+        """Returns the batch's loss, and scales the fit's gradient to be that of it."""
+        shares = (head_mask.T * importance).div_(fit.loss.numel())
+        fit.gradient.mul_(shares.unsqueeze(2))
+        return (fit.loss * shares).sum()
 
     def average(self) -> None:
         self.averaged.lerp_(self._exploration.mean, self._averaging_rate)
@@ -196,12 +207,14 @@ class Rainbow:
         """
         ahead = self._horizons(windows)
         shape = (self.network.heads, *ahead.reward.shape[:2], -1)
-        seen = self._envs.observe(ahead.next_state.flatten(0, 1))
-        actions, bonus = self._choose(self.network.preferences(self._online, seen), self.generator)
-        outputs = self.network.chosen(self._target, seen, actions).view(shape)
+        seen = self._envs.observe(self._distinct.pick(ahead.next_state.flatten(0, 1)))
+        actions, bonus = self._choose(self._learner.preferences(self._online, seen), self.generator)
+        outputs = self._distinct.spread(self._learner.chosen(self._target, seen, actions)).view(
+            shape
+        )
         reward, discount = ahead.reward.unsqueeze(0), ahead.discount.unsqueeze(0)
         if bonus is not None:
-            reward = torch.addcmul(reward, discount, bonus.view(shape))
+            reward = torch.addcmul(reward, discount, self._distinct.spread(bonus).view(shape))
         return Target(outputs, reward, discount, self._horizons.mixture)
 
     def _descend(self) -> Tensor:

@@ -13,6 +13,8 @@ from trials.nets.noise import WeightNoise
 
 
 class EpsilonGreedy:
+    noise: WeightNoise | None = None
+
     def __init__(self, initial: Tensor, allowed: EveryAction) -> None:
         self._allowed = allowed
         self.trainable = self.mean = self.in_use = initial
@@ -29,22 +31,24 @@ class EpsilonGreedy:
 
 
 class NoisyNets(EpsilonGreedy):
+    noise: WeightNoise
+
     def __init__(self, initial: Tensor, network: QNetwork, sigma_init: float) -> None:
-        self._noise = WeightNoise(
+        self.noise = WeightNoise(
             network.layout, network.streams.streams, sigma_init, initial.device
         )
-        self.trainable = torch.cat([initial, self._noise.sigma])
-        self.mean, self._sigma = self.trainable.split([len(initial), len(self._noise.sigma)])
+        self.trainable = torch.cat([initial, self.noise.sigma])
+        self.mean, self._sigma = self.trainable.split([len(initial), len(self.noise.sigma)])
         self.in_use = initial
-        self._noisy = self.in_use[self._noise.span]
+        self._noisy = self.in_use[self.noise.span]
 
     def perturb(self, generator: Generator) -> None:
-        self._noise.resample(generator)
+        self.noise.resample(generator)
         self.in_use.copy_(self.mean)
-        self._noisy.addcmul_(self._sigma, self._noise.noise)
+        self._noisy.addcmul_(self._sigma, self.noise.noise)
 
     def complete_gradient(self, gradient: Tensor) -> None:
-        torch.mul(gradient[self._noise.span], self._noise.noise, out=gradient[len(self.mean) :])
+        torch.mul(gradient[self.noise.span], self.noise.noise, out=gradient[len(self.mean) :])
 
     def vary(self, best: Tensor, seen: Tensor, generator: Generator, epsilon: Tensor) -> Tensor:
         return best

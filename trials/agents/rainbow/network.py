@@ -1,6 +1,7 @@
 """Defines the Q-network of a configuration, and the policy that a set of its weights makes."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -8,14 +9,17 @@ from torch import Tensor
 from trials.agents.masks import allowed_actions
 from trials.agents.rainbow.config import RainbowConfig
 from trials.environments import Policy, TaskShape
-from trials.nets.encoders import make_encoder
+from trials.nets.encoders import PlainEncoder, make_encoder
 from trials.nets.layout import Layout, Weights
-from trials.nets.streams import DuelingStreams, SingleStream
+from trials.nets.streams import ActionStream, DuelingStreams, SingleStream, Stream
 from trials.nets.value_heads import VALUE_HEADS
 from trials.runtime import full_precision
 
 
 class QNetwork:
+    value_heads: ClassVar = VALUE_HEADS
+    plain_encoder, action_stream, value_stream = PlainEncoder, ActionStream, Stream
+
     def __init__(
         self, config: RainbowConfig, shape: TaskShape, width: int, device: torch.device
     ) -> None:
@@ -23,17 +27,21 @@ class QNetwork:
         self._device, self._first_deviation = device, shape.return_spread
         self.heads = config.ensemble_size
         self._caution = config.ensemble_caution
-        self.head = VALUE_HEADS[config.value_head](config, shape.value_scale, device)
+        self.head = self.value_heads[config.value_head](config, shape.value_scale, device)
         self.allowed = allowed_actions(shape)
-        self.encoder = make_encoder(self.layout, config, "encoder", shape, width)
-        self.streams = (DuelingStreams if config.use_dueling else SingleStream)(
-            self.layout,
-            shape.actions,
-            device,
-            width=width,
-            hidden=config.dueling_hidden_dim,
-            heads=self.heads,
-            outputs=self.head.outputs,
+        self.encoder = make_encoder(
+            self.layout, config, "encoder", shape, width, self.plain_encoder
+        )
+        self.encoder_size = self.layout.size
+        sizes = {"width": width, "hidden": config.dueling_hidden_dim}
+        sizes |= {"heads": self.heads, "outputs": self.head.outputs}
+        advantage = self.action_stream(
+            self.layout, actions=shape.actions, centred=config.use_dueling, device=device, **sizes
+        )
+        self.streams = (
+            DuelingStreams(advantage, self.value_stream(self.layout, "value", **sizes))
+            if config.use_dueling
+            else SingleStream(advantage)
         )
 
     def initial(self, seed: int) -> Tensor:

@@ -42,7 +42,7 @@ agents = [
         dimensions=DIMENSIONS,
         config=RainbowConfig,
         cost=RainbowCost,
-        agent="trials.agents.rainbow.agent:Rainbow",
+        agent="trials.agents.rainbow.building:build",
         network="trials.agents.rainbow.network:QNetwork",
         presets={
             "gym": Preset(_GYM_TRAINING, ON_GYM),

@@ -28,14 +28,20 @@ class SoftChoice(GreedyChoice):
 
 
 class SoftUpdate:
+    period = 0
+
     def __init__(self, tau: float) -> None:
-        self._tau = tau
+        self.tau = tau
 
     def __call__(self, target: Tensor, online: Tensor, updates: Tensor) -> None:
-        target.lerp_(online, self._tau)
+        target.lerp_(online, self.tau)
 
 
 class HardUpdate(SoftUpdate):
+    def __init__(self, tau: float) -> None:
+        super().__init__(tau)
+        self.period = max(1, round(1 / tau))
+
     def __call__(self, target: Tensor, online: Tensor, updates: Tensor) -> None:
-        due = updates.remainder(max(1, round(1 / self._tau))) == 0
+        due = updates.remainder(self.period) == 0
         torch.where(due, online, target, out=target)
