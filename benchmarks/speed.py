@@ -32,9 +32,9 @@ EXTRAS_OFF = {
 }
 # For each: what the study file says, the steps in one turn, and the least ratio.
 CONTESTS = {
-    "extras off, beside DQN": ({"space": EXTRAS_OFF}, 2_400, 2.0),
-    "default Rainbow, beside DQN": ({}, 2_400, 1.0),
-    "32 quantiles, beside QR-DQN": ({"space": EXTRAS_OFF | {"value_head": "qr"}}, 1_200, 4.0),
+    "extras off, beside DQN": ({"space": EXTRAS_OFF}, 2_400, 2.6),
+    "default Rainbow, beside DQN": ({}, 2_400, 1.8),
+    "32 quantiles, beside QR-DQN": ({"space": EXTRAS_OFF | {"value_head": "qr"}}, 1_200, 5.0),
     "default PPO, beside PPO": ({"agent": "ppo"}, 16_384, 2.0),
 }
 
