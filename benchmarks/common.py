@@ -119,3 +119,12 @@ class Targets:
 
     def exit(self) -> None:
         sys.exit(int(self._missed))
+
+
+def run_sections(*sections: Callable[[Path, Targets], None]) -> None:
+    """Runs those that the command line names, or else all, each in a folder of its own."""
+    named, targets = {each.__name__: each for each in sections}, Targets()
+    for name in sys.argv[1:] or named:
+        with tempfile.TemporaryDirectory() as scratch:
+            named[name](Path(scratch), targets)
+    targets.exit()

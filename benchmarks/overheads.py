@@ -3,29 +3,18 @@
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections import defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from random import Random
 
-import optuna
 import psutil
 
-from benchmarks.common import RAINBOW, Targets, hpo, hpo_json, planned
+from benchmarks.common import RAINBOW, Targets, hpo, hpo_json, planned, run_sections
 from hpo.backends.local import LocalBackend
-from hpo.backends.protocol import Ended, Event, Job, Needs, Reported, Started, WorkerState
-from hpo.controller.controller import Controller
-from hpo.search.coordinates import share_of
-from hpo.service.context import Context
-from hpo.service.local import Local
-from hpo.specs.distributions import distribution
-from tests.support.postgres import Postgres
-from trials.contract import Epoch, Params, Report, Training
+from hpo.backends.protocol import Ended, Job
 
-TRIALS, STOCK_TRIALS, EPOCHS = 2_000, 100, Training().epochs
 _COSTLY = (
     "batch_size dueling_hidden_dim n_steps use_ensemble curiosity_weight value_head use_dueling"
 )
@@ -61,112 +50,6 @@ def two_workers(folder: Path, targets: Targets) -> None:
         statistics.median(shares) >= 0.9,
         f"two workers train {statistics.median(shares):.0%} as much as two `hpo train` processes "
         f"({min(shares):.0%} to {max(shares):.0%})",
-    )
-
-
-def instant_score(params: Params, epoch: int, noise: Random) -> float:
-    bowl = ("learning_rate", "gamma", "tau")
-    distance = sum((share_of(RAINBOW.by_name[name], params[name]) - 0.3) ** 2 for name in bowl)
-    return noise.gauss(-distance - 1 / epoch, 0.05)
-
-
-class InstantBackend:
-    """One worker whose epochs take no time. It times the controller over each event."""
-
-    def __init__(self) -> None:
-        self.starts: list[float] = []
-        self.handling: dict[str, list[float]] = defaultdict(list)
-        self._events: deque[Event] = deque()
-        self._noise, self._last = Random(0), ("", 0.0)
-
-    def capacity(self, needs: Needs) -> int:
-        return 1
-
-    def has_room(self, needs: Needs) -> bool:
-        return not self._events
-
-    def start(self, job: Job) -> None:
-        self.starts.append(time.perf_counter())
-        epochs = (
-            Epoch(epoch=n, score=instant_score(job.work.params, n, self._noise))
-            for n in range(1, EPOCHS + 1)
-        )
-        reports = (Reported(job=job.id, report=Report(epoch=each)) for each in epochs)
-        self._events.extend([Started(job=job.id), *reports, Ended(job=job.id, status="finished")])
-
-    def stop(self, job: int) -> None:
-        self._events = deque([Ended(job=job, status="stopped")])
-
-    def poll(self, timeout: float) -> list[Event]:
-        self.handling[self._last[0]].append(time.perf_counter() - self._last[1])
-        events = [self._events.popleft()] if self._events else []
-        self._last = (events[0].kind if events else "", time.perf_counter())
-        return events
-
-    def workers(self) -> list[WorkerState]:
-        return []
-
-    def close(self) -> None:
-        pass
-
-
-def stock_seconds(url: str) -> float:
-    """A trial, over its first hundred: later ones cost it more, and all 2,000 would take hours."""
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    storage, noise = url.replace("postgresql://", "postgresql+psycopg2://"), Random(0)
-    study = optuna.create_study(
-        storage=storage, direction="maximize", pruner=optuna.pruners.MedianPruner()
-    )
-
-    def objective(trial: optuna.Trial) -> float:
-        params: Params = {}
-        for each in RAINBOW.dimensions:
-            params[each.name] = trial._suggest(each.name, distribution(each))
-        for epoch in range(1, EPOCHS + 1):
-            trial.report(score := instant_score(params, epoch, noise), epoch)
-            if trial.should_prune():
-                raise optuna.TrialPruned
-        return score
-
-    started = time.perf_counter()
-    study.optimize(objective, n_trials=STOCK_TRIALS)
-    return (time.perf_counter() - started) / STOCK_TRIALS
-
-
-def instant_trials(folder: Path, targets: Targets) -> None:
-    with (
-        closing(Postgres()) as server,
-        closing(Context(folder / "instant", server.new_database())) as context,
-    ):
-        (file := folder / "instant.yaml").write_text(
-            "{name: instant, task: {kind: command, command: [python]}, finalists: {count: 0}, "
-            f"budget: {{trials: {TRIALS + 1}}}}}"
-        )
-        Local(context).submit_file(file)
-        backend = InstantBackend()
-        controller = Controller(context.database, context.home, backend, context.limits)
-        while len(backend.starts) <= TRIALS:
-            controller.step()
-        controller.close()
-        stock = stock_seconds(server.new_database())
-    starts = backend.starts
-    ours, second, last = (
-        (starts[b] - starts[a]) / (b - a)
-        for a, b in ((0, TRIALS), (100, 200), (TRIALS - 100, TRIALS))
-    )
-    report = statistics.fmean(backend.handling["reported"])
-    each = len(backend.handling["reported"]) / TRIALS
-    print(
-        f"A report takes the controller {report * 1e3:.1f} ms, "
-        f"and the rest of a trial {(ours - each * report) * 1e3:.0f} ms."
-    )
-    targets.check(
-        ours < stock,
-        f"a trial costs {ours * 1e3:.0f} ms, "
-        f"{ours / stock:.2f}x stock Optuna's {stock * 1e3:.0f} ms",
-    )
-    targets.check(
-        last <= 3 * second, f"the last hundred cost {last / second:.1f}x the second hundred"
     )
 
 
@@ -209,16 +92,5 @@ def start_up(folder: Path, targets: Targets) -> None:
     )
 
 
-def main() -> None:
-    sections = {
-        each.__name__: each for each in (two_workers, instant_trials, worker_memory, start_up)
-    }
-    targets = Targets()
-    for name in sys.argv[1:] or sections:
-        with tempfile.TemporaryDirectory() as scratch:
-            sections[name](Path(scratch), targets)
-    targets.exit()
-
-
 if __name__ == "__main__":
-    main()
+    run_sections(two_workers, worker_memory, start_up)

@@ -7,7 +7,6 @@ is judged on fresh bars from the generator of the market.
 
 import argparse
 import os
-import queue
 import statistics
 import subprocess
 import sys
@@ -28,6 +27,7 @@ from trials.bars.reader import read_bars
 from trials.maths.performance import sharpe
 from trials.runtime import tune_process
 from trials.tasks.market.backtest import straight_through
+from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.ledger import Market
 
 # The share of each return that carries over, and a seed. No default was chosen on this generator.
@@ -62,19 +62,17 @@ def theirs(folder: Path, minutes: float, first: int) -> dict[str, float]:
     peer.q_net.load_state_dict(torch.load(folder / "peer.pt", weights_only=True))
     terms = work.task.terms
     market = Market.of(read_bars(folder / "fresh.csv").bars, terms, np.float64)
-    net = straight_through(greedy(peer), market, work.params, first).net
+    net = straight_through(
+        greedy(peer), market, TradingConfig.model_validate(work.params), first
+    ).net
     return {"sharpe": sharpe(net, terms.bars_per_year)}
 
 
 TURNS = {"quick": (ours, 0.5), "peer": (theirs, 10), "longer": (ours, 5)}
 
 
-def contest(
-    phi: float, seed: int, options: argparse.Namespace, saved: Saved, cores: "queue.Queue[int]"
-) -> list[float]:
+def contest(phi: float, seed: int, options: argparse.Namespace, saved: Saved) -> list[float]:
     """Each turn's share of the reference Sharpe."""
-    core = cores.get()
-    os.sched_setaffinity(0, {core})  # Of this thread, and of the processes that it starts.
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_market(folder / "bars.csv", seed, phi=phi)
@@ -86,7 +84,6 @@ def contest(
             side, minutes = TURNS[name]
             measure = partial(side, folder, minutes * options.scale, first)
             shares.append(saved.once(f"phi {phi}, {name}", measure)["sharpe"] / reference)
-    cores.put(core)
     print(f"phi {phi}: " + ", ".join(f"{each:.0%}" for each in shares), flush=True)
     return shares
 
@@ -96,13 +93,14 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="Multiplies every time budget.")
     parser.add_argument("--turns", nargs="+", choices=TURNS, default=list(TURNS))
     parser.add_argument("--save", type=Path, help="A file of results, from which a run resumes.")
-    options, targets, cores = parser.parse_args(), Targets(), queue.Queue()
+    options, targets, cores = parser.parse_args(), Targets(), list(os.sched_getaffinity(0))
     tune_process()
-    for core in os.sched_getaffinity(0):
-        cores.put(core)
     saved = Saved(options.save)
-    with ThreadPoolExecutor(cores.qsize()) as pool:
-        found = list(pool.map(lambda market: contest(*market, options, saved, cores), MARKETS))
+    # Each thread keeps to a core, and so do the processes that it starts.
+    with ThreadPoolExecutor(
+        len(cores), initializer=lambda: os.sched_setaffinity(0, {cores.pop()})
+    ) as pool:
+        found = list(pool.map(lambda market: contest(*market, options, saved), MARKETS))
     means = dict(zip(options.turns, np.mean(found, axis=0), strict=True))
     if means.keys() >= {"quick", "peer"}:
         quick, peer = means["quick"], means["peer"]

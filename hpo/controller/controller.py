@@ -38,6 +38,8 @@ from trials.processes import end_orphans
 _log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
+# A turn waits for a sampler, and starts jobs, only so long before it hears the workers again.
+_SAMPLER_SECONDS, _FILLING_SECONDS = 0.02, 0.25
 _REFRESH_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 # A study that has had no worker for this long is let go, for a service that may have one free.
@@ -81,14 +83,15 @@ class Controller:
         """It holds the needs of each study's next job, and outlasts the study's driver."""
         self._stranded: set[int] = set()
         self._job_ids = itertools.count()
-        self._refresh_at = 0.0
+        self._refresh_at, self._hurried = 0.0, True
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
         self.outage = False
         """It is true while the database cannot be used."""
 
     def step(self) -> None:
         """Runs one turn of the loop, and waits only briefly."""
-        pending = self._backend.poll(_POLL_SECONDS if self._refresh_at else 0)
+        pending = self._backend.poll(0 if self._hurried else _POLL_SECONDS)
+        self._hurried = False
         self._charge()
         try:
             # First, since after a stall another controller may have the studies and their files.
@@ -102,7 +105,7 @@ class Controller:
             self._fill()
             for driver in list(self._drivers.values()):
                 with self._guarding(driver.lease):
-                    driver.sample_ahead()
+                    driver.end_turn()
         except UnavailableError as error:
             self._wait_out(error)
             for event in pending:
@@ -115,6 +118,8 @@ class Controller:
         With `pause`, a message for the user, the studies are paused instead.
         """
         self._backend.close()
+        for driver in self._drivers.values():
+            driver.close()
         with suppress(UnavailableError):  # The leases then simply run out.
             for driver in self._drivers.values():
                 with suppress(LeaseLostError):
@@ -213,19 +218,24 @@ class Controller:
             self._shares.charge(_claimant(driver.study), training * (self._charged_at - before))
 
     def _fill(self) -> None:
-        has_room = self._backend.has_room
-        while has_room(Needs()) and (wanting := self._wanting(has_room)):
+        has_room, until = self._backend.has_room, time.monotonic() + _FILLING_SECONDS
+        while not self._hurried and has_room(Needs()) and (wanting := self._wanting(has_room)):
             chosen = self._shares.choose(wanting, self._holding(), self._backend.capacity(Needs()))
             if chosen.study_id not in self._drivers:
                 self._claim(self._offers.pop(chosen.study_id))
                 continue
             driver, job = self._drivers[chosen.study_id], next(self._job_ids)
             with self._guarding(driver.lease):
-                if driver.start(job):
+                # The worker is kept for it, while the other workers' events are handled.
+                self._hurried = driver.awaits_sampler(_SAMPLER_SECONDS)
+                if not self._hurried and driver.start(job):
                     self._jobs[job], self._busy[chosen.study_id] = driver.study, CLOCK.now()
                     self._shares.serve(chosen)
+            self._hurried |= time.monotonic() > until
 
     def _outranked(self, study: Study) -> bool:
+        if len(self._drivers) + len(self._offers) == 1:
+            return False
         capacity = self._backend.capacity
         return self._shares.outranked(
             _claimant(study), self._wanting(capacity), self._holding(), capacity(Needs())
@@ -252,6 +262,7 @@ class Controller:
     def _drop(self, study_id: int) -> None:
         self._busy.pop(study_id, None)
         if driver := self._drivers.pop(study_id, None):
+            driver.close()
             for job in driver.attempts:
                 self._backend.stop(job)
 

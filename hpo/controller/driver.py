@@ -1,8 +1,9 @@
 """Runs one study's trials, for as long as its lease holds."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -56,6 +57,8 @@ class Driver:
         self.attempts: dict[int, Attempt] = {}
         self._stages = Stages(lease, home)
         self._search = self._stages.search
+        self._sampling = ThreadPoolExecutor(1, "sampler")
+        self._search.lookahead.submit = self._sampling.submit
         self._lifecycle = TrialLifecycle(self._plan, self._search)
         self._comebacks = Comebacks(self.study, self._folder)
         self._restorations = Restorations(self.study)
@@ -193,10 +196,24 @@ class Driver:
         workers = max(1, self._backend.capacity(self._needs))
         return Room(self._pace.finalists_end - self.study.seconds, workers)
 
-    def sample_ahead(self) -> None:
-        """Samples the next trial while the workers train, so that none waits for the sampler."""
-        if self.active and self.attempts and self._searching() and not self._search.exhausted:
-            self._search.prepare(self._trial_seconds())
+    def awaits_sampler(self, patience: float) -> bool:
+        """Says whether its next job is a new trial, not yet sampled after `patience` seconds."""
+        if self._waiting or self._upcoming != "new":
+            return False
+        self._sample_ahead()
+        return not self._search.lookahead.ready(patience)
+
+    def end_turn(self) -> None:
+        """Stores the turn's writes, and has the next trials sampled while the workers train."""
+        self.lease.flush()
+        if self.active and self.attempts and self._searching():
+            self._sample_ahead()
+
+    def _sample_ahead(self) -> None:
+        self._search.sample_ahead(self._trial_seconds(), self._backend.capacity(self._needs))
+
+    def close(self) -> None:
+        self._sampling.shutdown(wait=False, cancel_futures=True)
 
     def handle(self, event: Event, outranked: Callable[[], bool]) -> None:
         """Acts on an event from one of the study's jobs.
@@ -223,7 +240,8 @@ class Driver:
             elif isinstance(event, Reported) and attempt.restoration.has_arrived(event.report):
                 self._dismiss(event.job)
         elif isinstance(event, Asked):
-            self._backend.answer(event.job, self._lifecycle.advice(attempt.trial) is not None)
+            prune = self._lifecycle.advice(attempt.trial) is not None
+            self.lease.once_stored(partial(self._backend.answer, event.job, prune))
         elif isinstance(event, Noted):
             self._save(attempt.trial, note=event.note)
             if attempt.trial.state != "running":
@@ -265,6 +283,7 @@ class Driver:
             self._reconsider()
 
     def _next_trials(self) -> list[Trial]:
+        self.lease.flush()
         if damaged := self._stages.damaged():
             return damaged
         delayed, self._after_restoring = self._after_restoring, []
@@ -314,7 +333,7 @@ class Driver:
             attempt.since, attempt.reported = CLOCK.now(), report.epoch.epoch
         self._save(trial, self._lifecycle.report(trial, report))
         if superseded and superseded != trial.checkpoint:
-            remove(self._folder.checkpoints(trial) / superseded)
+            self.lease.once_stored(partial(remove, self._folder.checkpoints(trial) / superseded))
 
     def _on_restored(self, attempt: Attempt, event: Ended) -> None:
         assert attempt.restoration is not None
@@ -341,12 +360,11 @@ class Driver:
             trial.saved_bytes = bytes_in(self._folder.checkpoints(trial))
             self._lifecycle.exit(trial, event.status, event.detail)
             self._save(trial, outcome=event.outcome)
+        searched = trial.role == "search" and trial.state != "running"
         if trial.role == "test":
             self._stages.clean_up()
-        elif trial.role == "search" and trial.state != "running" and not self._keeps(trial.number):
-            cleanup.drop_checkpoints(self._folder, trial.role, trial.number)
-        else:
-            cleanup.drop_uncommitted(self._folder, trial)
+        elif not (searched and self._drop_unless_kept(trial.number)):
+            self.lease.once_stored(partial(cleanup.drop_uncommitted, self._folder, trial))
         if trial.set_aside and self.active:
             self._drop_waiting()
             self._pace = self._set_pace()
@@ -357,11 +375,14 @@ class Driver:
         for trial, ending in self._search.dropped(everyone=everyone):
             if self.active and trial.number not in busy:
                 self._end(trial, ending)
-                if not self._keeps(trial.number):
-                    cleanup.drop_checkpoints(self._folder, "search", trial.number)
+                self._drop_unless_kept(trial.number)
 
-    def _keeps(self, number: int) -> bool:
-        return ("search", number) in cleanup.policy_trials(self.study)
+    def _drop_unless_kept(self, number: int) -> bool:
+        if unwanted := ("search", number) not in cleanup.policy_trials(self.study):
+            self.lease.once_stored(
+                partial(cleanup.drop_checkpoints, self._folder, "search", number)
+            )
+        return unwanted
 
     def _retry(self, trial: Trial, cause: str) -> None:
         if self.active:
@@ -389,14 +410,20 @@ class Driver:
         outcome: dict[str, Any] | None = None,
         note: Note | None = None,
     ) -> None:
-        with self.lease.changing() as change:
-            if note:
-                take_note(note, trial, self._lifecycle, change)
-            if trial.role == "test":
+        """Defers the writes, so that all of a turn's reports share a transaction."""
+        if trial.role == "test":
+            with self.lease.changing() as change:
                 self._stages.conclude(change, trial, outcome)
-            self._lifecycle.save(change, self._folder, trial, epoch)
+                change.save_row(trial)
+            return
+        writes = self.lease.deferred()
+        if note:
+            take_note(note, trial, self._lifecycle, writes)
+        self._lifecycle.save(writes, self._folder, trial, epoch)
+        if not self.active:
+            self.lease.flush()
         if trial.role == "search" and trial.state != "running":
             former, self._leader = self._leader, self.study.tally.leader
-            if former and not self._keeps(former.best.number):
-                cleanup.drop_checkpoints(self._folder, "search", former.best.number)
+            if former:
+                self._drop_unless_kept(former.best.number)
             self._pace = self._set_pace()

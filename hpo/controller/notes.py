@@ -4,29 +4,29 @@ from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.study import Study
 from hpo.domain.trial import Ending, Trial
 from hpo.search.declared import with_dimensions
-from hpo.store.change import Change
+from hpo.store.change import Writes
 from trials.choices import as_text, same
 from trials.contract import Params
 from trials.errors import InputError, printable
 from trials.tasks.link import MOST_WARNINGS, Note, warning_subject
 
 
-def take_note(note: Note, trial: Trial, lifecycle: TrialLifecycle, change: Change) -> None:
+def take_note(note: Note, trial: Trial, lifecycle: TrialLifecycle, writes: Writes) -> None:
     """Changes the trial and its study, and may end the trial. The caller stores it."""
-    study, tally = change.study, change.study.tally
+    study, tally = writes.study, writes.study.tally
     tally.counts_from_zero |= note.counts_from_zero
     trial.user_attrs |= note.attributes
     if note.warning:
         _warn(study, trial, note.warning)
     if note.params is not None and trial.role == "search":
         try:
-            lifecycle.replan(change, with_dimensions(study.plan, note.dimensions))
+            lifecycle.replan(writes, with_dimensions(study.plan, note.dimensions))
         except InputError as error:
             return lifecycle.end(trial, Ending("crashed", str(error)))
         _check_enqueued(study, trial, note.params)
         if note.params != trial.params:
             trial.params = note.params
-            change.save_params(trial)
+            writes.save_params(trial)
     if note.refusal:
         # Once a trial has had a score, the fault must lie in one branch of the function.
         tally.refused = trial.role == "search" and tally.leader is None

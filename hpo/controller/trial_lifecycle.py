@@ -20,7 +20,7 @@ from trials.contract import MAX_EPOCHS, Epoch, Report
 
 if TYPE_CHECKING:
     from hpo.search.search import Search
-    from hpo.store.change import Change
+    from hpo.store.change import Writes
 
 _MOST_STALLS, _MOST_ORPHANED = 5, 20
 _TEST_MARGIN = 5
@@ -159,17 +159,17 @@ class TrialLifecycle:
             trial.end(ending)
 
     def save(
-        self, change: "Change", folder: StudyFolder, trial: Trial, epoch: Epoch | None = None
+        self, writes: "Writes", folder: StudyFolder, trial: Trial, epoch: Epoch | None = None
     ) -> None:
         """Stores the trial with its new `epoch`, and fails a study whose trainer is broken."""
         assert self._search is not None
-        change.save_trial(trial, epoch)
+        writes.save_trial(trial, epoch)
         if trial.role != "search" or trial.state == "running":
             return
-        search, plan, tally = self._search, self._plan, change.study.tally
+        search, plan, tally = self._search, self._plan, writes.study.tally
         if plan.learns_epochs and trial.state == "complete":
             longest = max(trial.last_epoch, plan.training.epochs * (tally.counts.complete > 1))
-            self.replan(change, with_epochs(plan, longest))
+            self.replan(writes, with_epochs(plan, longest))
         if tally.refused:
             why = str(trial.detail)
         elif dead := search.broken():
@@ -177,14 +177,14 @@ class TrialLifecycle:
         else:
             return
         for other in search.abandon():
-            change.save_trial(other)
-        change.study.fail(why)
+            writes.save_trial(other)
+        writes.study.fail(why)
 
-    def replan(self, change: "Change", plan: Plan) -> None:
+    def replan(self, writes: "Writes", plan: Plan) -> None:
         assert self._search is not None
         if plan is not self._plan:
             self._search.follow(plan)
-            change.save_plan()
+            writes.save_plan()
 
 
 def log_ending(folder: StudyFolder, trial: Trial) -> str:

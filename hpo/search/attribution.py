@@ -32,10 +32,13 @@ class Suspects:
 
     def among(self, trials: Iterable[Trial]) -> list[Failure]:
         ended = [trial for trial in trials if trial.state != "running"]
-        if (key := tuple((trial.number, trial.state) for trial in ended)) not in self._found:
-            self._found = dict(list(self._found.items())[-_REMEMBERED:])
-            self._found[key] = suspects(ended, self._space)
-        return self._found[key]
+        key = tuple((trial.number, trial.state) for trial in ended)
+        if (
+            found := self._found.get(key)
+        ) is None:  # Two threads ask, so it is never changed in place.
+            found = suspects(ended, self._space)
+            self._found = dict([*list(self._found.items())[-_REMEMBERED:], (key, found)])
+        return found
 
 
 def suspects(trials: Iterable[Trial], space: Space) -> list[Failure]:

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
 
 from hpo.domain.plan import Plan
+from hpo.domain.remembered import Remembered
 from hpo.domain.trial import Trial
 from hpo.search.coordinates import share_of
 from trials.contract import Params
@@ -44,34 +46,45 @@ def timed(trials: Iterable[Trial]) -> list[Trial]:
     ]
 
 
-class CostModel:
-    """Predicts a trial's seconds from its configuration.
+class Costs:
+    """Remembers what the model needs of each configuration, from one fit to the next."""
 
-    It fits a ridge regression to the logarithm of the seconds per counted operation.
-    """
-
-    def __init__(self, trials: list[Trial], plan: Plan) -> None:
-        self._plan = plan
-        features = np.array([self._features(trial.params) for trial in trials])
-        excess = np.log(
-            [full_seconds(t, plan) / relative_operations(t.params, plan) for t in trials]
-        )
-        self._centre, self._level = features.mean(axis=0), float(excess.mean())
-        centred = features - self._centre
-        # The dual form: its size is that of the history, however many choices the space has.
-        gram = centred @ centred.T + _RIDGE * np.eye(len(trials))
-        self._slopes = centred.T @ np.linalg.solve(gram, excess - self._level)
-
-    def seconds(self, params: Params) -> float:
-        excess = self._level + float((self._features(params) - self._centre) @ self._slopes)
-        return math.exp(min(excess, 50)) * relative_operations(params, self._plan)
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.operations = Remembered(partial(relative_operations, plan=plan))
+        self.features = Remembered(self._features)
 
     def _features(self, params: Params) -> np.ndarray:
         features: list[float] = []
-        for dimension in self._plan.space.searched():
+        for dimension in self.plan.space.searched():
             value = params.get(dimension.name)
             if dimension.choices:
                 features += [value == choice for choice in dimension.choices]
             else:
                 features.append(0.5 if value is None else share_of(dimension, value))
         return np.array(features, dtype=float)
+
+
+class CostModel:
+    """Predicts a trial's seconds from its configuration.
+
+    It fits a ridge regression to the logarithm of the seconds per counted operation.
+    """
+
+    def __init__(self, trials: list[Trial], costs: Costs) -> None:
+        self._costs = costs
+        features = np.array([costs.features(trial.params) for trial in trials])
+        excess = np.log([full_seconds(t, costs.plan) / costs.operations(t.params) for t in trials])
+        self._centre, self._level = features.mean(axis=0), float(excess.mean())
+        centred = features - self._centre
+        excess -= self._level
+        if centred.shape[1] < len(trials):
+            gram = centred.T @ centred + _RIDGE * np.eye(centred.shape[1])
+            self._slopes = np.linalg.solve(gram, centred.T @ excess)
+        else:  # The dual form is as large as the history, however many choices the space has.
+            gram = centred @ centred.T + _RIDGE * np.eye(len(trials))
+            self._slopes = centred.T @ np.linalg.solve(gram, excess)
+
+    def seconds(self, params: Params) -> float:
+        excess = self._level + float((self._costs.features(params) - self._centre) @ self._slopes)
+        return math.exp(min(excess, 50)) * self._costs.operations(params)

@@ -61,6 +61,8 @@ def set_pace(history: History, plan: Plan, workers: int) -> Pace:
 
 def epochs_left(seconds: float, history: History, workers: int) -> float:
     """Estimates how many epochs the workers can train in the `seconds` that the search has left."""
+    if seconds == math.inf:
+        return math.inf
     measured = [trial for trial in history if trial.usable and trial.reason != "too_slow"]
     spent = sum(trial.seconds for trial in measured)
     if seconds <= 0 or not spent:

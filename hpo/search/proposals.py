@@ -7,19 +7,21 @@ a model of the trials so far picks one.
 import math
 import random
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import NormalDist
 
 import numpy as np
 
 from hpo.domain.plan import Plan
+from hpo.domain.remembered import Remembered
 from hpo.domain.trial import Trial
 from hpo.search.coordinates import share_of
 from hpo.search.ranking import SamplerRank, sampler_ranks
-from hpo.search.surrogate import Floats, Surrogate
+from hpo.search.surrogate import Floats, Surrogate, places_of
 from trials.contract import Params, Value
 from trials.spaces import Dimension
 
+_NORMAL = NormalDist()
 _CANDIDATES = 32, 8
 _LEADERS = 4
 _MOST_MODELLED = 150
@@ -38,22 +40,29 @@ _NOISES = 0.28, 0.5
 
 
 class Proposer:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, rank: Callable[[Trial], SamplerRank]) -> None:
         self._plan, self._space = plan, plan.space
         self._dimensions = list(plan.space.searched())
-        self._defaults = plan.space.configure()
+        self._rank, self._known = rank, self._what_was_known()
+        self._place = Remembered[Params, Floats](
+            lambda each: places_of(self._dimensions, [each])[0]
+        )
+        self._is_near = Remembered[Params, bool](
+            lambda each: any(self._near(each, own) for own in self._known)
+        )
+        self._fit: tuple[bytes, Surrogate] | None = None
 
     def propose(self, scored: Sequence[Trial], rng: random.Random) -> Params:
         """Returns a value for every dimension. `scored` are the trials that have been judged."""
         if not self._dimensions:
             return {}
-        scores = normal_scores(sampler_ranks(scored, self._plan, rng))
+        scores = normal_scores(sampler_ranks(scored, self._plan, rng, self._rank))
         # The best and the latest say the most, and the model's cost grows with the cube.
         best = np.argsort(-scores, kind="stable")[: _MOST_MODELLED // 3]
         kept = sorted({*best.tolist(), *range(len(scored))[len(best) - _MOST_MODELLED :]})
         tried, scores = [scored[at].params for at in kept], scores[kept]
         modelled = len(tried) >= _LEAST_MODELLED and scores.any()
-        model = Surrogate(self._dimensions, tried, scores) if modelled else None
+        model = self._model(tried, scores) if modelled else None
         origins = self._origins(tried, scores, model, rng)
         if model is None or (not origins and rng.random() < _BLIND_SHARE):
             return self._candidate(origins, model, rng)
@@ -61,23 +70,34 @@ class Proposer:
         candidates = [self._candidate(origins, model, rng) for _ in range(count)]
         return candidates[model.promise([self._space.configure(c) for c in candidates]).argmax()]
 
-    def _origins(
-        self, tried: list[Params], scores: Floats, model: Surrogate | None, rng: random.Random
-    ) -> list[Params]:
-        """Chooses what the candidates start from. With nothing, they come from the whole space."""
+    def _model(self, tried: list[Params], scores: Floats) -> Surrogate:
+        """Fits one, unless the last one had the same evidence."""
+        places = np.array(list(map(self._place, tried)))
+        evidence = places.tobytes() + scores.tobytes()
+        if not self._fit or self._fit[0] != evidence:
+            self._fit = evidence, Surrogate(self._dimensions, places, scores)
+        return self._fit[1]
+
+    def _what_was_known(self) -> list[Params]:
         start = self._plan.warm_start
         known = [*self._plan.enqueued, *(start.winners if start else ())]
         if self._plan.spec.task.declares_space:
             known = list(filter(None, map(self._space.admitted, known)))
-        known += [self._defaults] * self._plan.has_defaults
+        return known + [self._space.configure()] * self._plan.has_defaults
+
+    def _origins(
+        self, tried: list[Params], scores: Floats, model: Surrogate | None, rng: random.Random
+    ) -> list[Params]:
+        """Chooses what the candidates start from. With nothing, they come from the whole space."""
+        known = self._known
         if model and rng.random() < _leaders_share(model, informed=bool(known)):
             order = np.argsort(-(scores + model.fitted), kind="stable")
             return [tried[at] for at in order[: min(_LEADERS, len(tried) // 4)]]
-        return known if known and rng.random() < self._trust(known, tried, scores) else []
+        return known if known and rng.random() < self._trust(tried, scores) else []
 
-    def _trust(self, known: list[Params], tried: list[Params], scores: Floats) -> float:
-        """Returns the chance of starting from what was `known`, by how its neighbours have done."""
-        near = np.array([any(self._near(each, own) for own in known) for each in tried], bool)
+    def _trust(self, tried: list[Params], scores: Floats) -> float:
+        """Returns the chance of starting from what was known, by how its neighbours have done."""
+        near = np.array(list(map(self._is_near, tried)), bool)
         lead = scores[near].sum() / (near.sum() + 2) - scores[~near].sum() / ((~near).sum() + 2)
         odds = _TRUST_IN_DEFAULTS / (1 - _TRUST_IN_DEFAULTS) * math.exp(3 * lead)
         return float(np.clip(odds / (1 + odds), *_TRUST_BOUNDS))
@@ -140,4 +160,4 @@ def normal_scores(keys: Sequence[SamplerRank]) -> Floats:
     """Turns the trials' ranks into normal scores, which no outlier can skew. Ties share one."""
     ordered = sorted(keys)
     middles = [(bisect_left(ordered, key) + bisect_right(ordered, key)) / 2 for key in keys]
-    return np.array([NormalDist().inv_cdf(middle / len(keys)) for middle in middles])
+    return np.array([_NORMAL.inv_cdf(middle / len(keys)) for middle in middles])

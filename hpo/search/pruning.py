@@ -63,8 +63,8 @@ def decide_pruning(
     own = standing(trial, epoch, plan)
     if not passed or own is None:
         return None
-    reached = (t for t in others if t is not trial and t.usable and t.last_epoch >= epoch)
-    peers = [found for other in reached if (found := standing(other, epoch, plan))][-_MOST_PEERS:]
+    begun = [t for t in others if t is not trial and t.epochs and t.epochs[0].epoch <= epoch]
+    peers = list(standings.own(epoch, begun).values())[-_MOST_PEERS:]
     if len(peers) < _LEAST_PEERS:
         return None
     own, *peers = compared(dict(enumerate([own, *peers])), plan).values()

@@ -5,7 +5,7 @@ In each, an active policy beats an idle one, and one within the constraints beat
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from hpo.domain.plan import Plan
@@ -74,14 +74,18 @@ class Standings:
 
     def at(self, epoch: int, trials: list[Trial]) -> dict[int, Standing]:
         """Maps each usable trial that reached `epoch` to its standing then, or soon after."""
+        return compared(self.own(epoch, trials), self._plan)
+
+    def own(self, epoch: int, trials: list[Trial]) -> dict[int, Standing]:
+        """Does the same, before several objectives are made into one order."""
         known, found = self._known.get(epoch, {}), {}
         for trial in trials:
-            if trial.last_epoch >= epoch and trial.usable and trial.epochs:
+            if (epochs := trial.epochs) and epochs[-1].epoch >= epoch and trial.usable:
                 stood = known.get(trial.number)
-                if stood := stood or standing(trial, max(epoch, trial.epochs[0].epoch), self._plan):
+                if stood := stood or standing(trial, max(epoch, epochs[0].epoch), self._plan):
                     found[trial.number] = stood
         self._known[epoch] = found
-        return compared(found, self._plan)
+        return found
 
 
 def sampler_rank(trial: Trial, plan: Plan) -> SamplerRank:
@@ -101,9 +105,14 @@ def sampler_rank(trial: Trial, plan: Plan) -> SamplerRank:
     return rank
 
 
-def sampler_ranks(trials: Sequence[Trial], plan: Plan, rng: random.Random) -> list[SamplerRank]:
-    """Returns the trials' keys. With several objectives, each call weighs them anew (ParEGO)."""
-    keys = [sampler_rank(trial, plan) for trial in trials]
+def sampler_ranks(
+    trials: Sequence[Trial], plan: Plan, rng: random.Random, rank: Callable[[Trial], SamplerRank]
+) -> list[SamplerRank]:
+    """Returns the trials' keys. With several objectives, each call weighs them anew (ParEGO).
+
+    `rank` gives a trial's `sampler_rank`.
+    """
+    keys = list(map(rank, trials))
     usable = [at for at, trial in enumerate(trials) if trial.usable]
     if plan.goal.several and usable:
         points = [plan.goal.merits(trials[at].figures(plan.goal)) for at in usable]

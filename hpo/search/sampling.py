@@ -17,13 +17,14 @@ from optuna.samplers import BaseSampler, GPSampler, TPESampler
 
 from hpo.domain.documents import Failure
 from hpo.domain.plan import Plan
+from hpo.domain.remembered import Remembered
 from hpo.domain.trial import Trial
 from hpo.search import attribution
 from hpo.search.coordinates import few_values
-from hpo.search.cost import CostModel, relative_operations, timed
+from hpo.search.cost import CostModel, Costs, relative_operations, timed
 from hpo.search.mirror import optuna_study, optuna_trial
 from hpo.search.proposals import Proposer
-from hpo.search.ranking import sampler_ranks
+from hpo.search.ranking import Standings, sampler_rank, sampler_ranks
 from hpo.search.trust import without_misjudged
 from hpo.specs.distributions import distribution
 from trials.contract import Params, Value
@@ -48,13 +49,16 @@ class Sampler:
         self._dimensions = list(plan.space.searched())
         self._distributions = {each.name: distribution(each) for each in self._dimensions}
         self._openings = plan.openings
-        self._proposer = Proposer(plan) if plan.adaptive and self._kind == "auto" else None
+        self._rank = Remembered(partial(sampler_rank, plan=plan))
+        self._standings, self._costs = Standings(plan), Costs(plan)
+        proposes = plan.adaptive and self._kind == "auto"
+        self._proposer = Proposer(plan, self._rank) if proposes else None
         self._stand_ins: dict[int, Params] = {}
 
     def suggest(self, number: int, history: Sequence[Trial], seconds: float = math.inf) -> Params:
         """Returns the parameters of trial `number`, which should take at most `seconds`.
 
-        `history` is as `Search` shows it to a sampler.
+        `history` is as `Search` shows it to a sampler: no trial in it ever changes.
         """
         if number < len(self._openings):
             opening = self._openings[number]
@@ -65,7 +69,9 @@ class Sampler:
         ended = [trial for trial in history if trial.state != "running"]
         if self._proposer:
             judged = [t for t in history if t.usable or t.state != "running"]
-            judged = without_misjudged([t for t in judged if not t.interrupted], self._plan)
+            judged = without_misjudged(
+                [t for t in judged if not t.interrupted], self._plan, self._standings
+            )
             values = self._proposer.propose(judged, rng)
             self._cover_one(values, history, rng)
         else:
@@ -90,7 +96,9 @@ class Sampler:
         if len(informative) < self._random_trials() or not self._dimensions:
             return self._draw(rng)
         # Ranks stand in for scores: they put broken trials last, and no outlier can skew them.
-        keyed = zip(sampler_ranks(informative, self._plan, rng), informative, strict=True)
+        keyed = zip(
+            sampler_ranks(informative, self._plan, rng, self._rank), informative, strict=True
+        )
         informative = [trial for _, trial in sorted(keyed, key=lambda pair: pair[0])]
         ranks = {trial.number: float(rank) for rank, trial in enumerate(informative)}
         if self._kind == "gp":
@@ -172,7 +180,7 @@ class Sampler:
         order = self._shuffled(rng)  # It is drawn even if unused, so that seeds keep their trials.
         if math.isfinite(seconds) and (measured := timed(ended)):
             return self._cheapen(
-                values, CostModel(measured, self._plan).seconds, seconds, order, rng
+                values, CostModel(measured, self._costs).seconds, seconds, order, rng
             )
         return values
 

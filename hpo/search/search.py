@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 from hpo.domain.documents import Best, finite_metrics
@@ -15,6 +16,7 @@ from hpo.search.diagnosis import unmeasured
 from hpo.search.fronts import with_trial
 from hpo.search.halving import Ladder
 from hpo.search.history import History
+from hpo.search.lookahead import Lookahead
 from hpo.search.pruning import decide_pruning, inactivity, stays_inactive
 from hpo.search.ranking import Standings, result_rank
 from hpo.search.sampling import Sampler
@@ -30,6 +32,7 @@ class Search:
     def __init__(self, study: Study, trials: Iterable[Trial] = ()) -> None:
         self.study = study
         self.history = History(trials, study.plan.sign)
+        self.lookahead = Lookahead()
         self.follow(study.plan)
 
     def follow(self, plan: Plan) -> None:
@@ -38,7 +41,7 @@ class Search:
         self._suspects = attribution.Suspects(plan.space)
         self._sampler = Sampler(plan, self._suspects)
         self._standings = Standings(plan)
-        self._prepared: Params | None = None
+        self.lookahead.clear()
 
     @property
     def plan(self) -> Plan:
@@ -48,15 +51,23 @@ class Search:
     def exhausted(self) -> bool:
         return self.study.tally.counts.total >= self.plan.trials
 
-    def prepare(self, seconds: float = math.inf) -> Params:
-        """Samples the next trial's parameters, which can be done while the workers are busy.
+    def sample_ahead(self, seconds: float, workers: int) -> None:
+        """Has the next trials sampled, each of which should take at most `seconds`."""
+        self._sample(seconds, self.lookahead.wanted(workers, self.plan.trials - self._next_number))
 
-        `seconds` is the most that the trial should take.
-        """
-        if self._prepared is None:
-            number = self.study.tally.counts.total
-            self._prepared = self._sampler.suggest(number, self._shown_to_sampler(), seconds)
-        return self._prepared
+    def prepare(self, seconds: float = math.inf) -> Params:
+        """Returns the next trial's parameters, and waits for them if it must."""
+        self._sample(seconds, 0 if self.lookahead else 1)
+        return self.lookahead.peek()
+
+    def _sample(self, seconds: float, count: int) -> None:
+        if count:
+            suggest = partial(self._sampler.suggest, seconds=seconds)
+            self.lookahead.add(count, suggest, self._next_number, self._shown_to_sampler())
+
+    @property
+    def _next_number(self) -> int:
+        return self.study.tally.counts.total
 
     def _shown_to_sampler(self) -> list[Trial]:
         """Shows the trial that was started last as just begun, whether or not it has ended.
@@ -67,7 +78,7 @@ class Search:
         latest = tally.latest if adaptive else tally.counts.total - 1
         trials = self.history.repeatable(latest) if adaptive else self.history
         return [
-            Trial(t.number, t.params, t.seed) if t.number == latest else _as_judged(t)
+            Trial(t.number, t.params, t.seed) if t.number == latest else _as_judged(_unchanging(t))
             for t in trials
         ]
 
@@ -75,7 +86,8 @@ class Search:
         counts = self.study.tally.counts
         params, number = self.prepare(seconds), counts.total
         trial = Trial(number, params, self.plan.trial_seed(number), extension=self.study.extensions)
-        self._prepared, self.study.tally.latest = None, number
+        self.study.tally.latest = number
+        self.lookahead.take()
         counts.running += 1
         self.history.add(trial)
         return trial
@@ -106,7 +118,8 @@ class Search:
         return ladder.next_in_closing(busy)
 
     def bring_back(self, trial: Trial) -> None:
-        trial.detail, self._prepared, self.study.tally.latest = None, None, trial.number
+        trial.detail, self.study.tally.latest = None, trial.number
+        self.lookahead.reorder()
         self.study.tally.set_aside -= 1
 
     def dropped(self, *, everyone: bool = False) -> list[tuple[Trial, Ending]]:
@@ -213,3 +226,12 @@ def _as_judged(trial: Trial) -> Trial:
     if not trial.set_aside:
         return trial
     return replace(trial, state="pruned", reason="outperformed")
+
+
+def _unchanging(trial: Trial) -> Trial:
+    """Copies a trial that is running, since a sampler may read it on another thread."""
+    if trial.state != "running":
+        return trial
+    frozen = object.__new__(Trial)
+    vars(frozen).update(vars(trial), epochs=list(trial.epochs))
+    return frozen

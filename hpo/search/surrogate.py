@@ -25,13 +25,17 @@ _REFITS = 3
 _PRIOR_TRIALS = 10
 
 
+def places_of(dimensions: Sequence[Dimension], configurations: Sequence[Params]) -> Floats:
+    """Places them in the unit cube, with NaN for an inactive dimension."""
+    return np.column_stack(
+        [shares_of(d, [c.get(d.name) for c in configurations]) for d in dimensions]
+    )
+
+
 class Surrogate:
-    def __init__(
-        self, dimensions: Sequence[Dimension], tried: Sequence[Params], scores: Floats
-    ) -> None:
-        """Takes the configurations `tried`, and their `scores` with a mean of 0 and deviation 1."""
-        self._dimensions = dimensions
-        self._tried = self._places(tried)
+    def __init__(self, dimensions: Sequence[Dimension], tried: Floats, scores: Floats) -> None:
+        """Takes the `places_of` those `tried`, and their `scores` with mean 0 and deviation 1."""
+        self._dimensions, self._tried = dimensions, tried
         self._counts = np.array([len(each.choices or ()) for each in dimensions])
         widths = [count or len(_WAVES) for count in self._counts]
         self._owner = np.repeat(range(len(widths)), widths)
@@ -58,16 +62,11 @@ class Surrogate:
 
     def promise(self, candidates: Sequence[Params]) -> Floats:
         """Returns each candidate's expected score, plus one standard error."""
-        places = self._places(candidates)
+        places = places_of(self._dimensions, candidates)
         cross = self._covariance(places)
         own = self._features(places) ** 2 @ self.effects[self._owner] + _INTERPLAY + 1
         variance = own - ((cross @ self._inverse) * cross).sum(1)
         return cross @ self._weights + np.sqrt(variance.clip(min=0))
-
-    def _places(self, configurations: Sequence[Params]) -> Floats:
-        """Places them in the unit cube, with NaN for an inactive dimension."""
-        columns = (shares_of(d, [c.get(d.name) for c in configurations]) for d in self._dimensions)
-        return np.column_stack(list(columns))
 
     def _features(self, places: Floats) -> Floats:
         """Returns a column for each choice and for each wave. An inactive dimension gives zeros."""

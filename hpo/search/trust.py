@@ -50,9 +50,9 @@ def misleads(early: Mapping[int, Standing], final: Mapping[int, Standing]) -> bo
     return agreement < -_SIGNIFICANT * deviation
 
 
-def without_misjudged(trials: list[Trial], plan: Plan) -> list[Trial]:
+def without_misjudged(trials: list[Trial], plan: Plan, standings: Standings) -> list[Trial]:
     """Leaves out the trials that were stopped at an epoch whose scores have proved misleading."""
-    complete, standings = [t for t in trials if t.state == "complete"], Standings(plan)
+    complete = [t for t in trials if t.state == "complete"]
     final = standings.at(plan.training.epochs, complete)
     stops = {trial.last_epoch for trial in trials if trial.reason == "outperformed"}
     wrong = {epoch for epoch in stops if misleads(standings.at(epoch, complete), final)}
@@ -67,11 +67,11 @@ def rank_agreement(first: Sequence[Standing], second: Sequence[Standing]) -> flo
 @lru_cache(maxsize=64)  # Most reports change no rung but one.
 def _agreement(first: tuple[Standing, ...], second: tuple[Standing, ...]) -> float:
     before, after = _order(first), _order(second)
-    told_apart = np.abs(after).sum()
+    told_apart = np.count_nonzero(after)
     return float((before * after).sum() / told_apart) if told_apart else _USUAL_AGREEMENT
 
 
 def _order(standings: Sequence[Standing]) -> np.ndarray:
     places = {each: place for place, each in enumerate(sorted(set(standings)))}
-    ranks = np.array([places[each] for each in standings])
-    return np.sign(ranks[:, None] - ranks)
+    ranks = np.array([places[each] for each in standings], np.int32)
+    return np.sign(ranks[:, None] - ranks).astype(np.int8)

@@ -88,7 +88,9 @@ class Database:
         """Takes the most `seconds` to wait for a connection, a lock or a statement's answer."""
         self.url, self._seconds = url, seconds
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        self.engine = create_engine(url, **self.engine_options(_POOL_SIZE))
+        # By default, psycopg2 makes a round trip for each row of an update.
+        batched = {} if self.is_sqlite else {"executemany_mode": "values_plus_batch"}
+        self.engine = create_engine(url, **self.engine_options(_POOL_SIZE), **batched)
         self._file = SqliteFile(Path(str(url.database))) if self.is_sqlite else None
         event.listen(self.engine, "connect", self._file.set_up if self._file else _set_up_postgres)
         self._writer = threading.Lock()

@@ -1,16 +1,16 @@
 """Lets one controller at a time drive a study, under a lease on the database's clock."""
 
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, select, update
+from sqlalchemy import ColumnElement, bindparam, select, update
 
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.study import Study
 from hpo.store import rows
-from hpo.store.change import Change
+from hpo.store.change import Change, Writes
 from hpo.store.database import Database, Now
 from hpo.store.schema import studies
 
@@ -36,9 +36,19 @@ class Offer:
     expired: bool
 
 
+_FENCE = (
+    update(studies)
+    .filter_by(id=bindparam("of_id"), lease_token=bindparam("of_token"))
+    .values(lease_expires=Now() + LEASE_SECONDS)
+    .returning(studies.c.state, studies.c.events)
+)
+
+
 class Lease:
     def __init__(self, database: Database, study: Study, token: str) -> None:
         self.database, self.study, self.token = database, study, token
+        self._deferred: Writes | None = None
+        self._effects: list[Callable[[], object]] = []
 
     @contextmanager
     def changing(self) -> Iterator[Change]:
@@ -46,15 +56,36 @@ class Lease:
 
         Each claim has a new token, so a controller that has lost its lease can write nothing.
         """
+        writes, effects = self._deferred or Writes(self.study), self._effects
+        self._deferred, self._effects = None, []
         with self.database.writing() as connection:
-            fence = update(studies).filter_by(id=self.study.id, lease_token=self.token)
-            renewal = fence.values(lease_expires=Now() + LEASE_SECONDS)
-            row = connection.execute(renewal.returning(studies.c.state, studies.c.events)).first()
+            row = connection.execute(
+                _FENCE, {"of_id": self.study.id, "of_token": self.token}
+            ).first()
             if row is None:
                 raise LeaseLostError
-            change = Change(connection, self.study, row.state, row.events)
+            change = Change(connection, writes, row.state, row.events)
             yield change
             change.commit()
+        for effect in effects:
+            effect()
+
+    def deferred(self) -> Writes:
+        """Returns the writes that go with the next change. Until then, a crash loses them."""
+        self._deferred = self._deferred or Writes(self.study)
+        return self._deferred
+
+    def once_stored(self, effect: Callable[[], object]) -> None:
+        """Holds back an effect, such as deleting a file, that the deferred writes must precede."""
+        if self._deferred:
+            self._effects.append(effect)
+        else:
+            effect()
+
+    def flush(self) -> None:
+        if self._deferred:
+            with self.changing():
+                pass
 
 
 def offers(database: Database, *conditions: ColumnElement[bool]) -> list[Offer]:

@@ -9,29 +9,62 @@ import json
 import math
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
-from optuna.distributions import distribution_to_json
+from optuna.distributions import BaseDistribution, distribution_to_json
 from optuna.storages._rdb.models import BaseModel
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, Insert, bindparam, delete, insert, select, update
+from sqlalchemy.dialects import postgresql, sqlite
 
 from hpo.domain.documents import finite_metrics
+from hpo.domain.remembered import Remembered
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.specs.distributions import distribution, labelled_choices
-from trials.contract import Epoch
+from trials.spaces import Dimension
 
 _TABLES = BaseModel.metadata.tables
 _studies, _trials = _TABLES["studies"], _TABLES["trials"]
 _STATES = {"complete": "COMPLETE", "pruned": "PRUNED", "failed": "FAIL"}
+_END = update(_trials).filter_by(trial_id=bindparam("of_id"))
+_DROP_PARAMS, _DROP_VALUES = (
+    delete(_TABLES[name]).filter_by(trial_id=bindparam("trial_id"))
+    for name in ("trial_params", "trial_values")
+)
+
+Rows = list[dict[str, Any]]
 
 
 def _now() -> datetime:
     return datetime.now(UTC).replace(tzinfo=None)
 
 
+@cache
+def _inserting(table: str) -> Insert:
+    return insert(_TABLES[table])
+
+
+@cache
+def _upserting(dialect: str, table: str, key: str) -> Insert:
+    columns = _TABLES[table].c
+    statement = (sqlite if dialect == "sqlite" else postgresql).insert(_TABLES[table])
+    rest = [
+        each.name for each in columns if not each.primary_key and each.name not in ("trial_id", key)
+    ]
+    return statement.on_conflict_do_update(
+        index_elements=["trial_id", key], set_={name: statement.excluded[name] for name in rest}
+    )
+
+
+def _replace(connection: Connection, table: str, rows: Rows, key: str) -> None:
+    """Inserts rows, each in place of any that has its trial and `key`."""
+    if rows:
+        connection.execute(_upserting(connection.dialect.name, table, key), rows)
+
+
 def _insert(connection: Connection, table: str, **values: Any) -> int:
-    key = connection.execute(insert(_TABLES[table]), values).inserted_primary_key
+    key = connection.execute(_inserting(table), values).inserted_primary_key
     assert key is not None
     return int(key[0])
 
@@ -75,66 +108,86 @@ def add_trial(connection: Connection, study: Study, trial: Trial) -> int:
     return trial_id
 
 
-def replace_params(connection: Connection, study: Study, trial: Trial) -> None:
-    assert trial.optuna_id is not None
-    connection.execute(delete(_TABLES["trial_params"]).filter_by(trial_id=trial.optuna_id))
-    _add_params(connection, study, trial.optuna_id, trial)
+def replace_params(connection: Connection, study: Study, trials: list[Trial]) -> None:
+    for trial in trials:
+        assert trial.optuna_id is not None
+        connection.execute(_DROP_PARAMS, {"trial_id": trial.optuna_id})
+        _add_params(connection, study, trial.optuna_id, trial)
 
 
 def _add_params(connection: Connection, study: Study, trial_id: int, trial: Trial) -> None:
     rows = []
     for name, value in trial.params.items():
-        dimension = study.plan.space.by_name[name]
-        described = distribution(dimension)
-        labelled = labelled_choices(dimension.choices) if dimension.choices else described
+        described, text = _described(study.plan.space.by_name[name])
         rows.append(
             {
                 "trial_id": trial_id,
                 "param_name": name,
                 "param_value": described.to_internal_repr(value),
-                "distribution_json": distribution_to_json(labelled),
+                "distribution_json": text,
             }
         )
     if rows:
-        connection.execute(insert(_TABLES["trial_params"]), rows)
+        connection.execute(_inserting("trial_params"), rows)
 
 
-def set_epoch(connection: Connection, trial: Trial, epoch: Epoch) -> None:
-    table, score = _TABLES["trial_intermediate_values"], epoch.score
-    kind = {math.inf: "INF_POS", -math.inf: "INF_NEG"}.get(score, "NAN")
-    connection.execute(delete(table).filter_by(trial_id=trial.optuna_id, step=epoch.epoch))
-    _insert(
-        connection,
-        table.name,
-        trial_id=trial.optuna_id,
-        step=epoch.epoch,
-        intermediate_value=score if math.isfinite(score) else None,
-        intermediate_value_type="FINITE" if math.isfinite(score) else kind,
-    )
+@Remembered
+def _described(dimension: Dimension) -> tuple[BaseDistribution, str]:
+    described = distribution(dimension)
+    labelled = labelled_choices(dimension.choices) if dimension.choices else described
+    return described, distribution_to_json(labelled)
 
 
-def end_trial(connection: Connection, study: Study, trial: Trial) -> None:
-    key, goal = {"trial_id": trial.optuna_id}, study.plan.goal
-    ended = {"state": _STATES[trial.state], "datetime_complete": _now()}
-    connection.execute(update(_trials).filter_by(**key).values(ended))
+def set_scores(connection: Connection, scores: Mapping[tuple[int | None, int], float]) -> None:
+    """Takes the score for each pair of a trial's id and an epoch."""
+    kinds = {math.inf: "INF_POS", -math.inf: "INF_NEG"}
+    rows = [
+        {
+            "trial_id": trial_id,
+            "step": epoch,
+            "intermediate_value": score if math.isfinite(score) else None,
+            "intermediate_value_type": "FINITE"
+            if math.isfinite(score)
+            else kinds.get(score, "NAN"),
+        }
+        for (trial_id, epoch), score in scores.items()
+    ]
+    _replace(connection, "trial_intermediate_values", rows, "step")
+
+
+def end_trials(connection: Connection, study: Study, trials: list[Trial]) -> None:
+    if not trials:
+        return
+    ends = [
+        {"of_id": t.optuna_id, "state": _STATES[t.state], "datetime_complete": _now()}
+        for t in trials
+    ]
+    connection.execute(_END, ends)
+    goal = study.plan.goal
+    values: Rows = []
+    notes: Rows = []
+    constraints: Rows = []
+    for trial in trials:
+        key, figures = {"trial_id": trial.optuna_id}, finite_metrics(trial.figures(goal))
+        if trial.score is not None and figures.keys() >= goal.objectives.keys():
+            values += [
+                {**key, "objective": at, "value": figures[name], "value_type": "FINITE"}
+                for at, name in enumerate(goal.objectives)
+            ]
+        why = {"reason": trial.reason, "detail": trial.detail} if trial.reason else {}
+        notes += _attributes(trial, {**finite_metrics(trial.metrics), **trial.user_attrs, **why})
+        if excesses := list(goal.excesses(trial.figures(goal)).values()):
+            constraints += _attributes(trial, {"constraints": excesses})
     # A dashboard that was opened on the database directly may have written these already.
-    values, figures = _TABLES["trial_values"], finite_metrics(trial.figures(goal))
-    connection.execute(delete(values).filter_by(**key))
-    if trial.score is not None and figures.keys() >= goal.objectives.keys():
-        for at, name in enumerate(goal.objectives):
-            row = {"objective": at, "value": figures[name], "value_type": "FINITE"}
-            _insert(connection, values.name, **key, **row)
-    why = {"reason": trial.reason, "detail": trial.detail} if trial.reason else {}
-    notes = {**finite_metrics(trial.metrics), **trial.user_attrs, **why}
-    _set_attributes(connection, "trial_user_attributes", trial, notes)
-    if excesses := list(goal.excesses(trial.figures(goal)).values()):
-        _set_attributes(connection, "trial_system_attributes", trial, {"constraints": excesses})
+    connection.execute(_DROP_VALUES, [{"trial_id": t.optuna_id} for t in trials])
+    if values:
+        connection.execute(_inserting("trial_values"), values)
+    _replace(connection, "trial_user_attributes", notes, "key")
+    _replace(connection, "trial_system_attributes", constraints, "key")
 
 
-def _set_attributes(
-    connection: Connection, name: str, trial: Trial, notes: Mapping[str, Any]
-) -> None:
-    table, key = _TABLES[name], {"trial_id": trial.optuna_id}
-    if rows := [{**key, "key": k, "value_json": json.dumps(v)} for k, v in notes.items()]:
-        connection.execute(delete(table).filter_by(**key).where(table.c.key.in_(notes)))
-        connection.execute(insert(table), rows)
+def _attributes(trial: Trial, notes: Mapping[str, Any]) -> Rows:
+    return [
+        {"trial_id": trial.optuna_id, "key": k, "value_json": json.dumps(v)}
+        for k, v in notes.items()
+    ]

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, delete, insert
 from hpo.domain.errors import ConflictError
 from hpo.domain.study import Study
 from hpo.store import optuna_rows, queries, rows, schema
-from hpo.store.change import Change
+from hpo.store.change import Change, Writes
 from hpo.store.database import Database, Now
 
 
@@ -27,7 +27,7 @@ def add_study(connection: Connection, study: Study) -> None:
     statement = insert(schema.studies).values(**columns, events=0, created=Now())
     returned = statement.returning(schema.studies.c.id, schema.studies.c.created)
     study.id, study.created = connection.execute(returned).one()
-    Change(connection, study, state="", events=0).commit()
+    Change(connection, Writes(study), state="", events=0).commit()
 
 
 @contextmanager
@@ -38,7 +38,7 @@ def changing(database: Database, name: str) -> Iterator[Change]:
     """
     with database.writing() as connection:
         row = queries.study_row(connection, name, lock=True)
-        change = Change(connection, rows.read_study(row), row.state, row.events)
+        change = Change(connection, Writes(rows.read_study(row)), row.state, row.events)
         yield change
         change.commit()
 

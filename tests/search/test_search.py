@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.simulation import Simulation, simulated_plan
 from hpo.domain.trial import Ending, Trial
-from hpo.search.cost import CostModel
+from hpo.search.cost import CostModel, Costs
 from hpo.search.finalists import choose_winner, plan_reruns
 from hpo.search.history import ELITE, RECENT
 from hpo.search.importances import importances
@@ -148,7 +148,7 @@ def test_the_cost_model_learns_what_is_slow_and_the_sampler_keeps_to_the_time():
         return bowl(trial)
 
     done = Simulation(plan_of(60, search={"pruner": "none"}), timed).run(most_epochs=30 * 8)
-    model = CostModel(done.trials, done.study.plan)
+    model = CostModel(done.trials, Costs(done.study.plan))
     assert all(0.6 < model.seconds(t.params) / seconds(t.params) < 1.6 for t in done.trials)
     assert max(seconds(done.search.ask(seconds=5).params) for _ in range(15)) < 5 * 1.6
 
