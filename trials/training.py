@@ -96,7 +96,7 @@ class Trainer:
 def train(
     assignment: "Assignment", checkpoint: str | None, stopping: Callable[[], bool], output: "Output"
 ) -> Iterator[Report]:
-    assignment.task.warm_up()  # First, so that the collector is told to leave its libraries alone.
+    assignment.warm_up()  # First, so that the collector is told to leave its libraries alone.
     tune_process()
     trainer = Trainer(assignment, capture=os.environ.get(EAGER, "0") in ("", "0"))
     with closing(trainer.session):

@@ -31,7 +31,7 @@ def execute(
     try:
         work, outcome = job.work, None
         with loading():
-            work.task.warm_up()
+            work.warm_up()
         if isinstance(work, FinalTest):
             send(Started(job=job.id))
             outcome = cast(AgentTask, work.task).test(work, stopping)

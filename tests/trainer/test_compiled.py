@@ -30,9 +30,11 @@ CASES = [
     ("market", MIXED | HEADS | SOFT | {"value_head": "qr", "encoder": "attention"}, {}),
     ("market", OFF | {"value_head": "c51", "curiosity_weight": 0.2}, {}),
     ("market", MIXED | HEADS | {"value_head": "c51", "norm_type": "layer"}, {}),
+    ("market", {"encoder": "residual", "norm_type": "rms", "spectral_norm": True}, {}),
+    ("images", {"encoder": "attention", "norm_type": "layer"}, {}),
     ("cartpole", {"n_steps": 5, "gae_lambda": 0.8, "buffer_size": 100}, {}),
     ("goals", MIXED, {}),
-    ("masked", {"value_head": "c51"}, {}),
+    ("masked", SOFT | {"value_head": "c51"}, {}),
     ("images", {}, {}),
 ]
 every_case = pytest.mark.parametrize(("kind", "params", "training"), CASES, ids=str)

@@ -61,6 +61,8 @@ class AgentType:
     """It is true if an action may be several choices at once, or continuous."""
     older_plans: Params = field(default_factory=dict)
     """These join the parameters in a plan before version 3, so that it trains as it began."""
+    warm_up: str | None = None
+    """This `module:function` of the config, training and device loads what such a trial needs."""
 
     def configure(self, params: Params) -> AgentConfig:
         return self.config.model_validate(params)

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from trials.bars.series import Floats
 
@@ -21,6 +20,8 @@ def trailing_mean(values: NDArray[Any], window: int) -> Floats:
 
 def trailing_rank(values: Floats, window: int, rank: int, *, before: float) -> Floats:
     """Gives the value at `rank`, from 0 for the smallest. `before` stands for earlier entries."""
+    from scipy import ndimage  # It is slow to load, and a worker seldom comes here.
+
     padded = np.r_[np.full(window - 1, before), values]
     return ndimage.rank_filter(padded, rank, window)[window // 2 :][: len(values)]
 

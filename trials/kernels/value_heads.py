@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from trials.kernels.kernel import ONE, ZERO, AnyCube, Cube, Matrix, Tables, Vector, helper, kernel
+from trials.kernels.softmaxes import expected_values
 from trials.nets.layout import Weights
-from trials.nets.products import affine
+from trials.nets.products import store_product
 from trials.nets.streams import SingleStream
 from trials.nets.value_heads import CategoricalHead, Fit, QuantileHead, ScalarHead, Target
 
 _HALF = np.float32(0.5)
-_STEP, _THIRD, _LOWEST_LOGIT = np.float32(1 / 128), np.float32(1 / 3), np.float32(-40)
 _LEAST_ROUNDED_SAMPLES = 32
 
 
@@ -86,46 +86,6 @@ def _fit_quantiles(
             loss[head, sample], error[head, sample] = lost, mean / count - 2 * wanted
 
 
-@helper
-def _exp(x: np.float32) -> np.float32:
-    """Takes an `x` of at most 0. It vectorises, and is good to 1 part in 50,000 near 0."""
-    x = (_LOWEST_LOGIT if x < _LOWEST_LOGIT else x) * _STEP
-    power = ONE + x * (ONE + x * _HALF * (ONE + x * _THIRD))
-    for _ in range(7):
-        power *= power
-    return power
-
-
-@kernel
-def _expected(logits: Cube, bias: Matrix, value: Matrix, support: Vector, expected: Matrix) -> None:
-    """Takes one head's `logits` [B, A, N], which it overwrites, and its `value` [B or 0, N]."""
-    samples, actions, atoms = logits.shape
-    shared = np.zeros(atoms, np.float32)
-    for sample in range(samples):
-        own = logits[sample]
-        flat, flat_bias = own.reshape(-1), bias.reshape(-1)
-        for at in range(len(flat)):
-            flat[at] += flat_bias[at]
-        if len(value):
-            shared[:] = 0
-            for action in range(actions):
-                for atom in range(atoms):
-                    shared[atom] += own[action, atom]
-            for atom in range(atoms):
-                shared[atom] = value[sample, atom] - shared[atom] / np.float32(actions)
-        for action in range(actions):
-            row, peak = own[action], np.float32(-np.inf)
-            for atom in range(atoms):
-                row[atom] += shared[atom]
-            for atom in range(atoms):
-                peak = row[atom] if row[atom] > peak else peak
-            mass = moment = ZERO
-            for atom in range(atoms):
-                weight = _exp(row[atom] - peak)
-                mass, moment = mass + weight, moment + weight * support[atom]
-            expected[sample, action] = moment / mass
-
-
 def _arguments(outputs: Tensor, target: Target) -> tuple[tuple[Tensor, ...], Fit]:
     """Returns what a fitting kernel reads, and room for what it writes."""
     shape = target.outputs.shape[:3]
@@ -161,17 +121,16 @@ class CompiledCategoricalHead(CategoricalHead):
         heads, samples, _ = hidden.shape
         bias = weights[advantage.bias].view(heads, -1, self.outputs)
         value = dueling[0].every(weights, features) if dueling else torch.empty(heads, 0, 1)
-        expected = torch.empty(heads, samples, advantage.actions)
-        logits = torch.empty(samples, *bias.shape[1:])
+        expected = torch.empty(heads, advantage.actions, samples)
+        logits = torch.empty(*bias.shape[1:], samples)
         rounded = self.ranks_in_bf16 and samples >= _LEAST_ROUNDED_SAMPLES
         narrow = torch.empty(weight.shape[1:] if rounded else 0, dtype=torch.bfloat16)
         for head in range(heads):
             if rounded:
-                product = hidden[head].bfloat16() @ narrow.copy_(weight[head]).T
+                logits.flatten(0, 1).copy_(narrow.copy_(weight[head]) @ hidden[head].bfloat16().T)
             else:
-                product = affine(hidden[head].contiguous(), weight[head].T)
-            logits.copy_(product.view_as(logits))
-            _expected(logits, bias[head], value[head], self.support, expected[head])
-        return expected
+                store_product(weight[head], hidden[head].contiguous().T, logits.flatten(0, 1))
+            expected_values(logits, bias[head], value[head], self.support, expected[head])
+        return expected.mT
 
     preferences = values

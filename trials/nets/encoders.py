@@ -1,6 +1,6 @@
 """Encodes observations, shaped [B, size], as features, shaped [B, width]."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from trials.nets.convolutions import Convolutions
 from trials.nets.layers import NORMALISATIONS, Linear, SpectralLinear, relu_backward
 from trials.nets.layout import Layout, Weights
 
-_TOKEN_WIDTH = 16
+TOKEN_WIDTH = 16
 
 Traced = tuple[Tensor, Callable[[Weights, Tensor], None]]
 Onward = Callable[[Weights, Tensor], None] | None
@@ -120,11 +120,11 @@ class AttentionEncoder(MlpEncoder):
         width: int,
     ) -> None:
         self._sequence = sequence
-        self._embedding = layout.add(f"{name}.embedding", _TOKEN_WIDTH, spread=1.0)
-        self._places = layout.add(f"{name}.places", sequence, _TOKEN_WIDTH, spread=1.0)
-        self._project = Linear(layout, f"{name}.attention", _TOKEN_WIDTH, 3 * _TOKEN_WIDTH)
+        self._embedding = layout.add(f"{name}.embedding", TOKEN_WIDTH, spread=1.0)
+        self._places = layout.add(f"{name}.places", sequence, TOKEN_WIDTH, spread=1.0)
+        self._project = Linear(layout, f"{name}.attention", TOKEN_WIDTH, 3 * TOKEN_WIDTH)
         super().__init__(
-            layout, config, name, inputs=inputs + _TOKEN_WIDTH, sequence=sequence, width=width
+            layout, config, name, inputs=inputs + TOKEN_WIDTH, sequence=sequence, width=width
         )
 
     def __call__(self, weights: Weights, observations: Tensor) -> Tensor:
@@ -133,7 +133,7 @@ class AttentionEncoder(MlpEncoder):
         projected = self._project(weights, tokens.flatten(0, 1))
         query, key, value = projected.view(tokens.shape[0], self._sequence, -1).chunk(3, dim=2)
         # Keys run along the middle axis: a softmax over a short last axis is several times slower.
-        attention = (torch.bmm(key, query.mT) * _TOKEN_WIDTH**-0.5).softmax(1)
+        attention = (torch.bmm(key, query.mT) * TOKEN_WIDTH**-0.5).softmax(1)
         summary = (attention.mean(2, keepdim=True) * value).sum(1)
         return super().__call__(weights, torch.cat([observations, summary], dim=1))
 
@@ -152,25 +152,28 @@ class ImageEncoder:
         return self._encoder.traced(weights, *self._convolutions.traced(weights, observations))
 
 
+ENCODERS: Mapping[str, type[MlpEncoder]] = {
+    "plain": PlainEncoder,
+    "mlp": MlpEncoder,
+    "residual": ResidualEncoder,
+    "attention": AttentionEncoder,
+}
+
+
 def make_encoder(
     layout: Layout,
     config: EncoderConfig,
     name: str,
     shape: TaskShape,
     width: int,
-    plain: type[PlainEncoder] = PlainEncoder,
+    classes: Mapping[str, type[MlpEncoder]] = ENCODERS,
 ) -> MlpEncoder | ImageEncoder:
     inputs = shape.observation_size
     convolutions = shape.image and Convolutions(layout, f"{name}_image", shape.image, inputs)
     inputs = convolutions.outputs if convolutions else inputs
     sequence = min(shape.sequence_length, inputs)
-    encoder = _encoder_class(config, plain)(
+    plain = config.encoder == "mlp" and config.norm_type == "none" and not config.spectral_norm
+    encoder = classes["plain" if plain else config.encoder](
         layout, config, name, inputs=inputs, sequence=sequence, width=width
     )
     return ImageEncoder(convolutions, encoder) if convolutions else encoder
-
-
-def _encoder_class(config: EncoderConfig, plain: type[PlainEncoder]) -> type[MlpEncoder]:
-    if config.encoder != "mlp":
-        return {"residual": ResidualEncoder, "attention": AttentionEncoder}[config.encoder]
-    return MlpEncoder if config.norm_type != "none" or config.spectral_norm else plain

@@ -75,22 +75,26 @@ class Normalisation:
 
 
 class LayerNorm(Normalisation):
+    epsilon = 1e-5
+
     def __init__(self, layout: Layout, name: str, width: int) -> None:
         self.gain = layout.add(f"{name}.gain", width, centre=1.0)
         self.shift = layout.add(f"{name}.shift", width)
 
     def __call__(self, weights: Weights, x: Tensor) -> Tensor:
         return functional.layer_norm(
-            x.float(), x.shape[1:], weights[self.gain], weights[self.shift]
+            x.float(), x.shape[1:], weights[self.gain], weights[self.shift], self.epsilon
         )
 
 
 class RmsNorm(Normalisation):
+    epsilon = 1e-6
+
     def __init__(self, layout: Layout, name: str, width: int) -> None:
         self.gain = layout.add(f"{name}.gain", width, centre=1.0)
 
     def __call__(self, weights: Weights, x: Tensor) -> Tensor:
-        return functional.rms_norm(x.float(), x.shape[1:], weights[self.gain], eps=1e-6)
+        return functional.rms_norm(x.float(), x.shape[1:], weights[self.gain], self.epsilon)
 
 
 NORMALISATIONS = {"none": Normalisation, "layer": LayerNorm, "rms": RmsNorm}

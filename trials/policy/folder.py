@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 from safetensors import safe_open
-from safetensors.numpy import save
 
 from trials.bars.hints import Hints
 from trials.contract import Params
@@ -80,6 +79,8 @@ def seed_prefix(index: int) -> str:
 
 
 def export_files(checkpoints: Sequence[Path], manifest: Manifest) -> dict[str, bytes]:
+    from safetensors.numpy import save  # A worker that runs a command needs no NumPy.
+
     tensors: dict[str, Any] = {}
     for index, checkpoint in enumerate(checkpoints):
         with safe_open(checkpoint, framework="numpy") as file:

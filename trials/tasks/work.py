@@ -1,6 +1,7 @@
 """Describes the two pieces of work that a worker can be given."""
 
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Self
 
 from trials.agents.registry import AGENTS, AgentConfig
@@ -25,6 +26,10 @@ class Work(Message):
     def config(self) -> AgentConfig:
         return AGENTS[self.agent].configure(self.params)
 
+    def warm_up(self) -> None:
+        """Loads libraries, before the work's time starts to count."""
+        self.task.warm_up()
+
 
 class Assignment(Work):
     """Asks for one attempt at training one configuration."""
@@ -42,6 +47,11 @@ class Assignment(Work):
     """It is true once the study's trainer has been seen to number its epochs so."""
     refit: int | None = None
     """It says which of the task's refits this is, if it is one."""
+
+    def warm_up(self) -> None:
+        super().warm_up()
+        if self.task.uses_agent and (loader := AGENTS[self.agent].warm_up):
+            resolve_name(loader)(self.config, self.training, self.device)
 
 
 class Seeds(Message):

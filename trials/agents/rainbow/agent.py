@@ -26,7 +26,8 @@ _AVERAGED_SAMPLES = 32
 
 
 class Rainbow:
-    uniform_sampler, prioritised_sampler, horizons = UniformSampler, PrioritisedSampler, Horizons
+    uniform_sampler, prioritised_sampler = UniformSampler, PrioritisedSampler
+    horizons, soft_choice = Horizons, SoftChoice
 
     def __init__(
         self, config: RainbowConfig, training: Training, envs: Environments, seed: int
@@ -45,7 +46,7 @@ class Rainbow:
         self._build_weights(config, seed)
         self._build_replay(config, training, device)
         temperature, curiosity = config.entropy_coefficient, config.curiosity_weight
-        self._choose = SoftChoice(temperature) if temperature else GreedyChoice()
+        self._choose = self.soft_choice(temperature) if temperature else GreedyChoice()
         follow = HardUpdate if training.target_update == "hard" else SoftUpdate
         self._update_target = follow(config.tau)
         self._curiosity = Curiosity(envs.shape, curiosity, seed + 1, device) if curiosity else None

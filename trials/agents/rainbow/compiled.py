@@ -7,17 +7,20 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from trials.agents.rainbow.agent import Rainbow
 from trials.agents.rainbow.config import RainbowConfig
 from trials.agents.rainbow.network import QNetwork
+from trials.agents.rainbow.targets import SoftChoice
 from trials.contract import Training
 from trials.environments import Environments
 from trials.kernels import replay, value_heads
+from trials.kernels.attention import CompiledAttentionEncoder
 from trials.kernels.descent import FusedDescent
+from trials.kernels.encoders import CompiledEncoder, CompiledResidualEncoder
 from trials.kernels.kernel import AnyMatrix, Cube, Matrix, Vector, compile_imported, kernel
-from trials.kernels.layers import CompiledEncoder
+from trials.kernels.softmaxes import soft_choice
 from trials.kernels.streams import CompiledActionStream, CompiledStream
 from trials.nets.products import has_bf16_products
 from trials.nets.value_heads import Fit
@@ -43,17 +46,24 @@ class CompiledNetwork(QNetwork):
         "c51": value_heads.CompiledCategoricalHead,
         "qr": value_heads.CompiledQuantileHead,
     }
-    plain_encoder, action_stream, value_stream = (
-        CompiledEncoder,
-        CompiledActionStream,
-        CompiledStream,
-    )
+    encoders: ClassVar = {
+        "plain": CompiledEncoder,
+        "mlp": CompiledEncoder,
+        "residual": CompiledResidualEncoder,
+        "attention": CompiledAttentionEncoder,
+    }
+    action_stream, value_stream = CompiledActionStream, CompiledStream
+
+
+class CompiledSoftChoice(SoftChoice):
+    def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
+        return soft_choice(preferences, self._temperature, generator)
 
 
 class CompiledRainbow(Rainbow):
     uniform_sampler = replay.CompiledUniformSampler
     prioritised_sampler = replay.CompiledPrioritisedSampler
-    horizons = replay.CompiledHorizons
+    horizons, soft_choice = replay.CompiledHorizons, CompiledSoftChoice
 
     def __init__(
         self, config: RainbowConfig, training: Training, envs: Environments, seed: int

@@ -9,7 +9,7 @@ from torch import Tensor
 from trials.agents.masks import allowed_actions
 from trials.agents.rainbow.config import RainbowConfig
 from trials.environments import Policy, TaskShape
-from trials.nets.encoders import PlainEncoder, make_encoder
+from trials.nets.encoders import ENCODERS, make_encoder
 from trials.nets.layout import Layout, Weights
 from trials.nets.streams import ActionStream, DuelingStreams, SingleStream, Stream
 from trials.nets.value_heads import VALUE_HEADS
@@ -18,7 +18,8 @@ from trials.runtime import full_precision
 
 class QNetwork:
     value_heads: ClassVar = VALUE_HEADS
-    plain_encoder, action_stream, value_stream = PlainEncoder, ActionStream, Stream
+    encoders: ClassVar = ENCODERS
+    action_stream, value_stream = ActionStream, Stream
 
     def __init__(
         self, config: RainbowConfig, shape: TaskShape, width: int, device: torch.device
@@ -29,9 +30,7 @@ class QNetwork:
         self._caution = config.ensemble_caution
         self.head = self.value_heads[config.value_head](config, shape.value_scale, device)
         self.allowed = allowed_actions(shape)
-        self.encoder = make_encoder(
-            self.layout, config, "encoder", shape, width, self.plain_encoder
-        )
+        self.encoder = make_encoder(self.layout, config, "encoder", shape, width, self.encoders)
         self.encoder_size = self.layout.size
         sizes = {"width": width, "hidden": config.dueling_hidden_dim}
         sizes |= {"heads": self.heads, "outputs": self.head.outputs}

@@ -43,6 +43,7 @@ agents = [
         config=RainbowConfig,
         cost=RainbowCost,
         agent="trials.agents.rainbow.building:build",
+        warm_up="trials.agents.rainbow.building:agent_class",
         network="trials.agents.rainbow.network:QNetwork",
         presets={
             "gym": Preset(_GYM_TRAINING, ON_GYM),
