@@ -21,6 +21,7 @@ from trials.tasks.kind import KINDS
 from trials.tasks.work import Assignment
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+RELEASE = "5b33c7e"
 RAINBOW = KINDS["market"].space(AGENTS["rainbow"])
 
 

@@ -3,6 +3,7 @@
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -11,7 +12,17 @@ from random import Random
 
 import psutil
 
-from benchmarks.common import RAINBOW, Targets, hpo, hpo_json, planned, run_sections
+from benchmarks.common import (
+    EXAMPLES,
+    RAINBOW,
+    RELEASE,
+    Targets,
+    check_out,
+    hpo,
+    hpo_json,
+    planned,
+    run_sections,
+)
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Job
 
@@ -74,6 +85,27 @@ def worker_memory(folder: Path, targets: Targets) -> None:
     )
 
 
+def first_report(folder: Path, targets: Targets) -> None:
+    """The whole of `hpo run`, for one trial of one short epoch, here and in the release."""
+    spec = {
+        "name": "first",
+        "task": {"kind": "market", "dataset": "planted"},
+        "budget": {"trials": 1},
+    }
+    spec |= {"training": {"steps": 96, "epochs": 1}, "finalists": {"count": 0}}
+    sources, seconds = (EXAMPLES.parent, check_out(RELEASE, folder / "release")), ([], [])
+    for _ in range(6):  # The first turn writes bytecode.
+        for source, found in zip(sources, seconds, strict=True):
+            started = time.perf_counter()
+            hpo("run", spec, Path(tempfile.mkdtemp(dir=folder)), "--workers", 1, source=source)
+            found.append(time.perf_counter() - started)
+    ours, released = (statistics.median(each[1:]) for each in seconds)
+    targets.check(
+        ours < released,
+        f"the shortest study takes {ours:.1f} s, and the release's {released:.1f} s",
+    )
+
+
 def start_up(folder: Path, targets: Targets) -> None:
     def seconds(*command: object) -> float:
         started = time.perf_counter()
@@ -93,4 +125,4 @@ def start_up(folder: Path, targets: Targets) -> None:
 
 
 if __name__ == "__main__":
-    run_sections(two_workers, worker_memory, start_up)
+    run_sections(two_workers, worker_memory, first_report, start_up)

@@ -15,9 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import Saved, Targets, check_out, hpo
+from benchmarks.common import RELEASE, Saved, Targets, check_out, hpo
 
-RELEASE = "5b33c7e"
 TASKS: dict[str, dict[str, Any]] = {
     "lunar-lander": {"task": {"kind": "gym", "env": "LunarLander-v3"}, "agent": "rainbow"},
     "acrobot": {"task": {"kind": "gym", "env": "Acrobot-v1"}, "agent": "ppo"},

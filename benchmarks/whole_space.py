@@ -18,6 +18,7 @@ from random import Random
 from benchmarks.common import (
     EXAMPLES,
     RAINBOW,
+    RELEASE,
     Saved,
     Targets,
     check_out,
@@ -30,7 +31,7 @@ from trials.agents.rainbow.config import RainbowConfig
 from trials.agents.rainbow.cost import RainbowCost
 from trials.contract import Params, Training
 
-RELEASE, CONFIGURATIONS, EPOCHS, LEAST_STEPS = "5b33c7e", 30, 4, 640
+CONFIGURATIONS, EPOCHS, LEAST_STEPS = 30, 4, 640
 _USUAL_TRIALS = 2
 """A configuration may cost as many operations as this many default trials."""
 

@@ -47,6 +47,11 @@ class LocalBackend:
         self._selector = selectors.DefaultSelector()
         self._measure_at, self._inventory_at = 0.0, CLOCK.now() + _INVENTORY_SECONDS
 
+    def adopt(self, spares: list[WorkerProcess]) -> None:
+        """Takes over idle CPU workers, and empties their list."""
+        while spares:
+            self._add_worker(spares.pop())
+
     def capacity(self, needs: Needs) -> int:
         return self._placement.capacity(needs)
 
@@ -123,8 +128,7 @@ class LocalBackend:
             else:
                 if len(self._workers) >= self._most_workers and (others := self._idle()):
                     self._remove_worker(others[0])
-                self._workers.append(worker := WorkerProcess(gpu, self._function))
-                self._selector.register(worker.channel, selectors.EVENT_READ, worker)
+                self._add_worker(worker := WorkerProcess(gpu, self._function))
             given: dict[str, object] = {"cores": self._cores_each}
             if isinstance(job.work, Assignment):
                 given["device"] = "cuda" if gpu else "cpu"
@@ -132,6 +136,10 @@ class LocalBackend:
             worker.job, worker.memory = job, 0
             worker.kill_at = CLOCK.now() + _START_UP_SECONDS
             worker.send(job.model_dump_json())
+
+    def _add_worker(self, worker: WorkerProcess) -> None:
+        self._workers.append(worker)
+        self._selector.register(worker.channel, selectors.EVENT_READ, worker)
 
     def _measure(self, now: float) -> None:
         self._measure_at = now + _MEASURE_SECONDS

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -20,8 +21,13 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 
 
 class WorkerProcess:
-    def __init__(self, gpu: Gpu | None, function: IO[bytes] | None = None) -> None:
-        """Starts the process, which is pinned to `gpu` before it can touch CUDA."""
+    def __init__(
+        self, gpu: Gpu | None, function: IO[bytes] | None = None, preload: Sequence[str] = ()
+    ) -> None:
+        """Starts the process, which is pinned to `gpu` before it can touch CUDA.
+
+        It imports the modules in `preload` while it waits for its first job.
+        """
         self.gpu = gpu.uuid if gpu else ""
         self._mark, self._seen = new_mark(), list[psutil.Process]()
         environment = _ONE_THREAD | without_secrets() | {VISIBLE: self.gpu, WORKER_MARK: self._mark}
@@ -33,7 +39,7 @@ class WorkerProcess:
         with theirs:
             # -P: a file called trials.py in the user's folder must not be imported as ours.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hpo.backends.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "hpo.backends.worker", str(theirs.fileno()), *preload],
                 pass_fds=[theirs.fileno(), *handed],
                 env=environment,
                 stdin=subprocess.DEVNULL,

@@ -1,4 +1,4 @@
-"""Runs a local worker process, as `python -m hpo.backends.worker SOCKET`.
+"""Runs a local worker process, as `python -m hpo.backends.worker SOCKET [MODULE]...`.
 
 Each line that it reads is a job, the id of one to stop, or an id and an answer. Each line that it
 writes is an event.
@@ -12,11 +12,13 @@ import sys
 import threading
 from contextlib import closing, suppress
 from functools import partial
+from importlib import import_module
 
 from hpo.backends.clock import CLOCK
 from hpo.backends.execution import execute
 from hpo.backends.logs import BoundedLog
 from hpo.backends.protocol import Asked, Ended, Event, Job
+from trials.collector import loading
 from trials.processes import end_descendants
 
 # Controllers and the API must get the processor when they need it, with every core training.
@@ -31,8 +33,11 @@ class Worker:
         self._answers: queue.SimpleQueue[tuple[int, bool]] = queue.SimpleQueue()
         self._sending = threading.Lock()
 
-    def serve(self) -> None:
+    def serve(self, preload: list[str]) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
+        for module in preload:
+            with suppress(Exception), loading():  # A job meets the same error, and can report it.
+                import_module(module)
         while True:
             self._send(self._run(self._jobs.get()))
 
@@ -80,4 +85,4 @@ if __name__ == "__main__":
     faulthandler.enable()
     os.nice(_NICENESS)
     CLOCK.keep_reading()
-    Worker(socket.socket(fileno=int(sys.argv[1]))).serve()
+    Worker(socket.socket(fileno=int(sys.argv[1]))).serve(sys.argv[2:])

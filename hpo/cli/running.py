@@ -1,5 +1,6 @@
 """Defines the commands that train: `run`, `train` and `demo`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from hpo.cli import output
 from hpo.cli.options import Settings, StudyFile, Workers
 
 if TYPE_CHECKING:
+    from hpo.backends.process import WorkerProcess
     from hpo.domain.documents import EpochDocument, StudyDocument
 
 _DEMOS = {
@@ -24,6 +26,16 @@ _DEMOS = {
 
 
 def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDocument":
+    from hpo.service.head_start import head_start
+
+    here = nullcontext(None) if settings.server else head_start(settings.context, file, workers)
+    with here as spares:
+        return _submit_and_follow(settings, file, workers, spares)
+
+
+def _submit_and_follow(
+    settings: Settings, file: Path, workers: int | None, spares: "list[WorkerProcess] | None"
+) -> "StudyDocument":
     from hpo.cli import progress, views
     from hpo.results.meaning import meaning_of
     from hpo.service.studies import Studies
@@ -43,7 +55,7 @@ def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDo
     if isinstance(studies, Studies):
         from hpo.service.running import start_study_controller
 
-        controller = start_study_controller(settings.context, workers, study.name)
+        controller = start_study_controller(settings.context, workers, study.name, spares)
         output.note(controller.placement(studies.stored(study.name).plan))
     watch = progress.StudyWatch(studies, study)
     progress.follow(watch, controller)
@@ -53,9 +65,9 @@ def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDo
 
 def run(settings: Settings, file: StudyFile, workers: Workers = None) -> None:
     """Run a study to its end. Run it again to resume it, or to extend it to a larger budget."""
-    from hpo.cli import views
-
     study = _run_to_end(settings, file, workers)
+    from hpo.cli import views  # Only now, so that the workers start first.
+
     if not settings.json:
         views.print_study(study)
     else:

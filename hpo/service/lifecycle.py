@@ -18,7 +18,6 @@ from hpo.domain.trial import Ending, Role
 from hpo.search.history import ELITE, RECENT
 from hpo.search.search import Search
 from hpo.service.context import Context
-from hpo.service.optuna_source import warm_start_from
 from hpo.service.planning import Draft, check_spec
 from hpo.service.warm_start import warmed
 from hpo.specs.changes import is_extension, outgrows
@@ -59,6 +58,8 @@ def new_study(context: Context, draft: Draft, unstored: ExitStack) -> Study:
     if isinstance(plan.spec.warm_start, str) and not plan.warm_start:
         plan = warmed(context, plan, plan.spec.warm_start)
     elif isinstance(plan.spec.warm_start, OptunaSource) and draft.folder and not plan.warm_start:
+        from hpo.service.optuna_source import warm_start_from  # It loads Alembic.
+
         plan = plan.changed(warm_start=warm_start_from(plan.spec.warm_start, plan, draft.folder))
     study = Study(plan.spec.name, draft.written, plan, uuid.uuid4().hex, owner=context.actor.name)
     if plan.kind.ask_and_tell:

@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, select
 
 from hpo.backends import machine
 from hpo.backends.local import LocalBackend
+from hpo.backends.process import WorkerProcess
 from hpo.backends.protocol import Backend
 from hpo.controller.controller import Controller
 from hpo.service.context import Context
@@ -38,15 +39,23 @@ def open_backend(context: Context, workers: int | None) -> Backend:
 
 
 def start_controller(
-    context: Context, workers: int | None, *only: ColumnElement[bool]
+    context: Context,
+    workers: int | None,
+    *only: ColumnElement[bool],
+    spares: list[WorkerProcess] | None = None,
 ) -> Controller:
     database = context.database
     clear_leftovers(context)
-    return Controller(database, context.home, open_backend(context, workers), context.limits, *only)
+    if isinstance(backend := open_backend(context, workers), LocalBackend):
+        backend.adopt(spares or [])
+    return Controller(database, context.home, backend, context.limits, *only)
 
 
-def start_study_controller(context: Context, workers: int | None, name: str) -> Controller:
-    return start_controller(context, workers, schema.studies.c.name == name)
+def start_study_controller(
+    context: Context, workers: int | None, name: str, spares: list[WorkerProcess] | None = None
+) -> Controller:
+    """Takes over the `spares` from a `head_start`."""
+    return start_controller(context, workers, schema.studies.c.name == name, spares=spares)
 
 
 def start_function_controller(

@@ -2,7 +2,6 @@
 
 import logging
 
-import httpx
 from sqlalchemy import select, update
 
 from hpo.service.context import Context
@@ -53,6 +52,8 @@ def _post(url: str, run_id: int, body: str) -> str | None:
 
     The text leaves out the URL, which often holds a secret.
     """
+    import httpx  # It is slow to load, and few sweeps have a webhook.
+
     headers = {"Content-Type": "application/json", "Idempotency-Key": f"hpo-run-{run_id}"}
     try:
         with httpx.stream(
