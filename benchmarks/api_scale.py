@@ -88,9 +88,7 @@ def main() -> None:
             with closing(Workspace(folder, postgres.new_database())) as filling:
                 fill(filling, study_count=study_count, trial_count=trial_count)
             workspace = stack.enter_context(closing(Workspace(folder, filling.db)))
-            sides.append(
-                (workspace, Service(workspace, workers=machine.cores(), cold=True).ready())
-            )
+            sides.append((workspace, Service(workspace, workers=machine.cores()).ready()))
         (_, small), (_, large) = sides
         wait_for(lambda: small.client.workers().items and large.client.workers().items)
         trials = "/v1/studies/study-0/trials"

@@ -1,24 +1,27 @@
 """Updates a second beside Stable-Baselines3 and sb3-contrib, on one thread.
 
 Both sides train on the same vectorised market, with the same layers, batch, environments and
-steps an update. Acting is included and scoring is not.
+steps an update. Name sections on the command line to run only those.
 """
 
+import math
 import statistics
-import tempfile
 import time
 import timeit
 from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.common import Targets, planned
+from benchmarks.common import Targets, hpo, planned, run_sections
 from benchmarks.peer import peer_for
+from trials.agents.rainbow import building
 from trials.nets.products import affine
 from trials.runtime import tune_process
+from trials.tasks.market.session import MarketSession
 from trials.tasks.work import Assignment
 from trials.training import Trainer
 
@@ -30,11 +33,13 @@ EXTRAS_OFF = {
     "n_steps": 1,
     "hindsight_ratio": 0,
 }
+BASKET = {"task": {"kind": "market", "dataset": "planted-basket"}}
 # For each: what the study file says, the steps in one turn, and the least ratio.
 CONTESTS = {
     "extras off, beside DQN": ({"space": EXTRAS_OFF}, 2_400, 2.6),
     "default Rainbow, beside DQN": ({}, 2_400, 1.8),
     "32 quantiles, beside QR-DQN": ({"space": EXTRAS_OFF | {"value_head": "qr"}}, 1_200, 5.0),
+    "a basket's defaults, beside DQN": (BASKET, 38_400, 2.0),
     "default PPO, beside PPO": ({"agent": "ppo"}, 16_384, 2.0),
 }
 
@@ -95,9 +100,10 @@ def matrix_rate() -> float:
 
 
 def operations_an_update(work: Assignment) -> float:
-    turn = our_turns(work, capture=False)
+    with patch.object(building, "LEAST_UPDATES", math.inf):  # The counter cannot see into a kernel.
+        turn = our_turns(work, capture=False)
     turn()
-    # The counter does not know oneDNN's products.
+    # Nor does it know oneDNN's products.
     with (
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         FlopCounterMode(display=False) as counter,
@@ -106,24 +112,49 @@ def operations_an_update(work: Assignment) -> float:
     return counter.get_total_flops() / updates
 
 
-def main() -> None:
-    tune_process()  # The peer gets the same thread count and allocator settings.
-    targets, peak = Targets(), matrix_rate()
+def updates(folder: Path, targets: Targets) -> None:
+    """Acting is included and scoring is not."""
+    peak = matrix_rate()
     print(f"This core multiplies matrices at {peak / 1e9:.0f} GFLOPS.")
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, (settings, steps, least) in CONTESTS.items():
-            work = in_turns(settings, steps, Path(scratch))
-            ours, theirs = rates(our_turns(work), peer_turns(work, peer_for(work)))
-            ratio, text = spread(ours, theirs)
-            rate, peer_rate = statistics.median(ours), statistics.median(theirs)
-            share = rate * operations_an_update(work) / peak
-            targets.check(
-                ratio >= least,
-                f"{name}: {text} against {least:g}x; {rate:.0f} updates a second beside "
-                f"{peer_rate:.0f}; {share:.0%} of the matrix rate",
-            )
-    targets.exit()
+    for name, (settings, steps, least) in CONTESTS.items():
+        work = in_turns(settings, steps, folder)
+        ours, theirs = rates(our_turns(work), peer_turns(work, peer_for(work)))
+        ratio, text = spread(ours, theirs)
+        rate, peer_rate = statistics.median(ours), statistics.median(theirs)
+        share = rate * operations_an_update(work) / peak
+        targets.check(
+            ratio >= least,
+            f"{name}: {text} against {least:g}x; {rate:.0f} updates a second beside "
+            f"{peer_rate:.0f}; {share:.0%} of the matrix rate",
+        )
+
+
+def whole_training(folder: Path, targets: Targets) -> None:
+    """`hpo train` with hindsight, beside the peer on the same steps. Both score every epoch."""
+    hindsight = {name: value for name, value in EXTRAS_OFF.items() if name != "hindsight_ratio"}
+    spaces = {
+        "extras off": hindsight,
+        "defaults": {},
+        "32 quantiles": hindsight | {"value_head": "qr"},
+    }
+    for name, space in spaces.items():
+        spec = {"name": "whole", "task": {"kind": "market", "dataset": "planted"}, "space": space}
+        started = time.perf_counter()
+        trained = hpo("train", spec, folder)
+        whole, work = time.perf_counter() - started, planned(spec, folder)
+        peer, session = peer_for(work), MarketSession(work.task, work, torch.device("cpu"))
+        turn, made, started = peer_turns(work, peer), 0, time.perf_counter()
+        for _ in range(work.training.epochs):
+            made += turn()
+            values = peer.quantile_net if "value_head" in space else peer.q_net
+            session.judge(session.play(values._predict, bool))
+        theirs = made / (time.perf_counter() - started)
+        print(
+            f"{name}: {trained['updates'] / trained['seconds'] / theirs:.2f}x in "
+            f"{trained['seconds']:.1f} s; the command, with its start-up, takes {whole:.1f} s"
+        )
 
 
 if __name__ == "__main__":
-    main()
+    tune_process()  # The peer gets the same thread count and allocator settings.
+    run_sections(updates, whole_training)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import zygote
 from tests.support.gpus import install_driver
 from tests.support.markets import frame, market_task
 from tests.support.postgres import Postgres, find_binaries
@@ -17,6 +18,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 tune_process()
 collect_seldom()
+zygote.install()
 
 
 pytest_plugins = ["pytester", "tests.support.skips"]

@@ -44,7 +44,7 @@ class _Night:
 
     def _start(self):
         url = {"HPO_DB": self._proxy.url(self._workspace.db)} if self._proxy else {}
-        return Service(self._workspace, workers=1, cold=True, **url)
+        return Service(self._workspace, workers=1, **url)
 
     def revive(self):
         self.services = [s if s.process.poll() is None else self._start() for s in self.services]

@@ -18,10 +18,9 @@ from hpo.controller.controller import Controller
 from hpo.service.context import Context
 from hpo.service.local import Local
 from hpo.service.running import start_controller
-from tests.support.warm import Forked, WarmBackend, run_command
+from tests.support.warm import WarmBackend
 
 ROOT = Path(__file__).resolve().parents[2]
-_READ_AT_START = {"HPO_PLUGINS", "PYTHONPATH"}
 TINY_MARKET = {
     "space": {"dueling_hidden_dim": 16, "batch_size": 16, "num_atoms": 11, "ensemble_size": 2},
     "budget": {"trials": 3},
@@ -79,7 +78,7 @@ class Workspace:
         self.folder, self.db, self.mark = folder, db, uuid.uuid4().hex
         self.home, self.config = folder / "home", folder / "operator.json"
         self.configure(**operator)
-        self._contexts, self.forked = [], []
+        self._contexts = []
 
     def configure(self, **operator):
         self.config.write_text(json.dumps({"trainers": TRAINERS, "data_dir": ".", **operator}))
@@ -107,14 +106,9 @@ class Workspace:
         )
 
     def hpo(self, *arguments, status=0, **environment):
-        if environment.keys() & _READ_AT_START:
-            process = self.start(*arguments, **environment)
-            stdout, stderr = process.communicate(timeout=300)
-            code = process.returncode
-        else:
-            environment = self.environment(**environment)
-            code, stdout, stderr = run_command(arguments, self.folder, environment)
-        assert code == status, stdout + stderr
+        process = self.start(*arguments, **environment)
+        stdout, stderr = process.communicate(timeout=300)
+        assert process.returncode == status, stdout + stderr
         assert status == 1 or "Traceback" not in stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)
 
@@ -169,7 +163,7 @@ class Workspace:
         return found
 
     def close(self):
-        for process in [*self.forked, *self.processes()]:
+        for process in self.processes():
             with suppress(psutil.Error):
                 process.kill()
         for context in self._contexts:
@@ -177,19 +171,13 @@ class Workspace:
 
 
 class Service:
-    def __init__(self, workspace, workers=2, token=None, cold=False, **environment):
-        """A `cold` one starts as a user's does, and so has its own command line."""
+    def __init__(self, workspace, workers=2, token=None, **environment):
         self.log = workspace.folder / f"service-{uuid.uuid4().hex}.log"
         self.token = token
         arguments = ("serve", "--port", 0, "--workers", workers)
         environment["HPO_TOKEN"] = token or ""
         with self.log.open("w") as log:
-            if cold or environment.keys() & _READ_AT_START:
-                self.process = workspace.start(*arguments, stderr=log, **environment)
-            else:
-                environment, outputs = workspace.environment(**environment), (os.devnull, self.log)
-                self.process = Forked(arguments, workspace.folder, environment, outputs)
-                workspace.forked.append(self.process)
+            self.process = workspace.start(*arguments, stderr=log, **environment)
 
     def ready(self):
         def address():

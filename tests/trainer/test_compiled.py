@@ -1,15 +1,14 @@
 """The compiled agent against the plain one, which the other tests hold to the textbook."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 
 from tests.support.environments import assert_same_bits, gym_task, habit
-from tests.support.markets import assignment
+from tests.support.markets import assignment, rainbow
 from trials.agents.rainbow import building
 from trials.agents.rainbow.compiled import CompiledRainbow
+from trials.contract import Training
+from trials.kernels.kernel import Vector, kernel
 from trials.kernels.replay import CompiledPrioritisedSampler
 from trials.nets.products import has_bf16_products
 from trials.replay.ring import Ring
@@ -147,6 +146,16 @@ def test_ranking_in_bf16_gives_up_almost_none_of_the_best_actions_value(task, co
     assert lost.mean() < 0.001 * exact.std(1).mean()
 
 
-def test_short_trials_and_scoring_never_load_numba():
-    code = "import sys, trials.agents.rainbow.building; sys.exit('numba' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+def test_only_long_cpu_trials_in_full_precision_are_compiled():
+    def compiles(device="cpu", **training):
+        return building.agent_class(rainbow({}), Training(**training), device) is CompiledRainbow
+
+    assert compiles()
+    assert not (compiles(steps=960) or compiles(precision="bf16") or compiles("cuda"))
+
+
+def test_a_kernel_runs_where_no_cache_can_be_kept():
+    source = "def double(x: Vector) -> None:\n    x *= 2"  # Numba caches only what has a file.
+    exec(compile(source, "nowhere", "exec"), names := {"Vector": Vector, "__name__": __name__})
+    kernel(names["double"])(x := torch.ones(3))
+    assert x.tolist() == [2, 2, 2]

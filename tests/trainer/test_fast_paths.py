@@ -17,7 +17,9 @@ from trials.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
 from trials.nets.picked_rows import BaggedRows, CopiedRows
 from trials.nets.products import affine
 from trials.nets.value_heads import Target
+from trials.replay.horizons import Distinct
 from trials.selfcheck import compare
+from trials.training import Trainer
 
 CPU, BATCH, SHAPE = torch.device("cpu"), 9, TaskShape(7, 5, 3, 2.0)
 HEADS = ("scalar", "c51", "qr")
@@ -230,3 +232,16 @@ def test_products_by_onednn_equal_the_plain_ones_and_can_be_taped(task, monkeypa
     close(affine(x, weight, bias), x @ weight + bias)
     close(affine(x, weight.T.contiguous().T), x @ weight)
     assert compare(assignment(task, {"batch_size": 32}))["difference"] == 0
+
+
+def test_valuing_a_one_step_sample_once_equals_valuing_it_at_every_horizon(task):
+    params = {"n_steps": 4, "gae_lambda": 0.6, "hindsight_ratio": 0.5, "use_ensemble": True}
+    agents = []
+    for skipping in (True, False):
+        trainer = Trainer(assignment(task, params), capture=False)
+        assert len(trainer.agent._distinct.rows) < len(trainer.agent._distinct.places)
+        if not skipping:
+            trainer.agent._distinct = Distinct()
+        trainer.train_epoch(1)
+        agents.append(trainer.agent)
+    close(*(each.totals.sums for each in agents))

@@ -1,0 +1,139 @@
+"""What lets one controller feed many workers: its sampler's thread, and its shared transactions."""
+
+import threading
+from contextlib import closing
+
+import psutil
+import pytest
+from sqlalchemy import event
+
+from hpo.backends.protocol import Ended, Reported, Started
+from hpo.controller.controller import Controller
+from hpo.search.sampling import Sampler
+from hpo.service.head_start import head_start
+from hpo.service.running import start_study_controller
+from tests.support.product import market_study, toy_study, wait_for
+from trials.contract import Epoch, Report
+
+
+class Scripted:
+    """A back end whose workers say only what the test has them say."""
+
+    def __init__(self, workers):
+        self.size, self.jobs, self.events = workers, {}, []
+
+    def capacity(self, needs):
+        return self.size
+
+    def has_room(self, needs):
+        return len(self.jobs) < self.size
+
+    def start(self, job):
+        self.jobs[job.id] = job
+        self.events.append(Started(job=job.id))
+
+    def stop(self, job):
+        self.events.append(Ended(job=job, status="stopped"))
+
+    def poll(self, timeout):
+        events, self.events = self.events, []
+        for each in events:
+            if isinstance(each, Ended):
+                self.jobs.pop(each.job, None)
+        return events
+
+    def workers(self):
+        return []
+
+    def close(self):
+        pass
+
+    def report(self, epoch):
+        """Every worker saves a checkpoint, and reports it."""
+        for job in self.jobs.values():
+            (job.work.folder / f"saved-{epoch}").touch()
+            report = Report(epoch=Epoch(epoch=epoch, score=job.id), checkpoint=f"saved-{epoch}")
+            self.events.append(Reported(job=job.id, report=report))
+
+
+def scripted(workspace, workers):
+    local, backend = workspace.local(), Scripted(workers)
+    local.submit_file(workspace.write(toy_study(trials=99, search={"pruner": "none"})))
+    context = local.context
+    return local, backend, Controller(context.database, context.home, backend, context.limits)
+
+
+def test_reports_are_stored_while_the_sampler_is_stuck(workspace, monkeypatch):
+    free, suggest = threading.Event(), Sampler.suggest
+
+    def stuck(self, number, *given, **named):
+        assert number == 0 or free.wait(60)
+        return suggest(self, number, *given, **named)
+
+    monkeypatch.setattr(Sampler, "suggest", stuck)
+    local, backend, controller = scripted(workspace, 2)
+    with closing(controller):
+        wait_for(lambda: controller.step() or backend.jobs)
+        backend.report(1)
+        controller.step()
+        assert [len(trial.epochs) for trial in local.trials("toy").items] == [1]
+        free.set()
+        wait_for(lambda: controller.step() or len(backend.jobs) == 2)
+
+
+def test_forty_workers_get_distinct_trials_and_their_reports_share_a_transaction(on_both):
+    local, backend, controller = scripted(on_both, 40)
+    with closing(controller):
+        wait_for(lambda: controller.step() or len(backend.jobs) == 40)
+        statements = []
+        engine = local.context.database.engine
+        event.listen(engine, "before_cursor_execute", lambda *given: statements.append(given[2]))
+        backend.report(1)
+        backend.report(2)
+        controller.step()
+        assert sum(each.startswith("UPDATE hpo_trials") for each in statements) == 1
+        trials = local.trials("toy").items
+    assert len({trial.params["x"] for trial in trials}) == 40
+    assert {len(trial.epochs) for trial in trials} == {2}
+    assert sum(each.kind == "epoch" for each in local.events("toy", 0)) == 80
+
+
+def test_a_checkpoint_outlives_a_successor_whose_report_was_never_stored(workspace):
+    local, backend, controller = scripted(workspace, 1)
+    with closing(controller):
+        wait_for(lambda: controller.step() or backend.jobs)
+        (folder,) = (job.work.folder for job in backend.jobs.values())
+        backend.report(1)
+        controller.step()
+        local.pause("toy")  # It revokes the lease, which the controller finds only as it writes.
+        controller._refresh_at = float("inf")
+        backend.report(2)
+        controller.step()
+        assert len(local.trial("toy", 0).epochs) == 1
+        assert (folder / "saved-1").exists()
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr("hpo.backends.machine.cores", lambda: 2)
+
+
+def test_a_worker_with_a_head_start_trains_the_first_trial(workspace, two_cores):
+    file = workspace.write(market_study(budget={"trials": 1}, finalists={"count": 0}))
+    local = workspace.local()
+    with head_start(local.context, file, 1) as spares:
+        (pid,) = (each.process.pid for each in spares)
+        local.submit_file(file)
+        with closing(start_study_controller(local.context, 1, "tiny", spares)) as controller:
+            wait_for(lambda: controller.step() or local.study("tiny").state == "finished")
+            assert [each.pid for each in controller._backend.workers()] == [pid]
+
+
+def test_workers_that_no_study_took_are_ended_and_only_agents_get_any(workspace, two_cores):
+    context = workspace.context()
+    with head_start(context, workspace.write(market_study()), None) as spares:
+        pids = [each.process.pid for each in spares]
+    assert len(pids) == 2 and not any(map(psutil.pid_exists, pids))
+    for spec in (toy_study(), {"name": "a", "task": 3}, {"name": "b", "task": {"kind": "what"}}):
+        with head_start(context, workspace.write(spec), None) as spares:
+            assert spares == []

@@ -1,0 +1,188 @@
+"""Starts `python -m` of our own modules by forking a process that has loaded their libraries.
+
+Start-ups would otherwise take half of the suite's time. Each child is still a process of its own,
+with its own arguments, environment, folder and descriptors, as `ps` too shows them. Only its parent
+differs. Anything else that is started, or that must read its settings as it loads, starts cold.
+"""
+
+import atexit
+import ctypes
+import gc
+import inspect
+import json
+import os
+import runpy
+import selectors
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+
+_MODULES = ("hpo", "hpo.backends.worker", "hpo.service.background")
+_READ_AT_START = ("HPO_PLUGINS", "PYTHONPATH")
+_PRELOADED = """alembic.command hpo.api.server hpo.backends.execution hpo.cli.app hpo.cli.views
+    hpo.client hpo.report.page hpo.service.datasets hpo.service.local hpo.service.running
+    scipy.stats trials.agents.on_policy.ppo trials.agents.rainbow.compiled trials.tasks.gym.session
+    trials.tasks.market.final_test trials.tasks.market.pinning trials.tasks.market.policy
+    trials.tasks.market.session trials.training"""
+_ROOM = 60_000
+_COLD = subprocess.Popen
+_server = {}
+
+
+class WarmPopen(_COLD):
+    _link = None
+
+    def _execute_child(self, *given):
+        asked = inspect.signature(super()._execute_child).bind(*given).arguments
+        words, environment = list(map(str, asked["args"])), dict(asked["env"] or os.environ)
+        if asked["preexec_fn"] or not _can_fork(words, environment):
+            return super()._execute_child(*given)
+        pipes = [
+            asked[n] for n in ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite")
+        ]
+        standard = zip(range(3), (pipes[0], pipes[3], pipes[5]), strict=True)
+        handed = {n: n if fd == -1 else fd for n, fd in standard} | {
+            n: n for n in asked["pass_fds"]
+        }
+        request = [words, environment, str(asked["cwd"] or Path.cwd()), list(handed)]
+        self._link = _connect()
+        message = json.dumps([*request, asked["start_new_session"]]).encode()
+        socket.send_fds(self._link, [message], list(handed.values()))
+        self.pid, self._child_created = int(self._link.recv(32)), True
+        self._close_pipe_fds(*pipes)
+
+    def _try_wait(self, flags):
+        if not self._link:
+            return super()._try_wait(flags)
+        try:
+            status = self._link.recv(32, socket.MSG_DONTWAIT if flags else 0)
+        except BlockingIOError:
+            return 0, 0
+        self._link.close()
+        return self.pid, int(status or 0)
+
+    def _internal_poll(self, **options):
+        if self._link:
+            options["_waitpid"] = lambda pid, flags: self._try_wait(flags)
+        return super()._internal_poll(**options)
+
+
+def _can_fork(words, environment):
+    start = [word for word in words[:4] if word != "-P"]
+    ours = start[:2] == [sys.executable, "-m"] and start[2] in _MODULES
+    usual = all(environment.get(name) == value for name, value in _server["settings"].items())
+    return ours and usual and len(json.dumps([words, environment])) < _ROOM
+
+
+def install():
+    """Has this process start warm children from now on. The zygote starts with the first."""
+    if sys.platform == "linux":
+        _server["settings"] = {name: os.environ.get(name) for name in _READ_AT_START}
+        _server["starting"] = threading.Lock()
+        subprocess.Popen = WarmPopen
+
+
+def _connect():
+    with _server["starting"]:
+        if "address" not in _server:
+            _server["address"] = _start()
+    link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    link.connect(_server["address"])
+    return link
+
+
+def _start():
+    address = str(Path(tempfile.gettempdir(), f"hpo-zygote-{uuid.uuid4().hex[:8]}"))
+    one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+    environment = {name: value for name, value in os.environ.items() if name not in _READ_AT_START}
+    environment |= {name: value for name, value in _server["settings"].items() if value}
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(address)
+        listener.listen()
+        # The padding makes room for each child's own arguments and environment.
+        _server["process"] = _COLD(
+            [sys.executable, "-P", __file__, str(listener.fileno()), " " * _ROOM],
+            env=environment | one_thread | {"PADDING": " " * _ROOM},
+            pass_fds=[listener.fileno()],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            cwd="/",
+        )
+    atexit.register(os.unlink, address)
+    return address
+
+
+def _serve(listener):
+    """Returns only in a child, with its request. The zygote ends when its standard input does."""
+    waiting = selectors.DefaultSelector()
+    waiting.register(listener, selectors.EVENT_READ)
+    waiting.register(0, selectors.EVENT_READ)
+    while True:
+        for key, _ in waiting.select():
+            if key.fd == 0:
+                os._exit(0)
+            if key.data:
+                pid, link = key.data
+                with suppress(OSError), link:
+                    link.send(b"%d" % os.waitpid(pid, 0)[1])
+                os.close(waiting.unregister(key.fd).fd)
+                continue
+            link, _ = listener.accept()
+            message, descriptors, *_ = socket.recv_fds(link, 2 * _ROOM, 16)
+            if message and not (pid := os.fork()):
+                for each in list(waiting.get_map().values()):
+                    each.data and each.data[1].close()
+                for each in (waiting, listener, link):
+                    each.close()
+                return descriptors, *json.loads(message)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            if message:
+                waiting.register(os.pidfd_open(pid), selectors.EVENT_READ, (pid, link))
+                with suppress(OSError):
+                    link.send(b"%d" % pid)
+
+
+def _become(descriptors, words, environment, folder, numbers, new_session):
+    if new_session:
+        os.setsid()
+    os.chdir(folder)
+    top = max(*numbers, *descriptors) + 1
+    for spare, descriptor in enumerate(descriptors, top):
+        os.dup2(descriptor, spare)
+    for spare, number in enumerate(numbers, top):
+        os.dup2(spare, number)
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - set(numbers):  # noqa: PTH208
+        with suppress(OSError):
+            os.close(descriptor)
+    os.environ.clear()
+    os.environ.update(environment)
+    tempfile.tempdir = None
+    bounds = list(map(int, Path("/proc/self/stat").read_text().rpartition(")")[2].split()[45:49]))
+    shown = words, [f"{name}={value}" for name, value in environment.items()]
+    for start, stop, listed in zip(bounds[::2], bounds[1::2], shown, strict=True):
+        ctypes.memmove(
+            start, os.fsencode("\0".join(listed)).ljust(stop - start, b"\0"), stop - start
+        )
+    if "-P" not in words[:2]:
+        sys.path.insert(0, folder)
+    sys.argv = words[words.index("-m") + 1 :]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    gc.disable()
+    listening = socket.socket(fileno=int(sys.argv[1]))
+    install()
+    _server["address"] = listening.getsockname()
+    for name in _PRELOADED.split():
+        import_module(name)
+    gc.freeze()  # Or a child's first collection would copy every page that it shares.
+    gc.enable()
+    _become(*_serve(listening))
