@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import sys
+from functools import cache
 
 import torch
 from torch import Generator, Tensor
@@ -21,10 +22,15 @@ def tune_process() -> None:
     _allocator("mallopt", _M_TRIM_THRESHOLD, _LARGEST_INT)
     # Frees what the last trial left. Freezing spares later collections the libraries' objects.
     gc.collect()
-    if not gc.get_freeze_count():
-        gc.freeze()
+    _freeze_once(len(sys.modules))
     _allocator("malloc_trim", 0)
     torch.cuda.empty_cache()  # Does nothing until CUDA is in use.
+
+
+@cache
+def _freeze_once(modules: int) -> None:
+    """Runs again only after an import. Asking `gc.get_freeze_count` would walk every object."""
+    gc.freeze()
 
 
 def _allocator(function: str, *arguments: int) -> None:
