@@ -230,8 +230,4 @@ def _as_judged(trial: Trial) -> Trial:
 
 def _unchanging(trial: Trial) -> Trial:
     """Copies a trial that is running, since a sampler may read it on another thread."""
-    if trial.state != "running":
-        return trial
-    frozen = object.__new__(Trial)
-    vars(frozen).update(vars(trial), epochs=list(trial.epochs))
-    return frozen
+    return replace(trial, epochs=list(trial.epochs)) if trial.state == "running" else trial
