@@ -1,11 +1,14 @@
 import gc
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from hpo.store import migrate
 from tests.support import zygote
 from tests.support.gpus import install_driver
 from tests.support.markets import frame, market_task
@@ -29,6 +32,29 @@ def _spare_the_collector():
     """Every trial begins with a full collection, which would walk all that earlier tests loaded."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _copy_new_databases():
+    """This process migrates one empty SQLite file, and copies it. Commands migrate their own."""
+    template, require_current = (
+        sqlite3.connect(":memory:", check_same_thread=False),
+        migrate.require_current,
+    )
+
+    def from_template(database):
+        if not database.is_sqlite or Path(database.url.database).exists():
+            return require_current(database)
+        first = not template.execute("SELECT 1 FROM sqlite_master").fetchone()
+        if first:
+            require_current(database)
+        with database.reading() as connection:
+            own = connection.connection.dbapi_connection
+            own.backup(template) if first else template.backup(own)
+
+    with closing(template), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(migrate, "require_current", from_template)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -128,7 +128,8 @@ class LocalBackend:
             else:
                 if len(self._workers) >= self._most_workers and (others := self._idle()):
                     self._remove_worker(others[0])
-                self._add_worker(worker := WorkerProcess(gpu, self._function))
+                worker = WorkerProcess(gpu, self._function, torch=job.work.task.uses_agent)
+                self._add_worker(worker)
             given: dict[str, object] = {"cores": self._cores_each}
             if isinstance(job.work, Assignment):
                 given["device"] = "cuda" if gpu else "cpu"

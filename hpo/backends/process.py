@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
@@ -17,16 +16,17 @@ from trials.identity import new_mark
 from trials.parcel import DESCRIPTOR
 from trials.processes import WORKER_MARK, kill_all, marked, without_secrets
 
+TRAINER = "trials.training"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
 class WorkerProcess:
     def __init__(
-        self, gpu: Gpu | None, function: IO[bytes] | None = None, preload: Sequence[str] = ()
+        self, gpu: Gpu | None, function: IO[bytes] | None = None, *, torch: bool = False
     ) -> None:
         """Starts the process, which is pinned to `gpu` before it can touch CUDA.
 
-        It imports the modules in `preload` while it waits for its first job.
+        With `torch`, it loads the built-in trainer without waiting for its first job.
         """
         self.gpu = gpu.uuid if gpu else ""
         self._mark, self._seen = new_mark(), list[psutil.Process]()
@@ -39,7 +39,14 @@ class WorkerProcess:
         with theirs:
             # -P: a file called trials.py in the user's folder must not be imported as ours.
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "hpo.backends.worker", str(theirs.fileno()), *preload],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "hpo.backends.worker",
+                    str(theirs.fileno()),
+                    *([TRAINER] if torch else []),
+                ],
                 pass_fds=[theirs.fileno(), *handed],
                 env=environment,
                 stdin=subprocess.DEVNULL,

@@ -26,7 +26,7 @@ def head_start(context: Context, file: Path, workers: int | None) -> Iterator[li
         machine.cores() > 1 and not context.operator.backend.address and _uses_agent(context, file)
     )
     count = min(_MOST, workers or machine.cores()) * wanted
-    spares = [WorkerProcess(None, preload=["trials.training"]) for _ in range(count)]
+    spares = [WorkerProcess(None, torch=True) for _ in range(count)]
     try:
         yield spares
     finally:

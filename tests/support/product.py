@@ -130,7 +130,8 @@ class Workspace:
         local = self.local()
         context = local.context
         if set(json.loads(self.config.read_text())) <= {"trainers", "data_dir"}:
-            backend = WarmBackend.open(workers)
+            torch = any(local.stored(s.name).plan.task.uses_agent for s in local.studies().items)
+            backend = WarmBackend.open(workers, torch)
             controller = Controller(context.database, context.home, backend, context.limits)
             controller._job_ids = backend.job_ids
         else:

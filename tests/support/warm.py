@@ -14,9 +14,9 @@ class WarmBackend(LocalBackend):
     """A worker remembers the last job that it was told to stop, so no id may come twice."""
 
     @classmethod
-    def open(cls, workers):
+    def open(cls, workers, torch):
         variables = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
-        setting = (workers, *sorted(variables.items()))
+        setting = (workers, torch, *sorted(variables.items()))
         opened = _IDLE.pop(setting, None) or cls(workers)
         opened.setting = setting
         return opened
@@ -27,7 +27,7 @@ class WarmBackend(LocalBackend):
         while self._placement.slots or self._unsent:
             self.poll(0.05)
         _IDLE[self.setting] = self
-        if len(_IDLE) > 3:
+        if len(_IDLE) > 5:
             LocalBackend.close(_IDLE.pop(next(iter(_IDLE))))
 
 

@@ -29,7 +29,8 @@ _PRELOADED = """alembic.command hpo.api.server hpo.backends.execution hpo.cli.ap
     hpo.client hpo.report.page hpo.service.datasets hpo.service.local hpo.service.running
     scipy.stats trials.agents.on_policy.ppo trials.agents.rainbow.compiled trials.tasks.gym.session
     trials.tasks.market.final_test trials.tasks.market.pinning trials.tasks.market.policy
-    trials.tasks.market.session trials.training"""
+    trials.tasks.market.session trials.training trials.tasks.gym.final_test
+    hpo.results.kinds.market.meaning torch.fx.experimental.symbolic_shapes"""
 _ROOM = 60_000
 _COLD = subprocess.Popen
 _server = {}
@@ -76,6 +77,8 @@ class WarmPopen(_COLD):
 def _can_fork(words, environment):
     start = [word for word in words[:4] if word != "-P"]
     ours = start[:2] == [sys.executable, "-m"] and start[2] in _MODULES
+    # A worker forks each of a user's trainers, which takes far longer once it holds torch.
+    ours = ours and (start[2] != "hpo.backends.worker" or "trials.training" in words)
     usual = all(environment.get(name) == value for name, value in _server["settings"].items())
     return ours and usual and len(json.dumps([words, environment])) < _ROOM
 
@@ -176,13 +179,40 @@ def _become(descriptors, words, environment, folder, numbers, new_session):
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
 
+def _leave(status):
+    """Does what an exit does, apart from freeing every module, which would copy all its pages."""
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
+
+
+def _preload():
+    for name in _PRELOADED.split():
+        import_module(name)
+    # These load much of their code only on first use.
+    from hpo.service.context import Context
+
+    with tempfile.TemporaryDirectory() as home:
+        Context(Path(home)).database.close()
+    plotly = import_module("plotly.graph_objects")
+    plotly.Figure([plotly.Scatter(), plotly.Bar()]).to_json()
+
+
 if __name__ == "__main__":
     gc.disable()
     listening = socket.socket(fileno=int(sys.argv[1]))
     install()
     _server["address"] = listening.getsockname()
-    for name in _PRELOADED.split():
-        import_module(name)
+    _preload()
     gc.freeze()  # Or a child's first collection would copy every page that it shares.
     gc.enable()
-    _become(*_serve(listening))
+    try:
+        _become(*_serve(listening))
+    except SystemExit as leaving:
+        if not isinstance(leaving.code, int | None):
+            raise
+        _leave(leaving.code or 0)
+    _leave(0)
