@@ -31,6 +31,7 @@ CASES = [
     ("market", MIXED | HEADS | {"value_head": "c51", "norm_type": "layer"}, {}),
     ("market", {"encoder": "residual", "norm_type": "rms", "spectral_norm": True}, {}),
     ("images", {"encoder": "attention", "norm_type": "layer"}, {}),
+    ("market", {"value_head": "qr", "batch_size": 1}, {"envs": 1}),
     ("cartpole", {"n_steps": 5, "gae_lambda": 0.8, "buffer_size": 100}, {}),
     ("goals", MIXED, {}),
     ("masked", SOFT | {"value_head": "c51"}, {}),

@@ -50,7 +50,7 @@ class BaggedRows:
             self._matrix,
             self._lines.view(-1),
             samples * len(self._outputs),
-            samples[:, None].expand_as(self._lines).flatten(),
+            samples[:, None].expand_as(self._lines).flatten().contiguous(),
             0,
         )
         return dots.view(self._lines.shape)
@@ -60,7 +60,7 @@ class BaggedRows:
         firsts = torch.searchsorted(rows, torch.arange(self._count, device=rows.device))
         # A bag for each output and table, of the samples that picked that table.
         sums = functional.embedding_bag(
-            order.expand(len(self._outputs), -1).flatten(),
+            order.expand(len(self._outputs), -1).flatten().contiguous(),
             self._hidden,
             torch.add(firsts, self._outputs[:, None], alpha=len(rows)).view(-1),
             mode="sum",
