@@ -31,8 +31,10 @@ class Lookahead:
     def __len__(self) -> int:
         return len(self._coming)
 
-    def wanted(self, workers: int, trials_left: int) -> int:
+    def serve(self, workers: int) -> None:
         self._depth = 1 + workers // _WORKERS_A_PLACE
+
+    def wanted(self, trials_left: int) -> int:
         if len(self._coming) > self._depth // 2:
             return 0
         return max(0, min(self._depth, trials_left) - len(self._coming))

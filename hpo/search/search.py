@@ -1,7 +1,7 @@
 """Runs a study's search in memory, for the controller, outside workers and benchmarks alike."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -41,6 +41,7 @@ class Search:
         self._suspects = attribution.Suspects(plan.space)
         self._sampler = Sampler(plan, self._suspects)
         self._standings = Standings(plan)
+        self._ranked: tuple[Sequence[object], Ladder] | None = None
         self.lookahead.clear()
 
     @property
@@ -53,7 +54,8 @@ class Search:
 
     def sample_ahead(self, seconds: float, workers: int) -> None:
         """Has the next trials sampled, each of which should take at most `seconds`."""
-        self._sample(seconds, self.lookahead.wanted(workers, self.plan.trials - self._next_number))
+        self.lookahead.serve(workers)
+        self._sample(seconds, self.lookahead.wanted(self.plan.trials - self._next_number))
 
     def prepare(self, seconds: float = math.inf) -> Params:
         """Returns the next trial's parameters, and waits for them if it must."""
@@ -78,7 +80,7 @@ class Search:
         latest = tally.latest if adaptive else tally.counts.total - 1
         trials = self.history.repeatable(latest) if adaptive else self.history
         return [
-            Trial(t.number, t.params, t.seed) if t.number == latest else _as_judged(_unchanging(t))
+            Trial(t.number, t.params, t.seed) if t.number == latest else _unchanging(t)
             for t in trials
         ]
 
@@ -127,7 +129,12 @@ class Search:
         return self._ladder().dropped(everyone=everyone) if self.study.tally.set_aside else []
 
     def _ladder(self) -> Ladder:
-        return Ladder(self.history.recent(), self.plan, self._standings)
+        """Ranks the trials anew only if one has moved, since several steps in a row ask."""
+        trials = [trial for trial in self.history.recent() if trial.usable]
+        places = [(t.number, t.state, t.set_aside, t.last_epoch) for t in trials]
+        if not self._ranked or self._ranked[0] != places:
+            self._ranked = places, Ladder(trials, self.plan, self._standings)
+        return self._ranked[1]
 
     def prune(self, trial: Trial, since: int) -> Ending | None:
         """Decides whether to prune after the latest epoch, or else may set the trial aside.
@@ -225,9 +232,11 @@ def _as_judged(trial: Trial) -> Trial:
     """Shows a trial that is set aside as pruned, which is all that is known of it for now."""
     if not trial.set_aside:
         return trial
-    return replace(trial, state="pruned", reason="outperformed")
+    return replace(trial, state="pruned", reason="outperformed", epochs=list(trial.epochs))
 
 
 def _unchanging(trial: Trial) -> Trial:
-    """Copies a trial that is running, since a sampler may read it on another thread."""
-    return replace(trial, epochs=list(trial.epochs)) if trial.state == "running" else trial
+    """Copies a trial that has not ended, since a sampler may read it on another thread."""
+    if trial.state == "running" and not trial.set_aside:
+        return replace(trial, epochs=list(trial.epochs))
+    return _as_judged(trial)
