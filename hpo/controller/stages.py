@@ -120,7 +120,7 @@ class Stages:
         number = plan.openings.index(plan.defaults) if plan.defaults else None
         if number is None or number >= study.tally.counts.total:
             return None
-        return queries.trial(change.connection, study, "search", number)
+        return queries.trial(change.flushed(), study, "search", number)
 
     def _next_refits(self) -> list[Trial]:
         """Plans them all at first. Later it plans again those that broke on every seed, once."""
@@ -153,7 +153,7 @@ class Stages:
         )
         test.outcome = outcome.get("curves")
         meaning_for(study.plan.kind.name).conclude(
-            study.result, outcome["test"], study, self._home, change.connection
+            study.result, outcome["test"], study, self._home, change.flushed()
         )
         pooled = refitted[0] if refitted else winner.runs
         self._finish(*pooled if study.plan.task.pools_seeds else [winner.policy])

@@ -64,7 +64,7 @@ class _Session:
 
         It adds the time since the lease was last renewed to the trial's seconds.
         """
-        connection, lease = self.change.connection, self.plan.spec.budget.epoch_time
+        connection, lease = self.change.flushed(), self.plan.spec.budget.epoch_time
         trial = self.search.history.get(number) or queries.trial(
             connection, self.study, "search", number
         )

@@ -99,7 +99,7 @@ def _changing(context: Context, name: str, action: str) -> Iterator[Change]:
         before = change.study.state
         yield change
         if change.study.state != before:
-            audit.record(change.connection, context.actor, action, "study", name)
+            audit.record(change.flushed(), context.actor, action, "study", name)
 
 
 def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
@@ -112,13 +112,13 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
             change.save_plan()
         if is_extension(study, draft.written, plan, may_extend=may_extend):
             _extend(change, draft)
-            audit.record(change.connection, actor, "extend", "study", study.name)
+            audit.record(change.flushed(), actor, "extend", "study", study.name)
         if may_extend and plan.spec.priority != study.plan.spec.priority:
             spec = study.plan.spec.model_copy(update={"priority": plan.spec.priority})
             study.plan, study.written = study.plan.changed(spec=spec), draft.written
             _forgive_attempts(change)
             change.redefine()
-            audit.record(change.connection, actor, "prioritise", "study", study.name)
+            audit.record(change.flushed(), actor, "prioritise", "study", study.name)
         if not study.tally.files_removed:
             # The database may have outlived the home. The lock keeps a deletion out.
             _write_inputs(context, study, draft)
@@ -139,7 +139,7 @@ def extend(context: Context, name: str, budget: dict[str, Any]) -> Study:
                 "trials or its time, and lower neither."
             )
         _extend(change, draft)
-        audit.record(change.connection, context.actor, "extend", "study", name)
+        audit.record(change.flushed(), context.actor, "extend", "study", name)
     return study
 
 
@@ -163,7 +163,7 @@ def _restore_policy(context: Context, change: Change) -> bool:
     ended = study.state in ("finished", "cancelled")
     if not ended or study.plan.kind.ask_and_tell or study.tally.files_removed:
         return False
-    seeds = [queries.trial(change.connection, study, *key) for key in study.policy_trials]
+    seeds = [queries.trial(change.flushed(), study, *key) for key in study.policy_trials]
     if all(is_intact(folder, seed) for seed in seeds):
         return False
     study.tally.restoring = study.state, study.message
@@ -199,20 +199,20 @@ def _queue(study: Study) -> None:
 def _forgive_attempts(change: Change) -> None:
     """Keeps the attempts that a user interrupts from counting toward a trial being `lost`."""
     for role in get_args(Role):
-        for trial in queries.running_trials(change.connection, change.study, role):
+        for trial in queries.running_trials(change.flushed(), change.study, role):
             trial.stalls = 0
             change.save_trial(trial)
 
 
 def load_search(change: Change) -> Search:
-    history = queries.history(change.connection, change.study, recent=RECENT, elite=ELITE)
+    history = queries.history(change.flushed(), change.study, recent=RECENT, elite=ELITE)
     return Search(change.study, history)
 
 
 def _end_running(change: Change, roles: tuple[Role, ...], why: str) -> None:
     search = load_search(change)
     for role in roles:
-        running = queries.running_trials(change.connection, change.study, role)
+        running = queries.running_trials(change.flushed(), change.study, role)
         for trial in running:
             known = (search.history.get(trial.number) if role == "search" else None) or trial
             search.end(known, Ending("cancelled", why))

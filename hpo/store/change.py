@@ -1,6 +1,7 @@
 """Changes one study in one transaction, while its row is locked."""
 
 import json
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, update
@@ -9,7 +10,7 @@ from hpo.domain.documents import ACTIVE_STATES, EpochDocument, TrialDocument
 from hpo.domain.study import Study
 from hpo.domain.trial import Role, Trial
 from hpo.store import optuna_rows, rows, schema
-from hpo.store.database import seconds_now
+from hpo.store.database import seconds_now, together
 from trials.contract import Epoch
 
 NO_LEASE = {"lease_token": None, "lease_holder": None, "lease_expires": None}
@@ -21,17 +22,42 @@ _SAVE_TRIAL = update(schema.trials).filter_by(**{name: bindparam(f"of_{name}") f
 _SAVE_STUDY = update(schema.studies).filter_by(id=bindparam("of_id"))
 
 
-class Writes:
-    """Collects what a study's trials need stored, so that any number take a few statements."""
+@dataclass
+class _Unsent:
+    """Holds trials that are yet to be written, so that any number take a few statements."""
 
-    def __init__(self, study: Study) -> None:
+    added: dict[tuple[Role, int], Trial] = field(default_factory=dict)
+    changed: dict[tuple[Role, int], Trial] = field(default_factory=dict)
+    redeclared: dict[int, Trial] = field(default_factory=dict)
+    scores: dict[tuple[int | None, int], float] = field(default_factory=dict)
+    ended: list[Trial] = field(default_factory=list)
+
+    def send(self, connection: Connection, study: Study) -> None:
+        def key(trial: Trial, prefix: str = "") -> dict[str, Any]:
+            values = study.id, trial.role, trial.number
+            return {prefix + name: value for name, value in zip(_KEY, values, strict=True)}
+
+        for statement, trials, prefix in (
+            (_ADD_TRIAL, self.added, ""),
+            (_SAVE_TRIAL, self.changed, "of_"),
+        ):
+            if written := [key(t, prefix) | rows.trial_columns(study, t) for t in trials.values()]:
+                connection.execute(statement, written)
+        new = {t.number: t for t in self.added.values() if t.role == "search"}
+        optuna_rows.drop_params(connection, self.redeclared.values())
+        optuna_rows.add_params(connection, study, (new | self.redeclared).values())
+        optuna_rows.set_scores(connection, self.scores)
+        optuna_rows.end_trials(connection, study, self.ended)
+
+
+class Writes:
+    """Collects what a study's trials need stored, after any `earlier` writes."""
+
+    def __init__(self, study: Study, earlier: "Writes | None" = None) -> None:
         self.study = study
-        self._events: list[tuple[str, dict[str, Any]]] = []
-        self._columns: dict[str, Any] = {}
-        self._rows: dict[tuple[Role, int], Trial] = {}
-        self._redeclared: dict[int, Trial] = {}
-        self._scores: dict[tuple[int | None, int], float] = {}
-        self._ended: list[Trial] = []
+        self._unsent: _Unsent = earlier._unsent if earlier else _Unsent()
+        self._events: list[tuple[str, dict[str, Any]]] = earlier._events if earlier else []
+        self._columns: dict[str, Any] = earlier._columns if earlier else {}
 
     def save_trial(self, trial: Trial, epoch: Epoch | None = None) -> None:
         """Stores a trial, with the `epoch` that it has just reported, if any.
@@ -42,20 +68,20 @@ class Writes:
         if trial.role != "search":
             return
         if epoch:
-            self._scores[trial.optuna_id, epoch.epoch] = epoch.score
+            self._unsent.scores[trial.optuna_id, epoch.epoch] = epoch.score
             reported = EpochDocument.of(epoch).model_dump()
             self._events.append(("epoch", {"number": trial.number, **reported}))
         if trial.state != "running":
-            self._ended.append(trial)
+            self._unsent.ended.append(trial)
             self._announce(trial)
 
     def save_row(self, trial: Trial) -> None:
         """Stores a change that neither Optuna nor the event stream needs to hear of."""
-        self._rows[trial.role, trial.number] = trial
+        self._unsent.changed[trial.role, trial.number] = trial
 
     def save_params(self, trial: Trial) -> None:
         """Tells Optuna of the parameters that a search trial turned out to use."""
-        self._redeclared[trial.number] = trial
+        self._unsent.redeclared[trial.number] = trial
 
     def save_plan(self) -> None:
         self._columns |= rows.study_definition(self.study)
@@ -69,25 +95,15 @@ class Change(Writes):
 
     def __init__(self, connection: Connection, writes: Writes, state: str, events: int) -> None:
         """Takes over `writes`, with the `state` and count of `events` that the database holds."""
-        vars(self).update(vars(writes))
+        super().__init__(writes.study, writes)
         self._connection, self._stored_state, self._events_before = connection, state, events
 
-    @property
-    def connection(self) -> Connection:
-        """Gives the transaction, in which all that was saved so far can be read."""
-        connection, study = self._connection, self.study
-        if self._rows:
-            saved = [
-                rows.trial_columns(study, trial)
-                | {f"of_{name}": value for name, value in self._key(trial).items()}
-                for trial in self._rows.values()
-            ]
-            connection.execute(_SAVE_TRIAL, saved)
-        optuna_rows.replace_params(connection, study, list(self._redeclared.values()))
-        optuna_rows.set_scores(connection, self._scores)
-        optuna_rows.end_trials(connection, study, self._ended)
-        self._rows, self._redeclared, self._scores, self._ended = {}, {}, {}, []
-        return connection
+    def flushed(self) -> Connection:
+        """Returns the transaction, in which all that was saved so far can then be read."""
+        with together(self._connection):
+            self._unsent.send(self._connection, self.study)
+        self._unsent = _Unsent()
+        return self._connection
 
     def now(self) -> float:
         return seconds_now(self._connection)
@@ -96,9 +112,7 @@ class Change(Writes):
         if trial.role == "search":
             trial.optuna_id = optuna_rows.add_trial(self._connection, self.study, trial)
             self._announce(trial)
-        self._connection.execute(
-            _ADD_TRIAL, self._key(trial) | rows.trial_columns(self.study, trial)
-        )
+        self._unsent.added[trial.role, trial.number] = trial
 
     def redefine(self) -> None:
         """Stores the study's new plan too, and revokes the lease of whoever drives the old one."""
@@ -110,7 +124,7 @@ class Change(Writes):
         self.study.unattended = False
 
     def commit(self) -> None:
-        study, connection = self.study, self.connection
+        study, connection = self.study, self._connection
         if study.state not in ACTIVE_STATES:
             self.release()
         moved = study.state != self._stored_state
@@ -121,10 +135,9 @@ class Change(Writes):
             {"study_id": study.id, "number": number, "kind": kind, "body": json.dumps(body)}
             for number, (kind, body) in enumerate(self._events, start=self._events_before + 1)
         ]
-        if events:
-            connection.execute(_ADD_EVENTS, events)
         columns = {**rows.study_progress(study), **self._columns, "events": study.events}
-        connection.execute(_SAVE_STUDY, columns | {"of_id": study.id})
-
-    def _key(self, trial: Trial) -> dict[str, Any]:
-        return dict(zip(_KEY, (self.study.id, trial.role, trial.number), strict=True))
+        with together(connection):
+            self._unsent.send(connection, study)
+            if events:
+                connection.execute(_ADD_EVENTS, events)
+            connection.execute(_SAVE_STUDY, columns | {"of_id": study.id})

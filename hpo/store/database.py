@@ -4,7 +4,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -88,19 +88,24 @@ class Database:
         """Takes the most `seconds` to wait for a connection, a lock or a statement's answer."""
         self.url, self._seconds = url, seconds
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        # By default, psycopg2 makes a round trip for each row of an update.
-        batched = {} if self.is_sqlite else {"executemany_mode": "values_plus_batch"}
-        self.engine = create_engine(url, **self.engine_options(_POOL_SIZE), **batched)
         self._file = SqliteFile(Path(str(url.database))) if self.is_sqlite else None
-        event.listen(self.engine, "connect", self._file.set_up if self._file else _set_up_postgres)
-        self._writer = threading.Lock()
+        self._writer, options = threading.Lock(), self.engine_options(_POOL_SIZE)
+        if self._file:
+            self.engine = create_engine(url, **options)
+            event.listen(self.engine, "connect", self._file.set_up)
+        else:
+            # By default, psycopg2 makes a round trip for each row of an update.
+            options |= {"executemany_mode": "values_plus_batch", "pool_pre_ping": False}
+            self.engine = create_engine(url, **options)
+            event.listen(self.engine, "connect", _set_up_postgres)
+            event.listen(self.engine, "checkout", lambda connection, *_: connection.check())
 
     def engine_options(self, connections: int) -> dict[str, Any]:
         waits: dict[str, Any] = {"timeout": self._seconds}
         if not self.is_sqlite:
-            from hpo.store.deadlines import BoundedConnection
+            from hpo.store.round_trips import ThriftyConnection
 
-            waits = {"connection_factory": partial(BoundedConnection, seconds=self._seconds)}
+            waits = {"connection_factory": partial(ThriftyConnection, seconds=self._seconds)}
         return {
             "pool_pre_ping": not self.is_sqlite,
             "pool_size": connections,
@@ -204,6 +209,15 @@ def _set_up_postgres(connection: Any, _: object) -> None:
     with connection.cursor() as cursor:
         cursor.execute("SET idle_in_transaction_session_timeout = '30s'")
     connection.commit()
+
+
+def together(connection: Connection) -> AbstractContextManager[None]:
+    """Lets the statements inside it, which must return no rows, share one round trip."""
+    if connection.dialect.name == "sqlite":
+        return nullcontext()
+    from hpo.store.round_trips import in_one_message
+
+    return in_one_message(connection)
 
 
 def seconds_now(connection: Connection) -> float:

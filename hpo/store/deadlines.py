@@ -23,7 +23,7 @@ _waiting: dict["BoundedConnection", float] = {}
 _changing = threading.Lock()
 
 
-class _BoundedCursor(extensions.cursor):
+class BoundedCursor(extensions.cursor):
     connection: "BoundedConnection"
 
     def execute(self, *arguments: Any, **options: Any) -> None:
@@ -38,7 +38,7 @@ class _BoundedCursor(extensions.cursor):
 class BoundedConnection(extensions.connection):
     def __init__(self, *arguments: Any, seconds: float = math.inf) -> None:
         super().__init__(*arguments)
-        self.cursor_factory, self.seconds = _BoundedCursor, seconds
+        self.cursor_factory, self.seconds = BoundedCursor, seconds
         # A copy: libpq may close its descriptor, whose number another file could then get.
         self.socket = socket.socket(fileno=os.dup(self.fileno()))
         _start_watching(os.getpid())

@@ -7,7 +7,7 @@ models are private, which is why its version is pinned; a test checks that the s
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -42,13 +42,18 @@ def _now() -> datetime:
 
 @cache
 def _inserting(table: str) -> Insert:
+    return insert(_TABLES[table]).inline()  # Otherwise a lone row would return its key.
+
+
+@cache
+def _inserting_one(table: str) -> Insert:
     return insert(_TABLES[table])
 
 
 @cache
 def _upserting(dialect: str, table: str, key: str) -> Insert:
     columns = _TABLES[table].c
-    statement = (sqlite if dialect == "sqlite" else postgresql).insert(_TABLES[table])
+    statement = (sqlite if dialect == "sqlite" else postgresql).insert(_TABLES[table]).inline()
     rest = [
         each.name for each in columns if not each.primary_key and each.name not in ("trial_id", key)
     ]
@@ -64,7 +69,7 @@ def _replace(connection: Connection, table: str, rows: Rows, key: str) -> None:
 
 
 def _insert(connection: Connection, table: str, **values: Any) -> int:
-    key = connection.execute(_inserting(table), values).inserted_primary_key
+    key = connection.execute(_inserting_one(table), values).inserted_primary_key
     assert key is not None
     return int(key[0])
 
@@ -96,7 +101,8 @@ def delete_study(connection: Connection, study_id: int) -> None:
 
 
 def add_trial(connection: Connection, study: Study, trial: Trial) -> int:
-    trial_id = _insert(
+    """Returns the trial's id. Its parameters are still to be added."""
+    return _insert(
         connection,
         "trials",
         study_id=study.optuna_id,
@@ -104,29 +110,26 @@ def add_trial(connection: Connection, study: Study, trial: Trial) -> int:
         state="RUNNING",
         datetime_start=_now(),
     )
-    _add_params(connection, study, trial_id, trial)
-    return trial_id
 
 
-def replace_params(connection: Connection, study: Study, trials: list[Trial]) -> None:
-    for trial in trials:
-        assert trial.optuna_id is not None
-        connection.execute(_DROP_PARAMS, {"trial_id": trial.optuna_id})
-        _add_params(connection, study, trial.optuna_id, trial)
+def drop_params(connection: Connection, trials: Collection[Trial]) -> None:
+    if trials:
+        connection.execute(_DROP_PARAMS, [{"trial_id": trial.optuna_id} for trial in trials])
 
 
-def _add_params(connection: Connection, study: Study, trial_id: int, trial: Trial) -> None:
+def add_params(connection: Connection, study: Study, trials: Collection[Trial]) -> None:
     rows = []
-    for name, value in trial.params.items():
-        described, text = _described(study.plan.space.by_name[name])
-        rows.append(
-            {
-                "trial_id": trial_id,
-                "param_name": name,
-                "param_value": described.to_internal_repr(value),
-                "distribution_json": text,
-            }
-        )
+    for trial in trials:
+        for name, value in trial.params.items():
+            described, text = _described(study.plan.space.by_name[name])
+            rows.append(
+                {
+                    "trial_id": trial.optuna_id,
+                    "param_name": name,
+                    "param_value": described.to_internal_repr(value),
+                    "distribution_json": text,
+                }
+            )
     if rows:
         connection.execute(_inserting("trial_params"), rows)
 

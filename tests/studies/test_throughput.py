@@ -5,13 +5,16 @@ from contextlib import closing
 
 import psutil
 import pytest
-from sqlalchemy import event
+from sqlalchemy import event, text
 
 from hpo.backends.protocol import Ended, Reported, Started
 from hpo.controller.controller import Controller
+from hpo.domain.errors import SqlError
 from hpo.search.sampling import Sampler
 from hpo.service.head_start import head_start
 from hpo.service.running import start_study_controller
+from hpo.store.database import together
+from hpo.store.deadlines import BoundedCursor
 from tests.support.product import market_study, toy_study, wait_for
 from trials.contract import Epoch, Report
 
@@ -85,13 +88,12 @@ def test_forty_workers_get_distinct_trials_and_their_reports_share_a_transaction
     local, backend, controller = scripted(on_both, 40)
     with closing(controller):
         wait_for(lambda: controller.step() or len(backend.jobs) == 40)
-        statements = []
-        engine = local.context.database.engine
-        event.listen(engine, "before_cursor_execute", lambda *given: statements.append(given[2]))
+        controller._refresh_at, commits = float("inf"), []
+        event.listen(local.context.database.engine, "commit", commits.append)
         backend.report(1)
         backend.report(2)
         controller.step()
-        assert sum(each.startswith("UPDATE hpo_trials") for each in statements) == 1
+        assert len(commits) == 1
         trials = local.trials("toy").items
     assert len({trial.params["x"] for trial in trials}) == 40
     assert {len(trial.epochs) for trial in trials} == {2}
@@ -137,3 +139,32 @@ def test_workers_that_no_study_took_are_ended_and_only_agents_get_any(workspace,
     for spec in (toy_study(), {"name": "a", "task": 3}, {"name": "b", "task": {"kind": "what"}}):
         with head_start(context, workspace.write(spec), None) as spares:
             assert spares == []
+
+
+def test_a_report_takes_two_messages_to_postgres_and_its_text_stays_text(on_postgres, monkeypatch):
+    local, backend, controller = scripted(on_postgres, 1)
+    with closing(controller):
+        wait_for(lambda: controller.step() or backend.jobs)
+        sent, execute = [], BoundedCursor.execute
+        monkeypatch.setattr(BoundedCursor, "execute", lambda *a: sent.append(a[1]) or execute(*a))
+        monkeypatch.setattr("hpo.store.round_trips._TRUSTED_SECONDS", 600)
+        controller._refresh_at = float("inf")
+        metrics = {"é 100% %s %(a)s '; DROP TABLE hpo_trials; -- \\": 1.0}
+        report = Report(epoch=Epoch(epoch=1, score=2, metrics=metrics))
+        backend.events.append(Reported(job=next(iter(backend.jobs)), report=report))
+        controller.step()
+        assert len(sent) == 2
+        assert local.trial("toy", 0).epochs[0].metrics == metrics
+
+
+def test_a_statement_that_fails_among_others_undoes_them_all(on_postgres):
+    local = on_postgres.local()
+    local.submit_file(on_postgres.write(toy_study()))
+    with (
+        pytest.raises(SqlError, match="nothing"),
+        local.context.database.writing() as connection,
+        together(connection),
+    ):
+        connection.execute(text("UPDATE hpo_studies SET state = 'paused'"))
+        connection.execute(text("DELETE FROM nothing"))
+    assert local.study("toy").state == "queued"
