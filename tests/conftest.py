@@ -27,6 +27,11 @@ zygote.install()
 pytest_plugins = ["pytester", "tests.support.skips"]
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
+        zygote.share()
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _spare_the_collector():
     """Every trial begins with a full collection, which would walk all that earlier tests loaded."""

@@ -32,7 +32,7 @@ def finished(service, spec):
 def test_a_kind_of_task_from_one_file(service, module_workspace):
     task = {"kind": "threshold", "threshold": 0.4}
     space = {"dueling_hidden_dim": 16, "use_ensemble": False, "learning_rate": 0.003}
-    training = {"steps": 1_600, "epochs": 2, "width": 16}
+    training = {"steps": 1_600, "steps_per_update": 4, "epochs": 2, "width": 16}
     study = finished(service, {"name": "kind", "task": task, "space": space, "training": training})
     assert study.result.test.low > 0.8 and len(study.result.test.seeds) == 2
     assert 0.5 <= study.result.params["prize"] <= 2 and "kelly_floor" not in study.result.params

@@ -11,6 +11,7 @@ import gc
 import inspect
 import json
 import os
+import pkgutil
 import runpy
 import selectors
 import socket
@@ -19,13 +20,25 @@ import sys
 import tempfile
 import threading
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
-_MODULES = ("hpo", "hpo.backends.worker", "hpo.service.background")
-_READ_AT_START = ("HPO_PLUGINS", "PYTHONPATH")
-_PRELOADED = """alembic.command hpo.api.server hpo.backends.execution hpo.cli.app hpo.cli.views
+ADDRESSES = "TEST_ZYGOTES"
+"""This variable tells pytest's other processes where the zygotes listen."""
+
+_ROOT = str(Path(__file__).resolve().parents[2])
+_WORKER = "hpo.backends.worker"
+_KINDS = {
+    "hpo": "whole",
+    "hpo.service.background": "whole",
+    "trials.tasks.gym.probe": "light",
+    "trials.tasks.gym.stepper": "light",
+}
+_LIGHT = "gymnasium hpo.backends.execution hpo.backends.logs"
+_WHOLE = """alembic.command hpo.api.server hpo.backends.execution hpo.cli.app hpo.cli.views
     hpo.client hpo.report.page hpo.service.datasets hpo.service.local hpo.service.running
     scipy.stats trials.agents.on_policy.ppo trials.agents.rainbow.compiled trials.tasks.gym.session
     trials.tasks.market.final_test trials.tasks.market.pinning trials.tasks.market.policy
@@ -33,7 +46,7 @@ _PRELOADED = """alembic.command hpo.api.server hpo.backends.execution hpo.cli.ap
     hpo.results.kinds.market.meaning torch.fx.experimental.symbolic_shapes"""
 _ROOM = 60_000
 _COLD = subprocess.Popen
-_server = {}
+_addresses, _zygotes, _starting = {}, [], threading.Lock()
 
 
 class WarmPopen(_COLD):
@@ -42,7 +55,7 @@ class WarmPopen(_COLD):
     def _execute_child(self, *given):
         asked = inspect.signature(super()._execute_child).bind(*given).arguments
         words, environment = list(map(str, asked["args"])), dict(asked["env"] or os.environ)
-        if asked["preexec_fn"] or not _can_fork(words, environment):
+        if asked["preexec_fn"] or not (kind := _kind_for(words, environment)):
             return super()._execute_child(*given)
         pipes = [
             asked[n] for n in ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite")
@@ -52,7 +65,7 @@ class WarmPopen(_COLD):
             n: n for n in asked["pass_fds"]
         }
         request = [words, environment, str(asked["cwd"] or Path.cwd()), list(handed)]
-        self._link = _connect()
+        self._link = _connect(kind)
         message = json.dumps([*request, asked["start_new_session"]]).encode()
         socket.send_fds(self._link, [message], list(handed.values()))
         self.pid, self._child_created = int(self._link.recv(32)), True
@@ -74,49 +87,87 @@ class WarmPopen(_COLD):
         return super()._internal_poll(**options)
 
 
-def _can_fork(words, environment):
+def _kind_for(words, environment):
+    """Names the zygote that can become this process, if any can."""
     start = [word for word in words[:4] if word != "-P"]
-    ours = start[:2] == [sys.executable, "-m"] and start[2] in _MODULES
-    # A worker forks each of a user's trainers, which takes far longer once it holds torch.
-    ours = ours and (start[2] != "hpo.backends.worker" or "trials.training" in words)
-    usual = all(environment.get(name) == value for name, value in _server["settings"].items())
-    return ours and usual and len(json.dumps([words, environment])) < _ROOM
+    if start[:2] != [sys.executable, "-m"] or len(json.dumps([words, environment])) >= _ROOM:
+        return None
+    if environment.get("HPO_PLUGINS") or any(map(_shadows, _python_path(environment))):
+        return None
+    if start[2] == _WORKER:  # It forks each of a user's trainers, which is slow with torch loaded.
+        return "whole" if "trials.training" in words else "light"
+    return _KINDS.get(start[2])
+
+
+def _python_path(environment):
+    return [
+        each for each in environment.get("PYTHONPATH", "").split(":") if each not in ("", _ROOT)
+    ]
+
+
+def _shadows(folder):
+    """Says whether it replaces a module that may be loaded. Only cold processes ask NVML."""
+    names = {each.name for each in pkgutil.iter_modules([folder])} - {"pynvml"}
+    return "sitecustomize" in names or any(map(find_spec, names))
 
 
 def install():
-    """Has this process start warm children from now on. The zygote starts with the first."""
+    """Has this process start warm children from now on. The zygotes start with the first."""
     if sys.platform == "linux":
-        _server["settings"] = {name: os.environ.get(name) for name in _READ_AT_START}
-        _server["starting"] = threading.Lock()
+        _addresses.update(json.loads(os.environ.get(ADDRESSES, "{}")))
         subprocess.Popen = WarmPopen
+    _load_optunas_migrations_once()
 
 
-def _connect():
-    with _server["starting"]:
-        if "address" not in _server:
-            _server["address"] = _start()
+def share():
+    """Starts the zygotes now, for the processes that this one starts to use too."""
+    if sys.platform == "linux":
+        _start()
+        os.environ[ADDRESSES] = json.dumps(_addresses)
+
+
+def _load_optunas_migrations_once():
+    """Optuna loads them three times to set up a database, only to learn the last one's name."""
+    util = import_module("alembic.util")
+    load = util.load_python_file
+    once = cache(load)
+    util.load_python_file = lambda folder, name: (
+        once if "optuna" in Path(folder).parts[-5:] else load
+    )(folder, name)
+
+
+def _connect(kind):
+    with _starting:
+        if not _addresses:
+            _start()
     link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-    link.connect(_server["address"])
+    link.connect(_addresses[kind])
     return link
 
 
 def _start():
+    for kind in ("light", "whole"):  # The second one's children start the first one's.
+        _addresses[kind] = _start_one(kind)
+
+
+def _start_one(kind):
     address = str(Path(tempfile.gettempdir(), f"hpo-zygote-{uuid.uuid4().hex[:8]}"))
     one_thread = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    environment = {name: value for name, value in os.environ.items() if name not in _READ_AT_START}
-    environment |= {name: value for name, value in _server["settings"].items() if value}
+    environment = {name: value for name, value in os.environ.items() if name != "HPO_PLUGINS"}
+    environment |= {"PYTHONPATH": _ROOT, ADDRESSES: json.dumps(_addresses | {kind: address})}
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
         listener.bind(address)
         listener.listen()
         # The padding makes room for each child's own arguments and environment.
-        _server["process"] = _COLD(
-            [sys.executable, "-P", __file__, str(listener.fileno()), " " * _ROOM],
+        started = _COLD(
+            [sys.executable, "-P", __file__, kind, str(listener.fileno()), " " * _ROOM],
             env=environment | one_thread | {"PADDING": " " * _ROOM},
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             cwd="/",
         )
+    _zygotes.append(started)
     atexit.register(os.unlink, address)
     return address
 
@@ -173,8 +224,7 @@ def _become(descriptors, words, environment, folder, numbers, new_session):
         ctypes.memmove(
             start, os.fsencode("\0".join(listed)).ljust(stop - start, b"\0"), stop - start
         )
-    if "-P" not in words[:2]:
-        sys.path.insert(0, folder)
+    sys.path[:0] = [folder] * ("-P" not in words[:2]) + _python_path(environment)
     sys.argv = words[words.index("-m") + 1 :]
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
@@ -189,24 +239,26 @@ def _leave(status):
     os._exit(status)
 
 
-def _preload():
-    for name in _PRELOADED.split():
+def _preload(kind):
+    for name in (_WHOLE if kind == "whole" else _LIGHT).split():
         import_module(name)
+    if kind == "light":
+        return
     # These load much of their code only on first use.
     from hpo.service.context import Context
 
-    with tempfile.TemporaryDirectory() as home:
-        Context(Path(home)).database.close()
+    with tempfile.TemporaryDirectory() as home, closing(Context(Path(home))) as context:
+        import_module("hpo.service.datasets").page(context, 10, None)
     plotly = import_module("plotly.graph_objects")
     plotly.Figure([plotly.Scatter(), plotly.Bar()]).to_json()
 
 
 if __name__ == "__main__":
     gc.disable()
-    listening = socket.socket(fileno=int(sys.argv[1]))
-    install()
-    _server["address"] = listening.getsockname()
-    _preload()
+    listening = socket.socket(fileno=int(sys.argv[2]))
+    if sys.argv[1] == "whole":
+        install()
+    _preload(sys.argv[1])
     gc.freeze()  # Or a child's first collection would copy every page that it shares.
     gc.enable()
     try:
