@@ -26,7 +26,7 @@ IndexMatrix: TypeAlias = Annotated[NDArray[np.int64], int64[:, :]]
 ZERO, ONE = np.float32(0), np.float32(1)
 """A plain 0 or 1 would widen a loop's arithmetic to float64."""
 
-_SCALARS = {float: float32, int: int64, bool: numba.boolean}
+_SCALARS = {float: float32, int: int64}
 # Sums may be taken in any order, but a NaN must still reach the diagnosis.
 _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
