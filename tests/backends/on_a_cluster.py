@@ -1,9 +1,11 @@
 """Whole studies on Ray. `test_ray` runs this file, inside a network namespace."""
 
+from hpo.backends.protocol import Needs, Reported
 from hpo.service.running import start_controller
 from tests.support.baskets import basket_study, closes, write_files
 from tests.support.cluster import ADDRESS
 from tests.support.faults import truncate
+from tests.support.jobs import command, events_until, job_in, of_kind
 from tests.support.product import TINY_MARKET, market_study, toy_study, trainer, wait_for
 
 ON_RAY = {"backend": {"kind": "ray", "address": ADDRESS}}
@@ -77,3 +79,20 @@ def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, works
     assert policy.read_bytes() == whole
     assert [trial.device for trial in local.trials("toy").items] == ["cuda:1"] * 2
     assert "GPU GPU-bbbb2222" in local.log("toy", 1)
+
+
+def test_jobs_that_may_use_either_take_the_cores_beside_a_full_gpu(cluster, backend, tmp_path):
+    """It uses the nodes that the test before left: one of one core, and one of two with a GPU."""
+    either = Needs(device="auto", torch=True, trials_per_gpu=1)
+    on_gpu = Needs(device="cuda", trials_per_gpu=1)
+    assert (backend.capacity(either), backend.capacity(on_gpu)) == (3, 1)
+    assert "3 at a time on the GPUs and spare cores" in backend.describe(either)
+    backend.start(job_in(tmp_path / "first", command("hang"), on_gpu))
+    events = events_until(backend, lambda events: of_kind(Reported, events))
+    assert not backend.has_room(on_gpu)
+    for name in "ab":
+        assert backend.has_room(either)
+        backend.start(job_in(tmp_path / name, command("hang"), either))
+    assert not backend.has_room(either)
+    events += events_until(backend, lambda events: len(of_kind(Reported, events)) == 2)
+    assert [each.report.device for each in of_kind(Reported, events)] == ["cuda:1", "cpu", "cpu"]
