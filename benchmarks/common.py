@@ -52,10 +52,13 @@ def hpo_json(folder: Path, *arguments: object, source: Path = EXAMPLES.parent) -
 def hpo(
     command: str, spec: dict[str, Any], folder: Path, *flags: object, **options: Path
 ) -> dict[str, Any]:
-    """Runs `hpo COMMAND` on a study file, as a user would."""
+    """Runs `hpo COMMAND` on a study file, as a user would, and exits if the study fails."""
     path = folder / f"{spec['name']}.json"
     path.write_text(json.dumps(spec))
-    return hpo_json(folder, command, path, *flags, **options)
+    found = hpo_json(folder, command, path, *flags, **options)
+    if found.get("error"):
+        sys.exit(f"The study {spec['name']} failed. {found['error']}")
+    return found
 
 
 def start_run(spec: dict[str, Any], folder: Path, workers: int) -> psutil.Popen:
