@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -28,6 +29,9 @@ pytest_plugins = ["pytester", "tests.support.skips"]
 
 
 def pytest_configure(config):
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        # A shell's `&` ignores it, and so would the scripts that tests interrupt.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
         zygote.share()
 
