@@ -121,6 +121,19 @@ def test_a_weight_that_is_not_finite_reaches_the_loss(task, compiled, head):
     assert trainer.agent.totals.sums[:2].isnan().all()
 
 
+@pytest.mark.parametrize("size", [0, 1e-36, 1e-20, 1e-10, 1])
+def test_the_lasso_fades_an_inputs_weights_all_the_way_to_zero(task, compiled, size):
+    """An input that is always 0, such as a bar's range in a file of closes, takes them there."""
+    agent = compiled(assignment(task, {}, BRIEF)).agent
+
+    def shrunk(network):
+        weights = network.layout.views(torch.full((network.layout.size,), float(size)))
+        network.encoder.after_update(weights, torch.tensor(0.002), 0.05)
+        return weights[network.encoder.first.weight]
+
+    torch.testing.assert_close(shrunk(agent._learner), shrunk(agent.network), atol=1e-30, rtol=1e-5)
+
+
 def test_priorities_are_kept_and_drawn_as_the_plain_sampler_does():
     def drawn(kind):
         ring = Ring(capacity=600, envs=4, n_steps=3, state_size=1, heads=1, device="cpu")

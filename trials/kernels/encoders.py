@@ -119,7 +119,8 @@ def _shrink_rows(rows: Matrix, rate: Vector, strength: float) -> None:
         squares = ZERO
         for at in range(rows.shape[1]):
             squares += rows[row, at] * rows[row, at]
-        share = np.float32(1 / (1 + strength * rate[0] / np.sqrt(squares)))
+        length = np.sqrt(squares)
+        share = length / (length + strength * rate[0])
         for at in range(rows.shape[1]):
             rows[row, at] *= share
 

@@ -28,6 +28,7 @@ ZERO, ONE = np.float32(0), np.float32(1)
 
 _SCALARS = {float: float32, int: int64}
 # Sums may be taken in any order, but a NaN must still reach the diagnosis.
+# With `arcp`, some processors estimate x / sqrt(y), and give NaN where y is 0: keep y above it.
 _OPTIONS: dict[str, Any] = {
     "fastmath": {"reassoc", "contract", "arcp", "nsz"},
     "error_model": "numpy",
