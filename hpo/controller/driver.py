@@ -14,13 +14,12 @@ from hpo.controller.comebacks import Comebacks
 from hpo.controller.notes import take_note
 from hpo.controller.restoring import Restoration, Restorations
 from hpo.controller.stages import Stages
+from hpo.controller.timekeeper import Timekeeper
 from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Role, Trial
-from hpo.search.pacing import Pace, epochs_left, set_pace
-from hpo.search.race import Room
 from hpo.store.leases import Lease
 from trials.contract import Epoch, Report
 from trials.files import bytes_in, remove
@@ -62,18 +61,17 @@ class Driver:
         self._lifecycle = TrialLifecycle(self._plan, self._search)
         self._comebacks = Comebacks(self.study, self._folder)
         self._restorations = Restorations(self.study)
-        self._asking = self.study.stage == "search" and not self.study.tally.restoring
         self._waiting: list[Trial] = []
         self._after_restoring: list[Trial] = []
         """It holds a test that met a damaged checkpoint."""
-        self._clock = CLOCK.now()
         self._needs = work.needs_of(self._plan)
         self._alone: set[tuple[Role, int]] = set()
         """These are the trials that ran out of memory while they shared a GPU."""
-        self._pace, self._leader = self._set_pace(), self.study.tally.leader
+        self._time = Timekeeper(self.study, self._search.history, self._capacity)
+        self._leader = self.study.tally.leader
         with lease.changing():
             self.study.state = "running"
-            if not backend.capacity(self._needs):
+            if not self._capacity():
                 self.study.message = backend.describe(self._needs)
             if why := hazards.damaged_inputs(home, self.study):
                 self.study.state, self.study.message = "paused", why
@@ -171,7 +169,7 @@ class Driver:
         upcoming = self._upcoming
         self._reconsider()
         if not isinstance(upcoming, Trial):
-            return (self._search.ask(self._trial_seconds()), True) if upcoming else None
+            return (self._search.ask(self._time.trial_seconds()), True) if upcoming else None
         if self.study.stage == "finalists":
             return self._stages.finals.rerun(upcoming), True
         self._search.bring_back(upcoming)
@@ -182,19 +180,14 @@ class Driver:
     def _upcoming(self) -> Trial | Literal["new"] | None:
         """Says what a free worker should train: a new trial, one set aside, or a finalist again."""
         if self.study.stage == "finalists" and not self.study.tally.restoring:
-            return self._stages.finals.next_entrant(self._room())
-        if not self._searching():
+            return self._stages.finals.next_entrant(self._time.finalists_room())
+        if not self._time.searching():
             return None
-        seconds = self._deadlines().search_ends - self.study.seconds
-        left = epochs_left(seconds, self._search.history, self._room().workers)
-        return self._search.upcoming(left, {each.trial.number for each in self.attempts.values()})
+        busy = {each.trial.number for each in self.attempts.values()}
+        return self._search.upcoming(self._time.search_epochs(), busy)
 
     def _reconsider(self) -> None:
         vars(self).pop("_upcoming", None)
-
-    def _room(self) -> Room:
-        workers = max(1, self._backend.capacity(self._needs))
-        return Room(self._pace.finalists_end - self.study.seconds, workers)
 
     def awaits_sampler(self, patience: float) -> bool:
         """Says whether its next job is a new trial, not yet sampled after `patience` seconds."""
@@ -206,11 +199,11 @@ class Driver:
     def end_turn(self) -> None:
         """Stores the turn's writes, and has the next trials sampled while the workers train."""
         self.lease.flush()
-        if self.active and self.attempts and self._searching():
+        if self.active and self.attempts and self._time.searching():
             self._sample_ahead()
 
     def _sample_ahead(self) -> None:
-        self._search.sample_ahead(self._trial_seconds(), self._backend.capacity(self._needs))
+        self._search.sample_ahead(self._time.trial_seconds(), self._capacity())
 
     def close(self) -> None:
         self._sampling.shutdown(wait=False, cancel_futures=True)
@@ -265,18 +258,18 @@ class Driver:
                 if not attempt.dismissed and self._lifecycle.hung(trial, silent):
                     self._dismiss(job)
                 continue
-            ending = self._lifecycle.overdue(trial, silent, spent, self._deadlines())
+            ending = self._lifecycle.overdue(trial, silent, spent, self._time.deadlines())
             if self.active and not attempt.dismissed and ending:
                 trial.seconds += silent
                 self._end(trial, ending)
                 self._dismiss(job)
         for trial in [each for each in self._waiting if each.state == "running"]:
-            ending = self._lifecycle.out_of_time(trial, spent, self._deadlines())
+            ending = self._lifecycle.out_of_time(trial, spent, self._time.deadlines())
             if self.active and ending:
                 self._waiting.remove(trial)
                 self._end(trial, ending)
         if self.active and not self.attempts and not self.wants_worker:
-            self._asking = False
+            self._time.end_search()
             self._drop_waiting(everyone=True)
             if self.active:
                 self._waiting = self._next_trials()
@@ -287,7 +280,7 @@ class Driver:
         if damaged := self._stages.damaged():
             return damaged
         delayed, self._after_restoring = self._after_restoring, []
-        return delayed or self._stages.advance(self._room())
+        return delayed or self._stages.advance(self._time.finalists_room())
 
     def release(self, *, pause: str | None = None) -> None:
         """Gives up the lease, and queues the study or pauses it with the message `pause`.
@@ -306,26 +299,11 @@ class Driver:
             self.study.message = pause or self.study.message
             change.release()
 
-    def _set_pace(self) -> Pace:
-        return set_pace(self._search.history, self._plan, self._backend.capacity(self._needs))
+    def _capacity(self) -> int:
+        return self._backend.capacity(self._needs)
 
     def _count_time(self) -> None:
-        before, self._clock = self._clock, CLOCK.now()
-        if any(not attempt.restoration for attempt in self.attempts.values()):
-            self.study.seconds += self._clock - before
-
-    def _searching(self) -> bool:
-        if self._asking and self.study.seconds >= self._deadlines().search_ends:
-            self._asking = False  # This is final, even if the deadline later moves out.
-        return self._asking
-
-    def _deadlines(self) -> Pace:
-        """Returns the deadlines, keeping no time back for finalists until a trial has a score."""
-        pace = self._pace
-        return pace if self.study.tally.tries else replace(pace, search_ends=pace.finalists_end)
-
-    def _trial_seconds(self) -> float:
-        return min(self._pace.trial_share, self._deadlines().search_ends - self.study.seconds)
+        self._time.count(training=any(not each.restoration for each in self.attempts.values()))
 
     def _on_report(self, attempt: Attempt, report: Report) -> None:
         trial, superseded = attempt.trial, attempt.trial.checkpoint
@@ -367,7 +345,7 @@ class Driver:
             self.lease.once_stored(partial(cleanup.drop_uncommitted, self._folder, trial))
         if trial.set_aside and self.active:
             self._drop_waiting()
-            self._pace = self._set_pace()
+            self._time.set_pace()
 
     def _drop_waiting(self, *, everyone: bool = False) -> None:
         """Ends the trials that were set aside and can no longer hope to come back."""
@@ -426,4 +404,4 @@ class Driver:
             former, self._leader = self._leader, self.study.tally.leader
             if former:
                 self._drop_unless_kept(former.best.number)
-            self._pace = self._set_pace()
+            self._time.set_pace()
