@@ -131,15 +131,8 @@ def predict(
     files = {name: Path(file) for name, _, file in (each.partition("=") for each in features or ())}
     if not all("=" in each for each in features or ()):
         raise InputError(f"--feature is {shown(features)}. Write NAME=FILE, as in vix=vix.csv.")
-    for read in [*bars, *files.values(), *filter(None, [positions])]:
-        if (
-            path
-            and path.exists()
-            and read.exists()
-            and read.samefile(path.parent if read.is_dir() else path)
-        ):
-            what = "the file of bars" if read in bars else "a file that it reads"
-            raise InputError(f"-o is {str(path)!r}, which is {what}. Choose another path.")
+    if path and path.exists():
+        _refuse_to_overwrite(path, [*bars, *files.values(), *filter(None, [positions])])
     from trials.runtime import tune_process
 
     policy = open_policy(folder, manifest)
@@ -173,3 +166,10 @@ def predict(
                 "warnings": prediction.warnings,
             }
         )
+
+
+def _refuse_to_overwrite(path: Path, inputs: list[Path]) -> None:
+    for read in filter(Path.exists, inputs):
+        if read.samefile(path.parent if read.is_dir() else path):
+            what = "in the folder of bars" if read.is_dir() else "a file that it reads"
+            raise InputError(f"-o is {str(path)!r}, which is {what}. Choose another path.")

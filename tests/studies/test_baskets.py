@@ -87,6 +87,17 @@ def test_the_export_is_the_last_refit_and_gives_tonights_orders(done):
     assert "gone.csv" in moved.stderr or "no such file" in moved.stderr
 
 
+@pytest.mark.parametrize(
+    ("output", "what"), [("bars/A.csv", "in the folder of bars"), ("vix.csv", "a file that it")]
+)
+def test_predicting_never_overwrites_what_it_reads(done, output, what):
+    done.hpo("export", "basket", "-o", "careful")
+    before, inputs = (done.folder / output).read_bytes(), ("bars", "--feature", "vix=vix.csv")
+    refused = done.hpo("predict", "careful", *inputs, "-o", output, status=2)
+    assert f"-o is {output!r}, which is {what}" in refused.stderr
+    assert (done.folder / output).read_bytes() == before
+
+
 def test_a_baskets_trial_replays_score_for_score(done):
     local = done.local()
     (done.folder / "again.yaml").write_text(yaml.safe_dump(local.replay("basket", 1)))
