@@ -20,7 +20,7 @@ demo: setup
 
 # The tests start hundreds of processes, so they need bytecode, and they often wait for one.
 test: setup
-	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-gpu: setup
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'
