@@ -10,13 +10,17 @@ import subprocess
 import sys
 import tarfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
+import numpy as np
 
 import hpo
+from hpo.service.planning import draft_study
 from hpo.service.sweeps import retention
 from tests.release.names import public_names
+from tests.support.baskets import closes, write_files
 from tests.support.markets import frame
 from tests.support.postgres import Postgres
 from tests.support.product import Service, Workspace
@@ -33,6 +37,25 @@ for epoch in range(trial["last_epoch"] + 1, trial["epochs"] + 1):
     open(trial["checkpoint_dir"] + "/model.txt", "w").write(str(trial["seed"]))
     print(json.dumps({"epoch": epoch, "score": (x - 0.3) ** 2 + (shape == "flat") + 1 / epoch}))
 """
+ENVIRONMENT = """
+import gymnasium, numpy as np
+
+class Crane(gymnasium.Env):
+    observation_space = gymnasium.spaces.Box(0, 255, (6, 6, 1), np.float32)
+    action_space = gymnasium.spaces.Box(np.float32([-2, 0]), np.float32([2, 5e6]))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.np_random.uniform(0, 255, (6, 6, 1)).astype(np.float32), {}
+
+    def step(self, action):
+        return self.reset()[0], -abs(float(action[0]) - 1), False, False, {}
+
+gymnasium.register("Crane-v0", Crane, max_episode_steps=5)
+"""
+SCRIPT = """
+for behind in 3 0 1; do echo "accuracy: $(($1 - behind))"; done
+"""
 OPERATOR = {"trainers": {"bowl": {"command": ["python3", "-S", "-c", TRAINER], "cwd": "/"}}}
 
 TINY = {
@@ -44,6 +67,8 @@ RAINBOW = {"dueling_hidden_dim": 8, "batch_size": 16, "num_atoms": 11, "use_ense
 SPACES = {"rainbow": RAINBOW | {"buffer_size": 400}, "ppo": {}, "impala": {}}
 MARKET = {"kind": "market", "data": "bars.csv", "features": ["signal"], "min_trades": 3}
 GYM = {"kind": "gym", "env": "CartPole-v1", "eval_episodes": 2}
+BASKET = {"kind": "market", "data": "bars/*.csv", "min_trades": 3}
+OWN_GYM = {"kind": "gym", "env": "crane:Crane-v0", "eval_episodes": 2}
 BOWL = {
     "task": {"kind": "command", "trainer": "bowl", "direction": "minimize"},
     "agent": "none",
@@ -64,8 +89,23 @@ STUDIES = {
         "training": TINY["training"] | {"steps": 9_600, "epochs": 6},
         "finalists": {"count": 0},
     },
+    "basket": {**TINY, "task": BASKET, "space": SPACES["rainbow"]},
+    "own-gym": {**TINY, "task": OWN_GYM, "agent": "ppo"},
+    "script": {
+        "task": {
+            "kind": "command",
+            "command": ["sh", "-c", SCRIPT, "sh", "{x}"],
+            "cwd": "/",
+            "score_pattern": "accuracy: ([0-9.]+)",
+        },
+        "agent": "none",
+        "space": {"x": {"low": 10, "high": 99}},
+        "budget": {"trials": 3},
+        "finalists": {"count": 0},
+    },
     "external": BOWL | {"task": {"kind": "external"}, "budget": {"trials": 2}},
 }
+EXTENDED = {"market": 1, "gym": 1, "command": 6, "basket": 1, "script": 2, "plan-2": 2}
 BATCH = {
     "name": "batch",
     "study": BOWL | {"budget": {"trials": 2}, "finalists": {"count": 0}},
@@ -78,6 +118,19 @@ NIGHTLY = {
     "schedule": {"cron": "0 2 29 2 *"},
     "warm_start": True,
 }
+
+
+def objective(trial):
+    x = trial.suggest_float("x", 0, 1)
+    for step in range(3):
+        trial.report(x + step, step)
+    return x + len(trial.suggest_categorical("layers", [[8], [8, 8]]))
+
+
+def tune(workspace, trials):
+    where = {"home": workspace.home, "db": workspace.db, "workers": 1, "progress": False}
+    keys = {"direction": "maximize", "n_trials": trials, "finalists": {"count": 0}}
+    return hpo.tune(objective, name="function", **keys, **where)
 
 
 def documents(local):
@@ -96,11 +149,11 @@ def go_on(workspace):
     local = workspace.local()
     for name in ("in-finalists", "in-mid-trial"):
         local.resume(name)
-    for name, more in (("market", 1), ("gym", 1), ("command", 6)):
-        written = local.study(name).spec
-        budget = {"trials": written["budget"]["trials"] + more}
-        local.submit_file(workspace.write(written | {"budget": budget}))
-    driven = set(STUDIES) - {"external"}
+    stored = {study.name: study.spec for study in local.studies().items}
+    for name in [each for each in EXTENDED if each in stored]:
+        budget = {"trials": stored[name]["budget"]["trials"] + EXTENDED[name]}
+        local.submit_file(workspace.write(stored[name] | {"budget": budget}))
+    driven = stored.keys() & {*STUDIES, *EXTENDED} - {"external"}
     workspace.drive(lambda: all(local.study(n).state == "finished" for n in driven), workers=1)
 
 
@@ -117,6 +170,11 @@ def _fill(workspace):
     local.trigger_schedule("nightly")
     workspace.drive(workers=1)
     retention.close_runs(local.context)
+    # Studies of the first release are stored under this version of the plan.
+    draft = draft_study({"name": "plan-2", **BATCH["study"]}, local.context, workspace.folder)
+    local.submit_draft(replace(draft, plan=draft.plan.changed(version=2)), to_run_here=True)
+    workspace.drive(workers=1)
+    tune(workspace, 3)
     for name, study in STUDIES.items():
         local.submit_file(workspace.write({"name": name, **study}))
         if name in stops:
@@ -132,12 +190,12 @@ def _fill(workspace):
 
 def _export(workspace):
     """Writes a policy of each agent on each kind of task, with what it does."""
-    env = gymnasium.make("CartPole-v1")
+    env, folder = gymnasium.make("CartPole-v1"), workspace.folder / "policies"
     env.observation_space.seed(0)
     seen = [env.observation_space.sample().clip(-2, 2).tolist() for _ in range(100)]
     for agent, space in SPACES.items():
         for task in (MARKET, GYM):
-            name, folder = f"{task['kind']}-{agent}", workspace.folder / "policies"
+            name = f"{task['kind']}-{agent}"
             workspace.run({"name": name, **TINY, "task": task, "agent": agent, "space": space}, 1)
             workspace.hpo("export", name, "-o", folder / name)
             if task is MARKET:
@@ -147,6 +205,13 @@ def _export(workspace):
                 policy = hpo.load_policy(folder / name)
                 did = {"observations": seen, "actions": [policy.act(each) for each in seen]}
             (folder / f"{name}.json").write_text(json.dumps(did))
+    for name in ("basket", "own-gym"):
+        workspace.run({"name": name, **STUDIES[name]}, 1)
+        workspace.hpo("export", name, "-o", folder / name)
+    workspace.hpo("predict", folder / "basket", "bars/*.csv", "-o", folder / "basket.csv")
+    images = np.random.default_rng(0).integers(256, size=(20, 6, 6, 1)).tolist()
+    actions = [hpo.load_policy(folder / "own-gym").act(each).tolist() for each in images]
+    (folder / "own-gym.json").write_text(json.dumps({"observations": images, "actions": actions}))
 
 
 def _pack(folder, target, *names):
@@ -163,6 +228,8 @@ def _workspace(name, db=None):
     (folder := SCRATCH / name).mkdir(parents=True)
     bars = frame(400, signal=lambda table: table["Close"].pct_change().fillna(0))
     bars.to_csv(folder / "bars.csv", index=False, float_format="%.4f")
+    write_files(folder / "bars", closes(700).round(3))
+    (folder / "crane.py").write_text(ENVIRONMENT)
     return closing(Workspace(folder, db, **OPERATOR))
 
 
@@ -170,7 +237,7 @@ def main(target):
     target.mkdir(parents=True)
     with _workspace("policies") as exported:
         _export(exported)
-        _pack(exported.folder, target / "policies.tar.xz", "policies", "bars.csv")
+        _pack(exported.folder, target / "policies.tar.xz", "policies", "bars.csv", "bars")
     with closing(Postgres()) as postgres:
         for name, db in (("postgres", postgres.new_database()), ("sqlite", None)):
             with _workspace(name, db) as workspace:

@@ -18,8 +18,9 @@ from hpo.client import ConflictError
 from hpo.store.migrate import upgrade
 from hpo.store.schema import REVISION
 from tests.release.names import public_names
-from tests.release.record import OPERATOR, documents, go_on
+from tests.release.record import OPERATOR, documents, go_on, tune
 from tests.support.product import Service, Workspace
+from trials.choices import as_scalar
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
 # Processors round differently, and a run on one machine is here compared with another's.
@@ -49,6 +50,14 @@ def assert_holds(found, released, path=""):
         assert found == pytest.approx(released, **ROUNDING), path
     else:
         assert found == released, path
+
+
+def since_baskets(test):
+    """Marks a test of formats that the first release did not have."""
+    later = [each for each in RELEASES if each.name != "5b33c7e"]
+    return pytest.mark.parametrize("release", later, ids=lambda path: path.name, indirect=True)(
+        test
+    )
 
 
 def restored(release, folder, postgres=None):
@@ -89,6 +98,7 @@ def policies(release, tmp_path_factory):
     return folder / "policies"
 
 
+@pytest.mark.parametrize("release", RELEASES[:1], ids=["5b33c7e"], indirect=True)
 def test_it_waits_for_db_upgrade_which_mends_what_other_tools_deleted(as_released):
     with closing(as_released.context().connect()) as database:
         url = database.url.render_as_string(hide_password=False)
@@ -121,7 +131,8 @@ def test_every_study_opens_whole_and_is_reported_and_exported(upgraded):
         assert f"<h1>{name}</h1>" in local.report(name)
         assert len(local.events(name)) == study["last_event"]
         stock = optuna.load_study(study_name=name, storage=url).trials
-        assert [trial.params for trial in stock] == [t["params"] for t in stored["trials"][name]]
+        params = [{k: as_scalar(v) for k, v in t["params"].items()} for t in stored["trials"][name]]
+        assert [trial.params for trial in stock] == params
     assert 'id="equity"' in local.report("market")
     assert '{"epoch": 1' in local.log("command", 0)
 
@@ -169,6 +180,28 @@ def test_studies_resume_and_extend_as_they_did_in_the_release(upgraded):
     assert resumed["epochs"][done]["loss"] == pytest.approx(expected["epochs"][done]["loss"], 0.02)
 
 
+@since_baskets
+def test_baskets_environments_scripts_and_functions_go_on(upgraded):
+    local = upgraded.local()
+    stored, released = (read(upgraded.folder / f"{name}.json") for name in ("stored", "continued"))
+    for name in ("basket", "own-gym"):
+        study = local.stored(name)
+        assert not study.plan.task.damaged_inputs(local.context.home.study(study.uid).path)
+        local.write_policy(name, packed := io.BytesIO())
+        assert "policy.json" in zipfile.ZipFile(packed).namelist()
+    go_on(upgraded)
+    found = documents(local)
+    for name in ("script", "plan-2"):
+        expected = [{key: t[key] for key in ("params", "score")} for t in released["trials"][name]]
+        assert_holds(found["trials"][name], expected)
+    assert found["studies"]["script"]["settings"]["score"] == "best"
+    assert_holds(found["trials"]["basket"][:2], stored["trials"]["basket"])
+    assert found["studies"]["basket"]["result"]["test"]["instruments"]
+
+    values = [trial.value for trial in tune(upgraded, 4).trials]
+    assert values[:3] == [trial["score"] for trial in stored["trials"]["function"]] and values[3]
+
+
 def test_a_schedule_fires_again_and_a_sweep_is_extended_and_deleted(upgraded):
     local = upgraded.local()
     with pytest.raises(ConflictError, match="no files to go on from"):
@@ -197,6 +230,19 @@ def test_exported_policies_act_as_they_did(policies, agent):
     rows = pd.read_csv(policies / f"market-{agent}.csv")
     found = pd.read_csv(io.StringIO(predicted.table.to_csv(index=False)))
     pd.testing.assert_frame_equal(found[list(rows)], rows)
+
+
+@since_baskets
+def test_policies_of_baskets_and_of_images_act_as_they_did(policies):
+    did = read(policies / "own-gym.json")
+    playing = hpo.load_policy(policies / "own-gym")
+    assert_holds([playing.act(each).tolist() for each in did["observations"]], did["actions"])
+
+    rows, files = pd.read_csv(policies / "basket.csv"), str(policies.parent / "bars" / "*.csv")
+    table = hpo.load_policy(policies / "basket").predict(files).table
+    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(table.to_csv(index=False))), rows)
+    versions = [read(policies / name / "policy.json") for name in ("basket", "own-gym")]
+    assert [each["format_version"] for each in versions] == [2, 3]
 
 
 def test_no_released_name_has_gone(release, tmp_path):
