@@ -1,8 +1,11 @@
 """Reads YAML or JSON that a person typed, within bounds on size and depth."""
 
+import itertools
 import json
 import math
 import re
+from bisect import bisect_right
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -108,11 +111,37 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _load_yaml(text: str, limits: Limits, label: str) -> Any:
-    text = text.replace("\xa0", " ")
+def _with_spaces(text: str) -> str:
+    """Turns tabs and no-break spaces into the spaces that YAML wants, except in a user's text."""
+    if not (odd := list(re.finditer("[\t\xa0]", text))):
+        return text
     # A tab stands for one level, which is as wide as the file's other lines make it.
-    level = min(re.findall(r"^( +)[^\s#]", text, re.MULTILINE), default="  ")
-    loader = _Loader(text.replace("\t", level))
+    level = min(re.findall(r"^( +)[^\s#]", text.replace("\xa0", " "), re.MULTILINE), default="  ")
+    spaces = {"\t": level, "\xa0": " "}
+    spaced = text.translate(str.maketrans(spaces))
+    scalars = (each for each in yaml.scan(spaced, _Loader) if getattr(each, "style", None))
+    kept = sorted(itertools.chain.from_iterable(_own_text(spaced, each) for each in scalars))
+    characters, shift = list(text), 0
+    for found in odd:
+        if not bisect_right(kept, found.start() + shift) % 2:
+            characters[found.start()] = spaces[found[0]]
+        shift += len(spaces[found[0]]) - 1
+    return "".join(characters)
+
+
+def _own_text(text: str, scalar: Any) -> Iterator[int]:
+    """Yields the start and end of each line of a quoted or block scalar, less its indent."""
+    start, end = scalar.start_mark.index, scalar.end_mark.index
+    lines = list(re.compile(r"^( *)\S.*", re.MULTILINE).finditer(text, start + 1, end))
+    quoted, margin = scalar.style in "'\"", min((len(line[1]) for line in lines), default=0)
+    if quoted:
+        yield from (start, start + len(text[start:end].partition("\n")[0]))
+    for line in lines:
+        yield from (line.end(1) if quoted else line.start() + margin, line.end())
+
+
+def _load_yaml(text: str, limits: Limits, label: str) -> Any:
+    loader = _Loader(_with_spaces(text))
     root = loader.get_single_node()
     if root is None:
         return None

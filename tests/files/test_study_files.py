@@ -141,3 +141,11 @@ def test_a_tab_is_one_level_of_the_files_own_indentation():
         text = f"task:\n{level}kind: gym\n\tenv: CartPole-v1\n"
         parsed = yaml_files.parse(text.encode(), Limits(), "file")
         assert parsed == {"task": {"kind": "gym", "env": "CartPole-v1"}}
+
+
+@pytest.mark.parametrize("indent", ["\t", "  ", "\xa0\xa0"])
+def test_tabs_and_odd_spaces_stay_in_quoted_text_and_nowhere_else(indent):
+    text = "a:\n>b:\t['x\ty', \"\t\xa0\"]\t# it's\n>c: |\n>>one\ttwo\n>>three\n>d: 'e\tf\n>>g\th'\n"
+    text = text.replace(">", indent)
+    expected = {"b": ["x\ty", "\t\xa0"], "c": "one\ttwo\nthree\n", "d": "e\tf g\th"}
+    assert yaml_files.parse(text.encode(), Limits(), "study.yaml") == {"a": expected}
