@@ -16,7 +16,7 @@ from importlib import import_module
 
 from hpo.backends.clock import CLOCK
 from hpo.backends.execution import execute
-from hpo.backends.logs import BoundedLog
+from hpo.backends.logs import BoundedLog, bound_standard_streams
 from hpo.backends.protocol import Asked, Ended, Event, Job
 from trials.collector import loading
 from trials.processes import end_descendants
@@ -47,8 +47,8 @@ class Worker:
         except OSError as error:
             return Ended(job=job.id, status="lost", detail=f"its log could not be opened: {error}")
         with closing(log):
-            for stream in (sys.stdout, sys.stderr):  # This also logs what native code prints.
-                os.dup2(log.descriptor, stream.fileno())
+            for descriptor in (1, 2):  # This also logs what native code prints.
+                os.dup2(log.descriptor, descriptor)
             return execute(
                 job, log, self._send, lambda: self._stopped == job.id, partial(self._ask, job.id)
             )
@@ -82,6 +82,7 @@ class Worker:
 
 
 if __name__ == "__main__":
+    bound_standard_streams()
     faulthandler.enable()
     os.nice(_NICENESS)
     CLOCK.keep_reading()

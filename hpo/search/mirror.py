@@ -17,6 +17,13 @@ class _Listed(InMemoryStorage):
         super().__init__()
         self._listed = trials
 
+    # The study is never created, since Optuna would log that each time.
+    def get_study_id_from_name(self, study_name: str) -> int:
+        return 0
+
+    def get_study_directions(self, study_id: int) -> list[StudyDirection]:
+        return [StudyDirection.MAXIMIZE]
+
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
     ) -> list[FrozenTrial]:
@@ -28,10 +35,7 @@ class _Listed(InMemoryStorage):
 
 def optuna_study(trials: Sequence[FrozenTrial]) -> optuna.Study:
     """Returns an Optuna study that maximises, and whose trials are `trials`."""
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    storage = _Listed(trials)
-    storage.create_new_study([StudyDirection.MAXIMIZE], "mirror")
-    return optuna.Study("mirror", storage, sampler=optuna.samplers.RandomSampler())
+    return optuna.Study("mirror", _Listed(trials), sampler=optuna.samplers.RandomSampler())
 
 
 def optuna_trial(
