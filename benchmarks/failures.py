@@ -4,18 +4,22 @@ In half of the studies the trainer resumes, and so has trials set aside.
 """
 
 import argparse
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import Pool
+from pathlib import Path
 
-from benchmarks.common import Targets
+from benchmarks.common import Saved, Targets
 from benchmarks.simulation import Simulation, simulated_plan
 from hpo.domain.trial import Ending, Trial
 from trials.contract import Epoch, Params
 
 TRIALS, SETTLED = 100, 40
+_BATCH = 20
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Fault:
     out_of_memory: bool = False
     lure: float = 0.0
     """Added to the score of the trials that survive it."""
+    any_epoch: bool = False
+    """It is a crash at a random epoch, which a trial that was pruned earlier never meets."""
 
 
 def _is_c51(params: Params) -> bool:
@@ -41,10 +47,10 @@ FAULTS = {
     "batch above 136": Fault("batch_size", lambda params: params["batch_size"] > 136, 0.4, True),
     "batch above 144, always": Fault("batch_size", lambda p: p["batch_size"] > 144, 1.0, True),
 }
-RANDOM = "at random, in 5% to 30% of trials"
+RANDOM = {"at epoch 2": False, "at any epoch": True}
 
 
-def simulate(fault: Fault, seed: int) -> Simulation:
+def simulate(fault: Fault, seed: int, trials: int = TRIALS) -> Simulation:
     def trainer(trial: Trial) -> Iterator[Epoch | Ending]:
         params, rng = trial.params, random.Random(trial.seed)
         exposed = fault.strikes(params)
@@ -53,21 +59,30 @@ def simulate(fault: Fault, seed: int) -> Simulation:
             1 - abs(math.log10(params["learning_rate"]) + 4.2) - 10 * abs(params["gamma"] - 0.98)
         )
         level += fault.lure * exposed + rng.gauss(0, 0.1)
+        fatal = random.Random(-trial.seed - 1).randint(1, 8) if broken and fault.any_epoch else None
+        broken &= not fatal
         for epoch in range(1, 9):
+            if epoch == fatal:
+                yield Ending("crashed", "simulated")
             if broken and fault.out_of_memory:
                 yield Ending("out_of_memory", "simulated")
             score = level * epoch / (epoch + 1) + rng.gauss(0, 0.05)
             yield Epoch(epoch=epoch, score=score, grad_norm=0 if broken and epoch > 1 else 1)
 
-    plan = simulated_plan(budget={"trials": TRIALS}, search={"seed": seed})
+    plan = simulated_plan(budget={"trials": trials}, search={"seed": seed})
     return Simulation(plan, trainer, resumes=seed % 2 == 1).run()
 
 
-def _outcome(name: str, seed: int) -> tuple[int, list[str]]:
-    everywhere = Fault(None, lambda _: True, chance=random.Random(seed).uniform(0.05, 0.3))
-    done = simulate(FAULTS.get(name, everywhere), seed)
+def _outcome(name: str, seed: int, trials: int = TRIALS) -> tuple[int, list[str]]:
+    chance = random.Random(seed).uniform(0.05, 0.3)
+    everywhere = Fault(None, lambda _: True, chance, any_epoch=RANDOM.get(name, False))
+    done = simulate(FAULTS.get(name, everywhere), seed, trials)
     late = sum(trial.state == "failed" for trial in done.trials[SETTLED:])
     return late, [finding.param for finding in done.study.tally.failures]
+
+
+def _blames(name: str, trials: int, seed: int) -> bool:
+    return bool(_outcome(name, seed, trials)[1])
 
 
 def main() -> None:
@@ -75,20 +90,28 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--studies", type=int, default=20)
     parser.add_argument("--random-studies", type=int, default=100)
+    parser.add_argument("--random-trials", type=int, nargs="*", default=[TRIALS, 1_000])
+    parser.add_argument("--save", type=Path, help="A file of results so far, to resume from.")
     options, targets = parser.parse_args(), Targets()
+    first, count, saved = options.first_seed, options.studies, Saved(options.save)
     with Pool() as pool:
-        for name, fault in (*FAULTS.items(), (RANDOM, None)):
-            count = options.studies if fault else options.random_studies
-            seeds = range(options.first_seed, options.first_seed + count)
-            outcomes = pool.starmap(_outcome, [(name, seed) for seed in seeds])
-            if fault:
-                healthy = 1 - sum(late for late, _ in outcomes) / count / (TRIALS - SETTLED)
-                named = sum(fault.param in blamed for _, blamed in outcomes)
-                claim = f"{healthy:.1%} of trials 40-99 healthy; named in {named} of {count}"
-                targets.check(healthy >= 0.95 and named >= 0.75 * count, f"{name}: {claim}")
-            else:
-                clean = sum(not blamed for _, blamed in outcomes)
-                targets.check(clean >= 0.9 * count, f"{name}: nothing blamed in {clean} of {count}")
+        for name, fault in FAULTS.items() if count else ():
+            outcomes = pool.starmap(_outcome, [(name, first + at) for at in range(count)])
+            healthy = 1 - sum(late for late, _ in outcomes) / count / (TRIALS - SETTLED)
+            named = sum(fault.param in blamed for _, blamed in outcomes)
+            claim = f"{healthy:.1%} of trials 40-99 healthy; named in {named} of {count}"
+            targets.check(healthy >= 0.95 and named >= 0.75 * count, f"{name}: {claim}")
+
+        def batch(name: str, trials: int, seeds: range) -> dict[str, int]:
+            return {"blamed": sum(pool.map(partial(_blames, name, trials), seeds, 1))}
+
+        seeds = range(first, first + options.random_studies)
+        for trials, name in itertools.product(options.random_trials, RANDOM):
+            label = f"{trials} trials that fail at random {name}"
+            batches = [seeds[at : at + _BATCH] for at in range(0, len(seeds), _BATCH)]
+            found = [saved.once(f"{label}, {b}", partial(batch, name, trials, b)) for b in batches]
+            blamed = sum(each["blamed"] for each in found)
+            targets.check(blamed <= len(seeds) / 10, f"{label}: {blamed} of {len(seeds)} blame")
     targets.exit()
 
 

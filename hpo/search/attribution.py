@@ -2,16 +2,21 @@
 
 Every candidate gets Fisher's exact test against the other trials in which its dimension is
 active. The p-values are corrected for the candidates tried, each dimension having an equal share.
+Good trials run longer than pruned ones, and so meet more accidents. A finding must therefore also
+hold among the trials that reached each epoch at which one failed.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from hpo.domain.documents import Failure
 from hpo.domain.trial import Trial
+from hpo.search.history import RECENT
 from trials.spaces import Dimension, Space
 
 # Exact tests on few failures reach only a few p-values, which makes the correction severe:
@@ -21,6 +26,7 @@ SIGNIFICANT = 0.1
 _TESTS_IN_A_RANGE = 12
 _MOST_FINDINGS = 5
 _REMEMBERED = 4
+_p = attrgetter("p_value")
 
 
 class Suspects:
@@ -31,7 +37,10 @@ class Suspects:
         self._found: dict[tuple[tuple[int, str], ...], list[Failure]] = {}
 
     def among(self, trials: Iterable[Trial]) -> list[Failure]:
-        ended = [trial for trial in trials if trial.state != "running"]
+        """Tests the latest trials alone. The older ones of a history were kept for not failing."""
+        every = list(trials)
+        first = max((trial.number for trial in every), default=0) - RECENT
+        ended = [trial for trial in every if trial.state != "running" and trial.number > first]
         key = tuple((trial.number, trial.state) for trial in ended)
         if (
             found := self._found.get(key)
@@ -70,8 +79,41 @@ def _likeliest(dimensions: list[Dimension], searched: int, trials: list[Trial]) 
         return None
     tables, tests, fields = zip(*candidates, strict=True)
     p_values = _fisher(*np.array(tables).T) * tests
-    best = int(p_values.argmin())
-    return _describe(fields[best], float(p_values[best]) * searched, trials)
+    found: dict[str, Failure] = {}
+    for at in np.argsort(p_values, kind="stable"):
+        p_value, best = float(p_values[at]) * searched, min(found.values(), key=_p, default=None)
+        if best and p_value >= min(best.p_value, SIGNIFICANT):
+            break
+        if fields[at]["param"] not in found:
+            finding = _describe(fields[at], p_value, trials)
+            if p_value < SIGNIFICANT:
+                fair = _at_equal_risk(finding, trials) * tests[at] * searched
+                finding.p_value = max(p_value, fair)
+            found[finding.param] = finding
+    return min(found.values(), key=_p)
+
+
+def _at_equal_risk(finding: Failure, trials: list[Trial]) -> float:
+    """Gives the exact log-rank test's p-value: Fisher's test at each epoch, taken together."""
+    from scipy.stats import hypergeom
+
+    active = [trial for trial in trials if finding.param in trial.params]
+    inside = np.array([finding.covers(trial.params) for trial in active])
+    failed = np.array([trial.state == "failed" for trial in active])
+    reached = np.array([_exposure(trial) for trial in active])
+    chances = np.ones(1)
+    for epoch, count in Counter(reached[failed].tolist()).items():
+        at_risk = reached >= epoch
+        drawn = hypergeom.pmf(range(count + 1), at_risk.sum(), (at_risk & inside).sum(), count)
+        chances = np.convolve(chances, drawn)
+    return float(chances[finding.failed :].sum())
+
+
+def _exposure(trial: Trial) -> float:
+    """Returns the last epoch in which the trial could have failed."""
+    if trial.state == "failed":
+        return _failing_epoch(trial)
+    return trial.last_epoch if trial.state == "pruned" and trial.usable else math.inf
 
 
 def _candidates(

@@ -6,10 +6,13 @@ from hypothesis import strategies as st
 from scipy.stats import fisher_exact
 
 from benchmarks.failures import FAULTS, SETTLED, simulate
+from benchmarks.simulation import simulated_plan
 from hpo.domain.trial import Ending, Trial
 from hpo.results.sentences import failure_sentence
-from hpo.search.attribution import SIGNIFICANT, _fisher, suspects
+from hpo.search.attribution import SIGNIFICANT, Suspects, _fisher, suspects
+from hpo.search.history import History
 from tests.support.markets import RAINBOW
+from trials.contract import Epoch
 
 
 def findings(fails, seed=0, count=100, reason="crashed"):
@@ -49,6 +52,37 @@ def test_lost_workers_are_held_against_nothing():
 def test_random_failures_are_rarely_blamed_on_anything():
     blamed = sum(bool(findings(lambda _, rng: rng.random() < 0.15, seed)[0]) for seed in range(50))
     assert blamed <= 6
+
+
+LINE = simulated_plan(agent="none", space={"x": {"low": 0.0, "high": 1.0}}).space
+
+
+def test_the_best_trials_that_a_long_history_keeps_do_not_make_the_others_look_guilty():
+    rng, history = random.Random(0), History([], 1)
+    for number in range(1_000):
+        trial = Trial(number, {"x": (x := rng.random())}, 0, score=x)
+        trial.end(Ending("crashed", "") if rng.random() < 0.3 else Ending())
+        history.add(trial)
+    assert (
+        suspects(history, LINE)[0].p_value < SIGNIFICANT < Suspects(LINE).among(history)[0].p_value
+    )
+
+
+@pytest.mark.parametrize(("risk_when_high", "blamed"), [(0.05, False), (0.3, True)])
+def test_good_values_are_not_blamed_for_running_long_enough_to_meet_accidents(
+    risk_when_high, blamed
+):
+    rng, trials = random.Random(0), []
+    for number in range(300):
+        trials.append(trial := Trial(number, {"x": (x := rng.random())}, 0))
+        for epoch in range(1, 9 if x > 0.5 else 2):
+            if rng.random() < (risk_when_high if x > 0.5 else 0.05):
+                trial.end(Ending("crashed", ""))
+                break
+            trial.record(Epoch(epoch=epoch, score=x), "last", 1)
+        else:
+            trial.end(Ending() if x > 0.5 else Ending("outperformed", ""))
+    assert (suspects(trials, LINE)[0].p_value < SIGNIFICANT) == blamed
 
 
 @pytest.mark.parametrize("name", ["c51", "batch above 144, always"])
