@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := speed whole_space time_to_quality overheads controller large_data learning kinds_of_edge baskets \
+BENCHMARKS := speed whole_space time_to_quality overheads controller growth large_data learning kinds_of_edge baskets \
 	wide_baskets gym_tasks gym_kinds gym_speed ablations verdicts robustness failures search halving_constants \
 	false_gains fronts tuning warm_start chaos api_scale
 

@@ -28,7 +28,9 @@ Trainer = Callable[[Trial], Iterable[Epoch | Ending]]
 
 
 def simulated_plan(**keys: Any) -> Plan:
-    written = {"name": "simulated", "task": {"kind": "command", "trainer": "simulated"}, **keys}
+    """By default a trial counts its best epoch, as a built-in agent's does."""
+    task = {"kind": "command", "trainer": "simulated"}
+    written = {"name": "simulated", "task": task, "score": "best", **keys}
     spec = validated(StudySpec, written)
     return unpinned_plan(spec, spec.budget.trials or 100_000)
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 Value: TypeAlias = bool | int | float | str
 Params: TypeAlias = dict[str, Value]
-ScoreRule: TypeAlias = Literal["best", "last"]
+ScoreRule: TypeAlias = Literal["best", "last", "tail", "mean"]
 Metrics: TypeAlias = dict[str, int | float]
 
 MAX_EPOCHS = 1_000

@@ -124,7 +124,7 @@ def _epochs(
         saved, *measured = to_host(wanted, *trainer.measure(stopping))
         epoch = trainer.assess(number, *measured)
         rank, kept_rank = assignment.goal.rank(epoch), progress.kept_rank
-        if assignment.score == "last" or kept_rank is None or rank > kept_rank:
+        if assignment.score != "best" or kept_rank is None or rank > kept_rank:
             kept.copy_(saved["averaged"])
             kept_rank = rank
         progress = Progress(number, kept_rank)

@@ -8,9 +8,9 @@ from hpo.controller.tuning_gain import add_tuning_gain
 from hpo.domain.documents import Result, ValidationResult, finite_metrics
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
-from hpo.search.averages import mean
 from hpo.search.finalists import Winner
 from hpo.search.finals import Finals
+from trials.averages import mean
 from trials.contract import Metrics
 from trials.goals import OWN_CONSTRAINT, SCORE, Goal
 

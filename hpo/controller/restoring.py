@@ -20,7 +20,7 @@ _MOST_CRASHES, _MOST_LOSSES = 2, 20
 
 def is_intact(folder: StudyFolder, trial: Trial) -> bool:
     """Checks an ended trial's files. Of a user's own trainer, only their size is known."""
-    if trial.replayed is not None:  # It ended before it had caught up with its record.
+    if trial.resumes_after != trial.last_epoch:  # It ended as it was about to begin again.
         return False
     saved = folder.saved(trial)
     if trial.checkpoint:

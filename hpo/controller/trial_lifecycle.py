@@ -12,8 +12,8 @@ from hpo.backends.logs import log_tail
 from hpo.backends.protocol import ExitStatus
 from hpo.domain.home import StudyFolder
 from hpo.domain.plan import Plan
-from hpo.domain.trial import Ending, Trial
-from hpo.search.declared import with_epochs
+from hpo.domain.trial import Ending, Role, Trial
+from hpo.search.declared import with_length
 from hpo.search.diagnosis import diagnose
 from hpo.search.pacing import Pace, overrun
 from trials.contract import MAX_EPOCHS, Epoch, Report
@@ -34,6 +34,8 @@ class TrialLifecycle:
         self._first_plan, self._search = plan, search
         self._advice: dict[int, Ending] = {}
         """It holds why each search trial should be pruned, where its trainer has to do that."""
+        self._rewritten: set[tuple[Role, int]] = set()
+        """These trials have dropped epochs since they were last saved."""
 
     @property
     def _plan(self) -> Plan:
@@ -163,13 +165,15 @@ class TrialLifecycle:
     ) -> None:
         """Stores the trial with its new `epoch`, and fails a study whose trainer is broken."""
         assert self._search is not None
+        if (key := (trial.role, trial.number)) in self._rewritten:
+            self._rewritten.remove(key)
+            writes.replace_epochs(trial)
         writes.save_trial(trial, epoch)
         if trial.role != "search" or trial.state == "running":
             return
         search, plan, tally = self._search, self._plan, writes.study.tally
-        if plan.learns_epochs and trial.state == "complete":
-            longest = max(trial.last_epoch, plan.training.epochs * (tally.counts.complete > 1))
-            self.replan(writes, with_epochs(plan, longest))
+        if trial.state == "complete":
+            self.replan(writes, with_length(plan, trial, first=tally.counts.complete == 1))
         if tally.refused:
             why = str(trial.detail)
         elif dead := search.broken():

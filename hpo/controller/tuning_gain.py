@@ -6,6 +6,7 @@ from hpo.domain.documents import Gain, Result
 from hpo.domain.plan import Plan
 from hpo.search.finals import Finals
 from hpo.search.gain import estimate_gain
+from trials.averages import bounded
 
 
 def add_tuning_gain(

@@ -3,6 +3,7 @@
 The plan is stored, so a study keeps the defaults that it started with.
 """
 
+import math
 from functools import cached_property
 from typing import Any, Literal
 
@@ -56,6 +57,8 @@ class Plan(BaseModel):
     """If it is true, the time that is left decides how many finalists there are."""
     learns_epochs: bool = False
     """If it is true, `training.epochs` follows the longest trial that has run to its end."""
+    span: float = 1.0
+    """Trials are compared on epochs of so many reports or steps. It is 0 until that is known."""
     warnings: tuple[str, ...] = ()
 
     def changed(self, **fields: Any) -> "Plan":
@@ -116,6 +119,10 @@ class Plan(BaseModel):
     @cached_property
     def defaults(self) -> Params | None:
         return self.space.configure() if self.has_defaults else None
+
+    def comparable(self, trial: Trial) -> bool:
+        """Says whether the trial's epochs are about as long as the study's."""
+        return math.isclose(trial.span, self.span, rel_tol=0.1)
 
     def is_defaults(self, trial: Trial) -> bool:
         return trial.params == self.defaults

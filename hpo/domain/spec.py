@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_v
 
 from hpo.domain.limits import MAX_DIMENSIONS
 from trials.agents.registry import AGENTS, AgentType
-from trials.contract import MAX_EPOCHS, Training
+from trials.contract import MAX_EPOCHS, ScoreRule, Training
 from trials.errors import InputError, shown, suggestion
 from trials.fields import Direction, Duration, Name, Number, Section, Text, Whole, one_of, validated
 from trials.goals import LONGEST_METRIC, Bounds, Goal
@@ -96,7 +96,7 @@ class StudySpec(Section):
     training: TrainingSpec = TrainingSpec()
     resources: ResourcesSpec = ResourcesSpec()
     search: SearchSpec = SearchSpec()
-    score: Literal["best", "last"] = "best"
+    score: ScoreRule = Field("best", description="For a trainer of your own, `tail` by default.")
     objectives: dict[_Metric, Direction] = Field(
         {}, max_length=_MOST_OBJECTIVES, description="Metrics to pursue; by default the score."
     )
@@ -134,7 +134,7 @@ class StudySpec(Section):
             if usual and isinstance(given := data.get(section) or {}, dict):
                 kept = {k: v for k, v in given.items() if v is not None or k not in usual}
                 data = {**data, section: {**usual, **kept}}
-        return data
+        return data if data.get("score") is not None else {**data, "score": kind.score}
 
     @property
     def kind(self) -> Kind:

@@ -1,9 +1,11 @@
 """Defines a trial as the service stores it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
+from trials.averages import mean
 from trials.contract import Epoch, Metrics, Params, ScoreRule
 from trials.errors import printable
 from trials.goals import Goal
@@ -26,6 +28,7 @@ FailReason: TypeAlias = Literal[
 Reason: TypeAlias = PruneReason | FailReason
 
 _LONGEST_DETAIL = 1_000
+_TAIL_PARTS = 10
 _SCORE_ALONE = Goal()
 
 
@@ -86,15 +89,29 @@ class Trial:
     inherits: int | None = None
     """Until it has reported from a new folder, this is the number of the one to copy."""
     replayed: int | None = None
-    """While a trainer goes over its recorded epochs again, this is how far it has come."""
+    """While a trainer goes over epochs that it had reached before, this is how far it has come."""
     restarts: int = 0
     """It counts the times that its trainer could not resume, since its last new epoch."""
     saved_bytes: int = 0
     """It is the size of all that a user's own trainer left in its folder, once it had finished."""
+    worker: str | None = None
+    """It names the token that last asked for it or reported on it, as an outside worker."""
+    span: float = 1.0
+    """Each epoch is the mean of so many of its trainer's reports, or of so many steps."""
+    furthest: int = 0
+    """It is the last epoch that any attempt reached, where a later one has dropped epochs."""
+    recorded_by: int = 0
+    """It is the attempt that reported last."""
+    revision: int = 0
+    """It counts the changes to what was already recorded, so that a cache can tell it is stale."""
 
     @property
     def last_epoch(self) -> int:
         return self.epochs[-1].epoch if self.epochs else 0
+
+    @property
+    def reached(self) -> int:
+        return max(self.furthest, self.last_epoch)
 
     @property
     def resumes_after(self) -> int:
@@ -134,26 +151,30 @@ class Trial:
     def record(self, epoch: Epoch, rule: ScoreRule, sign: int, goal: Goal = _SCORE_ALONE) -> None:
         """Adds an epoch, replacing any earlier report of it, and updates the trial's score.
 
-        `rule` says whether the best or the last epoch counts. `sign` is -1 where lower is better.
+        `rule` says which epochs count. `sign` is -1 where lower is better.
         """
-        if epoch.epoch > self.resumes_after:
+        if epoch.epoch > (self.reached if self.replayed is None else self.replayed):
             self.stalls = self.orphaned = 0
+        if epoch.epoch > self.reached:
+            self.restarts = 0
         if self.replayed is not None:
-            self.replayed = epoch.epoch if epoch.epoch < self.last_epoch else None
+            self.replayed = epoch.epoch if epoch.epoch < self.reached else None
         if epoch.epoch > self.last_epoch:
             self.epochs.append(epoch)
-            self.restarts = 0
         else:
             others = [each for each in self.epochs if each.epoch != epoch.epoch]
             self.epochs = sorted([*others, epoch], key=lambda each: each.epoch)
+            self.revision += 1
         counted = counted_epoch(self.epochs, rule, sign)
         self.score, self.told = counted.score if counted else None, False
         self.metrics = metrics_at(self.epochs, (counted or epoch).epoch)
+        if rule in ("tail", "mean"):
+            self.metrics |= _mean_metrics(_averaged(self.epochs, rule), goal.objectives)
         self.violation = goal.violation(self.figures(goal))
 
     def tell(self, final: Epoch, goal: Goal) -> None:
         """Takes the trial's score from `final`, whatever its epochs scored."""
-        self.score, self.told = final.score, True
+        self.score, self.told, self.revision = final.score, True, self.revision + 1
         self.metrics = metrics_at(self.epochs, self.last_epoch) | final.metrics
         self.violation = goal.violation(self.figures(goal))
 
@@ -179,10 +200,23 @@ def counted_epoch(epochs: list[Epoch], rule: ScoreRule, sign: int) -> Epoch | No
     """Finds the epoch whose score is the trial's, or None if no score is finite.
 
     Where the best epoch counts, one that is active and within the constraints outranks the rest.
+    Where several are averaged, it returns the last one with their mean as its score.
     """
     scored = [epoch for epoch in epochs if math.isfinite(epoch.score)]
     if not scored:
         return None
-    if rule == "last":
+    if rule == "best":
+        return max(scored, key=lambda epoch: (epoch.admissible, sign * epoch.score))
+    if len(averaged := _averaged(scored, rule)) == 1:
         return scored[-1]
-    return max(scored, key=lambda epoch: (epoch.admissible, sign * epoch.score))
+    return scored[-1].model_copy(update={"score": mean([each.score for each in averaged])})
+
+
+def _averaged(epochs: list[Epoch], rule: ScoreRule) -> list[Epoch]:
+    count = {"mean": len(epochs), "tail": len(epochs) // _TAIL_PARTS}.get(rule, 1)
+    return epochs[-max(1, count) :]
+
+
+def _mean_metrics(epochs: list[Epoch], names: Iterable[str]) -> Metrics:
+    found = {name: [e.metrics[name] for e in epochs if name in e.metrics] for name in names}
+    return {name: mean(values) for name, values in found.items() if len(values) > 1}

@@ -4,6 +4,7 @@ import math
 
 from hpo.domain.limits import MAX_CHOICES, MAX_DIMENSIONS
 from hpo.domain.plan import Plan
+from hpo.domain.trial import Trial
 from trials.choices import packed_choices
 from trials.errors import InputError, shown
 from trials.spaces import Dimension, Space
@@ -18,8 +19,12 @@ def with_dimensions(plan: Plan, asked: tuple[Dimension, ...]) -> Plan:
     return plan if grown == known else plan.changed(space=Space(dimensions=tuple(grown.values())))
 
 
-def with_epochs(plan: Plan, epochs: int) -> Plan:
-    if epochs == plan.training.epochs:
+def with_length(plan: Plan, complete: Trial, *, first: bool) -> Plan:
+    """Returns a plan with the length and the count of epochs that a complete trial shows."""
+    if first and (plan.learns_epochs or not plan.span) and complete.span != plan.span:
+        plan = plan.changed(span=complete.span)
+    epochs = max(complete.last_epoch, plan.training.epochs * (not first))
+    if not (plan.learns_epochs and plan.comparable(complete)) or epochs == plan.training.epochs:
         return plan
     training = plan.spec.training.model_copy(update={"epochs": epochs})
     return plan.changed(spec=plan.spec.model_copy(update={"training": training}))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from hpo.domain.documents import FinalistResult
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
-from hpo.search import averages
-from hpo.search.race import Race
+from hpo.search.race import Race, repeats_itself
 from hpo.search.ranking import result_rank, sampler_rank
+from trials import averages
 
 
 def choose_finalists(trials: Iterable[Trial], plan: Plan, count: int | None = None) -> list[Trial]:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from hpo.domain.documents import Gain
-from hpo.search.averages import bounded
+from trials.averages import bounded
 
 _TAIL = 0.05  # Each end of a 90% interval.
 _FALSE_GAINS = 0.075

@@ -107,5 +107,5 @@ def stays_inactive(trial: Trial, plan: Plan) -> bool:
 
 
 def inactivity(trial: Trial, plan: Plan) -> Ending:
-    counted = trial.epochs[-1:] if plan.spec.score == "last" else trial.epochs
+    counted = trial.epochs if plan.spec.score == "best" else trial.epochs[-1:]
     return Ending("inactive", f"by epoch {trial.last_epoch} {plan.task.inactivity(counted)}")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
-from hpo.search.averages import bounded
 from hpo.search.cost import full_seconds
 from hpo.search.ranking import standing
+from trials.averages import bounded
 
 _MOST_ENTRANTS, _LEAST_ENTRANTS = 8, 2
 _RUNS_AN_ENTRANT = 2.2
@@ -49,7 +49,8 @@ def entrant_count(runs: float, plan: Plan) -> int:
 def steadied(run: Trial, plan: Plan) -> float:
     """Returns a run's merit, with higher better. A last epoch is steadied by those before it."""
     assert run.score is not None
-    stood = None if run.told else standing(run, run.last_epoch, plan)
+    alone = plan.spec.score == "last" and not run.told
+    stood = standing(run, run.last_epoch, plan) if alone else None
     return bounded((plan.sign * run.score + stood[1]) / 2 if stood else plan.sign * run.score)
 
 
@@ -158,6 +159,21 @@ class Race:
             + plan.spec.finalists.seeds * plan.has_defaults
         )
         return most - len(self._reruns)
+
+
+def repeats_itself(entrants: Sequence[Trial], reruns: Sequence[Trial], plan: Plan) -> bool:
+    """Says whether a user's trainer ignores its seed: each rerun so far had its source's curve."""
+    sources = {each.number: each for each in entrants if each.state == "complete"}
+    ended = [
+        r for r in reruns if r.source in sources and r.state != "running" and not r.interrupted
+    ]
+    return bool(ended and not plan.kind.uses_agent) and all(
+        _curve(run) == _curve(sources[run.source or 0]) for run in ended
+    )
+
+
+def _curve(run: Trial) -> list[float | None]:
+    return [*(each.score for each in run.epochs), run.score]
 
 
 def whole(run: Trial) -> bool:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial, counted_epoch, metrics_at
-from hpo.search.averages import mean
+from hpo.domain.trial import State, Trial, counted_epoch, metrics_at
 from hpo.search.fronts import dominated_counts, scalarised
+from trials.averages import mean
 
 _AVERAGED_SHARE = 0.4
 
@@ -31,21 +31,28 @@ def result_rank(trial: Trial, plan: Plan) -> tuple[bool, float, float]:
 def standing(trial: Trial, epoch: int, plan: Plan) -> Standing | None:
     """Returns how admissible a trial was after `epoch`, and its merit on each objective then.
 
-    It returns None if the trial had no score yet. Where the last epoch counts, the latest few
-    scores are averaged, since one alone is noisy.
+    It returns None if the trial had no score yet. Where the last epochs count, the latest few
+    scores are averaged, since one alone is noisy. At the end, a score that was told stands.
     """
     epochs = [each for each in trial.epochs if each.epoch <= epoch]
     counted = counted_epoch(epochs, plan.spec.score, plan.sign)
     if counted is None:
         return None
     score = counted.score
-    if plan.spec.score == "last":
+    if epoch >= plan.training.epochs and trial.score is not None and _is_settled(trial, plan):
+        score = trial.score
+    elif plan.spec.score in ("last", "tail"):
         latest = epochs[-math.ceil(_AVERAGED_SHARE * len(epochs)) :]
         score = mean([each.score for each in latest])
     if not (goal := plan.goal).several and not goal.constraints:
         return counted.admissible, plan.sign * score
     figures = goal.figures(score, metrics_at(epochs, counted.epoch))
     return counted.active / (1 + goal.violation(figures)), *goal.merits(figures)
+
+
+def _is_settled(trial: Trial, plan: Plan) -> bool:
+    """Says whether a trial has a final score that needs no steadying by its earlier epochs."""
+    return trial.told or (plan.spec.score == "tail" and trial.state == "complete")
 
 
 def compared(stood: dict[int, Standing], plan: Plan) -> dict[int, Standing]:
@@ -70,7 +77,7 @@ class Standings:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._known: dict[int, dict[int, Standing]] = {}
+        self._known: dict[int, dict[tuple[int, int, State], Standing]] = {}
 
     def at(self, epoch: int, trials: list[Trial]) -> dict[int, Standing]:
         """Maps each usable trial that reached `epoch` to its standing then, or soon after."""
@@ -80,12 +87,15 @@ class Standings:
         """Does the same, before several objectives are made into one order."""
         known, found = self._known.get(epoch, {}), {}
         for trial in trials:
-            if (epochs := trial.epochs) and epochs[-1].epoch >= epoch and trial.usable:
-                stood = known.get(trial.number)
+            if (epochs := trial.epochs) and epochs[-1].epoch >= epoch and self._counts(trial):
+                stood = known.get(key := (trial.number, trial.revision, trial.state))
                 if stood := stood or standing(trial, max(epoch, epochs[0].epoch), self._plan):
-                    found[trial.number] = stood
+                    found[key] = stood
         self._known[epoch] = found
-        return found
+        return {key[0]: stood for key, stood in found.items()}
+
+    def _counts(self, trial: Trial) -> bool:
+        return trial.usable and self._plan.comparable(trial)
 
 
 def sampler_rank(trial: Trial, plan: Plan) -> SamplerRank:
@@ -95,7 +105,7 @@ def sampler_rank(trial: Trial, plan: Plan) -> SamplerRank:
     """
     if trial.score is None or not trial.usable:
         return trial.state != "failed", False, 0, 0
-    own = trial.told or plan.kind.tells_score
+    own = _is_settled(trial, plan) or plan.kind.tells_score
     stood = None if own else standing(trial, trial.last_epoch, plan)
     progress = math.inf if trial.state == "complete" else trial.last_epoch
     rank = True, trial.admissible, progress, stood[1] if stood else plan.sign * trial.score

@@ -130,8 +130,10 @@ class Search:
 
     def _ladder(self) -> Ladder:
         """Ranks the trials anew only if one has moved, since several steps in a row ask."""
-        trials = [trial for trial in self.history.recent() if trial.usable]
-        places = [(t.number, t.state, t.set_aside, t.last_epoch) for t in trials]
+        trials = [
+            trial for trial in self.history.recent() if trial.usable and self.plan.comparable(trial)
+        ]
+        places = [(t.number, t.state, t.set_aside, t.last_epoch, t.revision) for t in trials]
         if not self._ranked or self._ranked[0] != places:
             self._ranked = places, Ladder(trials, self.plan, self._standings)
         return self._ranked[1]

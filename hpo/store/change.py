@@ -4,13 +4,13 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, insert, update
+from sqlalchemy import Connection, bindparam, delete, insert, update
 
 from hpo.domain.documents import ACTIVE_STATES, EpochDocument, TrialDocument
 from hpo.domain.study import Study
 from hpo.domain.trial import Role, Trial
 from hpo.store import optuna_rows, rows, schema
-from hpo.store.database import seconds_now, together
+from hpo.store.database import seconds_now, together, upserting
 from trials.contract import Epoch
 
 NO_LEASE = {"lease_token": None, "lease_holder": None, "lease_expires": None}
@@ -19,6 +19,7 @@ NO_LEASE = {"lease_token": None, "lease_holder": None, "lease_expires": None}
 _KEY = ("study_id", "role", "number")
 _ADD_TRIAL, _ADD_EVENTS = insert(schema.trials), insert(schema.events)
 _SAVE_TRIAL = update(schema.trials).filter_by(**{name: bindparam(f"of_{name}") for name in _KEY})
+_DROP_EPOCHS = delete(schema.epochs).filter_by(**{name: bindparam(f"of_{name}") for name in _KEY})
 _SAVE_STUDY = update(schema.studies).filter_by(id=bindparam("of_id"))
 
 
@@ -29,25 +30,52 @@ class _Unsent:
     added: dict[tuple[Role, int], Trial] = field(default_factory=dict)
     changed: dict[tuple[Role, int], Trial] = field(default_factory=dict)
     redeclared: dict[int, Trial] = field(default_factory=dict)
-    scores: dict[tuple[int | None, int], float] = field(default_factory=dict)
+    reported: dict[tuple[Role, int], set[int]] = field(default_factory=dict)
+    """It maps some of the `changed` trials to the numbers of their new epochs."""
+    rewritten: dict[tuple[Role, int], Trial] = field(default_factory=dict)
     ended: list[Trial] = field(default_factory=list)
 
     def send(self, connection: Connection, study: Study) -> None:
-        def key(trial: Trial, prefix: str = "") -> dict[str, Any]:
-            values = study.id, trial.role, trial.number
-            return {prefix + name: value for name, value in zip(_KEY, values, strict=True)}
-
         for statement, trials, prefix in (
             (_ADD_TRIAL, self.added, ""),
             (_SAVE_TRIAL, self.changed, "of_"),
         ):
-            if written := [key(t, prefix) | rows.trial_columns(study, t) for t in trials.values()]:
+            if trials:
+                written = [
+                    _key(study, t, prefix) | rows.trial_columns(study, t) for t in trials.values()
+                ]
                 connection.execute(statement, written)
         new = {t.number: t for t in self.added.values() if t.role == "search"}
         optuna_rows.drop_params(connection, self.redeclared.values())
         optuna_rows.add_params(connection, study, (new | self.redeclared).values())
-        optuna_rows.set_scores(connection, self.scores)
+        self._send_epochs(connection, study)
         optuna_rows.end_trials(connection, study, self.ended)
+
+    def _send_epochs(self, connection: Connection, study: Study) -> None:
+        ended = {key: trial for key, trial in self.changed.items() if trial.state != "running"}
+        if stale := [_key(study, t, "of_") for t in (ended | self.rewritten).values()]:
+            connection.execute(_DROP_EPOCHS, stale)
+        new = [
+            (self.changed[key], epoch)
+            for key, numbers in self.reported.items()
+            for epoch in self.changed[key].epochs
+            if epoch.epoch in numbers
+        ]
+        if written := [
+            _key(study, trial) | {"epoch": epoch.epoch, "body": epoch.model_dump_json()}
+            for trial, epoch in new
+            if trial.state == "running"
+        ]:
+            saving = upserting(connection.dialect.name, schema.epochs, (*_KEY, "epoch"))
+            connection.execute(saving, written)
+        optuna_rows.drop_scores(connection, [t for t in self.rewritten.values() if t.optuna_id])
+        scores = {(t.optuna_id, e.epoch): e.score for t, e in new if t.role == "search"}
+        optuna_rows.set_scores(connection, scores)
+
+
+def _key(study: Study, trial: Trial, prefix: str = "") -> dict[str, Any]:
+    values = study.id, trial.role, trial.number
+    return {prefix + name: value for name, value in zip(_KEY, values, strict=True)}
 
 
 class Writes:
@@ -65,10 +93,11 @@ class Writes:
         A trial may be saved at most once after it has ended.
         """
         self.save_row(trial)
+        if epoch:
+            self._unsent.reported.setdefault((trial.role, trial.number), set()).add(epoch.epoch)
         if trial.role != "search":
             return
         if epoch:
-            self._unsent.scores[trial.optuna_id, epoch.epoch] = epoch.score
             reported = EpochDocument.of(epoch).model_dump()
             self._events.append(("epoch", {"number": trial.number, **reported}))
         if trial.state != "running":
@@ -78,6 +107,12 @@ class Writes:
     def save_row(self, trial: Trial) -> None:
         """Stores a change that neither Optuna nor the event stream needs to hear of."""
         self._unsent.changed[trial.role, trial.number] = trial
+
+    def replace_epochs(self, trial: Trial) -> None:
+        """Stores all of a trial's epochs anew, after it has dropped some."""
+        self.save_row(trial)
+        self._unsent.rewritten[trial.role, trial.number] = trial
+        self._unsent.reported[trial.role, trial.number] = {each.epoch for each in trial.epochs}
 
     def save_params(self, trial: Trial) -> None:
         """Tells Optuna of the parameters that a search trial turned out to use."""

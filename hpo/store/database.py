@@ -5,11 +5,23 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, cast
 
-from sqlalchemy import URL, Connection, Double, create_engine, event, exc, make_url, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    Double,
+    Insert,
+    Table,
+    create_engine,
+    event,
+    exc,
+    make_url,
+    select,
+)
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
@@ -222,3 +234,13 @@ def together(connection: Connection) -> AbstractContextManager[None]:
 
 def seconds_now(connection: Connection) -> float:
     return connection.scalar(select(Now())) or 0.0
+
+
+@cache
+def upserting(dialect: str, table: Table, key: tuple[str, ...]) -> Insert:
+    """Returns a statement that inserts rows, each in place of any that has its `key`."""
+    statement = (sqlite if dialect == "sqlite" else postgresql).insert(table).inline()
+    rest = [each.name for each in table.c if not each.primary_key and each.name not in key]
+    return statement.on_conflict_do_update(
+        index_elements=key, set_={name: statement.excluded[name] for name in rest}
+    )

@@ -15,22 +15,22 @@ from typing import Any
 from optuna.distributions import BaseDistribution, distribution_to_json
 from optuna.storages._rdb.models import BaseModel
 from sqlalchemy import Connection, Insert, bindparam, delete, insert, select, update
-from sqlalchemy.dialects import postgresql, sqlite
 
 from hpo.domain.documents import finite_metrics
 from hpo.domain.remembered import Remembered
 from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.specs.distributions import distribution, labelled_choices
+from hpo.store.database import upserting
 from trials.spaces import Dimension
 
 _TABLES = BaseModel.metadata.tables
 _studies, _trials = _TABLES["studies"], _TABLES["trials"]
 _STATES = {"complete": "COMPLETE", "pruned": "PRUNED", "failed": "FAIL"}
 _END = update(_trials).filter_by(trial_id=bindparam("of_id"))
-_DROP_PARAMS, _DROP_VALUES = (
+_DROP_PARAMS, _DROP_VALUES, _DROP_SCORES = (
     delete(_TABLES[name]).filter_by(trial_id=bindparam("trial_id"))
-    for name in ("trial_params", "trial_values")
+    for name in ("trial_params", "trial_values", "trial_intermediate_values")
 )
 
 Rows = list[dict[str, Any]]
@@ -50,22 +50,11 @@ def _inserting_one(table: str) -> Insert:
     return insert(_TABLES[table])
 
 
-@cache
-def _upserting(dialect: str, table: str, key: str) -> Insert:
-    columns = _TABLES[table].c
-    statement = (sqlite if dialect == "sqlite" else postgresql).insert(_TABLES[table]).inline()
-    rest = [
-        each.name for each in columns if not each.primary_key and each.name not in ("trial_id", key)
-    ]
-    return statement.on_conflict_do_update(
-        index_elements=["trial_id", key], set_={name: statement.excluded[name] for name in rest}
-    )
-
-
 def _replace(connection: Connection, table: str, rows: Rows, key: str) -> None:
     """Inserts rows, each in place of any that has its trial and `key`."""
     if rows:
-        connection.execute(_upserting(connection.dialect.name, table, key), rows)
+        statement = upserting(connection.dialect.name, _TABLES[table], ("trial_id", key))
+        connection.execute(statement, rows)
 
 
 def _insert(connection: Connection, table: str, **values: Any) -> int:
@@ -139,6 +128,11 @@ def _described(dimension: Dimension) -> tuple[BaseDistribution, str]:
     described = distribution(dimension)
     labelled = labelled_choices(dimension.choices) if dimension.choices else described
     return described, distribution_to_json(labelled)
+
+
+def drop_scores(connection: Connection, trials: Collection[Trial]) -> None:
+    if trials:
+        connection.execute(_DROP_SCORES, [{"trial_id": trial.optuna_id} for trial in trials])
 
 
 def set_scores(connection: Connection, scores: Mapping[tuple[int | None, int], float]) -> None:

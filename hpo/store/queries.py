@@ -3,20 +3,27 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Connection, Row, case, func, select
 
 from hpo.domain.errors import NotFoundError
 from hpo.domain.study import Study
 from hpo.domain.trial import Role, Trial
 from hpo.store import rows
 from hpo.store.database import Now
-from hpo.store.schema import events, studies, trials
+from hpo.store.schema import epochs, events, studies, trials
 from trials.errors import shown, suggestion
 
 _BATCH = 500
 _CHARTED = 2_000
 _LARGEST_INTEGER = 2**31 - 1
 _UNATTENDED = (studies.c.lease_expires < Now()).label("unattended")
+_OWN_EPOCHS = select(func.aggregate_strings(epochs.c.body, ",")).where(
+    *(epochs.c[name] == trials.c[name] for name in ("study_id", "role", "number"))
+)
+# One statement reads both, since a trial's epochs move into its body as it ends.
+_BODIES = select(
+    trials.c.body, case((trials.c.state == "running", _OWN_EPOCHS.scalar_subquery()))
+).select_from(trials)
 
 
 def storable(name: str) -> str:
@@ -57,10 +64,9 @@ def trials_where(
     limit: int | None = None,
     order: ColumnElement[Any] = trials.c.number,
 ) -> list[Trial]:
-    query = select(trials.c.body).filter_by(study_id=study.id, role=role).where(*conditions)
-    return rows.read_trials(
-        list(connection.scalars(query.order_by(order, trials.c.number).limit(limit)))
-    )
+    query = _BODIES.filter_by(study_id=study.id, role=role).where(*conditions)
+    query = query.order_by(order, trials.c.number).limit(limit)
+    return rows.read_trials(connection.execute(query).all())
 
 
 def trial(connection: Connection, study: Study, role: Role, number: int) -> Trial:

@@ -1,7 +1,9 @@
 """Converts studies and trials to and from the rows of our tables."""
 
 import json
+from collections.abc import Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -11,10 +13,12 @@ from hpo.domain.documents import Result
 from hpo.domain.plan import Plan
 from hpo.domain.study import Study, Tally
 from hpo.domain.trial import Trial
+from trials.contract import Epoch
 from trials.errors import InputError
 from trials.registry import PLUGINS
 
 _TRIAL = TypeAdapter(list[Trial], config=ConfigDict(ser_json_inf_nan="constants"))
+_EPOCHS = TypeAdapter(list[Epoch])
 _IDENTITY = ("name", "uid", "sweep_id", "optuna_id", "owner")
 _PROGRESS = ("state", "stage", "error", "message", "seconds", "extensions")
 
@@ -66,12 +70,18 @@ def study_definition(study: Study) -> dict[str, Any]:
     }
 
 
-def read_trials(bodies: list[str]) -> list[Trial]:
-    return _TRIAL.validate_json(f"[{','.join(bodies)}]")
+def read_trials(rows: Sequence[Row[Any, Any]]) -> list[Trial]:
+    """Takes each trial's body and, if it is running, its epochs' bodies joined by commas."""
+    found = _TRIAL.validate_json(f"[{','.join(body for body, _ in rows)}]")
+    for trial, (_, epochs) in zip(found, rows, strict=True):
+        if epochs:
+            trial.epochs = sorted(_EPOCHS.validate_json(f"[{epochs}]"), key=attrgetter("epoch"))
+    return found
 
 
 def trial_columns(study: Study, trial: Trial) -> dict[str, Any]:
     scored = trial.state == "complete" and trial.score is not None
+    apart = {0: {"epochs"}} if trial.state == "running" else None
     return {
         "state": trial.state,
         "merit": study.plan.sign * (trial.score or 0) if scored else None,
@@ -79,5 +89,5 @@ def trial_columns(study: Study, trial: Trial) -> dict[str, Any]:
         "seconds": trial.seconds,
         "epochs": len(trial.epochs),
         "reason": trial.reason,
-        "body": _TRIAL.dump_json([trial]).decode()[1:-1],
+        "body": _TRIAL.dump_json([trial], exclude=apart).decode()[1:-1],
     }

@@ -23,7 +23,7 @@ from hpo.domain.access import ADMIN_NAME, TokenRole
 from hpo.domain.documents import EventKind, Stage, StudyState
 from hpo.domain.trial import Role, State
 
-REVISION = "0007"
+REVISION = "0008"
 VERSION_TABLE = "hpo_alembic_version"
 
 metadata = MetaData()
@@ -102,6 +102,17 @@ trials = Table(
     _one_of("trials", "state", State),
     CheckConstraint("merit IS NULL OR state = 'complete'", name="ck_hpo_trials_merit"),
     Index("ix_hpo_trials_state", "study_id", "role", "state", "merit"),
+)
+
+# A running trial's epochs are here, so that each is written once. They join its body as it ends.
+epochs = Table(
+    "hpo_epochs",
+    metadata,
+    _study_key(),
+    Column("role", String(20), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("epoch", Integer, primary_key=True),
+    Column("body", Text, nullable=False),
 )
 
 events = Table(

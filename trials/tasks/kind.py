@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from trials.agents.registry import AgentType, Preset
 from trials.bars.segments import DataSummary
-from trials.contract import Epoch, Message, Report, Training
+from trials.contract import Epoch, Message, Report, ScoreRule, Training
 from trials.fields import Section
 from trials.goals import Goal
 from trials.registry import Registry
@@ -205,6 +205,11 @@ class Kind:
     @property
     def uses_agent(self) -> bool:
         return self.task.uses_agent
+
+    @property
+    def score(self) -> ScoreRule:
+        """Returns the default rule. Only a built-in agent's best epoch is sure to be saved."""
+        return "best" if self.uses_agent else "tail"
 
     def space(self, agent: AgentType, preset: Preset | None = None) -> Space:
         preset = preset or agent.presets.get(self.preset, Preset())

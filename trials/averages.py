@@ -14,5 +14,5 @@ def bounded(score: float) -> float:
 def mean(scores: Sequence[float]) -> float:
     try:
         return statistics.fmean(scores)
-    except OverflowError:
+    except (OverflowError, ValueError):  # The second is for infinities of both signs.
         return statistics.mean(scores)  # It is slow, but exact.
