@@ -69,6 +69,12 @@ class Report(Message):
     """It is true where the trainer itself ends the trial, if it is advised to."""
     resumable: bool = True
     """It is false where the trainer is known not to go on from `last_epoch`."""
+    span: float = 1.0
+    """The epoch is the mean of so many of the trainer's reports, or of so many steps."""
+    earlier: tuple[Epoch, ...] | None = None
+    """Where the span has changed, these replace all the epochs before this one."""
+    partial: bool = False
+    """It is true where the span is still open, so the report only shows that training goes on."""
     seconds: float = 0.0
     """It is the time that this epoch took.
 

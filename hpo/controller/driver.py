@@ -226,6 +226,10 @@ class Driver:
             attempt.started, attempt.since = True, CLOCK.now()
         elif attempt.dismissed:
             return
+        elif isinstance(event, Reported) and event.report.partial:
+            attempt.since = CLOCK.now()
+            if not attempt.restoration:
+                self._lifecycle.report(attempt.trial, event.report)
         elif attempt.restoration:
             attempt.since = CLOCK.now()
             if isinstance(event, Asked):

@@ -29,7 +29,7 @@ def take_note(note: Note, trial: Trial, lifecycle: TrialLifecycle, writes: Write
             writes.save_params(trial)
     if note.refusal:
         # Once a trial has had a score, the fault must lie in one branch of the function.
-        tally.refused = trial.role == "search" and tally.leader is None
+        tally.refused = trial.role == "search" and (note.stops_study or tally.leader is None)
         lifecycle.end(trial, Ending("crashed", note.refusal))
     elif note.pruned and trial.role != "search":  # Its last report is not a whole run's score.
         lifecycle.end(trial, Ending("crashed", note.pruned))

@@ -16,7 +16,7 @@ from hpo.domain.trial import Ending, Role, Trial
 from hpo.search.declared import with_length
 from hpo.search.diagnosis import diagnose
 from hpo.search.pacing import Pace, overrun
-from trials.contract import MAX_EPOCHS, Epoch, Report
+from trials.contract import Epoch, Report
 
 if TYPE_CHECKING:
     from hpo.search.search import Search
@@ -43,26 +43,30 @@ class TrialLifecycle:
 
     def report(self, trial: Trial, report: Report) -> Epoch | None:
         """Records an epoch, and ends the trial if that calls for it. Returns what it recorded."""
-        epoch, furthest, known = report.epoch, trial.last_epoch, len(trial.epochs)
-        if epoch.epoch > MAX_EPOCHS:
-            detail = f"the trainer reported epoch {epoch.epoch}, past the limit of {MAX_EPOCHS}"
-            self.end(trial, Ending("crashed", detail))
+        epoch, furthest = report.epoch, trial.reached
+        if report.partial:
+            trial.seconds += report.seconds
             return None
         if report.checkpoint and epoch.epoch <= trial.resumes_after:
             trial.replayed = 0  # Its checkpoint was lost, so it has begun again.
         trial.checkpoint, trial.device = report.checkpoint, report.device
-        if trial.replayed is None:  # Epochs that had to be repeated are not its fault.
-            trial.seconds += report.seconds
-        if report.told and trial.epochs:
+        regrouped = report.earlier is not None
+        if trial.replayed is None and (regrouped or epoch.epoch >= furthest):
+            trial.seconds += report.seconds  # Epochs that had to be repeated are not its fault.
+        if report.told and (trial.epochs or self._gives_up(epoch)):
             self.tell(trial, epoch)
             return None
-        plan = self._plan
+        plan, trial.span = self._plan, report.span
+        if report.earlier is not None:
+            trial.regroup(report.earlier)
+        if trial.drop_superseded(epoch.epoch) or regrouped:
+            self._rewritten.add((trial.role, trial.number))
         trial.record(epoch, plan.spec.score, plan.sign, plan.goal)
         so_far = [each for each in trial.epochs if each.epoch <= epoch.epoch]
         ending = diagnose(so_far, built_in=plan.kind.uses_agent)
         if self._search and trial.role == "search":
-            self._search.study.tally.tries += len(trial.epochs) - known
-            if ending is None and epoch.epoch > furthest and not report.told:
+            self._search.study.tally.tries += epoch.epoch > furthest
+            if ending is None and epoch.epoch > furthest and not (report.told or regrouped):
                 ending = self._search.prune(trial, furthest)
                 if ending and report.advisory:
                     self._advice[trial.number], ending = ending, None

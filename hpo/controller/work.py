@@ -4,6 +4,7 @@ from pathlib import Path
 
 from hpo.backends.protocol import Needs
 from hpo.domain.home import StudyFolder
+from hpo.domain.limits import MAX_TRIALS
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search.finals import Finals
@@ -50,6 +51,8 @@ def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None)
         params = (opening[0] if opening else {}) | params
     elif not plan.task.uses_agent:
         inactive = {d.name: d.default for d in plan.space.dimensions if d.name not in params}
+    span, given = trial.span if trial.epochs else plan.span, inactive | params
+    resumable = trial.resumes_after and not plan.task.uses_agent
     return Assignment(
         task=plan.task,
         inputs=plan.task.inputs(folder, test=trial.refit is not None),
@@ -61,9 +64,14 @@ def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None)
         training=plan.training,
         score="last" if trial.refit else plan.spec.score,
         refit=trial.refit[0] if trial.refit else None,
-        number=trial.number if trial.source is None else trial.source,
+        # A study may yet be extended, so a rerun is numbered past any trial that it could have.
+        number=trial.number + MAX_TRIALS * (trial.role != "search"),
+        source=trial.number if trial.source is None else trial.source,
         attempt=trial.attempts,
-        last_epoch=trial.resumes_after,
+        last_epoch=trial.resumes_after * (1 if plan.task.counts_steps else int(span)),
+        span=span,
+        recorded=tuple(trial.epochs) if resumable else (),
+        omitted=tuple(name for name in plan.task.switches(plan.space) if given.get(name) == ""),
         folder=checkpoints,
     )
 

@@ -6,6 +6,7 @@ from trials.fields import LONGEST_NAME
 
 MAX_DIMENSIONS = 200
 MAX_CHOICES = 1_000
+MAX_TRIALS = 10_000_000
 
 
 class Limits(BaseModel):
@@ -16,7 +17,7 @@ class Limits(BaseModel):
     dataset_bytes: int = Field(1_000_000_000, ge=1)
     # Replay keeps a bar's index in single precision, which is exact up to 2 ** 24.
     dataset_bars: int = Field(10_000_000, ge=1, le=2**24)
-    trials: int = Field(100_000, ge=1, le=10_000_000)
+    trials: int = Field(100_000, ge=1, le=MAX_TRIALS)
     sweep_studies: int = Field(1_000, ge=1)
     name_length: int = Field(100, ge=1, le=LONGEST_NAME)
     worker_bytes: int | None = Field(None, ge=1)

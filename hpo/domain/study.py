@@ -71,7 +71,7 @@ class Tally(BaseModel, ser_json_inf_nan="constants"):
     """It maps the subject of each warning about reports to its first example."""
     counts_from_zero: bool = False
     refused: bool = False
-    """It is true if the study failed because its function is misused."""
+    """It is true if the study failed because its trainer is misused."""
     restoring: tuple[StudyState, str | None] | None = None
     """While a damaged policy is trained again, these are the state and message to go back to."""
 

@@ -148,6 +148,22 @@ class Trial:
         self.attempts += 1
         self.stalls += 1
 
+    def drop_superseded(self, epoch: int) -> bool:
+        """Drops what earlier attempts reported from `epoch` on, if this attempt begins there.
+
+        Those epochs describe another run's weights. It returns whether there were any.
+        """
+        first, self.recorded_by = self.recorded_by != self.attempts, self.attempts
+        if not first or epoch > self.last_epoch:
+            return False
+        self.furthest, self.revision = self.reached, self.revision + 1
+        self.epochs = [each for each in self.epochs if each.epoch < epoch]
+        return True
+
+    def regroup(self, epochs: Iterable[Epoch]) -> None:
+        """Replaces its epochs, since its trainer's reports are now averaged in other spans."""
+        self.epochs, self.furthest, self.revision = list(epochs), 0, self.revision + 1
+
     def record(self, epoch: Epoch, rule: ScoreRule, sign: int, goal: Goal = _SCORE_ALONE) -> None:
         """Adds an epoch, replacing any earlier report of it, and updates the trial's score.
 

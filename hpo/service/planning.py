@@ -77,7 +77,7 @@ class Planner:
     ) -> None:
         """Takes the `folder` of a local study file, or None for a study sent in a request.
 
-        A caller in Python may hand over `frames` as datasets, and its `function`'s fingerprint.
+        A caller in Python may hand over `frames` as datasets, and what identifies its `function`.
         """
         self._context, self._frames, limits = context, frames or {}, context.limits
         sizes = limits.dataset_bytes, limits.dataset_bars
@@ -100,7 +100,9 @@ class Planner:
             plan = _for_agent(plan, draft.written)
         warnings = task.check(plan.space, plan.goal, in_request=self.origin.folder is None)
         learns = task.sets_own_epochs and not _gives_training(draft.written, "epochs")
-        plan = plan.changed(warnings=warnings, learns_epochs=learns)
+        plan = plan.changed(
+            warnings=warnings, learns_epochs=learns, span=float(not task.counts_steps)
+        )
         if isinstance(spec.warm_start, OptunaSource) and self.origin.folder is None:
             raise InputError(
                 "warm_start.optuna cannot be given in a request. Run the file where that database "

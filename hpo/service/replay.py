@@ -14,11 +14,17 @@ def replay_spec(context: Context, study: Study, trial: Trial) -> dict[str, Any]:
     plan = study.plan
     task = plan.spec.task.model_dump(mode="json", exclude_none=True)
     goal = plan.spec.model_dump(include={"objectives", "constraints"}, exclude_none=True)
+    fixed = {name: _fixed(value) for name, value in trial.params.items()}
+    for name in fixed.keys() & plan.task.switches(plan.space):  # Only its choices show it is one.
+        fixed[name] = {
+            "choices": list(plan.space.by_name[name].choices or ()),
+            "default": fixed[name],
+        }
     return {
         "name": f"{study.name[:80]}-trial-{trial.number}",
         "task": plan.task.repeatable(task, context.home.study(study.uid).path),
         "agent": plan.spec.agent,
-        "space": {name: _fixed(value) for name, value in trial.params.items()},
+        "space": fixed,
         "training": plan.spec.training.model_dump(),
         "resources": {"device": plan.spec.resources.device},
         "search": {"seed": trial.seed},

@@ -82,7 +82,8 @@ def train_defaults(
                 while trial.state == "running" and (report := next(reports, None)):
                     last, since = report, CLOCK.now()
                     lifecycle.report(trial, report)
-                    on_epoch(EpochDocument.of(report.epoch))
+                    if not report.partial:
+                        on_epoch(EpochDocument.of(report.epoch))
             if trial.state == "running":
                 lifecycle.exit(trial, "finished")
         except Stopped:

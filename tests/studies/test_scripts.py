@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from tests.support.product import toy_study
-from trials.tasks.command.placeholders import filled
 
 ARGPARSE = """
 import argparse
@@ -33,11 +32,6 @@ def test_an_argparse_script_gets_its_values_and_its_prints_are_its_scores(worksp
         assert (trial.score, trial.metrics) == (trial.params["x"] + 2, {"given_seed": trial.seed})
     assert "{X}${x}" in workspace.local().log("toy", 0)
     assert "Did you mean {x}?" in " ".join(study.warnings)
-
-
-def test_in_a_shell_script_a_value_stays_text():
-    command = ["sh", "-c", 'echo {a} "{a}" ${a} {b}']
-    assert filled(command, {"a": "x; y"})[2] == """echo 'x; y' ""'x; y'"" ${a} {b}"""
 
 
 @pytest.mark.parametrize(
@@ -76,6 +70,6 @@ def line(epoch, score):
 )
 def test_a_report_counts_or_is_warned_of(workspace, printed, score, warning):
     task = script("import sys; print(sys.argv[1])", printed)
-    study, (trial,) = workspace.run(toy_study(task=task, trials=1))
+    study, (trial,) = workspace.run(toy_study(task=task, trials=1, score="best"))
     assert (trial.state, trial.score) == ("complete", score)
     assert [warning in each for each in study.warnings] == [True] * bool(warning)

@@ -117,6 +117,10 @@ class Task(Message):
         """Says whether the trainer is never told how many epochs to run."""
         return False
 
+    def switches(self, space: Space) -> list[str]:
+        """Names the dimensions whose empty choice stands for leaving an argument out."""
+        return []
+
     @property
     def how_to_report(self) -> str:
         return 'after each it must print a line such as {"epoch": 1, "score": 0.5}'

@@ -26,6 +26,8 @@ class Note(Message):
     """It says why the trial ended itself as pruned."""
     refusal: str | None = None
     """It says how the trainer is misused, which no other configuration is likely to mend."""
+    stops_study: bool = False
+    """It is true if the refusal puts the scores of the other trials in doubt too."""
 
 
 @dataclass(frozen=True)

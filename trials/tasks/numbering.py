@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from trials.contract import MAX_EPOCHS
 from trials.errors import shown
 from trials.goals import ReportError, as_number
 from trials.tasks.link import Note
@@ -18,10 +17,7 @@ class Numbering:
 
     def following(self, start: int = 0) -> int:
         """Numbers a report that has no number, of a trainer that began after epoch `start`."""
-        if (before := self.latest or start) >= MAX_EPOCHS:
-            warning = f"it made over {MAX_EPOCHS:,} reports, so each later one replaced the last"
-            self._note(Note(warning=warning))
-        self.latest = min(before + 1, MAX_EPOCHS)
+        self.latest = (self.latest or start) + 1
         return self.latest
 
     def of(self, written: Any) -> int:

@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 from typing import Self
 
 from trials.agents.registry import AGENTS, AgentConfig
-from trials.contract import Message, Params, ScoreRule, Training
+from trials.contract import Epoch, Message, Params, ScoreRule, Training
 from trials.goals import Goal
 from trials.tasks.kind import TaggedTask
 
@@ -38,8 +38,17 @@ class Assignment(Work):
     score: ScoreRule = "best"
     device: str = "cpu"
     number: int = 0
+    """No other run of the study has it."""
+    source: int = 0
+    """It is the number of the search trial whose parameters these are."""
     attempt: int = 1
     last_epoch: int = 0
+    span: float = 1.0
+    """Reports are averaged into epochs of this length to begin with. It is 0 if not yet known."""
+    recorded: tuple[Epoch, ...] = ()
+    """These are the epochs that a user's trainer may go on from."""
+    omitted: tuple[str, ...] = ()
+    """These dimensions are switches of a command, and are off."""
     goal: Goal = Goal()
     inactive: Params = {}  # noqa: RUF012
     """These are the defaults of the dimensions that do not apply to this configuration."""

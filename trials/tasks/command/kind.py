@@ -14,12 +14,21 @@ from trials.contract import Report
 from trials.errors import InputError, shown, suggestion
 from trials.fields import Command, Direction, Text
 from trials.goals import Goal
+from trials.source_files import file_digest
 from trials.spaces import Space
-from trials.tasks.command.placeholders import names_in, near_misses, require_plain_words
+from trials.tasks.command.files import command_files
+from trials.tasks.command.placeholders import (
+    is_switch,
+    names_in,
+    near_misses,
+    require_data,
+    require_plain_words,
+)
 from trials.tasks.kind import Kind, Output, Pinned, Stopping, Task, TaskSpec
 from trials.tasks.link import Link, send_reports
 from trials.tasks.market.dimensions import DIMENSIONS, TRAITS
 from trials.tasks.origin import Origin
+from trials.tasks.spans import STEP
 from trials.tasks.work import Assignment
 
 
@@ -91,6 +100,7 @@ class CommandTask(Task):
     def check(self, space: Space, goal: Goal, *, in_request: bool) -> list[str]:
         if in_request:
             require_plain_words(self.command, space)
+        require_data(self.command, space)
         warnings = list(near_misses(self.command, space))
         if self.score_pattern is None:
             return warnings

@@ -1,23 +1,25 @@
 """Picks epoch reports out of whatever a trainer prints, and warns of any that it cannot use."""
 
 import json
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from trials.contract import Epoch
 from trials.errors import printable
 from trials.goals import Goal, ReportError
+from trials.tasks.command.patterns import ScorePattern
 from trials.tasks.link import Note
 from trials.tasks.numbering import Numbering
 
 _LONGEST_LINE = 1 << 16
 _MOST_OBJECTS_A_LINE = 100
-_LINE_END = re.compile(r"[\r\n]")
+_LINE_END = re.compile(r"[\r\n\x08]")
 _OBJECT_START = re.compile(r'\{\s*"')
 # Other languages print nan, NA or Inf where JSON has no word at all.
 _NOT_A_NUMBER = re.compile(r"(:\s*)(?:-?nan|NA|(-?)[Ii]nf)(?=\s*[,}])")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 
 
 class Reports:
@@ -36,14 +38,21 @@ class Reports:
         if not self._may_report(text):
             return
         for line in _LINE_END.split(text[:cut].decode(errors="replace")):
-            for fields in self._found(line[-_LONGEST_LINE:]):
-                try:
-                    epoch = self._epoch(fields)
-                except ReportError as error:
-                    self._refuse(line, str(error))
-                else:
-                    self._notice_change(epoch)
-                    yield epoch
+            yield from self._epochs(line, self._found(line[-_LONGEST_LINE:]))
+
+    def finish(self) -> Iterator[Epoch]:
+        """Yields any report that was held back, once the trainer has ended."""
+        return iter(())
+
+    def _epochs(self, line: str, found: Iterable[dict[str, Any]]) -> Iterator[Epoch]:
+        for fields in found:
+            try:
+                epoch = self._epoch(fields)
+            except ReportError as error:
+                self._refuse(line, str(error))
+            else:
+                self._notice_change(epoch)
+                yield epoch
 
     def _may_report(self, text: bytes) -> bool:
         return b"{" in text
@@ -78,7 +87,7 @@ class Reports:
 
 
 class PatternReports(Reports):
-    """Reads each match of a regular expression as an epoch."""
+    """Reads each match of a regular expression as a report."""
 
     def __init__(
         self,
@@ -88,34 +97,36 @@ class PatternReports(Reports):
         *,
         pattern: str,
         start: int,
+        by_step: bool,
     ) -> None:
         super().__init__(goal, numbering, note)
-        self._pattern, self._start = re.compile(pattern), start
+        self._pattern, self._start = ScorePattern(pattern, goal.first), start
+        self._by_step, self._scored = by_step, False
+        self._unscored: list[dict[str, Any]] = []
+
+    def finish(self) -> Iterator[Epoch]:
+        return self._epochs("", [] if self._scored else self._unscored)
 
     def _may_report(self, text: bytes) -> bool:
         return True
 
     def _found(self, line: str) -> Iterator[dict[str, Any]]:
-        named = self._pattern.groupindex
-        for match in self._pattern.finditer(_COLOUR.sub("", line)) if line else ():
-            fields = {name: _read(match[name]) for name in named if match[name] is not None}
-            if self._goal.first not in named:
-                own = next(at for at in range(1, match.re.groups + 1) if at not in named.values())
-                fields[self._goal.first] = _read(match[own] or "")
-            yield fields
+        for fields in self._pattern.read(_COLOUR.sub("", line)) if line else ():
+            if self._by_step:
+                fields.pop("epoch", None)
+            score = fields.get(self._goal.first)
+            # A mean is NaN until the first episode has ended, and a best loss starts at infinity.
+            if isinstance(score, float) and not (self._scored or math.isfinite(score)):
+                self._unscored = [fields]
+            else:
+                self._scored |= isinstance(score, float)
+                yield fields
 
     def _epoch(self, fields: dict[str, Any]) -> Epoch:
         if "epoch" in fields:
             return super()._epoch(fields)
         unnumbered = self._goal.epoch(1, fields)
         return unnumbered.model_copy(update={"epoch": self._numbering.following(self._start)})
-
-
-def _read(text: str) -> float | str:
-    try:
-        return float(text.strip().rstrip(".,;%"))
-    except ValueError:
-        return text
 
 
 def _objects(line: str) -> Iterator[dict[str, Any]]:

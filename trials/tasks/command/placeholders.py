@@ -1,52 +1,83 @@
 """Puts a trial's values in the place of `{name}` in a trainer's command."""
 
+import itertools
 import re
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from pathlib import PurePath
 
 from trials.choices import as_text, unpacked
 from trials.errors import InputError, shown
-from trials.spaces import Space
+from trials.spaces import Dimension, Space
+from trials.tasks.command import shell
 
-OF_THE_TRIAL = ("seed", "number", "epochs", "checkpoint_dir")
-_BRACED = re.compile(r"(?<!\$)\{([^{}]{1,110})\}")
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
-_SCRIPT_FLAG = re.compile(r"-[a-z]*c")
+OF_THE_TRIAL = ("seed", "number", "source", "epochs", "checkpoint_dir")
+_BRACED = re.compile(r"(?<!\$)\{([^{}]{1,110}?)(\.\.\.)?\}")
 _PLAIN_WORD = re.compile(r"\w[\w.+-]*", re.ASCII)
 
 
 def names_in(command: Sequence[str]) -> set[str]:
-    return {name for word in command for name in _BRACED.findall(word)}
+    return {found[1] for word in command for found in _BRACED.finditer(word)}
 
 
-def filled(command: Sequence[str], values: Mapping[str, object]) -> list[str]:
-    """Replaces each known name, once. In a shell's script, the value is quoted to stay text."""
-
-    def fill(at: int, word: str) -> str:
-        by_shell = any(PurePath(each).name in _SHELLS for each in command[:at])
-        script = by_shell and _SCRIPT_FLAG.fullmatch(command[at - 1])
-
-        def value(found: re.Match[str]) -> str:
-            if found[1] not in values:
-                return found[0]
-            text = as_text(values[found[1]])
-            return _quoted(text, word[: found.start()]) if script else text
-
-        return _BRACED.sub(value, word)
-
-    return [fill(at, word) for at, word in enumerate(command)]
+def is_switch(dimension: Dimension) -> bool:
+    """Says whether its choices are flags, and one empty choice for giving none of them."""
+    others = [each for each in dimension.choices or () if each != ""]
+    flags = all(isinstance(each, str) and each.startswith("-") for each in others)
+    return flags and 0 < len(others) < len(dimension.choices or ())
 
 
-def _quoted(text: str, before: str) -> str:
-    """Quotes text for a shell, at a place that follows `before` and may be inside quotes."""
-    quote, escaped = "", False
-    for character in before:
-        if not escaped and character in "'\"" and quote in ("", character):
-            quote = "" if quote else character
-        escaped = not escaped and character == "\\" and quote != "'"
-    return quote + shlex.quote(text) + quote
+def filled(
+    command: Sequence[str], values: Mapping[str, object], omitted: Container[str] = ()
+) -> list[str]:
+    """Replaces each known name, once. A word that is only an `omitted` name is left out."""
+
+    def words_for(found: re.Match[str]) -> list[str] | None:
+        if found[1] not in values:
+            return None
+        value = unpacked(values[found[1]])
+        if found[2] and isinstance(value, list):
+            return [as_text(each) for each in value]
+        return [] if found[1] in omitted else [as_text(value)]
+
+    def fill(at: int) -> list[str]:
+        word, place, parts = command[at], 0, list[list[str]]()
+        for found in _BRACED.finditer(word):
+            if (words := words_for(found)) is not None:
+                _require_inert(command[: at + 1], found[1], words)
+                joined = found[1] in omitted and found[0] != word
+                parts += [[word[place : found.start()]], [""] if joined else words]
+                place = found.end()
+        return ["".join(each) for each in itertools.product(*parts, [word[place:]])]
+
+    script = shell.script_place(command)
+    places = range(len(command))
+    if script is None or shell.other_shell(command[:script]):
+        return [word for at in places for word in fill(at)]
+    before, after = (
+        [word for at in part for word in fill(at)]
+        for part in (places[:script], places[script + 1 :])
+    )
+    return before + shell.with_values(command[script], after, _BRACED, words_for)
+
+
+def _require_inert(before: Sequence[str], name: str, words: list[str]) -> None:
+    if program := shell.other_shell(before):
+        for word in itertools.filterfalse(shell.INERT.fullmatch, words):
+            raise InputError(
+                f"{{{name}}} would give {shown(word)} to {program}, which runs it as shell code. "
+                "Use letters, digits and . _ + - / there, or have a script of yours read HPO_TRIAL."
+            )
+
+
+def require_data(command: Sequence[str], space: Space) -> None:
+    """Refuses choices that would go where a shell cannot be kept from running them."""
+    for name in names_in(command) & space.by_name.keys():
+        dimension = space.by_name[name]
+        for choice in dimension.choices or ():
+            try:
+                filled(command, {name: choice}, [name] * (choice == "" and is_switch(dimension)))
+            except InputError as error:
+                raise InputError(f"space.{name} does not fit the command: {error}") from None
 
 
 def near_misses(command: Sequence[str], space: Space) -> Iterator[str]:

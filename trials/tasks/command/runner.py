@@ -19,9 +19,11 @@ from trials.files import write_atomically
 from trials.gpus.inventory import VISIBLE
 from trials.tasks.command.kind import CommandTask
 from trials.tasks.command.lines import PatternReports, Reports
+from trials.tasks.command.patterns import AmbiguousError
 from trials.tasks.command.placeholders import OF_THE_TRIAL, filled
 from trials.tasks.link import Note
 from trials.tasks.numbering import Numbering
+from trials.tasks.spans import Spans
 from trials.tasks.work import Assignment
 
 _POLL_SECONDS = 0.05
@@ -36,6 +38,7 @@ def run_command(
     note: Callable[[Note], None] | None = None,
 ) -> Iterator[Report]:
     reports = _reader(assignment, note or _warn_on_stderr)
+    spans = Spans(assignment, by_step=assignment.task.counts_steps)
     with ExitStack() as cleanup:
         folder = assignment.folder
         if folder is None:
@@ -45,7 +48,12 @@ def run_command(
         spared = processes.descendants()
         trainer = _start(assignment, folder)
         cleanup.callback(_end, trainer, spared)
-        yield from _follow(trainer, reports, assignment.device, stopping, output or _to_stderr)
+        try:
+            yield from _follow(trainer, reports, spans, stopping, output or _to_stderr)
+        except AmbiguousError as error:
+            if note:
+                note(Note(refusal=str(error), stops_study=True))
+            raise TrainerError(str(error)) from None
 
 
 def _reader(work: Assignment, note: Callable[[Note], None]) -> Reports:
@@ -55,7 +63,14 @@ def _reader(work: Assignment, note: Callable[[Note], None]) -> Reports:
     if task.score_pattern is None:
         return Reports(work.goal, numbering, note)
     start = work.last_epoch if task.resumes else 0
-    return PatternReports(work.goal, numbering, note, pattern=task.score_pattern, start=start)
+    return PatternReports(
+        work.goal,
+        numbering,
+        note,
+        pattern=task.score_pattern,
+        start=start,
+        by_step=task.counts_steps,
+    )
 
 
 def _warn_on_stderr(note: Note) -> None:
@@ -70,12 +85,13 @@ def _to_stderr(chunk: bytes) -> None:
 def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
     assert isinstance(assignment.task, CommandTask)
     brief = folder.with_name(f"trial{folder.suffix}.json")  # Each folder has its own.
-    fields = assignment.model_dump(include={"number", "params", "seed", "attempt", "last_epoch"})
+    told = {"number", "source", "params", "seed", "attempt", "last_epoch", "score"}
+    fields = assignment.model_dump(include=told)
     fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
     fields["params"], command = unpacked_params(assignment.params), list(assignment.task.command)
     if not assignment.task.literal:
         own = {name: fields[name] for name in OF_THE_TRIAL}
-        command = filled(command, own | assignment.inactive | assignment.params)
+        command = filled(command, own | assignment.inactive | assignment.params, assignment.omitted)
     write_atomically(brief, json.dumps(fields, indent=1).encode())
     environment = processes.without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
     if assignment.device == "cpu":
@@ -128,20 +144,22 @@ def _chunks(
 def _follow(
     trainer: "subprocess.Popen[bytes]",
     reports: Reports,
-    device: str,
+    spans: Spans,
     stopping: Callable[[], bool],
     output: Callable[[bytes], object],
 ) -> Iterator[Report]:
     # The streams are read apart, so that a log line cannot land in the middle of a report.
-    tail, since = b"", time.perf_counter()
+    tail = b""
     for stream, chunk in _chunks(trainer, stopping):
         output(chunk)
         tail = (tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
         for epoch in reports.feed(stream, chunk):
-            started, since = since, time.perf_counter()
-            yield Report(epoch=epoch, seconds=since - started, device=device)
+            yield from spans.add(epoch)
+    for epoch in reports.finish():
+        yield from spans.add(epoch)
     if trainer.returncode:
         raise TrainerError.of_exit("the trainer", trainer.returncode, tail.decode(errors="replace"))
+    yield from spans.finish()
 
 
 def _end(trainer: "subprocess.Popen[bytes]", spared: frozenset[int]) -> None:

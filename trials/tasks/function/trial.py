@@ -1,18 +1,18 @@
 """Defines the object that a tuned function is called with."""
 
-import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from trials.choices import unpacked_params
-from trials.contract import Report
+from trials.contract import ScoreRule
 from trials.errors import shown
 from trials.goals import LONGEST_METRIC, OWN_CONSTRAINT, ReportError, as_number
 from trials.tasks.function.suggesting import Suggestions, as_json, given_choice
 from trials.tasks.link import Link, Note
 from trials.tasks.numbering import Numbering
+from trials.tasks.spans import Spans
 from trials.tasks.work import Assignment
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class Trial:
     def __init__(self, work: Assignment, link: Link) -> None:
         assert work.folder is not None
         self.number: int = work.number
+        self.source: int = work.source
+        self.score_rule: ScoreRule = work.score
         self.seed: int = work.seed
         self.epochs: int = work.training.epochs
         self.attempt: int = work.attempt
@@ -48,7 +50,7 @@ class Trial:
         self._numbering = Numbering(link.note, from_zero=work.counts_from_zero)
         self._constraints: dict[str, float] = {}
         self._steps: set[Any] = set()
-        self._sent, self._since, self._resumes = Note(), time.perf_counter(), False
+        self._sent, self._spans, self._resumes = Note(), Spans(work), False
 
     @property
     def params(self) -> dict[str, Any]:
@@ -169,18 +171,16 @@ class Trial:
     def _send(self, fields: dict[Any, Any], *, told: bool = False, **flags: bool) -> None:
         numbering, start = self._numbering, self._work.last_epoch * self._resumes
         try:
-            if told:
-                number = numbering.latest or start or 1
-            else:
-                number = numbering.of(fields["epoch"]) if "epoch" in fields else 0
-            epoch = self._work.goal.epoch(number or numbering.following(start), fields)
+            epoch = self._work.goal.epoch(1, fields)
+            if not told:
+                own = "epoch" in fields
+                number = numbering.of(fields["epoch"]) if own else numbering.following(start)
+                epoch = epoch.model_copy(update={"epoch": number})
         except ReportError as error:
             raise Misuse(f"The function's report {error}.") from None
         self._declare()
-        started, self._since = self._since, time.perf_counter()
-        flags = {"resumable": False, **flags}
-        seconds, device = self._since - started, self._work.device
-        self._link.report(Report(epoch=epoch, seconds=seconds, device=device, told=told, **flags))
+        for report in [self._spans.told(epoch)] if told else self._spans.add(epoch):
+            self._link.report(report.model_copy(update={"resumable": False, **flags}))
 
     def _declare(self) -> None:
         """Tells the controller of the suggestions and attributes, if they have changed."""
@@ -200,6 +200,8 @@ class Trial:
 
     def _finish(self, returned: Any) -> None:
         """Takes what the function returned, which is its score unless its epochs give that."""
+        for report in self._spans.finish():
+            self._link.report(report.model_copy(update={"resumable": False, "advisory": True}))
         if returned is None and not self._steps and (self._numbering.latest or self._resumed):
             return
         fields = self._numeric_attributes() | self._fields(returned, "returned")

@@ -1,0 +1,131 @@
+"""Turns a trainer's reports into epochs, and averages them where there are too many to keep.
+
+An epoch spans so many reports or, where the trainer gives its step, so many steps. The span starts
+as the study's and doubles when the trial outgrows it. At the end it is set from the trial's own
+length alone, so that its score does not depend on which trials came before.
+"""
+
+import math
+import time
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from trials.averages import mean
+from trials.contract import MAX_EPOCHS, Epoch, Report
+from trials.tasks.work import Assignment
+
+STEP = "step"
+_HEARTBEAT_SECONDS = 0.5
+
+
+class _Series:
+    """Holds every value of one figure, in the order of their positions."""
+
+    def __init__(self) -> None:
+        self.positions, self.values = array("d"), array("d")
+
+    def drop_from(self, position: float) -> None:
+        first = bisect_left(self.positions, position)
+        del self.positions[first:], self.values[first:]
+
+
+class Spans:
+    def __init__(self, work: Assignment, *, by_step: bool = False) -> None:
+        self._work, self._by_step, self._span = work, by_step, work.span
+        self._series = defaultdict[str, _Series](_Series)
+        self._position = self._offset = 0.0
+        self._began = self._stale = False
+        """The epochs that were sent are stale once the span has changed."""
+        self._since = time.perf_counter()
+        self.sent = 0
+        """It is the last epoch that was sent."""
+        for epoch in work.recorded:
+            self._keep(epoch.epoch * work.span, epoch)
+
+    def add(self, report: Epoch) -> Iterator[Report]:
+        """Takes a report, numbered as the trainer counts, and yields the epochs that it closes."""
+        position = self._step_of(report) if self._by_step else report.epoch
+        self._span = self._span or max(position, 1)
+        if not self._began or (position <= self._position and not self._by_step):
+            for series in self._series.values():
+                series.drop_from(position)
+            self.sent = self._epoch_at(position) - 1
+        self._began, self._position = True, position
+        self._keep(position, report)
+        # A step may overshoot the last span a little.
+        most = self._work.training.epochs + 1 if self._by_step else MAX_EPOCHS
+        while self._epoch_at(position) > most:
+            self._span, self._stale = 2 * self._span, True
+        if self._span == 1 and not self._by_step:
+            yield self._report(report)
+            return
+        figures = (report.score, report.loss, report.grad_norm)
+        broken = not all(math.isfinite(each or 0) for each in figures)
+        closes = broken or (not self._by_step and position % self._span == 0)
+        yield from self._send(through=self._epoch_at(position) - (not closes))
+        if time.perf_counter() > self._since + _HEARTBEAT_SECONDS:
+            yield self._report(report, partial=True)
+
+    def finish(self) -> Iterator[Report]:
+        """Yields what is left to send, once the trainer has ended well."""
+        if not self._began:
+            return
+        if self._by_step:
+            own = self._position / self._work.training.epochs or 1
+        else:
+            own = 2 ** max(0, math.ceil(math.log2(self._position / MAX_EPOCHS)))
+        self._stale |= own != self._span
+        self._span = own
+        yield from self._send(through=self._epoch_at(self._position))
+
+    def told(self, final: Epoch) -> Report:
+        """Returns the report of a score that the trainer gave at its end."""
+        number = self.sent or (self._work.recorded[-1].epoch if self._work.recorded else 1)
+        return self._report(final.model_copy(update={"epoch": number}), told=True)
+
+    def _step_of(self, report: Epoch) -> float:
+        step = report.metrics.get(STEP, math.nan)
+        if not 0 <= step < math.inf:
+            return self._position
+        if 2 * step < self._position - self._offset:  # It counts anew, as in a second phase.
+            self._offset = self._position
+        return max(self._offset + step, self._position)
+
+    def _epoch_at(self, position: float) -> int:
+        return max(1, math.ceil(position / self._span - 1e-9))
+
+    def _keep(self, position: float, report: Epoch) -> None:
+        own = {"loss": report.loss, "grad_norm": report.grad_norm}
+        for name, value in (own | self._work.goal.figures(report.score, report.metrics)).items():
+            if value is not None:
+                self._series[name].positions.append(position)
+                self._series[name].values.append(value)
+
+    def _averaged(self, number: int) -> dict[str, float]:
+        found = {}
+        for name, series in self._series.items():
+            first = bisect_left(series.positions, number, key=self._epoch_at)
+            last = bisect_right(series.positions, number, first, key=self._epoch_at)
+            if values := series.values[first:last]:
+                found[name] = values[-1] if name == STEP else mean(values)
+        return found
+
+    def _send(self, through: int) -> Iterator[Report]:
+        numbers = range(1 if self._stale else self.sent + 1, through + 1)
+        epochs = [self._work.goal.epoch(n, found) for n in numbers if (found := self._averaged(n))]
+        if epochs and self._stale:
+            self._stale = False
+            yield self._report(epochs[-1], earlier=tuple(epochs[:-1]))
+        else:
+            yield from map(self._report, epochs)
+        self.sent = max(self.sent, through)
+
+    def _report(self, epoch: Epoch, **fields: Any) -> Report:
+        started, self._since = self._since, time.perf_counter()
+        if not fields.get("partial"):
+            self.sent = epoch.epoch
+        seconds, device = self._since - started, self._work.device
+        return Report(epoch=epoch, span=self._span, seconds=seconds, device=device, **fields)
