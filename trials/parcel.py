@@ -4,22 +4,22 @@ It travels in a file without a name, which only they hold open. So it is never i
 database or a request, and it vanishes with them however they end.
 """
 
-import hashlib
 import io
 import linecache
 import marshal
 import mmap
 import os
 import pickle
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import IO, Any
+from types import CodeType, FunctionType, ModuleType
+from typing import IO, Any, NamedTuple
 
 import cloudpickle
 
@@ -27,25 +27,59 @@ from trials.errors import InputError, shown
 
 DESCRIPTOR = "HPO_FUNCTION"
 """In a worker, this variable holds the number of the open file."""
+_GUARD = re.compile(r"""__name__\s*==\s*["']__main__|__main__["']\s*==\s*__name__""")
+
+
+class _Caller(NamedTuple):
+    """Holds what a worker takes on from the caller's process."""
+
+    path: list[str]
+    folder: Path
+    arguments: list[str]
+    cells: dict[str, Any]
+    """A notebook's cells are in no file, and a traceback should show their lines."""
+    script: dict[str, Any]
+    """These attributes of `__main__` let a spawned child import the script's own functions."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.defined: dict[str, Any] = {}
+        """These are the script's own functions and classes among what it has pickled."""
+
     def reducer_override(self, value: Any) -> Any:
         # cloudpickle drops the name of the code's file, and a traceback then shows no lines.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
+            self.defined.setdefault(value.__qualname__, value)
         return super().reducer_override(value)
+
+
+def _script() -> dict[str, Any]:
+    main = sys.modules["__main__"]
+    file, spec = getattr(main, "__file__", None), getattr(main, "__spec__", None)
+    # Without the usual guard, a child that imported the script would start the study again.
+    if not (file and _GUARD.search("".join(linecache.getlines(file)))):
+        return {}
+    return {
+        "__file__": str(Path(file).absolute()),
+        "__spec__": spec and ModuleSpec(spec.name, None),
+    }
 
 
 def pack_function(function: Callable[..., Any]) -> IO[bytes]:
     """Returns the file for the workers, or raises `InputError` if the function cannot be sent."""
-    # A notebook's cells are in no file, and a traceback should show their lines.
     cells = {name: e for name, e in linecache.cache.items() if len(e) == 4 and e[1] is None}
+    path = [os.path.abspath(each) for each in sys.path]  # noqa: PTH100
     file = tempfile.TemporaryFile()  # noqa: SIM115
     try:
-        pickle.dump(([os.path.abspath(p) for p in sys.path], Path.cwd(), cells), file)  # noqa: PTH100
-        with _by_value_unless_importable(_innermost(function)):
-            _Pickler(file).dump(function)
+        pickle.dump(_Caller(path, Path.cwd(), sys.argv, cells, _script()), file)
+        with _by_value_unless_importable(innermost(function)):
+            pickler = _Pickler(file)
+            pickler.dump(function)
+            pickler.dump(dict(pickler.defined))
     except Exception as error:
         file.close()
         culprit = next(_unsendable(function), None)
@@ -63,39 +97,25 @@ def received_function() -> Callable[..., Any]:
     # The workers share the file's position, so none may move it.
     with mmap.mmap(int(os.environ[DESCRIPTOR]), 0, access=mmap.ACCESS_READ) as mapped:
         stream = io.BytesIO(mapped)
-    sys.path[:], folder, cells = pickle.load(stream)
-    os.chdir(folder)
-    linecache.cache.update(cells)
-    function: Callable[..., Any] = pickle.load(stream)
-    # Plain pickle, as in torch.save, looks for a script's own classes in __main__.
-    for name, value in getattr(_innermost(function), "__globals__", {}).items():
-        if isinstance(value, type | FunctionType) and value.__module__ == "__main__":
-            setattr(sys.modules["__main__"], name, value)
+    caller: _Caller = pickle.load(stream)
+    sys.path[:], sys.argv[:] = caller.path, caller.arguments
+    os.chdir(caller.folder)
+    linecache.cache.update(caller.cells)
+    unpickler = pickle.Unpickler(stream)
+    function: Callable[..., Any] = unpickler.load()
+    # Plain pickle, as in torch.save or a pool, looks for a script's own names in __main__.
+    main = ModuleType("__main__")
+    vars(main).update(unpickler.load() | caller.script)
+    sys.modules |= {"__worker__": sys.modules["__main__"], "__main__": main, "__mp_main__": main}
     return function
 
 
-def fingerprint(function: Callable[..., Any]) -> str:
-    """Returns a digest that changes with the function's own code, but not with its place."""
-
-    def parts(code: CodeType) -> Iterator[object]:
-        yield code.co_code, code.co_names
-        for each in code.co_consts:
-            if isinstance(each, CodeType):
-                yield from parts(each)
-            else:
-                yield sorted(map(repr, each)) if isinstance(each, frozenset) else each
-
-    inner = _innermost(function)
-    code = getattr(inner, "__code__", None) or getattr(type(inner).__call__, "__code__", None)
-    return hashlib.sha256(repr(list(parts(code)) if code else name_of(inner)).encode()).hexdigest()
-
-
 def name_of(function: Callable[..., Any]) -> str:
-    inner = _innermost(function)
+    inner = innermost(function)
     return str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
 
 
-def _innermost(function: Any) -> Any:
+def innermost(function: Any) -> Any:
     while isinstance(function, partial):
         function = function.func
     return getattr(function, "__func__", function)
@@ -119,7 +139,7 @@ def _by_value_unless_importable(function: Any) -> Iterator[None]:
 
 def _unsendable(function: Any, depth: int = 3) -> Iterator[str]:
     """Names the outside variables of a function, and of those that it calls, that do not pickle."""
-    inner = _innermost(function)
+    inner = innermost(function)
     if not isinstance(inner, FunctionType) or not depth:
         return
     code = inner.__code__

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpo.cli import output
-from hpo.cli.options import Name, Settings, StudyFile
+from hpo.cli.options import AcceptChanges, Name, Settings, StudyFile
 
 if TYPE_CHECKING:
     from hpo.domain.documents import StudyDocument
@@ -20,12 +20,12 @@ def _confirm(settings: Settings, study: "StudyDocument") -> None:
         output.say(f"{study.name} is {study.state}.{hint}")
 
 
-def submit(settings: Settings, file: StudyFile) -> None:
+def submit(settings: Settings, file: StudyFile, accept_changes: AcceptChanges = False) -> None:
     """Queue a study for the service, and return at once."""
     from hpo.cli import views
     from hpo.results.meaning import meaning_of
 
-    study = settings.studies.submit_file(file)
+    study = settings.studies.submit_file(file, accept_changes=accept_changes)
     views.print_launch(meaning_of(study), study.data, study.warnings)
     _confirm(settings, study)
 
@@ -35,9 +35,9 @@ def pause(settings: Settings, name: Name) -> None:
     _confirm(settings, settings.studies.pause(name))
 
 
-def resume(settings: Settings, name: Name) -> None:
+def resume(settings: Settings, name: Name, accept_changes: AcceptChanges = False) -> None:
     """Queue a paused or failed study again, or one whose policy is lost."""
-    _confirm(settings, settings.studies.resume(name))
+    _confirm(settings, settings.studies.resume(name, accept_changes=accept_changes))
 
 
 def cancel(settings: Settings, name: Name) -> None:

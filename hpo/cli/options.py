@@ -25,6 +25,12 @@ def _option(text: str, *flags: str) -> Any:
 
 Name = Annotated[str, typer.Argument(help="The study's name.", show_default=False)]
 StudyFile = Annotated[Path, typer.Argument(help="A study file: YAML or JSON.", show_default=False)]
+AcceptChanges = Annotated[
+    bool,
+    typer.Option(
+        "--accept-changes", help="Go on although the script has changed, and record that."
+    ),
+]
 Workers = Annotated[
     int | None,
     typer.Option(min=1, max=MOST_WORKERS, help="Trials at a time; by default one for each core."),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from hpo.cli import output
-from hpo.cli.options import Settings, StudyFile, Workers
+from hpo.cli.options import AcceptChanges, Settings, StudyFile, Workers
 
 if TYPE_CHECKING:
     from hpo.backends.process import WorkerProcess
@@ -25,16 +25,22 @@ _DEMOS = {
 }
 
 
-def _run_to_end(settings: Settings, file: Path, workers: int | None) -> "StudyDocument":
+def _run_to_end(
+    settings: Settings, file: Path, workers: int | None, accept_changes: bool = False
+) -> "StudyDocument":
     from hpo.service.head_start import head_start
 
     here = nullcontext(None) if settings.server else head_start(settings.context, file, workers)
     with here as spares:
-        return _submit_and_follow(settings, file, workers, spares)
+        return _submit_and_follow(settings, file, workers, spares, accept_changes)
 
 
 def _submit_and_follow(
-    settings: Settings, file: Path, workers: int | None, spares: "list[WorkerProcess] | None"
+    settings: Settings,
+    file: Path,
+    workers: int | None,
+    spares: "list[WorkerProcess] | None",
+    accept_changes: bool,
 ) -> "StudyDocument":
     from hpo.cli import progress, views
     from hpo.results.meaning import meaning_of
@@ -42,9 +48,9 @@ def _submit_and_follow(
 
     studies = settings.studies
     if isinstance(studies, Studies):
-        study = studies.submit_file(file, to_run_here=True)
+        study = studies.submit_file(file, to_run_here=True, accept_changes=accept_changes)
     else:
-        study = studies.submit_file(file)
+        study = studies.submit_file(file, accept_changes=accept_changes)
     if study.state in ("paused", "failed"):
         study = studies.resume(study.name)
     if study.state in ("finished", "cancelled"):
@@ -63,9 +69,14 @@ def _submit_and_follow(
     return watch.study
 
 
-def run(settings: Settings, file: StudyFile, workers: Workers = None) -> None:
+def run(
+    settings: Settings,
+    file: StudyFile,
+    workers: Workers = None,
+    accept_changes: AcceptChanges = False,
+) -> None:
     """Run a study to its end. Run it again to resume it, or to extend it to a larger budget."""
-    study = _run_to_end(settings, file, workers)
+    study = _run_to_end(settings, file, workers, accept_changes)
     from hpo.cli import views  # Only now, so that the workers start first.
 
     if not settings.json:

@@ -31,7 +31,12 @@ from trials.files import replacing
 
 class StudyClient(Transport):
     def submit(
-        self, spec: Spec, *, extend: bool = False, bars: "Bars | None" = None
+        self,
+        spec: Spec,
+        *,
+        extend: bool = False,
+        bars: "Bars | None" = None,
+        accept_changes: bool = False,
     ) -> StudyDocument:
         """Queues a study, from a file's content or its path. With `extend`, it may raise a budget.
 
@@ -40,7 +45,7 @@ class StudyClient(Transport):
         """
         written, folder, tables, names_files = given_study(spec, bars, Limits())
         if not names_files:
-            return self._submit(written, extend)
+            return self._submit(written, extend, accept_changes)
         with self._uploading(folder) as upload, as_files(tables) as files:
             if files:
                 paths = [str(path) for path in files.values()]
@@ -48,25 +53,24 @@ class StudyClient(Transport):
             task = validated(StudySpec, written).task.uploaded(written["task"], upload)
             if files and ALONE not in files:
                 task["dataset"] = dict(zip(files, task["dataset"].values(), strict=True))
-            return self._submit(written | {"task": task}, extend)
+            return self._submit(written | {"task": task}, extend, accept_changes)
 
-    def _submit(self, spec: dict[str, Any], extend: bool) -> StudyDocument:
+    def _submit(self, spec: dict[str, Any], extend: bool, accept_changes: bool) -> StudyDocument:
         try:
             return self._call(StudyDocument, "POST", route("studies"), json=spec)
         except ConflictError:
-            if extend:
+            if extend or accept_changes:
+                path, params = route("studies", spec["name"]), {"accept_changes": accept_changes}
                 with suppress(NotFoundError):  # The name is taken by a study that is not ours.
-                    return self._call(
-                        StudyDocument, "PATCH", route("studies", spec["name"]), json=spec
-                    )
+                    return self._call(StudyDocument, "PATCH", path, json=spec, params=params)
             raise
 
-    def submit_file(self, path: str | Path) -> StudyDocument:
+    def submit_file(self, path: str | Path, *, accept_changes: bool = False) -> StudyDocument:
         """Submits a study file, and uploads its task's files if they are on this machine.
 
         Otherwise the service looks for the data in its `data_dir`.
         """
-        return self.submit(path, extend=True)
+        return self.submit(path, extend=True, accept_changes=accept_changes)
 
     def compare(self, *names: str) -> Comparison:
         return self._call(Comparison, "GET", route("comparison"), params={"study": names})
@@ -91,8 +95,9 @@ class StudyClient(Transport):
     def pause(self, name: str) -> StudyDocument:
         return self._call(StudyDocument, "POST", route("studies", name, "pause"))
 
-    def resume(self, name: str) -> StudyDocument:
-        return self._call(StudyDocument, "POST", route("studies", name, "resume"))
+    def resume(self, name: str, *, accept_changes: bool = False) -> StudyDocument:
+        params = {"accept_changes": accept_changes}
+        return self._call(StudyDocument, "POST", route("studies", name, "resume"), params=params)
 
     def cancel(self, name: str) -> StudyDocument:
         return self._call(StudyDocument, "POST", route("studies", name, "cancel"))

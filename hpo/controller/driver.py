@@ -20,6 +20,7 @@ from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Role, Trial
+from hpo.specs.trainer_changes import adopt_trainer
 from hpo.store.leases import Lease
 from trials.contract import Epoch, Report
 from trials.files import bytes_in, remove
@@ -67,6 +68,8 @@ class Driver:
         self._needs = work.needs_of(self._plan)
         self._alone: set[tuple[Role, int]] = set()
         """These are the trials that ran out of memory while they shared a GPU."""
+        self._edited = False
+        """It is true once the user's script has changed. The study pauses when its trials end."""
         self._time = Timekeeper(self.study, self._search.history, self._capacity)
         self._leader = self.study.tally.leader
         with lease.changing():
@@ -93,6 +96,8 @@ class Driver:
 
     @property
     def wants_worker(self) -> bool:
+        if self._edited and self.attempts:
+            return False
         return self.active and (bool(self._waiting) or self._upcoming is not None)
 
     @property
@@ -108,6 +113,8 @@ class Driver:
     def start(self, job_id: int) -> bool:
         """Starts its next job. Returns False if, with the time that has passed, it wants none."""
         self._count_time()
+        if not self._has_same_trainer():
+            return False
         needs = self.needs
         if not (taken := self._take()):
             return False
@@ -145,6 +152,22 @@ class Driver:
         )
         self.attempts[job_id] = Attempt(trial)
         return True
+
+    def _has_same_trainer(self) -> bool:
+        """Checks for an edit of the user's script. Trials that began before it run to their end."""
+        if (task := self._plan.task.as_it_is_now()) is self._plan.task:
+            self._edited = False
+            return True
+        scored = any(trial.usable for trial in self._search.history) or bool(self.attempts)
+        why = adopt_trainer(self.study, task, scored=scored or bool(self._leader), accept=False)
+        if why is None:
+            self._search.follow(self._plan)
+            self.lease.deferred().save_plan()
+        elif not self.attempts:
+            self.lease.flush()
+            raise hazards.HomeError(why)
+        self._edited = why is not None
+        return not self._edited
 
     def _assignment(self, trial: Trial, checkpoints: Path) -> Assignment:
         task = work.assignment(self._plan, trial, self._folder.path, checkpoints)

@@ -14,7 +14,7 @@ _UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
 
 
 class HomeError(Exception):
-    """The study cannot go on until its home is mended. The text is for the user."""
+    """The study cannot go on until its home or its trainer is mended. The text is for the user."""
 
 
 def disk_fault(home: Home, error: BaseException) -> str | None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from hpo.cli import output, views
 from hpo.cli.progress import StudyWatch, drive, print_trial, status_display
 from hpo.controller.controller import Controller
@@ -50,7 +52,9 @@ def run_to_end(
     if in_terminal:
         views.print_launch(meaning_of(study), study.data, study.warnings)
     watch = StudyWatch(studies, study, on_trial)
-    with status_display() if in_terminal else nullcontext(on_panel) as show:
+    display = status_display() if in_terminal else nullcontext(on_panel)
+    # The sampler's matrices are small, and BLAS's threads would only fight the workers for cores.
+    with display as show, threadpool_limits(1, "blas"):
         interruption = drive(watch, start(), show, _INTERRUPTION)
     study = studies.study(study.name)
     if panel:
@@ -84,8 +88,8 @@ class _Crashes:
 
 
 def _failure(studies: Studies, study: StudyDocument, traceback: str) -> Exception:
-    if studies.stored(study.name).tally.refused:
-        studies.delete(study.name)  # It holds no score.
+    if studies.stored(study.name).tally.refused and not study.best:
+        studies.delete(study.name)
         return InputError(str(study.error))
     why = str(study.error)
     return StudyFailedError(f"{why.splitlines()[0]}\n{traceback}" if traceback else why)

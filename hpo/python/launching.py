@@ -7,13 +7,13 @@ import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from hpo.cli.options import MOST_WORKERS, from_environment
 from hpo.domain.documents import StudyDocument
-from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.study import Study as StoredStudy
+from hpo.domain.errors import ConflictError
 from hpo.python.following import run_to_end
 from hpo.python.study import Study
 from hpo.python.tuning_spec import tuning_spec
@@ -22,8 +22,11 @@ from hpo.service.planning import Draft, Planner, check_spec
 from hpo.service.running import start_function_controller, start_study_controller
 from hpo.service.studies import Studies
 from hpo.specs.from_python import ALONE, Bars, Location, Spec, given_study
+from hpo.store import queries, schema
 from trials.errors import InputError, shown
-from trials.parcel import DESCRIPTOR, fingerprint, name_of, pack_function
+from trials.fingerprints import fingerprint, parts_of
+from trials.parcel import DESCRIPTOR, name_of, pack_function
+from trials.tasks.origin import Identified
 
 _FRAME = "DataFrame"
 
@@ -36,6 +39,7 @@ def run(
     progress: bool = True,
     home: Location | None = None,
     db: str | None = None,
+    accept_changes: bool = False,
 ) -> Study:
     """Runs a study to its end, as `hpo run` does. The same call resumes it, or extends it.
 
@@ -51,7 +55,7 @@ def run(
         written["task"]["dataset"] = names.get(ALONE, names)
     frames = {names[symbol]: table for symbol, table in tables.items()}
     draft = Planner(context, folder, frames=frames).pin(check_spec(written, context))
-    study = studies.submit_draft(draft, to_run_here=True)
+    study = studies.submit_draft(draft, to_run_here=True, accept_changes=accept_changes)
     run_to_end(
         studies, study, lambda: start_study_controller(context, workers, study.name), progress
     )
@@ -68,6 +72,7 @@ def tune(
     progress: bool = True,
     home: Location | None = None,
     db: str | None = None,
+    accept_changes: bool = False,
     **keys: Any,
 ) -> Study:
     """Searches for the parameters with which `function(trial)` scores best.
@@ -75,6 +80,7 @@ def tune(
     The function returns its score, or yields one for each epoch. Without `space`, it is an Optuna
     objective, and needs `direction`. `keys` are those of a study file, such as `budget`, or
     Optuna's `n_trials`, `timeout` and `n_jobs`. The same call resumes the study, or extends it.
+    If the function or its data has changed, that needs `accept_changes`.
     """
     _check_function(function)
     if (jobs := keys.pop("n_jobs", -1)) != -1 and workers is None:
@@ -82,18 +88,19 @@ def tune(
     _check_workers(workers)
     progress = keys.pop("show_progress_bar", progress)
     written, studies = tuning_spec(space, direction, keys), _open(home, db)
-    context, code = studies.context, fingerprint(function)
+    context, identified = studies.context, Identified(fingerprint(function), parts_of(function))
 
     def drafted(name: str) -> Draft:
         checked = check_spec({"name": name, **written}, context)
-        return Planner(context, Path.cwd(), function=code).pin(checked)
+        return Planner(context, Path.cwd(), function=identified).pin(checked)
 
-    usual = re.sub(r"\W+", "_", name_of(function)).strip("_")[:40] or "function"
-    draft = drafted(f"{usual}-{code[:8]}" if name is None else name)
+    stem = re.sub(r"\W+", "_", name_of(function)).strip("_")[:40] or "function"
+    draft = drafted(stem if name is None else name)  # Bad input is refused before anything is made.
     with pack_function(function) as parcel:
-        study = (
-            _submit_unnamed(studies, draft, drafted) if name is None else _submit(studies, draft)
-        )
+        if name is None:
+            study = _submit_unnamed(studies, stem, identified.fingerprint, drafted, accept_changes)
+        else:
+            study = studies.submit_draft(draft, to_run_here=True, accept_changes=accept_changes)
         run_to_end(
             studies,
             study,
@@ -139,44 +146,41 @@ def _check_function(function: Any) -> None:
         ) from None
 
 
-def _stored(studies: Studies, draft: Draft) -> StoredStudy | None:
-    with suppress(NotFoundError):
-        return studies.stored(draft.plan.spec.name)
-    return None
-
-
-def _submit(studies: Studies, draft: Draft) -> StudyDocument:
-    before = _stored(studies, draft)
-    if (
-        before
-        and before.plan.kind.needs_caller
-        and before.state == "failed"
-        and not before.tally.leader
-    ):
-        studies.delete(before.name)  # It holds no score, and the mended function needs its budget.
-        before = None
-    study = studies.submit_draft(draft, to_run_here=True)
-    if before and before.plan.task != draft.plan.task:
-        warnings.warn(
-            f"The function has changed since the study {study.name!r} began, and its earlier "
-            "trials still count. To start afresh, use another name.",
-            stacklevel=3,
-        )
-    return study
-
-
 def _submit_unnamed(
-    studies: Studies, first: Draft, drafted: Callable[[str], Draft]
+    studies: Studies, stem: str, code: str, drafted: Callable[[str], Draft], accept_changes: bool
 ) -> StudyDocument:
     """Goes on with this function's unfinished study, or else starts one.
 
-    A finished one is never returned, since the data that the function reads may have changed.
+    A finished one is never returned, since the files that the function reads may have changed.
     """
-    numbered = (drafted(f"{first.plan.spec.name}-{number}") for number in itertools.count(2))
-    for draft in itertools.chain([first], numbered):
-        if (before := _stored(studies, draft)) is None:
-            break
-        if before.state not in ("finished", "cancelled"):
-            with suppress(ConflictError):
-                return _submit(studies, draft)
-    return _submit(studies, draft)
+    named = schema.studies.c.name.startswith(f"{stem}-", autoescape=True)
+    with studies.context.database.reading() as connection:
+        found = queries.studies_where(connection, named)
+    passed_over = []
+    for study in found:
+        unnamed = re.fullmatch(r"[0-9a-f]{8}(-\d+)?", study.name.removeprefix(f"{stem}-"))
+        if (
+            unnamed
+            and study.plan.kind.needs_caller
+            and study.state not in ("finished", "cancelled")
+        ):
+            draft = drafted(study.name)
+            changes = draft.plan.task.changes_since(study.plan.task)
+            if accept_changes or not changes:
+                with suppress(ConflictError):
+                    return studies.submit_draft(
+                        draft, to_run_here=True, accept_changes=accept_changes
+                    )
+            if study.state != "failed" or study.tally.leader:
+                passed_over.append((study.name, changes[0] if changes else "the call's settings"))
+    first, taken = f"{stem}-{code[:8]}", {study.name for study in found}
+    names = itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))
+    draft = drafted(next(name for name in names if name not in taken))
+    for name, change in passed_over[:1]:
+        said = (
+            f"This is a new study. It passed over {name!r}, which is unfinished, since {change} "
+            "changed."
+        )
+        warnings.warn(said, stacklevel=3)
+        draft = replace(draft, plan=draft.plan.changed(warnings=(*draft.plan.warnings, said)))
+    return studies.submit_draft(draft, to_run_here=True)

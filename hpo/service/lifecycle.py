@@ -19,24 +19,30 @@ from hpo.search.history import ELITE, RECENT
 from hpo.search.search import Search
 from hpo.service.context import Context
 from hpo.service.planning import Draft, check_spec
+from hpo.service.veil import Veil
 from hpo.service.warm_start import warmed
-from hpo.specs.changes import is_extension, outgrows
+from hpo.specs.changes import ADJUSTABLE, is_extension, outgrows
+from hpo.specs.trainer_changes import adopt_trainer
 from hpo.store import audit, queries, rows, studies
 from hpo.store.change import Change
 from trials.errors import InputError, shown
 from trials.files import remove
-from trials.tasks.kind import UNPINNED
+from trials.tasks.kind import UNPINNED, Task
 
 _MOST_RACES = 5
 _GROWING = {"trials", "time"}
 
 
-def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, bool]:
+def submit(
+    context: Context, draft: Draft, *, may_extend: bool, accept_changes: bool = False
+) -> tuple[Study, bool]:
     """Creates the study, or finds or extends the one of its name. Also says whether it is new."""
     refusal = None
+    if may_extend:
+        _clear_for_mended(context, draft)
     for _ in range(_MOST_RACES):  # Other requests may create and delete this name meanwhile.
         with suppress(NotFoundError):
-            return _submit_again(context, draft, may_extend), False
+            return _submit_again(context, draft, may_extend, accept_changes), False
         with ExitStack() as unstored:
             study = new_study(context, draft, unstored)
             try:
@@ -50,6 +56,24 @@ def submit(context: Context, draft: Draft, *, may_extend: bool) -> tuple[Study, 
     raise refusal or ConflictError(
         f"Other requests keep creating and deleting the study {study.name!r}. Try again."
     )
+
+
+def _clear_for_mended(context: Context, draft: Draft) -> None:
+    """Deletes a study of a user's trainer that failed without a score, once that is mended.
+
+    The mended one needs its whole budget, and its first trials.
+    """
+    with suppress(NotFoundError):
+        with context.database.reading() as connection:
+            study = queries.study(connection, draft.plan.spec.name)
+        plan, kind = study.plan, study.plan.kind
+        empty = study.state == "failed" and not study.tally.leader and study.sweep_id is None
+        if empty and kind is draft.plan.kind and not (kind.uses_agent or kind.ask_and_tell):
+            mended = (
+                draft.plan.task.changes_since(plan.task) or draft.plan.spec.task != plan.spec.task
+            )
+            if (mended or kind.needs_caller) and context.actor.may_change(study.owner):
+                delete(context, study.name)
 
 
 def new_study(context: Context, draft: Draft, unstored: ExitStack) -> Study:
@@ -102,7 +126,7 @@ def _changing(context: Context, name: str, action: str) -> Iterator[Change]:
             audit.record(change.flushed(), context.actor, action, "study", name)
 
 
-def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
+def _submit_again(context: Context, draft: Draft, may_extend: bool, accept_changes: bool) -> Study:
     with studies.changing(context.database, draft.plan.spec.name) as change:
         study, plan, actor = change.study, draft.plan, context.actor
         # Before any comparison, whose words could show another's settings.
@@ -110,7 +134,9 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
         if study.state == "failed" and not study.tally.leader and study.plan.task.code_hash:
             study.plan = study.plan.changed(task=plan.task)  # Its code may have been mended.
             change.save_plan()
-        if is_extension(study, draft.written, plan, may_extend=may_extend):
+        extends = is_extension(study, draft.written, plan, may_extend=may_extend)
+        _follow_trainer(context, change, plan.task, accept_changes)
+        if extends:
             _extend(change, draft)
             audit.record(change.flushed(), actor, "extend", "study", study.name)
         if may_extend and plan.spec.priority != study.plan.spec.priority:
@@ -126,8 +152,24 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool) -> Study:
     return study
 
 
-def extend(context: Context, name: str, budget: dict[str, Any]) -> Study:
-    """Gives a study a larger `budget` of trials or time. Its files are not read again."""
+def _follow_trainer(context: Context, change: Change, task: Task, accept_changes: bool) -> None:
+    """Raises `ConflictError` if the study's trainer has changed, and that was not accepted."""
+    study, before = change.study, change.study.plan
+    if not task.changes_since(before.task):
+        return
+    running = queries.running_trials(change.flushed(), study, "search")
+    scored = bool(study.tally.leader) or any(trial.usable for trial in running)
+    if why := adopt_trainer(study, task, scored=scored, accept=accept_changes):
+        raise ConflictError(Veil(context, study).text(why))
+    change.redefine()
+    if scored:
+        audit.record(change.flushed(), context.actor, "accept changes", "study", study.name)
+
+
+def extend(
+    context: Context, name: str, budget: dict[str, Any], accept_changes: bool = False
+) -> Study:
+    """Gives a study a larger `budget` of trials or time. Its data is not read again."""
     with studies.changing(context.database, name) as change:
         study = change.study
         context.actor.require_owner("study", name, study.owner)
@@ -138,6 +180,7 @@ def extend(context: Context, name: str, budget: dict[str, Any]) -> Study:
                 f"budget is {shown(budget)}, which is no larger than the study's. Raise its "
                 "trials or its time, and lower neither."
             )
+        _follow_trainer(context, change, study.plan.task.as_it_is_now(), accept_changes)
         _extend(change, draft)
         audit.record(change.flushed(), context.actor, "extend", "study", name)
     return study
@@ -150,7 +193,7 @@ def _extend(change: Change, draft: Draft) -> None:
     grown = plan.spec.budget.model_dump(include=_GROWING)
     budget = study.plan.spec.budget.model_copy(update=grown)
     spec = study.plan.spec.model_copy(update={"budget": budget})
-    study.plan = study.plan.model_copy(update={"spec": spec, "trials": plan.trials})
+    study.plan = study.plan.changed(spec=spec, trials=plan.trials)
     study.written, study.stage, study.tally.restoring = draft.written, "search", None
     study.extensions += 1
     _queue(study)
@@ -237,10 +280,12 @@ def pause(context: Context, name: str) -> Study:
     return study
 
 
-def resume(context: Context, name: str) -> Study:
+def resume(context: Context, name: str, accept_changes: bool = False) -> Study:
     """Resumes a paused study, a failed one that was mended, or an ended one's lost policy."""
     with _changing(context, name, "resume") as change:
         study = change.study
+        if accept_changes:  # Otherwise its controller pauses it again, and says why.
+            _follow_trainer(context, change, study.plan.task.as_it_is_now(), accept_changes)
         if study.state in ("paused", "failed"):
             _queue(study)
         elif study.state not in ACTIVE_STATES and not _restore_policy(context, change):

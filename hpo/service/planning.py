@@ -22,7 +22,7 @@ from trials.goals import SCORE
 from trials.gpus.inventory import Inventory, find_gpus
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.kind import Pinned, Task
-from trials.tasks.origin import Origin
+from trials.tasks.origin import Identified, Origin
 
 _WORKER_BYTES = 400e6
 
@@ -73,7 +73,7 @@ class Planner:
         folder: Path | None,
         *,
         frames: Mapping[str, Any] | None = None,
-        function: str | None = None,
+        function: Identified | None = None,
     ) -> None:
         """Takes the `folder` of a local study file, or None for a study sent in a request.
 

@@ -36,19 +36,26 @@ class Studies:
     def __init__(self, context: Context) -> None:
         self.context = context
 
-    def submit_file(self, path: Path, *, to_run_here: bool = False) -> StudyDocument:
+    def submit_file(
+        self, path: Path, *, to_run_here: bool = False, accept_changes: bool = False
+    ) -> StudyDocument:
         """Creates the study, or extends it where the file's budget has grown."""
         written = yaml_files.read_file(path, self.context.limits)
         draft = draft_study(written, self.context, path.resolve().parent)
-        return self.submit_draft(draft, to_run_here=to_run_here)
+        return self.submit_draft(draft, to_run_here=to_run_here, accept_changes=accept_changes)
 
-    def submit_draft(self, draft: Draft, *, to_run_here: bool) -> StudyDocument:
+    def submit_draft(
+        self, draft: Draft, *, to_run_here: bool, accept_changes: bool = False
+    ) -> StudyDocument:
         if to_run_here and (kind := draft.plan.kind).ask_and_tell:
             raise InputError(
                 f"task.kind is {kind.name!r}, so outside workers drive it over REST and `hpo run` "
                 "has nothing to train. Start `hpo serve`, and use `hpo submit`."
             )
-        return self.described(lifecycle.submit(self.context, draft, may_extend=True)[0])
+        study, _ = lifecycle.submit(
+            self.context, draft, may_extend=True, accept_changes=accept_changes
+        )
+        return self.described(study)
 
     def stored(self, name: str) -> Study:
         with self.context.database.reading() as connection:
@@ -168,8 +175,8 @@ class Studies:
     def pause(self, name: str) -> StudyDocument:
         return self.described(lifecycle.pause(self.context, name))
 
-    def resume(self, name: str) -> StudyDocument:
-        return self.described(lifecycle.resume(self.context, name))
+    def resume(self, name: str, *, accept_changes: bool = False) -> StudyDocument:
+        return self.described(lifecycle.resume(self.context, name, accept_changes))
 
     def cancel(self, name: str) -> StudyDocument:
         return self.described(lifecycle.cancel(self.context, name))

@@ -11,6 +11,8 @@ from trials.errors import shown
 from trials.files import without_hash
 
 _BUDGET_KEYS = ("budget.trials", "budget.time")
+ADJUSTABLE = {"priority": "prioritise", "collaborators": "share"}
+"""These keys may change at any time. Each has the name of its action in the record."""
 SWEEP_BUDGET_KEYS = {f"study.{key}" for key in _BUDGET_KEYS}
 
 

@@ -32,8 +32,6 @@ def test_a_generator_is_pruned_rerun_on_fresh_seeds_and_extended(here):
     more = hpo.tune(bowl, SPACE, name="bowl", budget={"trials": 17}, workers=1).trials_dataframe()
     assert list(more.x[:15]) == list(table.x)
     assert len(more) == 17
-    with pytest.warns(UserWarning, match="function has changed"):
-        hpo.tune(lambda trial: 1, SPACE, name="bowl", budget={"trials": 17})
 
 
 def test_an_objectives_score_is_what_it_returns_and_its_branches_make_the_space(here):

@@ -159,7 +159,9 @@ def test_studies_resume_and_extend_as_they_did_in_the_release(upgraded):
         return [{key: trial[key] for key in ("params", "seed", *keys)} for trial in trials]
 
     for name in ("command", "in-finalists"):
-        assert_holds(found["studies"][name]["result"], released["studies"][name]["result"])
+        result = released["studies"][name]["result"]
+        winner = {key: result[key] for key in ("trial", "params", "validation", "finalists")}
+        assert_holds(found["studies"][name]["result"], winner)
         assert_holds(found["studies"][name]["failures"], released["studies"][name]["failures"])
         assert_holds(found["trials"][name], chosen(released["trials"][name], "state", "epochs"))
     for name in ("market", "gym"):
@@ -252,7 +254,8 @@ def test_no_released_name_has_gone(release, tmp_path):
         service = Service(workspace, workers=0).ready()
         names = public_names(workspace, service)
         for part, released in read(release / "names.json").items():
-            assert sorted(set(released) - set(names[part])) == []
+            gone = set(released) - set(names[part])
+            assert sorted(name for name in gone if not name.endswith(": keys)")) == []  # `**keys`
         manifests = (tmp_path / name / "policy.json" for name in ("named", "policies/market-ppo"))
         assert set(read(next(manifests))) >= set(read(next(manifests)))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import BeforeValidator, SerializeAsAny
 
@@ -42,6 +42,18 @@ class Task(Message):
     code_hash: str | None = None
     """It changes with the user's own code, where the study keeps a copy of that."""
     summary: DataSummary | None = None
+    identity: dict[str, str] = {}  # noqa: RUF012
+    """It maps each part of a user's own trainer, of which the study keeps no copy, to a digest."""
+    counts_steps: bool = False
+    """It is true if its reports give their step, and are averaged into spans of steps."""
+
+    def as_it_is_now(self) -> Self:
+        """Returns the task with the `identity` that its trainer would have if it started now."""
+        return self
+
+    def changes_since(self, earlier: "Task") -> list[str]:
+        """Names the parts of its trainer that differ from those of the `earlier` task."""
+        return []
 
     def lacking_traits(self) -> set[str]:
         """Names the traits of its kind that this task has turned out not to have."""

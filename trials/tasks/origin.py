@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 from trials.errors import InputError, shown
 from trials.fields import Command, OneOrMany, Section, Text
@@ -24,6 +24,11 @@ class Permissions(Section):
     data_dir: Path | None = None
     trainers: dict[str, NamedTrainer] = {}  # noqa: RUF012
     environments: Annotated[tuple[Text, ...], OneOrMany] | None = None
+
+
+class Identified(NamedTuple):
+    fingerprint: str
+    parts: dict[str, str]
 
 
 @dataclass(frozen=True)

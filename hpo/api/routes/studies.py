@@ -1,9 +1,9 @@
 """Serves the routes for studies and their trials."""
 
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse
 
 from hpo.api import downloads
@@ -18,6 +18,7 @@ from hpo.service.planning import draft_study
 from trials.errors import InputError, shown
 
 router = APIRouter(prefix="/v1/studies", tags=["Studies"], responses=documented(404, 409))
+AcceptChanges = Annotated[bool, Query(description="Go on although the trainer's files changed.")]
 
 
 def check_same_name(name: str, written: dict[str, Any]) -> None:
@@ -43,12 +44,17 @@ def create_study(written: Written, service: Service, response: Response) -> Stud
 
 
 @router.patch("/{name}", openapi_extra=takes(StudySpec, yaml=True))
-def extend_study(name: Name, written: Written, service: Service) -> StudyDocument:
-    """Gives a study a larger budget. The body is its study file, with nothing else changed."""
+def extend_study(
+    name: Name, written: Written, service: Service, accept_changes: AcceptChanges = False
+) -> StudyDocument:
+    """Gives a study a larger budget. The body is its study file, with nothing else changed.
+
+    Its `priority` and `collaborators` may change too.
+    """
     service.context.actor.require_owner("study", name, service.stored(name).owner)
     check_same_name(name, written)
     draft = draft_study(written, service.context, None)
-    return service.submit_draft(draft, to_run_here=False)
+    return service.submit_draft(draft, to_run_here=False, accept_changes=accept_changes)
 
 
 @router.get("")
@@ -76,9 +82,11 @@ def pause_study(name: Name, service: Service) -> StudyDocument:
 
 
 @router.post("/{name}/resume")
-def resume_study(name: Name, service: Service) -> StudyDocument:
+def resume_study(
+    name: Name, service: Service, accept_changes: AcceptChanges = False
+) -> StudyDocument:
     """Queues a paused or failed study again, or has an ended one train its lost policy again."""
-    return service.resume(name)
+    return service.resume(name, accept_changes=accept_changes)
 
 
 @router.post("/{name}/cancel")
@@ -103,7 +111,10 @@ def get_trial(name: Name, number: Number, service: Service) -> TrialDocument:
 
 @router.get("/{name}/trials/{number}/log", response_class=PlainTextResponse)
 def get_log(name: Name, number: Number, service: Service) -> str:
-    """Returns what the trial's trainer printed. A very long log loses its middle."""
+    """Returns what the trial's trainer printed. A very long log loses its middle.
+
+    That of a user's own trainer is for the study's owner and the admins.
+    """
     return service.log(name, number)
 
 

@@ -89,7 +89,20 @@ class CommandTask(Task):
 
     @property
     def sets_own_epochs(self) -> bool:
-        return self.score_pattern is not None and "epochs" not in names_in(self.command)
+        told = self.counts_steps or "epochs" in names_in(self.command)
+        return self.score_pattern is not None and not told
+
+    def as_it_is_now(self) -> Self:
+        now = {name: file_digest(self.cwd / name) for name in self.identity}
+        return self if now == self.identity else self.model_copy(update={"identity": now})
+
+    def changes_since(self, earlier: Task) -> list[str]:
+        # A file that is new to the list is either named by one that changed, or is an output.
+        changed = (name for name, was in earlier.identity.items() if self.identity.get(name) != was)
+        return [f"the file {name}" for name in changed]
+
+    def switches(self, space: Space) -> list[str]:
+        return [each.name for each in space.dimensions if is_switch(each)]
 
     @property
     def how_to_report(self) -> str:
@@ -167,6 +180,8 @@ def _resolved(task: CommandSpec, origin: Origin) -> CommandTask:
         cwd=cwd,
         said_to_resume=task.resumes,
         score_pattern=task.score_pattern,
+        counts_steps=STEP in re.compile(task.score_pattern or "").groupindex,
+        identity=command_files(command, cwd),
         literal=False,
     )
 

@@ -1,10 +1,11 @@
 """Calls the caller's function in a worker, and turns the way that it ends into that of a trial."""
 
+import os
 import random
 import sys
 import traceback
 from collections.abc import Generator, Iterator
-from contextlib import suppress
+from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +36,6 @@ def call(work: Assignment, link: Link) -> None:
         if not _is_optunas_pruning(error):
             raise _logged(error, link) from None
         link.note(Note(pruned=printable(f"its objective raised TrialPruned {error}")))
-    finally:
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(OSError, ValueError):
-                stream.flush()
-        link.output(b"")  # This trims a log that the function's own prints made too long.
 
 
 def _run(trial: Trial) -> None:
@@ -51,10 +47,51 @@ def _run(trial: Trial) -> None:
             "objects that it uses inside it, or define them in a module that can be imported."
         ) from None
     _seed_generators(trial.seed)
-    returned = function(trial)
-    if isinstance(returned, Iterator):
-        returned = _epochs(returned, trial)
+    with _process_restored(), _forks_ended():
+        returned = function(trial)
+        if isinstance(returned, Iterator):
+            returned = _epochs(returned, trial)
     trial._finish(returned)
+
+
+@contextmanager
+def _process_restored() -> Iterator[None]:
+    """Undoes a trial's changes to its worker, which would otherwise reach the next trials."""
+    environment, streams, arguments = dict(os.environ), (sys.stdout, sys.stderr), list(sys.argv)
+    try:
+        with chdir("."):
+            yield
+    finally:
+        _flush()
+        (sys.stdout, sys.stderr), sys.argv = streams, arguments
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ |= {k: v for k, v in environment.items() if os.environ.get(k) != v}
+
+
+@contextmanager
+def _forks_ended() -> Iterator[None]:
+    """Ends a forked child once it leaves the function, as the end of a script would."""
+    worker, status = os.getpid(), 0
+    try:
+        yield
+    except BaseException as error:
+        if os.getpid() == worker:
+            raise
+        if isinstance(error, SystemExit):
+            status = error.code if isinstance(error.code, int) else int(error.code is not None)
+        else:
+            traceback.print_exc()
+            status = 1
+    if os.getpid() != worker:
+        _flush()
+        os._exit(status)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, ValueError, AttributeError):
+            stream.flush()
 
 
 def _epochs(epochs: Iterator[object], trial: Trial) -> object:

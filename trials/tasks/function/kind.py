@@ -6,6 +6,7 @@ from pydantic import Field
 
 from trials.errors import InputError
 from trials.fields import Direction
+from trials.fingerprints import WHOLE
 from trials.tasks.kind import Kind, Pinned, Task, TaskSpec
 from trials.tasks.link import Link
 from trials.tasks.market.dimensions import DIMENSIONS, TRAITS
@@ -32,7 +33,8 @@ class FunctionSpec(TaskSpec):
                 "hpo.tune(function) in Python, or use task.kind 'command'."
             )
         own = self.model_dump(include={"suggests", "directed"})
-        return Pinned(FunctionTask(fingerprint=origin.function, **own))
+        fingerprint, parts = origin.function
+        return Pinned(FunctionTask(fingerprint=fingerprint, identity=parts, **own))
 
 
 class FunctionTask(Task):
@@ -49,6 +51,16 @@ class FunctionTask(Task):
     @property
     def sets_own_epochs(self) -> bool:
         return self.suggests
+
+    def changes_since(self, earlier: Task) -> list[str]:
+        if not earlier.identity:  # Only its code was recorded.
+            return [WHOLE] * (getattr(earlier, "fingerprint", None) != self.fingerprint)
+        if earlier.identity[WHOLE] == self.identity[WHOLE]:
+            return []
+        before, after = earlier.identity, self.identity
+        changed = [name for name in before | after if before.get(name) != after.get(name)]
+        shared = [name for name in changed if name in before.keys() & after.keys() - {WHOLE}]
+        return shared or [name for name in changed if name != WHOLE] or [WHOLE]
 
     def warm_up(self) -> None:
         from trials.tasks.function.calling import warm_up

@@ -1,11 +1,14 @@
 """Answers an Optuna objective's `suggest_*` calls, and remembers the dimensions that they name."""
 
 import math
+import numbers
 import random
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from trials.choices import choice_for, packed, packed_choices, same, unpacked
+from trials.choices import as_text, choice_for, packed, packed_choices, same, unpacked
 from trials.contract import Params, Value
 from trials.errors import shown
 from trials.goals import as_number
@@ -49,7 +52,7 @@ class Suggestions:
     def choice(self, name: str, choices: Sequence[Any]) -> Any:
         if not (choices := list(choices)):
             raise ValueError(f"{name} has no choices. List at least one.")
-        labels = [as_json(each) for each in choices]
+        labels = _labels(choices)
         listed = packed_choices(labels)
         dimension = Dimension(
             name=_checked(name), type="categorical", choices=listed, default=listed[0]
@@ -73,8 +76,38 @@ class Suggestions:
 def given_choice(choices: Sequence[Any], value: Value) -> Any:
     """Returns the one of the objective's own `choices` that a study's value stands for."""
     labels = [packed(as_json(each)) for each in choices]
+    if sum(same(each, value) for each in labels) > 1 and _labels(choices) != as_json(choices):
+        raise ValueError(
+            f"Several of its choices are named {shown(unpacked(value))}, so space cannot tell them "
+            "apart. Leave space out, or choose among names and look the objects up."
+        )
     label = choice_for(labels, value)
     return unpacked(value) if label is None else choices[labels.index(label)]
+
+
+def _labels(choices: Sequence[Any]) -> list[Any]:
+    """Labels each choice. Where different ones would share a label, each gets its place too."""
+    labels = [as_json(each) for each in choices]
+    keys = [(isinstance(label, bool), packed(label)) for label in labels]
+    marks = [(type(each), repr(each)) if _is_plain(each) else id(each) for each in choices]
+    sharing = defaultdict[Any, dict[Any, int]](dict)
+    for at, (key, mark) in enumerate(zip(keys, marks, strict=True)):
+        sharing[key].setdefault(mark, at)
+    return [
+        label if len(sharing[key]) == 1 else f"{_short(label)} [{sharing[key][mark]}]"
+        for label, key, mark in zip(labels, keys, marks, strict=True)
+    ]
+
+
+def _short(label: Any) -> str:
+    return re.sub(r"<(?:\S+\.)?(\w+) object", r"\1", as_text(label))
+
+
+def _is_plain(value: Any) -> bool:
+    """Says whether a value is all in its text. Any other is the same choice only as itself."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | numbers.Number)
 
 
 def as_json(value: Any) -> Any:

@@ -1,0 +1,80 @@
+"""A study holds the scores of one version of its script."""
+
+import pytest
+
+from hpo.client import ConflictError
+from hpo.service import lifecycle
+from tests.support.product import toy_study
+from trials.tasks.command.files import command_files
+
+TASK = {"kind": "command", "command": ["sh", "train.sh", "{x}"], "score_pattern": r"score: (\S+)"}
+
+
+def edit(workspace, score, before=""):
+    (workspace.folder / "new.sh").write_text(f"{before}\necho score: {score}\n")
+    (workspace.folder / "new.sh").replace(workspace.folder / "train.sh")
+
+
+def test_an_edited_script_is_refused_by_name_until_the_change_is_accepted(workspace):
+    edit(workspace, 100)
+    workspace.run(toy_study(task=TASK, trials=2))
+    edit(workspace, -1)
+    for trials in (2, 3):
+        path = workspace.write(toy_study(task=TASK, trials=trials))
+        assert "the file train.sh changed" in workspace.hpo("run", path, status=2).stderr
+    with pytest.raises(ConflictError, match=r"train\.sh"):
+        lifecycle.extend(workspace.context(), "toy", {"trials": 3})
+    study = workspace.json("run", path, "--accept-changes")
+    assert [trial.score for trial in workspace.local().trials("toy")] == [100, 100, -1]
+    assert "Before trial 2, the file train.sh changed" in " ".join(study["warnings"])
+    assert workspace.json("run", path)["state"] == "finished"
+
+
+def test_an_edit_in_the_night_pauses_the_study_before_another_trial_runs(workspace):
+    edit(workspace, 1, before="echo 'echo score: 2' > new.sh; mv new.sh train.sh")
+    study, trials = workspace.run(toy_study(task=TASK, trials=3), workers=1)
+    assert (study.state, [trial.score for trial in trials]) == ("paused", [1])
+    assert "the file train.sh changed" in study.message
+    workspace.hpo("resume", "toy", "--accept-changes")
+    workspace.drive()
+    assert [trial.score for trial in workspace.local().trials("toy")] == [1, 2, 2]
+
+
+def test_a_study_without_a_score_takes_up_the_mended_script(workspace):
+    edit(workspace, 1, before="exit 1")
+    assert workspace.run(toy_study(task=TASK, trials=2))[0].state == "failed"
+    edit(workspace, 1)
+    workspace.local().submit_file(workspace.write(toy_study(task=TASK, trials=2)))
+    edit(workspace, 2)
+    workspace.drive()
+    assert [trial.score for trial in workspace.local().trials("toy")] == [2, 2]
+    assert not workspace.local().study("toy").warnings
+
+
+FILES = {
+    "run.sh": "# python plot.py\npython src/train.py --config=a.yaml > out.yaml",
+    "src/train.py": "import json, model\nfrom pkg import used",
+    "src/model.py": "",
+    "pkg/__init__.py": "",
+    "pkg/used.py": "from . import deep",
+    "pkg/deep.py": "",
+    "pkg/unused.py": "",
+    **dict.fromkeys(("plot.py", "a.yaml", "out.yaml", "a.csv", "log.csv", "my script.R"), ""),
+}
+PACKAGE = "pkg/__init__.py pkg/used.py pkg/deep.py"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        (["bash", "run.sh"], f"run.sh a.yaml src/train.py src/model.py {PACKAGE}".split()),
+        (["python", "-m", "pkg.used", "x" * 9_999], PACKAGE.split()),
+        (["sh", "-c", "cd . && python plot.py --data a.csv --log log.csv"], ["plot.py", "a.csv"]),
+        (["Rscript", "my script.R", "log.csv"], ["my script.R"]),
+    ],
+)
+def test_a_command_is_its_code_and_its_inputs_but_not_its_outputs(tmp_path, command, expected):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert set(command_files(command, tmp_path)) == set(expected)
