@@ -5,12 +5,14 @@ def train(trial):
     model.learn(20_000, callback=TrialCallback(trial, "Pendulum-v1"))
 """
 
+import inspect
 import json
 import math
 import os
 import pickle
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -44,6 +46,7 @@ class ScriptTrial:
         given = json.loads(Path(path).read_text())
         self.params: dict[str, Any] = given["params"]
         self.number, self.seed, self.epochs = given["number"], given["seed"], given["epochs"]
+        self.source, self.score_rule = given["source"], given["score"]
         self.last_epoch, self.checkpoint_dir = given["last_epoch"], Path(given["checkpoint_dir"])
 
     def end_epoch(self, figures: Mapping[str, float]) -> None:
@@ -54,7 +57,8 @@ class TrialCallback(BaseCallback):
     """Divides one call of `learn` into the trial's epochs, and scores each on `eval_env`.
 
     `eval_env` is an environment or its id. The score is the mean return of `episodes` episodes.
-    The model of the best epoch or, with `keep="last"`, the last one is left as `model.zip`.
+    The last epoch's model is left as `model.zip`, or the best one's in a study with `score: best`.
+    `keep` overrides that.
     """
 
     def __init__(
@@ -63,15 +67,17 @@ class TrialCallback(BaseCallback):
         eval_env: Any,
         *,
         episodes: int = 10,
-        keep: Literal["best", "last"] = "best",
+        keep: Literal["best", "last"] | None = None,
     ) -> None:
         super().__init__()
-        self._trial, self._eval_env, self._episodes, self._keep = trial, eval_env, episodes, keep
+        self._trial, self._eval_env, self._episodes = trial, eval_env, episodes
+        self._keep = keep or getattr(trial, "score_rule", "last")
         self._folder, self._reported = Path(trial.checkpoint_dir), int(trial.last_epoch)
         self._kept = -math.inf
 
     def _on_training_start(self) -> None:
         self._steps = self.locals["total_timesteps"]
+        self._masked = self.locals.get("use_masking", True)
         if not isinstance(given := self._eval_env, vec_env.VecEnv):
             self._eval_env = make_vec_env(given if isinstance(given, str) else lambda: given)
         theirs = self.model.get_vec_normalize_env()
@@ -100,7 +106,7 @@ class TrialCallback(BaseCallback):
         if due <= self._reported:
             return
         figures = self._evaluate()
-        if self._keep == "last" or figures["score"] > self._kept:
+        if self._keep != "best" or figures["score"] > self._kept:
             self._kept = figures["score"]
             self._save_model(self._folder)
         self._save(due)
@@ -113,16 +119,38 @@ class TrialCallback(BaseCallback):
         if theirs and theirs.norm_obs:
             vec_env.unwrap_vec_normalize(self._eval_env).obs_rms = theirs.obs_rms  # type: ignore[union-attr]
         self._eval_env.seed(self._trial.seed + _EVALUATION_SEED)
-        returns, lengths = evaluate_policy(
+        returns, lengths = self._evaluator()(
             self.model, self._eval_env, self._episodes, return_episode_rewards=True, warn=False
         )
         logged = ((name, as_number(value)) for name, value in self.logger.name_to_value.items())
-        return {name: value for name, value in logged if value is not None} | {
-            "score": float(np.mean(returns)),
-            "worst_return": float(np.min(returns)),
-            "episode_length": float(np.mean(lengths)),
-            "steps": self.model.num_timesteps,
+        return (
+            {name: value for name, value in logged if value is not None}
+            | self._rollouts()
+            | {
+                "score": float(np.mean(returns)),
+                "worst_return": float(np.min(returns)),
+                "episode_length": float(np.mean(lengths)),
+                "steps": self.model.num_timesteps,
+            }
+        )
+
+    def _evaluator(self) -> Callable[..., Any]:
+        """Scores a model with action masks if it trains with them."""
+        if "action_masks" not in inspect.signature(self.model.predict).parameters:
+            return evaluate_policy
+        from sb3_contrib.common.maskable.evaluation import evaluate_policy as masked
+
+        return partial(masked, use_masking=self._masked)
+
+    def _rollouts(self) -> dict[str, float]:
+        """Returns the figures of its training episodes, which its logger forgets at once."""
+        episodes, successes = self.model.ep_info_buffer or (), self.model.ep_success_buffer or ()
+        series = {
+            "rollout/ep_rew_mean": [each["r"] for each in episodes],
+            "rollout/ep_len_mean": [each["l"] for each in episodes],
+            "rollout/success_rate": list(successes),
         }
+        return {name: float(np.mean(values)) for name, values in series.items() if values}
 
     def _save_model(self, folder: Path) -> None:
         with replacing(folder / _MODEL) as path, path.open("wb") as file:

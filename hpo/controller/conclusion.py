@@ -42,7 +42,7 @@ def result_of(
         front=list(study.tally.front) if plan.goal.several else None,
         finalists=winner.table,
         seed_noise=winner.seed_noise,
-        warnings=_rerun_warnings(study, winner)
+        warnings=_rerun_warnings(study, winner, repeats=finals.repeat(winner.source))
         + _constraint_warnings(winner.runs, plan.goal)
         + (_refit_warnings(study, refitted) if refitted else _policy_warnings(winner.policy)),
     )
@@ -67,7 +67,7 @@ def _constraint_warnings(runs: list[Trial], goal: Goal) -> list[str]:
     ]
 
 
-def _rerun_warnings(study: Study, winner: Winner) -> list[str]:
+def _rerun_warnings(study: Study, winner: Winner, *, repeats: bool) -> list[str]:
     wanted = study.plan.spec.finalists.seeds
     if winner.policy.role == "search":
         chosen = "winner" if study.plan.task.refits else "policy"
@@ -77,6 +77,12 @@ def _rerun_warnings(study: Study, winner: Winner) -> list[str]:
         ]
     if any(run.interrupted for run in winner.runs):
         return ["No finalist's rerun reached its last epoch, so they were compared as they stood."]
+    if repeats:
+        return [
+            "On a fresh seed the winner repeated its whole curve exactly, so its score has no "
+            "interval over seeds. If the trainer draws random numbers, seed them with the trial's "
+            "seed, or this score may be the luck of one."
+        ]
     if len(winner.runs) < wanted:
         return [
             f"Only {len(winner.runs)} of the winner's {wanted} fresh seeds finished; the others "

@@ -78,10 +78,20 @@ class TrialLifecycle:
 
     def tell(self, trial: Trial, final: Epoch) -> None:
         """Gives the trial the score that its trainer ended with. `exit` or `end` completes it."""
-        if math.isfinite(final.score):
+        if trial.role == "search" and self._gives_up(final):
+            trial.score = None
+            self.end(
+                trial, Ending("outperformed", "it gave the worst possible score, an infinite one")
+            )
+        elif math.isfinite(final.score):
             trial.tell(final, self._plan.goal)
         else:
             self.end(trial, Ending("non_finite", f"it ended with the score {final.score}"))
+
+    def _gives_up(self, final: Epoch) -> bool:
+        """Says whether the score is infinitely bad, which is how many mark an invalid choice."""
+        goal = self._plan.goal
+        return -math.inf in goal.merits(goal.figures(final.score, final.metrics))
 
     def advice(self, trial: Trial) -> Ending | None:
         return self._advice.get(trial.number) if trial.role == "search" else None

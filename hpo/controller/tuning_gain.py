@@ -28,11 +28,19 @@ def add_tuning_gain(
         result.trained_gain = estimate_gain(winner=[score], defaults=[0], data_error=error)
         result.tuning = _judgement(result, compared["where"], *map(len, sides))
     else:
+        exact = finals.repeat(winner, defaults)
         ours, theirs = (
-            [plan.sign * (run.score or 0) for run in finals.runs_of(each, further=True)]
+            [plan.sign * (run.score or 0) for run in finals.runs_of(each, further=not exact)]
             for each in (winner, defaults)
         )
-        if ours and theirs and len(ours) + len(theirs) > 2:
+        if ours and theirs and exact:
+            gain = bounded(ours[0]) - bounded(theirs[0])
+            result.tuning_gain = Gain(score=gain, low=None, high=None)
+            result.tuning = (
+                f"The winner was {abs(gain):.3g} {'worse' if gain < 0 else 'better'} than the "
+                "defaults. The trainer repeats itself on any seed, so that has no interval."
+            )
+        elif ours and theirs and len(ours) + len(theirs) > 2:
             result.tuning_gain = estimate_gain(winner=ours, defaults=theirs)
             result.tuning = _judgement(result, "on further seeds", len(ours), len(theirs))
         else:
@@ -41,7 +49,7 @@ def add_tuning_gain(
 
 def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
     gain, trained = result.tuning_gain, result.trained_gain
-    assert gain is not None
+    assert gain and gain.low is not None and gain.high is not None
     verdict = "Tuning has not been shown to help"
     if gain.low > 0:
         verdict = "Tuning was worth it"
@@ -55,7 +63,7 @@ def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
     )
     if winners == defaults == 1:
         said += " With one seed each, that interval leaves out the luck of the seed."
-    elif trained and trained.low > 0 >= gain.low:
+    elif trained and (trained.low or 0) > 0 >= gain.low:
         said += " These very policies are better, but that may be the luck of their seeds."
     return said
 

@@ -246,8 +246,8 @@ class Gain(BaseModel):
     """Gives the winner's score less the defaults', with a 90% interval. Positive is better."""
 
     score: float
-    low: float
-    high: float
+    low: float | None = Field(description="It is null where seeds make no difference.")
+    high: float | None
 
 
 class Result(BaseModel):

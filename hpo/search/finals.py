@@ -8,7 +8,7 @@ from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.search.cost import full_seconds
 from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
-from hpo.search.race import Race, Room, entrant_count, whole
+from hpo.search.race import Race, Room, entrant_count, repeats_itself, whole
 
 _MOST_FURTHER_SEEDS = 10
 
@@ -68,13 +68,17 @@ class Finals:
         if not (plan.further_runs and defaults) or tally.further_from is not None:
             return []
         tally.further_from, winner = self._made, self.winner().source
-        if winner is defaults or not self.runs_of(defaults):
+        if winner is defaults or not self.runs_of(defaults) or self.repeat(winner, defaults):
             return []
         pair, seeds = [winner, defaults], plan.further_runs // 2
         if plan.races and not plan.spec.budget.trials and plan.spec.budget.time:
             fitting = room.runs(max(full_seconds(each, plan) for each in pair)) / 2
             seeds = int(max(2, min(fitting, _MOST_FURTHER_SEEDS)))
         return self._add(pair * seeds)
+
+    def repeat(self, *entrants: Trial) -> bool:
+        """Says whether these entrants score the same on any seed."""
+        return repeats_itself(entrants, self._raced, self._plan)
 
     def winner(self) -> Winner:
         return choose_winner(self.entrants, self._raced, self._plan)

@@ -84,6 +84,8 @@ class Race:
     def next_entrant(self, room: Room) -> Trial | None:
         """Returns the entrant that the next seed should go to, or None if no seed would help."""
         plan = self._plan
+        if repeats_itself(self._entrants, self._reruns, plan):
+            return None
         leader = max(self._entrants, key=lambda each: (-self._faults(each), self.expected(each)))
         # The test compares these two, so they have first claim on what is left.
         tested = [leader, *filter(plan.is_defaults, self._entrants if plan.kind.uses_agent else ())]

@@ -20,10 +20,12 @@ from hpo.search.lookahead import Lookahead
 from hpo.search.pruning import decide_pruning, inactivity, stays_inactive
 from hpo.search.ranking import Standings, result_rank
 from hpo.search.sampling import Sampler
+from hpo.search.trust import reports_mislead
 from trials.contract import Params
 
 _BROKEN_IF_UNLIKE = 5
 _BROKEN_REGARDLESS = 8
+_MISLEADING = "misleading reports"
 
 
 class Search:
@@ -146,6 +148,8 @@ class Search:
         plan = self.plan
         if plan.learns_epochs and not self.study.tally.counts.complete:
             return None  # Where the rungs lie is not yet known.
+        if not plan.comparable(trial) or _MISLEADING in self.study.tally.warnings:
+            return None
         if not self.sets_aside:
             peers = self.history.recent() if plan.adaptive else list(self.history)
             return decide_pruning(trial, since, peers, plan, self._standings)
@@ -184,6 +188,14 @@ class Search:
                 tally.leader = Leader(best=best, rank=rank, epoch=counted)
         if plan.goal.several and trial.state == "complete" and not trial.violation:
             tally.front = with_trial(tally.front, trial.number, trial.figures(plan.goal), plan.goal)
+        if trial.told and plan.spec.search.pruner != "none":
+            tally.warnings.pop(_MISLEADING, None)
+            if reports_mislead(self.history.recent(), plan):
+                tally.warnings[_MISLEADING] = (
+                    "The reports of its trials rank them the other way round from their final "
+                    "scores, as a loss would beside an accuracy. So the reports prune nothing. To "
+                    "save that compute, report the figure that is returned."
+                )
         if tally.counts.failed:
             found = self._suspects.among(map(_as_judged, self.history))
             tally.failures = [each for each in found if each.p_value < attribution.SIGNIFICANT]
@@ -200,6 +212,9 @@ class Search:
         if any(trial.usable and trial.last_epoch > 2 for trial in recent):
             return []
         dead = [trial for trial in recent if trial.state == "failed" or trial.reason == "lost"]
+        # An infinitely bad score may only mark a configuration as invalid.
+        worst = -self.plan.sign * math.inf
+        dead = [trial for trial in dead if not (trial.epochs and trial.epochs[-1].score == worst)]
         enough = _BROKEN_IF_UNLIKE if self._unlike(dead) else _BROKEN_REGARDLESS
         return dead if len(dead) >= enough else []
 

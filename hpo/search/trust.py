@@ -50,13 +50,20 @@ def misleads(early: Mapping[int, Standing], final: Mapping[int, Standing]) -> bo
     return agreement < -_SIGNIFICANT * deviation
 
 
+def reports_mislead(trials: list[Trial], plan: Plan) -> bool:
+    """Says whether trials that ended with a score of their own had reported its opposite."""
+    told = [t for t in trials if t.state == "complete" and t.told and t.score is not None]
+    last = {t.number: (plan.sign * t.epochs[-1].score,) for t in told if t.epochs}
+    return misleads(last, {t.number: (plan.sign * (t.score or 0),) for t in told})
+
+
 def without_misjudged(trials: list[Trial], plan: Plan, standings: Standings) -> list[Trial]:
     """Leaves out the trials that were stopped at an epoch whose scores have proved misleading."""
     complete = [t for t in trials if t.state == "complete"]
     final = standings.at(plan.training.epochs, complete)
-    stops = {trial.last_epoch for trial in trials if trial.reason == "outperformed"}
-    wrong = {epoch for epoch in stops if misleads(standings.at(epoch, complete), final)}
-    return [t for t in trials if not (t.reason == "outperformed" and t.last_epoch in wrong)]
+    stops = {t.number: t.last_epoch for t in trials if t.reason == "outperformed" and t.usable}
+    wrong = {epoch for epoch in {*stops.values()} if misleads(standings.at(epoch, complete), final)}
+    return [trial for trial in trials if stops.get(trial.number) not in wrong]
 
 
 def rank_agreement(first: Sequence[Standing], second: Sequence[Standing]) -> float:

@@ -5,9 +5,12 @@ import runpy
 import sys
 from types import SimpleNamespace
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -15,6 +18,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import hpo
 from hpo.sb3 import ScriptTrial, TrialCallback
 from tests.support.environments import EXAMPLES
+from tests.support.habits import Doors
 
 SMALL = {"seed": 0}
 REPLAYING = {"buffer_size": 500, "learning_starts": 10, "batch_size": 8, **SMALL}
@@ -75,6 +79,7 @@ def test_a_model_resumes_with_all_that_it_had(name, tmp_path):
 
 def test_in_a_script_it_prints_the_reports(tmp_path, monkeypatch, capsys):
     brief = {"params": {}, "number": 0, "seed": 0, "epochs": 2, "last_epoch": 0}
+    brief |= {"source": 0, "score": "tail"}
     (tmp_path / "trial.json").write_text(json.dumps(brief | {"checkpoint_dir": str(tmp_path)}))
     monkeypatch.setenv("HPO_TRIAL", str(tmp_path / "trial.json"))
     MODELS["dqn"]().learn(32, callback=TrialCallback(ScriptTrial(), "CartPole-v1", episodes=1))
@@ -89,3 +94,30 @@ def test_the_example_tunes_sac_and_its_winner_loads(here, monkeypatch):
     model = SAC.load(study.export("winner") / "model.zip")
     assert model.policy.net_arch == study.best.params["net_arch"]
     assert "train/critic_loss" in study.trials_dataframe()
+
+
+def brief(folder, reports, **more):
+    given = {"epochs": 2, "seed": 0, "last_epoch": 0, "checkpoint_dir": folder}
+    return SimpleNamespace(**given, end_epoch=reports.append, **more)
+
+
+@pytest.mark.parametrize(("rule", "steps"), [("tail", 32), ("last", 32), ("best", 16)])
+def test_the_model_that_is_kept_follows_the_studys_score(tmp_path, rule, steps):
+    model = MODELS["dqn"]()
+    fading = gymnasium.wrappers.TransformReward(
+        gymnasium.make("CartPole-v1"), lambda _: float(model.num_timesteps <= 16)
+    )
+    model.learn(
+        32, callback=TrialCallback(brief(tmp_path, [], score_rule=rule), fading, episodes=1)
+    )
+    assert DQN.load(tmp_path / "model.zip").num_timesteps == steps
+
+
+def test_a_masked_model_is_scored_with_its_masks_and_its_rollouts_are_metrics(tmp_path):
+    def doors():  # A door that is locked raises.
+        return gymnasium.wrappers.TransformAction(Doors("method"), lambda a: a + 1, Discrete(5))
+
+    model, reports = MaskablePPO("MlpPolicy", doors(), n_steps=16, batch_size=8, seed=0), []
+    model.learn(32, callback=TrialCallback(brief(tmp_path, reports), doors()))
+    assert [each["rollout/ep_len_mean"] for each in reports] == [8, 8]
+    assert all(each["score"] > 0 < each["rollout/ep_rew_mean"] for each in reports)
