@@ -174,7 +174,7 @@ def print_leaderboard(sweep: SweepDocument) -> None:
                 result.verdict if result else None,
                 study.corrected_verdict,
                 study.previous_verdict,
-                f"{test.score:.2f} ({test.low:.2f} to {test.high:.2f})" if test else None,
+                sentences.with_interval(*test.headline, form=".2f") if test else None,
                 sentences.period(study) or None,
                 None if baseline is None else f"{baseline:.2f}",
                 value_text(result.validation.score) if result and result.was_rerun else None,

@@ -1,10 +1,11 @@
 """Defines the documents that commands print with `--json` and that the API returns."""
 
 import math
+import statistics
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from hpo.domain.access import ADMIN_NAME
 from hpo.domain.trial import FailReason, Reason, Role, State, Trial
@@ -156,6 +157,11 @@ class HeldOutResult(BaseModel):
     high: float
     seeds: list[float] = Field(description="The same for each of the winner's fresh seeds.")
 
+    @property
+    def headline(self) -> tuple[float, float | None, float | None]:
+        """Returns the score that stands for the study, with its interval."""
+        return self.score, self.low, self.high
+
 
 class Baselines(BaseModel):
     """Gives the Sharpe ratios of three simple rules, on the same bars and after the same costs."""
@@ -229,6 +235,19 @@ class EpisodesResult(HeldOutResult):
     episodes: int
     success_rate: float | None = Field(description="Where the environment reports `is_success`.")
     cut_episodes: int = Field(0, description="This many were cut at our default limit of steps.")
+    mean: float = Field(description="The mean of `seeds`. The policy is the best of them.")
+    mean_low: float | None = Field(None, description="A 90% interval over seeds and episodes.")
+    mean_high: float | None = Field(None, description="Both are null with one seed.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_mean(cls, fields: Any) -> Any:
+        stored = isinstance(fields, dict) and "mean" not in fields and fields.get("seeds")
+        return fields | {"mean": statistics.fmean(fields["seeds"])} if stored else fields
+
+    @property
+    def headline(self) -> tuple[float, float | None, float | None]:
+        return self.mean, self.mean_low, self.mean_high
 
 
 class FinalistResult(BaseModel):
@@ -286,6 +305,10 @@ class Result(BaseModel):
     def was_rerun(self) -> bool:
         """Says whether the winner was chosen on fresh seeds, and not by the search alone."""
         return any(finalist.score is not None for finalist in self.finalists)
+
+    @property
+    def headline_score(self) -> float:
+        return self.test.headline[0] if self.test else self.validation.score
 
     @property
     def sealed(self) -> SealedResult | None:

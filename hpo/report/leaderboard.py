@@ -19,9 +19,13 @@ _MOST_PLOTTED = 60
 _LONGEST_LABEL = 22
 
 
+def _reach(row: dict[str, Any], end: str) -> float:
+    return 0 if row[end] is None else abs(row[end] - row["test_score"])
+
+
 def _figures(entry: Entry) -> dict[str, Any]:
     result = entry.result
-    test = result.test if result else None
+    tested = result.test.headline if result and result.test else (None, None, None)
     period = entry.data.segments["test"] if entry.data else None
     return {
         "study": entry.name,
@@ -30,9 +34,7 @@ def _figures(entry: Entry) -> dict[str, Any]:
         "verdict": result.verdict if result else None,
         "corrected_verdict": entry.corrected_verdict,
         "previous_verdict": entry.previous_verdict,
-        "test_score": test.score if test else None,
-        "test_low": test.low if test else None,
-        "test_high": test.high if test else None,
+        **dict(zip(("test_score", "test_low", "test_high"), tested, strict=True)),
         "buy_and_hold": meaning_of(entry).baseline(result) if result else None,
         "corrected_p_value": entry.corrected_p_value,
         "validation_score": result.validation.score if result and result.was_rerun else None,
@@ -125,8 +127,8 @@ def intervals(sweep: SweepDocument) -> go.Figure | None:
                 x=[row["test_score"] for row in group],
                 y=[escape(row["cell"]) for row in group],
                 error_x={
-                    "array": [row["test_high"] - row["test_score"] for row in group],
-                    "arrayminus": [row["test_score"] - row["test_low"] for row in group],
+                    "array": [_reach(row, "test_high") for row in group],
+                    "arrayminus": [_reach(row, "test_low") for row in group],
                     "color": colour,
                 },
                 mode="markers",
@@ -156,7 +158,7 @@ def over_time(runs: list[SweepDocument]) -> go.Figure | None:
     for run in reversed(runs):
         for entry in run.studies:
             if (result := entry.result) and (result.test or result.was_rerun):
-                score = (result.test or result.validation).score
+                score = result.headline_score
                 series.setdefault(entry.cell, []).append(
                     (run.run, score, entry.corrected_verdict == "edge")
                 )

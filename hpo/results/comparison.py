@@ -39,7 +39,7 @@ def _facts(study: StudyDocument) -> dict[str, str]:
         "result": headline(study),
         "held-out score": sentences.held_out(study),
         "test period": sentences.period(study),
-        "tuning gain": f"{gain.score:.3g} ({gain.low:.3g} to {gain.high:.3g})" if gain else "",
+        "tuning gain": sentences.with_interval(gain.score, gain.low, gain.high) if gain else "",
         "search's best": sentences.best_score(study) if study.best else "",
         "trials": sentences.trial_counts(study),
         "time": sentences.duration(study.seconds),

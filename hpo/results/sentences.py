@@ -203,13 +203,16 @@ def scores_text(scores: list[float], spec: str = ".4g") -> str:
     return ", ".join(format(score, spec) for score in scores)
 
 
+def with_interval(score: float, low: float | None, high: float | None, form: str = ".3g") -> str:
+    return f"{score:{form}}" + ("" if low is None else f" ({low:{form}} to {high:{form}})")
+
+
 def held_out(study: StudyDocument) -> str:
     """Gives the study's most trustworthy score: its test's, or else that of its fresh seeds."""
     if (result := study.result) is None or not (result.test or result.was_rerun):
         return ""
     if test := result.test:
-        doubted = ", doubted" * bool(result.doubts)
-        return f"{test.score:.3g} ({test.low:.3g} to {test.high:.3g}){doubted}"
+        return with_interval(*test.headline) + ", doubted" * bool(result.doubts)
     return f"{result.validation.score:.4g}"
 
 

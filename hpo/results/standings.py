@@ -69,6 +69,6 @@ def sweep_document(
 def _standing(study: Study) -> tuple[int, float, int]:
     result, leader, sign = study.result, study.tally.leader, study.plan.sign
     if result:
-        score = result.test.score if result.test else result.validation.score
+        score = result.headline_score
         return 2 + (result.verdict == "edge"), (1 if result.test else sign) * score, -study.id
     return (1, sign * leader.best.score, -study.id) if leader else (0, 0, -study.id)

@@ -1,7 +1,7 @@
 """Checks a study file against everything that can be known before it runs, and resolves it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -82,12 +82,13 @@ class Planner:
         self._context, self._frames, limits = context, frames or {}, context.limits
         sizes = limits.dataset_bytes, limits.dataset_bars
         self.origin = Origin(folder, context.operator, self._dataset, *sizes, function)
-        self._pinned: dict[str, Pinned] = {}
+        self._pinned: dict[tuple[str, bool], Pinned] = {}
 
     def pin(self, draft: Draft) -> Draft:
         spec = draft.plan.spec
-        if (key := spec.task.model_dump_json(exclude_unset=True)) not in self._pinned:
-            self._pinned[key] = spec.task.pin(self.origin)
+        envs = spec.training.envs
+        if (key := (spec.task.model_dump_json(exclude_unset=True), envs == 1)) not in self._pinned:
+            self._pinned[key] = spec.task.pin(replace(self.origin, envs=envs))
         task, writers, settled = self._pinned[key]
         if spec.agent_type:
             task.check_agent(spec.agent_type)

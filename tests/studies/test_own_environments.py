@@ -111,3 +111,14 @@ def test_an_environment_that_cannot_work_is_refused_with_its_fix(workspace, sour
     spec = own_study("Cue") | {"task": {"kind": "gym", "env": "old:Cue-v0"}}
     with pytest.raises(hpo.InputError, match=words):
         draft_study(spec, workspace.context(), workspace.folder)
+
+
+def test_with_one_environment_one_copy_is_open_and_the_headline_is_the_seeds_mean(workspace):
+    spec = own_study("Exclusive") | {"finalists": {"count": 1, "seeds": 2}}
+    spec["training"] |= {"envs": 1, "steps": 300}
+    study, _ = workspace.run(spec, workers=1)
+    test = study.result.test
+    assert test.mean_low < test.mean == pytest.approx(statistics.fmean(test.seeds))
+    shown = " ".join(workspace.hpo("show", study.name).stdout.split())
+    assert f"wins, with {test.mean:.4g} ({test.mean_low:.4g} to {test.mean_high:.4g})" in shown
+    assert f"Its own mean return was {test.score:.4g}" in shown

@@ -102,6 +102,45 @@ class Lamp(Cue):
         return picture if plain else {"screen": picture, "clock": self.steps}
 
 
+class Dim(Lamp):
+    """Its pixels are of another size than it declares, and may differ by channel."""
+
+    def __init__(self, high=255, dtype="float32", levels=(0.1, 0.4), channels=(1,)):
+        super().__init__((8, 8, len(channels)), dtype="float32")
+        self.observation_space = self.screen = spaces.Box(0, high, self.screen.shape, dtype)
+        self.levels, self.channels = levels, channels
+
+    def draw(self):
+        return (np.where(super().draw(), *self.levels[::-1]) * self.channels).astype(np.float32)
+
+
+class Budget(Cue):
+    action_space = spaces.Box(np.float32([0, -np.inf]), np.float32([5e8, np.inf]))
+
+    def pay(self, action):
+        return float(action[0]) / 5e8
+
+
+class Mission(Cue):
+    observation_space = spaces.Dict(cue=Cue.observation_space, mission=spaces.Text(9))
+
+    def draw(self):
+        return {"cue": super().draw(), "mission": "go"}
+
+
+class Exclusive(Cue):
+    """Drives a simulator that takes one client at a time."""
+
+    clients = 0
+
+    def __init__(self):
+        assert not Exclusive.clients, "the simulator is in use"
+        Exclusive.clients += 1
+
+    def close(self):
+        Exclusive.clients -= 1
+
+
 class Careless(Cue):
     """Draws from the global generators, as it is made too."""
 
@@ -197,5 +236,5 @@ class Sleepy(Cue):
         return super().pay(action)
 
 
-for each in (Cue, *Cue.__subclasses__()):
+for each in (Cue, Dim, *Cue.__subclasses__()):
     gymnasium.register(f"{each.__name__}-v0", entry_point=each)

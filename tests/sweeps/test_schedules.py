@@ -234,7 +234,7 @@ def test_a_schedule_counts_only_the_edges_that_survive_the_correction(workspace,
     with workspace.context().database.writing() as connection:
         studies = sweeps.studies_of(connection, sweeps.run(connection, "nightly"))
         for study, p_value in zip(studies, (0.001, 0.06), strict=True):
-            test = SealedResult.model_construct(score=1, p_value=p_value)
+            test = SealedResult.model_construct(score=1, low=0, high=2, p_value=p_value)
             study.result = Result.model_construct(verdict="edge", test=test)
         stored = study.result.model_dump_json(include={"verdict"})
         connection.execute(schema.studies.update().values(result=stored))

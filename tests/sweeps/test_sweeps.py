@@ -120,7 +120,7 @@ def test_a_marginal_edge_does_not_survive_the_correction(workspace):
         run = sweeps.run(connection, "batch")
         studies = sweeps.studies_of(connection, run)
     for study, (score, p_value) in zip(studies, [(1, 0.02), (2, 0.002)], strict=False):
-        test = SealedResult.model_construct(score=score, p_value=p_value)
+        test = SealedResult.model_construct(score=score, low=0, high=3, p_value=p_value)
         study.result = Result.model_construct(verdict="edge", test=test)
     top = sweep_document(run, studies, {}).studies[:3]
     assert [(e.corrected_verdict, e.corrected_p_value) for e in top] == [

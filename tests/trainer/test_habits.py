@@ -16,6 +16,7 @@ from trials.tasks.gym.parallel import processes_for
 from trials.training import Trainer
 
 BRIEF = {"steps": 160, "epochs": 2, "envs": 3}
+HINDSIGHT = {"hindsight_ratio": 0.5}
 
 
 @pytest.fixture(autouse=True)
@@ -137,3 +138,15 @@ def test_a_vectorised_form_is_used_and_its_resets_are_no_transitions():
     idle = continues == IDLE
     assert torch.equal(idle[1:], continues[:-1] == 0) and torch.equal(rewards == 0, idle)
     assert set(terminated[continues == 0].tolist()) == {0, 1}
+
+
+@pytest.mark.parametrize(
+    ("env", "params"), [("habits:Cue-v0", {}), ("bit_flip:BitFlip-v0", HINDSIGHT)]
+)
+def test_sharing_one_copy_between_training_and_scoring_changes_no_result(env, params):
+    def scores(one_copy):
+        task = gym_task(env).model_copy(update={"one_copy": one_copy})
+        work = assignment(task, params, {"steps": 150, "epochs": 3, "envs": 1}, "rainbow")
+        return [report.epoch for report in trials.run(work)]
+
+    assert scores(True) == scores(False)

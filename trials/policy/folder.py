@@ -13,7 +13,7 @@ from trials.bars.hints import Hints
 from trials.contract import Params
 from trials.errors import InputError, shown
 
-FORMAT_VERSIONS = (1, 2, 3)
+FORMAT_VERSIONS = (1, 2, 3, 4)
 """A policy is written in the oldest that can hold it.
 
 The second counts its `seeds`. The third adds masks, images, wrappers and actions that are arrays.

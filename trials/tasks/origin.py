@@ -40,8 +40,10 @@ class Origin:
     """It finds a built-in or uploaded dataset by its name."""
     most_bytes: int
     most_bars: int
-    function: str | None = None
-    """It is the fingerprint of the function that the caller's own process holds, if any."""
+    function: Identified | None = None
+    """It stands for the function that the caller's own process holds, if any."""
+    envs: int | None = None
+    """It is the study's `training.envs`."""
 
     def data_path(self, written: str, field: str = "task.data") -> Path:
         if self.folder is not None:

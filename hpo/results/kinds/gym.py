@@ -6,7 +6,7 @@ from hpo.domain.documents import EpisodesResult, Result
 from hpo.domain.home import Home
 from hpo.domain.study import Study
 from hpo.results.meaning import Meaning
-from hpo.results.sentences import scores_text
+from hpo.results.sentences import scores_text, with_interval
 from trials.tasks.gym.kind import cut_warning
 
 if TYPE_CHECKING:
@@ -28,20 +28,32 @@ class GymMeaning(Meaning):
 
     def headline(self, result: Result) -> str:
         assert result.test is not None
-        return f"Trial {result.trial} wins, with {result.test.score:.4g} on unseen episodes"
+        mean = with_interval(*result.test.headline, form=".4g")
+        seeds = f" over {count} seeds" if (count := len(result.test.seeds)) > 1 else ""
+        return f"Trial {result.trial} wins, with {mean}{seeds} on unseen episodes"
 
     def sentences(self, result: Result, sign: int) -> list[str]:
         test = result.test
         assert isinstance(test, EpisodesResult)
-        success = "" if test.success_rate is None else f" It succeeded in {test.success_rate:.0%}."
-        over = result.search_score - test.score
-        seeds = f"The same configuration's fresh seeds scored {scores_text(test.seeds)} there. "
-        return [
-            f"On {test.episodes:,} episodes with seeds that the search never saw, the policy's "
+        where = f"On {test.episodes:,} episodes with seeds that the search never saw, "
+        policy = (
             f"mean return was {test.score:.4g}, with a 90% interval of {test.low:.4g} to "
-            f"{test.high:.4g}.{success}",
-            f"{seeds * result.was_rerun}The search's best score, {result.search_score:.4g}, "
-            + (f"overstated the policy's by {over:.3g}." if over > 0 else "did not overstate it."),
+            f"{test.high:.4g} over episodes."
+        )
+        if test.success_rate is not None:
+            policy += f" It succeeded in {test.success_rate:.0%}."
+        over = result.search_score - test.mean
+        search = f"The search's best score, {result.search_score:.4g}, "
+        search += f"overstated it by {over:.3g}." if over > 0 else "did not overstate it."
+        if len(test.seeds) < 2:
+            return [f"{where}the policy's {policy} Another seed may score otherwise.", search]
+        interval = ""
+        if test.mean_low is not None:
+            interval = f", with a 90% interval of {test.mean_low:.4g} to {test.mean_high:.4g}"
+        return [
+            f"{where}the winner's fresh seeds scored {scores_text(test.seeds)}. Their mean is "
+            f"{test.mean:.4g}{interval}. {search}",
+            f"The exported policy is the seed that validated best. Its own {policy}",
         ]
 
 

@@ -1,6 +1,6 @@
 """Describes an action space, and turns an agent's outputs into that space's own actions."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -10,8 +10,6 @@ from trials.errors import InputError, shown
 from trials.tasks.gym.terms import ActionVector, GymTerms
 
 _MOST_ACTIONS = 20_000
-# Wider bounds stand for none, and an agent's outputs are then left unscaled.
-_WIDEST_RANGE = 1e6
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -24,7 +22,10 @@ def action_terms(space: spaces.Space[Any]) -> dict[str, Any]:
         low, high = (
             each.astype(float).clip(-_LARGEST, _LARGEST) for each in (space.low, space.high)
         )
-        count, vector = low.size, _vector(space, low, high)
+        # The largest number of its type stands for no bound, as infinity does.
+        whole = np.dtype(space.dtype).kind in "iu" and np.dtype(space.dtype).itemsize >= 4
+        widest = float(np.iinfo(cast(Any, space.dtype)).max) if whole else _LARGEST
+        count, vector = low.size, _vector(space, low, high).model_copy(update={"widest": widest})
     elif isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
         counts: Any = getattr(space, "nvec", np.full(space.shape, 2))
         starts = np.zeros_like(counts) + getattr(space, "start", 0)
@@ -50,7 +51,7 @@ def scaling(vector: ActionVector) -> tuple[NDArray[np.float32], NDArray[np.float
     low, high = np.array(vector.low), np.array(vector.high)
     if vector.counts:
         return low.astype(np.float32), np.ones(len(low), np.float32)
-    bounded = high - low < _WIDEST_RANGE
+    bounded = high - low < vector.widest
     centre = np.where(bounded, (low + high) / 2, np.clip(0, low, high))
     return centre.astype(np.float32), np.where(bounded, (high - low) / 2, 1).astype(np.float32)
 

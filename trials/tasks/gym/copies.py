@@ -108,6 +108,10 @@ class LocalCopies:
             load_code(task)
             self._copies = [kind(made(task), terms.mask, terms.mask_counts) for _ in range(count)]
 
+    @property
+    def first(self) -> Env:
+        return self._copies[0].env
+
     def reset(self, seeds: Mapping[int, int | None]) -> list[Step]:
         with in_folder(self._folder), blamed():
             return [self._copies[lane].reset(seed) for lane, seed in seeds.items()]
@@ -118,5 +122,5 @@ class LocalCopies:
 
     def close(self) -> None:
         with in_folder(self._folder), blamed():
-            for each in self._copies:
-                each.env.close()
+            while self._copies:  # A trial's one copy is closed by all that borrowed it.
+                self._copies.pop(0).env.close()

@@ -1,11 +1,14 @@
 """Gives an agent a Gymnasium environment's steps, as tensors on its device."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
 from trials.agents.registry import AgentConfig
 from trials.environments import Outcome, TaskShape, Transitions
+from trials.tasks.gym.copies import LocalCopies
 from trials.tasks.gym.hindsight import Hindsight
 from trials.tasks.gym.kind import GymTask
 from trials.tasks.gym.lanes import CopyLanes, EpochLanes, Lanes, VectorLanes
@@ -58,12 +61,16 @@ class GymEnvironments:
         self._following, next_state, figures = self._arrived.split([size, size, 3], dim=1)
         self._outcome = Outcome(next_state, *figures.unbind(1))
         steps = min(config.hindsight_steps, training.steps)
-        self._hindsight = Hindsight(task, self.state, steps) if steps else None
+        self.only_copy = LocalCopies(task, 1) if task.one_copy else None
+        self._hindsight = None
+        if steps:  # It has a copy of its own if it may, since the lanes' may be in other processes.
+            asked = self.only_copy or LocalCopies(task, 1)
+            self._hindsight = Hindsight(task, self.state, steps, asked)
         self._lanes: Lanes
         if vectorised:
             self._lanes = VectorLanes(task, training)
         else:
-            copies = copies_of(task, training.envs, work.cores)
+            copies = self.only_copy or copies_of(task, training.envs, work.cores)
             lanes = CopyLanes if task.whole_episodes else EpochLanes
             self._lanes = lanes(task, training, copies, self._hindsight)
 
@@ -71,6 +78,10 @@ class GymEnvironments:
         if self._hindsight:
             self._hindsight.begin_epoch(seed)
         self.state.copy_(torch.from_numpy(self._lanes.begin_epoch(seed)))
+
+    def lend_only_copy(self) -> None:
+        """Frees it for other episodes. The next epoch plays its own again, as on resuming."""
+        cast(CopyLanes, self._lanes).running = False
 
     def observe(self, states: Tensor) -> Tensor:
         return observed(self._terms, states)

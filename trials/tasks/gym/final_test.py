@@ -1,5 +1,6 @@
 """Runs the final test, once, on episodes whose seeds neither training nor search has used."""
 
+import math
 from collections.abc import Callable
 from contextlib import closing
 from statistics import NormalDist, fmean
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from trials.policy.weights import read_finalists
 from trials.tasks.gym.environments import gym_shape
@@ -15,6 +17,23 @@ from trials.tasks.gym.session import FIRST_TEST_SEED, Episodes
 from trials.tasks.work import FinalTest
 
 _EPISODES_A_VALIDATION = 5
+
+
+def over_seeds(returns: NDArray[np.float64]) -> dict[str, float | None]:
+    """Gives the mean of returns, shaped [seeds, episodes], with a 90% interval.
+
+    The seeds played the same episodes, so the luck of those adds to Student's interval over seeds.
+    """
+    from scipy.special import stdtrit  # It is slow to load.
+
+    mean, (seeds, episodes) = float(returns.mean()), returns.shape
+    if seeds < 2:
+        return {"mean": mean, "mean_low": None, "mean_high": None}
+    margin = math.hypot(
+        stdtrit(seeds - 1, 0.95) * returns.mean(1).std(ddof=1) / seeds**0.5,
+        stdtrit(episodes - 1, 0.95) * returns.mean(0).std(ddof=1) / episodes**0.5,
+    )
+    return {"mean": mean, "mean_low": mean - margin, "mean_high": mean + margin}
 
 
 def run_test(task: GymTask, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
@@ -35,6 +54,7 @@ def run_test(task: GymTask, work: FinalTest, stopping: Callable[[], bool]) -> di
         "low": score - margin,
         "high": score + margin,
         "seeds": [float(each.mean()) for each, _ in runs],
+        **over_seeds(np.array([each for each, _ in runs])),
         "episodes": len(seeds),
         "success_rate": fmean(successes) if successes else None,
         "cut_episodes": timed_out[work.chosen] if task.our_limit else 0,

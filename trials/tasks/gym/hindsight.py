@@ -13,9 +13,9 @@ from torch import Generator, Tensor
 
 from trials.environments import Outcome, Transitions
 from trials.tasks.gym.blame import blamed
-from trials.tasks.gym.copies import Step, made
+from trials.tasks.gym.copies import LocalCopies, Step
 from trials.tasks.gym.kind import GymTask
-from trials.tasks.gym.making import in_folder, load_code
+from trials.tasks.gym.making import in_folder
 from trials.tasks.gym.observations import States
 from trials.tasks.gym.old_api import as_number
 
@@ -23,13 +23,12 @@ _GOALS_A_STEP = 4
 
 
 class Hindsight:
-    def __init__(self, task: GymTask, state: Tensor, steps: int) -> None:
+    def __init__(self, task: GymTask, state: Tensor, steps: int, copy_to_ask: LocalCopies) -> None:
         """Makes a pool for about `steps` steps of the environments whose states are `state`."""
         self._states, self._fields = States(task.terms), [state.shape[1], state.shape[1], 1, 1, 1]
         self._folder = task.folder
+        self._copy, env = copy_to_ask, copy_to_ask.first
         with in_folder(self._folder), blamed():
-            load_code(task)
-            self._env = env = made(task)  # Its own, since the lanes' may be in other processes.
             env.reset(seed=0)
         self._reward = env.get_wrapper_attr("compute_reward")
         ends = "compute_terminated"
@@ -94,5 +93,4 @@ class Hindsight:
         return {"pool": self._pool, "pooled": self._count}
 
     def close(self) -> None:
-        with in_folder(self._folder), blamed():
-            self._env.close()
+        self._copy.close()

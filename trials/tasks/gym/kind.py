@@ -66,6 +66,7 @@ class Question(Message):
     folder: Path | None = None
     action_mask: bool = True
     stepping: Stepping = "auto"
+    one_copy: bool = False
 
 
 class GymTask(AgentTask):
@@ -89,6 +90,8 @@ class GymTask(AgentTask):
     stepping: Stepping = "serial"
     vector_arguments: dict[str, Any] | None = None
     """These make the environment's vectorised form, if training is to use one."""
+    one_copy: bool = False
+    """It is true if copies may share something, such as a simulator, so only one is ever open."""
     draws_globally: bool = False
     """It is true if the environment was seen to use Python's or NumPy's global generator."""
     whole_episodes: bool = False
@@ -156,7 +159,7 @@ class GymTask(AgentTask):
         return [path]
 
     def manifest_fields(self, params: Params, folder: Path, *, tested: bool) -> dict[str, Any]:
-        return {"gym": self.terms} | ({} if self.terms.fits_first_format else {"format_version": 3})
+        return {"gym": self.terms, "format_version": self.terms.format_version}
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         own = self.folder or (self.module and self.module.parent)

@@ -75,7 +75,7 @@ class CopyLanes:
     ) -> None:
         self._copies, self._hindsight, self._count = copies, hindsight, training.envs
         self._states, self._actions = States(task.terms), Actions(task.terms)
-        self._random, self._running = np.random.default_rng(0), False
+        self._random, self.running = np.random.default_rng(0), False
         self._rows = np.zeros((self._count, task.terms.state_size), np.float32)
         self._seeds, self._lengths = np.zeros((2, self._count), np.int64)
         longest = min(task.terms.max_episode_steps, training.rounds)
@@ -85,8 +85,8 @@ class CopyLanes:
 
     def begin_epoch(self, seed: int) -> Rows:
         self._random = np.random.default_rng(seed)
-        if not self._running:
-            self._running = True
+        if not self.running:
+            self.running = True
             if self._seeds.any():
                 self._replay()
             else:

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from trials.errors import InputError, shown
-from trials.tasks.gym.observations import flatten, image_bytes
+from trials.tasks.gym.observations import flatten, image_bytes, pixels_of
 from trials.tasks.gym.terms import MASK, Image, Part, Picture
 
 _MOST_INPUTS, _MOST_PIXELS = 20_000, 500_000
 _WIDEST_BOUNDS = 1e4
 _SHORTEST_SIDE, _SHORTEST_GREY_SIDE = 5, 16
 _IMAGES_MEASURED = 200
+_USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
+_LEAST_LEVELS = 16
+"""A range of bytes will do for pixels whose own range it cuts into at least so many levels."""
 KeyPath = tuple[str | int, ...]
 
 
@@ -23,7 +27,10 @@ def pieces(space: spaces.Space[Any], path: KeyPath = ()) -> Iterator[tuple[Part 
     if isinstance(space, spaces.Dict | spaces.Tuple):
         inner = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
         for key, each in inner:
-            yield from pieces(each, (*path, key))
+            try:
+                yield from pieces(each, (*path, key))
+            except InputError as error:
+                raise error if path else _with_filter(error, space) from None
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         starts = np.ravel(space.start).tolist()
@@ -41,6 +48,24 @@ def pieces(space: spaces.Space[Any], path: KeyPath = ()) -> Iterator[tuple[Part 
         )
 
 
+def _with_filter(error: InputError, space: Any) -> InputError:
+    """Advises on leaving a part out, which also works for an environment that is not the user's."""
+    kept = []
+    for key, each in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        with suppress(InputError):
+            found = list(pieces(each, (key,)))
+            kept.append((not any(isinstance(piece, Picture) for piece, _ in found), str(key)))
+    if not kept:
+        return error
+    keys = ", ".join(
+        key if key.isalnum() or key.isidentifier() else repr(key) for _, key in sorted(kept)
+    )
+    return InputError(
+        f"{str(error).rpartition(' Use Box')[0]} To go without it, add this under task: "
+        f"wrappers: [{{FilterObservation: {{filter_keys: [{keys}]}}}}]"
+    )
+
+
 def _name(path: KeyPath) -> str:
     return f"its observation{''.join(f'[{key!r}]' for key in path)}"
 
@@ -52,7 +77,7 @@ def _picture(space: spaces.Box, path: KeyPath) -> Picture | None:
     if not (grey or len(shape) in (3, 4)):
         return None
     low, high = float(space.low.min()), float(space.high.max())
-    if not (0 < high - low <= 255 if whole else (low, high) in ((0, 1), (-1, 1), (0, 255))):
+    if not (0 < high - low <= 255 if whole else (low, high) in _USUAL_RANGES):
         return None
     axis = 0 if grey else len(shape) - 3 + _channels_first(*shape[-3:])
     picture = Picture(
@@ -95,7 +120,7 @@ def observation_terms(
         for each, half in found
         if isinstance(each, Part) and not (holds_mask and each.path == (MASK,))
     ]
-    pictures = tuple(each for each, _ in found if isinstance(each, Picture))
+    pictures = tuple(_fitted(each, seen) for each, _ in found if isinstance(each, Picture))
     scalings = [_scaling(part, half, _read(flatten, part, seen)) for part, half in parts]
     return {
         "parts": [part for part, _ in parts],
@@ -128,6 +153,35 @@ def _scaling(part: Part, half: Any, values: Any) -> tuple[Any, Any]:
     bound = np.where((half > 0) & (half < _WIDEST_BOUNDS * deviation), half, deviation)
     unseen = np.where((half > 0) & (half < _WIDEST_BOUNDS), half, 1)
     return centre, np.where(deviation > 1e-9, np.sqrt(deviation * bound), unseen)
+
+
+def _fitted(picture: Picture, seen: list[Any]) -> Picture:
+    """Fits a picture's bytes to the pixels seen, where its declared bounds would lose them."""
+    values = _read(lambda pictures, seen: pixels_of(pictures[0], seen), picture, seen)
+    lows, highs = (extreme(values, axis=(0, 1, 2)).astype(float) for extreme in (np.min, np.max))
+    if not np.isfinite([lows, highs]).all():
+        raise InputError("it gave an observation that is not finite. Clip or replace it.")
+    whole = np.full(len(lows), values.dtype.kind != "f") | (values % 1 == 0).all(axis=(0, 1, 2))
+    declared = cast(float, picture.low), cast(float, picture.low) + 255 / cast(float, picture.gain)
+
+    def suits(low: float, high: float) -> Any:
+        step, margin = (high - low) / 255, (high - low) / 100
+        fine = (highs - lows >= _LEAST_LEVELS * step) | (whole & (step <= 1))
+        # A channel that never changed may yet, and then on the scale of its one value.
+        fine |= (highs == lows) & (np.abs(highs) >= _LEAST_LEVELS * step)
+        return (lows >= low - margin) & (highs <= high + margin) & fine
+
+    # Skilled play may see more than random play did, so a range of our own has room on both sides.
+    room = np.where(highs > lows, highs - lows, np.abs(highs) + (highs == 0)) / 2
+    bottoms, tops = np.where(lows >= 0, np.maximum(lows - room, 0), lows - room), highs + room
+    ranges = [declared, *_USUAL_RANGES, (bottoms.min(), tops.max())]
+    for low, high in ranges:
+        if suits(low, high).all():
+            return picture.model_copy(update={"low": float(low), "gain": float(255 / (high - low))})
+    for low, high in reversed(ranges):  # Its channels differ, as colours and a depth may.
+        bottoms, tops = np.where(fits := suits(low, high), low, bottoms), np.where(fits, high, tops)
+    own = {"low": bottoms, "gain": 255 / (tops - bottoms)}
+    return picture.model_copy(update={name: tuple(each.tolist()) for name, each in own.items()})
 
 
 def _image(pictures: tuple[Picture, ...], seen: list[Any]) -> Image:

@@ -34,18 +34,25 @@ def flatten(parts: Sequence[Part], observations: Any) -> NDArray[np.float32]:
     return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
 
 
+def pixels_of(picture: Picture, observations: Any) -> NDArray[Any]:
+    """Returns a picture's values, shaped [observations, height, width, channels]."""
+    values = np.asarray(_values_of(picture, observations))
+    if values.shape[1:] != picture.shape:
+        raise ValueError(f"an image has the shape {values.shape[1:]}, not {picture.shape}")
+    if axis := picture.rows_axis:
+        values = np.moveaxis(values, (axis + 1, axis + 2), (1, 2))
+    return values.reshape(len(values), *picture.sides, -1)
+
+
 def image_bytes(pictures: Sequence[Picture], observations: Any) -> NDArray[np.uint8]:
     """Returns the observations' images, shaped [observations, height, width, channels]."""
     layers = []
     for picture in pictures:
-        values = np.asarray(_values_of(picture, observations))
-        if values.shape[1:] != picture.shape:
-            raise ValueError(f"an image has the shape {values.shape[1:]}, not {picture.shape}")
-        if picture.low or picture.gain != 1 or values.dtype.kind == "f":
-            values = np.rint((values.astype(np.float32) - picture.low) * picture.gain).clip(0, 255)
-        if axis := picture.rows_axis:
-            values = np.moveaxis(values, (axis + 1, axis + 2), (1, 2))
-        layers.append(values.reshape(len(values), *picture.sides, -1).astype(np.uint8, copy=False))
+        values = pixels_of(picture, observations)
+        if picture.low or picture.gain != 1 or values.dtype != np.uint8:
+            low, gain = (np.array(each, np.float32) for each in (picture.low, picture.gain))
+            values = np.rint((values.astype(np.float32) - low) * gain).clip(0, 255)
+        layers.append(values.astype(np.uint8, copy=False))
     return layers[0] if len(layers) == 1 else np.concatenate(layers, axis=3)
 
 

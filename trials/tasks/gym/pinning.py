@@ -47,6 +47,7 @@ def pin_environment(task: GymSpec, origin: Origin) -> Pinned:
         folder=folder,
         action_mask=task.action_mask,
         stepping=task.stepping,
+        one_copy=origin.envs == 1,
     )
     packed = packed_sources(module) if module else b""
     code_hash = hash_of(packed) if module else None

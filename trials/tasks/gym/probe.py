@@ -75,7 +75,9 @@ def describe(question: Question) -> GymTask:
             mask=mask,
         )
         plain = not (terms.wrappers or terms.mask or terms.goals or played.draws_globally)
-        vectorise = plain and question.stepping == "auto"
+        # The copies of Gymnasium's own environments share nothing.
+        one_copy = question.one_copy and not type(env.unwrapped).__module__.startswith("gymnasium.")
+        vectorise = plain and question.stepping == "auto" and not one_copy
         optional = our_limit and not played.timed_out
         vector_arguments = _vector_arguments(terms, env, optional=optional) if vectorise else None
     cut = our_limit and played.timed_out
@@ -88,6 +90,7 @@ def describe(question: Question) -> GymTask:
         step_waits=played.step_waits,
         stepping=question.stepping,
         vector_arguments=vector_arguments,
+        one_copy=one_copy,
         draws_globally=played.draws_globally,
         whole_episodes=True,
         our_limit=our_limit,
@@ -123,7 +126,7 @@ def _has_goals(env: Env) -> bool:
 
 
 def _repeats(terms: GymTerms, counts: tuple[int, ...], step_seconds: float) -> bool:
-    """Plays one seed in two copies, and again in the first."""
+    """Plays one seed twice in one copy, and then in another."""
     steps = max(1, min(_STEPS_REPEATED, int(_SECONDS_REPEATED / max(step_seconds, 1e-6))))
 
     def trace(env: Env) -> bytes:
@@ -131,8 +134,10 @@ def _repeats(terms: GymTerms, counts: tuple[int, ...], step_seconds: float) -> b
         rows = States(terms.model_copy(update={"mask": None}))(played.observations)
         return rows.tobytes() + np.array(played.rewards).tobytes()
 
-    with closing(_made(terms)) as first, closing(_made(terms)) as second:
-        return trace(first) == trace(second) == trace(first)
+    with closing(_made(terms)) as first:
+        traces = {trace(first), trace(first)}
+    with closing(_made(terms)) as second:
+        return traces == {trace(second)}
 
 
 def _vector_arguments(terms: GymTerms, env: Env, *, optional: bool) -> dict[str, Any] | None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from trials.contract import Stopped
 from trials.environments import Environments, Policy, Validation
 from trials.tasks.gym.actions import Actions
-from trials.tasks.gym.copies import Step
+from trials.tasks.gym.copies import Copies, Step
 from trials.tasks.gym.environments import GymEnvironments, observed
 from trials.tasks.gym.kind import GymTask
 from trials.tasks.gym.observations import States
@@ -28,9 +28,17 @@ _PROBES = 64
 class Episodes:
     """Plays greedy episodes side by side, in no more than `most` environments."""
 
-    def __init__(self, task: GymTask, most: int, device: torch.device, cores: int = 1) -> None:
-        self._count, self._terms, self._device = min(most, _SIDE_BY_SIDE), task.terms, device
-        self._copies = copies_of(task, self._count, cores)
+    def __init__(
+        self,
+        task: GymTask,
+        most: int,
+        device: torch.device,
+        cores: int = 1,
+        lent: Copies | None = None,
+    ) -> None:
+        self._count = 1 if task.one_copy else min(most, _SIDE_BY_SIDE)
+        self._terms, self._device = task.terms, device
+        self._copies = lent or copies_of(task, self._count, cores)
         self._states, self._actions = States(task.terms), Actions(task.terms)
         self.successes: list[bool] = []
         """It holds each episode's `is_success` in the last run, if the environment reports it."""
@@ -87,10 +95,13 @@ class GymSession:
         self._copies = GymEnvironments(task, assignment, device)
         self.envs: Environments = self._copies
         self._seeds = range(task.eval_episodes)
-        self.episodes = Episodes(task, task.eval_episodes, device, assignment.cores)
+        lent = self._copies.only_copy
+        self.episodes = Episodes(task, task.eval_episodes, device, assignment.cores, lent)
         self.probes = _probes(task.terms).to(device)
 
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
+        if self._copies.only_copy:
+            self._copies.lend_only_copy()
         return {"returns": torch.from_numpy(self.episodes.returns(policy, self._seeds, stopping))}
 
     def judge(self, played: dict[str, Tensor]) -> Validation:

@@ -25,9 +25,9 @@ class Picture(Message):
     shape: tuple[int, ...]
     rows_axis: int
     """The columns' axis comes next, and all the others hold channels."""
-    low: float = 0.0
-    gain: float = 1.0
-    """A pixel's byte is its distance from `low`, times this."""
+    low: float | tuple[float, ...] = 0.0
+    gain: float | tuple[float, ...] = 1.0
+    """A pixel's byte is its distance from `low`, times this. Each channel may have its own."""
 
     @property
     def sides(self) -> tuple[int, int]:
@@ -65,6 +65,8 @@ class ActionVector(Message):
     low: tuple[float, ...]
     high: tuple[float, ...]
     counts: tuple[int, ...] = ()
+    widest: float = 1e6
+    """An amount whose range is this wide has no bounds to scale it by. Format 3 had this value."""
 
 
 class Wrapping(Message):
@@ -128,5 +130,11 @@ class GymTerms(Recipe):
         return self.plain_inputs + (self.image.words if self.image else 0)
 
     @property
-    def fits_first_format(self) -> bool:
-        return not (self.image or self.vector or self.mask or self.wrappers)
+    def format_version(self) -> int:
+        """Returns the first format of an exported policy that can hold these terms."""
+        pictures, vector = self.image.pictures if self.image else (), self.vector
+        ranges = zip(vector.low, vector.high, strict=True) if vector else ()
+        wide = vector and any(1e6 <= high - low < vector.widest for low, high in ranges)
+        if wide or any(isinstance(each.gain, tuple) for each in pictures):
+            return 4
+        return 3 if self.image or self.vector or self.mask or self.wrappers else 1

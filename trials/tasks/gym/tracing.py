@@ -41,8 +41,9 @@ def traced_inputs(terms: GymTerms, given: Sequence[Tensor]) -> Tensor:
 
 
 def _bytes(picture: Picture, values: Tensor) -> Tensor:
-    pixels, axis = ((values - picture.low) * picture.gain).round().clamp(0, 255), picture.rows_axis
-    return pixels.unsqueeze(-1).movedim((axis + 1, axis + 2), (1, 2)).flatten(3)
+    axis = picture.rows_axis
+    pixels = values.unsqueeze(-1).movedim((axis + 1, axis + 2), (1, 2)).flatten(3)
+    return ((pixels - torch.tensor(picture.low)) * torch.tensor(picture.gain)).round().clamp(0, 255)
 
 
 def _one_hot(part: Part, values: Tensor) -> Tensor:
