@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import optuna_dashboard
 from a2wsgi import WSGIMiddleware
@@ -21,9 +21,10 @@ from hpo.api.pages.rendering import go_to
 from hpo.domain.access import ADMIN_NAME, Actor
 from hpo.domain.errors import AccessError
 from hpo.domain.study import Study
+from hpo.domain.trial import FailReason, PruneReason
 from hpo.report.spreadsheet import cells
 from hpo.service.context import Context
-from hpo.service.veil import Veil
+from hpo.service.veil import WITHHELD, Veil
 from hpo.store import audit, queries, schema
 
 # Its URLs are absolute, so it cannot be mounted under a prefix.
@@ -36,8 +37,10 @@ _PATHS = (
     "/favicon.ico",
 )
 _NOTE = re.compile(r"/api/studies/([0-9]{1,9})(/[0-9]+)?/note")
-_OF_STUDY = re.compile(r"/(?:api/studies|csv)/0*([0-9]{1,9})")
+_OF_STUDY = re.compile(r"/(?:api/studies|csv)/0*([0-9]{1,9})(?:/[\w/]*)?", re.ASCII)
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
+_ATTRIBUTE = "UserAttribute "
+_REASONS = (*get_args(PruneReason), *get_args(FailReason))
 _CONNECTIONS = 2
 _OUR_SCRIPT = '<script src="/assets/dashboard.js"></script>'
 
@@ -85,14 +88,19 @@ class Dashboard:
 
     def _serve(self, environ: Any, start_response: Any) -> Iterable[bytes]:
         path, actor = environ["PATH_INFO"], environ["asgi.scope"]["state"]["actor"]
-        of_study, answer = _OF_STUDY.match(path), list[Any]()
-        if not (of_study or path.startswith(("/dashboard", "/csv/"))):
+        of_study, answer = _OF_STUDY.fullmatch(path), list[Any]()
+        if not path.startswith(("/dashboard", "/csv/", "/api/studies/")):
             return self._bottle(environ, start_response)
         studies = self._ours(int(of_study[1])) if of_study else []
+        veil = Veil(self._context.acting_as(actor), *studies)
+        # It reads more spellings of an id than we do, and its own plots quote every attribute.
+        if not (of_study or path.startswith("/dashboard")) or (veil.withholds and "/plot/" in path):
+            start_response("404 Not Found", [("Content-Type", "application/json")])
+            return [b'{"reason": "There is nothing here for this token."}']
         self._forget_predecessors(studies)
         environ.pop("HTTP_RANGE", None)
         text = b"".join(self._bottle(environ, lambda *sent: answer.extend(sent))).decode()
-        status, veil = answer[0], Veil(self._context.acting_as(actor), *studies)
+        status = answer[0]
         headers = [header for header in answer[1] if header[0].lower() != "content-length"]
         if status.startswith("204"):  # Its own editor reads JSON from the answer to a note.
             status, headers, text = "200 OK", [("Content-Type", "application/json")], "{}"
@@ -115,20 +123,29 @@ class Dashboard:
 
 
 def _veiled(value: Any, veil: Veil) -> Any:
-    """Veils the attribute that says why each trial stopped."""
+    """Veils the trials' attributes, one of which says why each stopped."""
     if isinstance(value, list):
         return [_veiled(each, veil) for each in value]
     if not isinstance(value, dict):
-        return value
-    if value.get("key") == "detail" and "value" in value:
-        return value | {"value": veil.text(str(value["value"]))}
+        return veil.text(value) if isinstance(value, str) and "<br>" in value else value
+    if value.keys() == {"key", "value"}:
+        return value | {"value": _attribute(value["key"], str(value["value"]), veil)}
     return {key: _veiled(each, veil) for key, each in value.items()}
 
 
+def _attribute(name: str, text: str, veil: Veil) -> str:
+    ours = not text or _NUMBER.fullmatch(text) or (name == "reason" and text in _REASONS)
+    return text if ours else WITHHELD if veil.withholds else veil.text(text)
+
+
 def _without_formulas(table: str, veil: Veil) -> str:
+    header, *rows = [*csv.reader(io.StringIO(table))] or [[]]
+
+    def cell(column: str, text: str) -> str:
+        if column.startswith(_ATTRIBUTE):
+            text = _attribute(column.removeprefix(_ATTRIBUTE), text, veil)
+        return text if _NUMBER.fullmatch(text) else str(cells([veil.text(text)])[0])
+
     safe = io.StringIO()
-    for row in csv.reader(io.StringIO(table)):
-        csv.writer(safe).writerow(
-            [cell if _NUMBER.fullmatch(cell) else cells([veil.text(cell)])[0] for cell in row]
-        )
+    csv.writer(safe).writerows([cells(header), *(map(cell, header, row) for row in rows)])
     return safe.getvalue()

@@ -32,7 +32,7 @@ def disk_fault(home: Home, error: BaseException) -> str | None:
 
 def low_disk(home: Home, limits: Limits) -> str | None:
     try:
-        home.path.mkdir(parents=True, exist_ok=True)
+        home.make()
         free, needed = shutil.disk_usage(home.path).free, limits.free_disk_bytes
     except OSError as error:
         return disk_fault(home, error)

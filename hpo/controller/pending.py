@@ -31,7 +31,8 @@ class Pending:
         aim = "drop" if droppable else "tidy"
         name = f"{self._database}.{aim}.{path.parent.name}.{path.name}.{new_mark()}"
         with suppress(OSError):  # The change itself will meet the same error, if it matters.
-            self._home.pending.mkdir(parents=True, exist_ok=True)
+            self._home.make()
+            self._home.pending.mkdir(exist_ok=True)
             (self._home.pending / name).touch()
         return self._home.pending / name
 

@@ -28,6 +28,9 @@ class Actor:
     def may_change(self, owner: str) -> bool:
         return self.is_admin or (self.writes and owner == self.name)
 
+    def owns(self, owner: str) -> bool:
+        return self.is_admin or owner == self.name
+
     def require_owner(
         self, kind: Subject, name: str, owner: str, *, creating: bool = False
     ) -> None:

@@ -37,6 +37,10 @@ class StudyFolder:
 class Home:
     path: Path
 
+    def make(self) -> None:
+        """Makes the home, if it is new, for its user alone: it holds commands, logs and models."""
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
     @property
     def datasets(self) -> Path:
         return self.path / "datasets"

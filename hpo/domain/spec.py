@@ -8,7 +8,18 @@ from hpo.domain.limits import MAX_DIMENSIONS
 from trials.agents.registry import AGENTS, AgentType
 from trials.contract import MAX_EPOCHS, ScoreRule, Training
 from trials.errors import InputError, shown, suggestion
-from trials.fields import Direction, Duration, Name, Number, Section, Text, Whole, one_of, validated
+from trials.fields import (
+    Direction,
+    Duration,
+    Name,
+    Number,
+    OneOrMany,
+    Section,
+    Text,
+    Whole,
+    one_of,
+    validated,
+)
 from trials.goals import LONGEST_METRIC, Bounds, Goal
 from trials.tasks.kind import KINDS, Kind, TaskSpec
 
@@ -104,6 +115,9 @@ class StudySpec(Section):
     finalists: FinalistsSpec = FinalistsSpec()
     warm_start: Annotated[Name | OptunaSource | None, _NAME_OR_OPTUNA] = None
     priority: Number = Field(1, ge=0.001, le=1_000, description="Its weight among its owner's.")
+    collaborators: Annotated[tuple[Name, ...], OneOrMany] = Field(
+        (), max_length=1_000, description="The tokens that may ask and tell, beside its owner's."
+    )
 
     @field_validator("task", mode="before")
     @classmethod

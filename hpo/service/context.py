@@ -61,6 +61,7 @@ class Context:
 
     def make_folder(self, path: Path) -> None:
         try:
+            self.home.make()
             path.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(

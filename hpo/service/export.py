@@ -11,6 +11,7 @@ from hpo.domain.trial import Trial
 from hpo.report.spreadsheet import table_csv
 from hpo.results.sentences import best_caveat
 from hpo.service.context import Context
+from hpo.service.veil import Veil
 from hpo.store import queries
 from trials.contract import TEST_ROWS
 from trials.policy.folder import Manifest
@@ -22,6 +23,7 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
         study = queries.study(connection, name)
         if study.plan.kind.ask_and_tell:
             raise ConflictError(f"Outside workers trained {name!r}, so its policy is with them.")
+        Veil(context, study).require_open(study, "policy")
         if study.tally.files_removed:
             raise ConflictError(
                 f"The files of {name!r} were removed, as its sweep's `keep` asks. Use a newer run."

@@ -3,18 +3,22 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 from hpo.controller.trial_lifecycle import TrialLifecycle
+from hpo.domain.access import Actor
 from hpo.domain.ask_tell import EpochReport, FinalReport, LeasedTrial
 from hpo.domain.documents import TrialDocument
-from hpo.domain.errors import ConflictError, NotFoundError
+from hpo.domain.errors import AccessError, ConflictError, NotFoundError
 from hpo.domain.home import StudyFolder
+from hpo.domain.study import Study
 from hpo.domain.trial import Ending, Trial
 from hpo.search.pacing import Pace
+from hpo.search.search import Search
 from hpo.service.context import Context
 from hpo.service.lifecycle import load_search
-from hpo.store import queries, schema, studies
+from hpo.service.veil import Veil
+from hpo.store import audit, queries, schema, studies
 from hpo.store.change import Change
 from trials.contract import Epoch, Report, TrainerError
 from trials.errors import InputError, printable, shown
@@ -22,14 +26,21 @@ from trials.goals import SCORE, ReportError
 
 # `end_overdue` looks at a study with a time budget every second.
 _STALL_SECONDS = 10
+_HISTORIES_KEPT = 16
+
+_Version: TypeAlias = tuple[str, int, float | None]
+_histories: dict[_Version, list[Trial]] = {}
+"""A request takes its study's trials from here, and puts them back once it has committed."""
 
 
 class _Session:
     """Holds one request's view of the study, while the study's row is locked."""
 
-    def __init__(self, change: Change, folder: StudyFolder) -> None:
+    def __init__(self, change: Change, folder: StudyFolder, actor: Actor) -> None:
         self.change, self.study, self.now = change, change.study, change.now()
-        self.plan, self.search = change.study.plan, load_search(change)
+        kept = _histories.pop(_version(self.study), None)
+        self.search = load_search(change) if kept is None else Search(self.study, kept)
+        self.plan, self._actor = change.study.plan, actor
         self.lifecycle, self._folder = TrialLifecycle(self.plan, self.search), folder
         tally = self.study.tally
         if self.study.state == "running" and tally.clock and tally.counts.running:
@@ -52,6 +63,12 @@ class _Session:
 
     def running(self) -> list[Trial]:
         return [trial for trial in self.search.history if trial.state == "running"]
+
+    def record(self, action: str, trial: Trial) -> None:
+        """Records who acted on a trial. Its holder's reports are many, and say nothing new."""
+        if action != "report" or trial.worker != self._actor.name:
+            audit.record(self.change.flushed(), self._actor, action, "study", self.study.name)
+        trial.worker = self._actor.name
 
     def silent(self, trial: Trial) -> bool:
         return trial.lease_expires is not None and trial.lease_expires < self.now
@@ -104,9 +121,26 @@ def _session(context: Context, name: str) -> Iterator[_Session]:
                 f"The study {name!r} has task.kind {kind.name!r}, so the service runs its trials. "
                 "Ask, report and tell need task.kind 'external'."
             )
-        session = _Session(change, context.home.study(change.study.uid))
+        _require_worker(context.actor, change.study)
+        session = _Session(change, context.home.study(change.study.uid), context.actor)
         yield session
         session.settle()
+    _histories[_version(session.study)] = list(session.search.history)
+    for stale in list(_histories)[:-_HISTORIES_KEPT]:
+        _histories.pop(stale, None)
+
+
+def _version(study: Study) -> _Version:
+    """Returns what changes with any of the study's trials, in whichever service that happens."""
+    return study.uid, study.events, study.tally.clock
+
+
+def _require_worker(actor: Actor, study: Study) -> None:
+    if not (actor.may_change(study.owner) or actor.name in study.plan.spec.collaborators):
+        raise AccessError(
+            f"The study {study.name!r} is {study.owner}'s, and this token is {actor.name}'s. To "
+            f"work on it, have them submit its file again with `collaborators: [{actor.name}]`."
+        )
 
 
 def ask(context: Context, name: str) -> LeasedTrial | None:
@@ -135,6 +169,7 @@ def _next_trial(session: _Session) -> Trial | None:
         session.lifecycle.exit(trial, "lost", "its worker went silent")
         if trial.state == "running":
             trial.begin_attempt()
+            session.record("ask", trial)
         session.save(trial)
         if session.study.state == "failed":
             return None
@@ -144,6 +179,7 @@ def _next_trial(session: _Session) -> Trial | None:
         return None
     trial = session.search.ask()
     trial.begin_attempt()
+    session.record("ask", trial)
     session.renew(trial)
     session.change.add_trial(trial)
     return trial
@@ -156,7 +192,8 @@ def report(context: Context, name: str, number: int, sent: EpochReport) -> bool:
         if trial.state != "running":
             return True
         epoch = _epoch(session, sent.epoch, sent.model_dump(exclude={"attempt"}))
-        news = None if epoch in trial.epochs else epoch
+        news = None if epoch in trial.epochs and trial.recorded_by == trial.attempts else epoch
+        session.record("report", trial)
         session.lifecycle.report(trial, Report(epoch=epoch))
         # After its last epoch, a worker is left to tell its score.
         if trial.state == "running" and trial.last_epoch != session.plan.training.epochs:
@@ -181,8 +218,9 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
         trial = session.held(number, sent.attempt)
         score = trial.figures(session.plan.goal).get(SCORE)
         if trial.state == "running":
+            session.record("tell", trial)
             if sent.error is None:
-                session.lifecycle.end(trial, _told_ending(session, trial, sent))
+                _complete(session, trial, sent)
             else:
                 said = f"its worker said: {printable(sent.error[:600])}"
                 session.lifecycle.fail(trial, TrainerError(said, tail=sent.error[-4_000:]))
@@ -191,19 +229,19 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
             raise ConflictError(
                 f"Trial {number} was already told, with the score {score}. That is final."
             )
-    return TrialDocument.of(trial)
+    veil, told = Veil(context, session.study), TrialDocument.of(trial)
+    return veil.document(told) if veil.withholds else told
 
 
-def _told_ending(session: _Session, trial: Trial, sent: FinalReport) -> Ending:
+def _complete(session: _Session, trial: Trial, sent: FinalReport) -> None:
     goal, told = session.plan.goal, sent.model_dump(include={"score"}, exclude_unset=True)
     if not (told or trial.score is not None or goal.first in sent.metrics):
         raise InputError("score is missing, and no epoch was reported. Send a score or an error.")
     if told or sent.metrics:
         final = _epoch(session, 1, trial.figures(goal) | sent.metrics | told)
-        if not math.isfinite(final.score):
-            return Ending("non_finite", f"its worker told the score {sent.score}")
-        trial.tell(final, goal)
-    return Ending()
+        session.lifecycle.tell(trial, final)
+    if trial.state == "running":
+        session.lifecycle.end(trial, Ending())
 
 
 def end_overdue(context: Context) -> None:

@@ -139,12 +139,13 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool, accept_chang
         if extends:
             _extend(change, draft)
             audit.record(change.flushed(), actor, "extend", "study", study.name)
-        if may_extend and plan.spec.priority != study.plan.spec.priority:
-            spec = study.plan.spec.model_copy(update={"priority": plan.spec.priority})
-            study.plan, study.written = study.plan.changed(spec=spec), draft.written
-            _forgive_attempts(change)
-            change.redefine()
-            audit.record(change.flushed(), actor, "prioritise", "study", study.name)
+        for key, action in ADJUSTABLE.items() if may_extend else ():
+            if (value := getattr(plan.spec, key)) != getattr(study.plan.spec, key):
+                spec = study.plan.spec.model_copy(update={key: value})
+                study.plan, study.written = study.plan.changed(spec=spec), draft.written
+                _forgive_attempts(change)
+                change.redefine()
+                audit.record(change.flushed(), actor, action, "study", study.name)
         if not study.tally.files_removed:
             # The database may have outlived the home. The lock keeps a deletion out.
             _write_inputs(context, study, draft)

@@ -100,9 +100,10 @@ class Studies:
     def log(self, name: str, number: int) -> str:
         self.trial(name, number)
         study = self.stored(name)
+        (veil := Veil(self.context, study)).require_open(study, "log")
         path = self.context.home.study(study.uid).log("search", number)
         text = path.read_text(errors="replace") if path.is_file() else ""
-        return Veil(self.context, study).text(text)
+        return veil.text(text)
 
     def replay(self, name: str, number: int) -> dict[str, Any]:
         with self.context.database.reading() as connection:
@@ -155,7 +156,10 @@ class Studies:
             tests = [each.outcome for each in queries.every_trial(connection, study, "test")]
         veil = Veil(self.context, study)
         for trial in trials:
-            trial.detail = trial.detail and veil.text(trial.detail)
+            shown = {
+                key: getattr(trial, key) for key in ("reason", "detail", "warnings", "user_attrs")
+            }
+            vars(trial).update(veil.fields(shown))
         return study, trials, next(filter(None, reversed(tests)), None)
 
     def compare(self, *names: str) -> Comparison:

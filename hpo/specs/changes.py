@@ -31,7 +31,7 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
     """
     before, after = dict(leaves_of(study.written)), dict(leaves_of(written))
     changed = [key for key in before | after if before.get(key) != after.get(key)]
-    changed = [key for key in changed if not (may_extend and key == "priority")]
+    changed = [key for key in changed if not (may_extend and key in ADJUSTABLE)]
     old, new = _allowance(study.plan), _allowance(plan)
     if old == new or (may_extend and outgrows(plan, study.plan)):
         changed = [key for key in changed if key not in _BUDGET_KEYS]

@@ -241,7 +241,7 @@ def test_trials_sort_and_filter_and_studies_are_searched_and_compared(page, site
     for name in ("pair-a", "pair-b"):
         page.get_by_label(f"Pick {name}").check()
     press(page, "Compare the ticked")
-    expect(page.locator("#differences tr").last).to_have_text("scorelastbest")
+    expect(page.locator("#differences tr").last).to_have_text("scorelasttail")
     page.wait_for_selector("#race .main-svg")
 
 
@@ -383,6 +383,9 @@ def test_users_text_stays_text_and_a_reader_is_offered_no_change(page, site):
     told_study(site, "hostile", [SCRIPT, 1, 2, 3], space=space)
     log_in(page, site, "/studies/hostile", "reader")
     assert page.locator("main").get_by_role("button").count() == 0
+    expect(page.locator("#trial-0")).to_contain_text("only the study's owner and the admins")
+    page.context.clear_cookies()
+    log_in(page, site, "/studies/hostile")
     dashboard = page.get_by_role("link", name="Open in the dashboard").get_attribute("href")
     own = [f"/studies/hostile{part}" for part in ("", "/trials/0", "/report")]
     for path in (*own, f"{dashboard}/trials?numbers=0"):

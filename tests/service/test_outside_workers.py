@@ -7,7 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hpo.client import ConflictError
-from tests.support.product import ROOT, toy_study, wait_for
+from hpo.domain.ask_tell import EpochReport, FinalReport
+from hpo.service import external
+from hpo.store import queries
+from tests.support.product import ROOT, Service, toy_study, wait_for
 
 
 def submit(service, name, **budget):
@@ -78,3 +81,34 @@ def test_the_example_worker_finds_the_minimum(service, module_workspace):
         [sys.executable, ROOT / "examples/outside_worker.py"], env=environment, check=True
     )
     assert service.client.study("parabola").best.params["x"] == pytest.approx(2, abs=1)
+
+
+def test_a_report_reads_the_history_only_after_another_service_has_changed_it(on_both, monkeypatch):
+    context, loads, history = on_both.context(), [], queries.history
+    on_both.local().submit_file(on_both.write(toy_study(task={"kind": "external"})))
+    monkeypatch.setattr(queries, "history", lambda *a, **k: loads.append(1) or history(*a, **k))
+
+    def report(epoch):
+        external.report(context, "toy", 0, EpochReport(attempt=1, epoch=epoch, score=epoch))
+
+    external.ask(context, "toy")
+    report(1), report(2)
+    assert len(loads) == 1
+    Service(on_both, workers=0).ready().http.post(
+        "/v1/studies/toy/trials/0/report", json={"attempt": 1, "epoch": 3, "score": 3}
+    )
+    report(4)
+    told = external.tell(context, "toy", 0, FinalReport(attempt=1))
+    assert (len(loads), [each.score for each in told.epochs]) == (2, [1, 2, 3, 4])
+
+
+def test_a_worker_that_starts_afresh_is_scored_on_its_own_epochs(service):
+    client = submit(service, "afresh", epoch_time="1.5s")
+    first = client.ask("afresh")
+    for epoch, score in enumerate((1, 2, 99), start=1):
+        client.report_epoch("afresh", first, epoch, score)
+    time.sleep(first.lease_seconds + 0.1)
+    client.report_epoch("afresh", second := client.ask("afresh"), 1, 1)
+    assert len(client.trial("afresh", 0).epochs) == 1
+    assert client.tell("afresh", second).score == 1
+    assert client.tell("afresh", client.ask("afresh"), score=-math.inf).reason == "outperformed"

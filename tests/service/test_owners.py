@@ -82,8 +82,10 @@ def every_request(name, optuna_id):
 
 def send(team, who, method, path, name):
     body = toy_study(name, OUTSIDE, 200) if "studies" in path else sweep_file(name)
-    if path.endswith(("report", "tell", "note")):
-        body = {"attempt": 1, "epoch": 1, "score": 1.0, "version": 1, "body": "hello"}
+    if path.endswith(("report", "tell")):
+        body = {"attempt": 1, "score": 1.0} | ({"epoch": 1} if path.endswith("report") else {})
+    if path.endswith("note"):
+        body = {"version": 1, "body": "hello"}
     if "datasets" in path:
         other = (team.workspace.folder / "bars.csv").read_bytes() + b"\n"
         return team.http[who].request(method, path, content=other if method == "PUT" else None)
@@ -106,9 +108,11 @@ def test_every_route_and_page_with_each_role_and_anothers_things(team):
             assert got.pop("nobody") == (200 if path.endswith("z") else 401), path
             if path == "/launch":  # A form that they could not send.
                 assert got.pop("HPO_READ_TOKEN") == got.pop("rita") == 403
-            assert len(set(got.values())) == 1 and got["bob"] in (200, 404, 409, 422), path
+            if path.endswith("/log"):  # Her own trainer printed it.
+                assert [got.pop(who) for who in others[1:]] == [403] * 3
+            assert len(set(got.values())) == 1 and got["root"] in (200, 404, 409, 422), path
             continue
-        if ("anns" not in path and "note" not in path) or path.endswith(("ask", "report", "tell")):
+        if "anns" not in path and "note" not in path:
             open_to_writers.append(path)
             others.pop()
         got = [send(team, who, method, path, "anns").status_code for who in others]
@@ -177,6 +181,67 @@ def test_only_an_admin_sees_a_local_studys_command_and_paths(team):
     assert len(set(re.findall(private, seen_by("root")))) == 3
     for who in ("HPO_READ_TOKEN", "bob"):
         assert re.findall(f"(?:{private}).{{0,60}}", seen_by(who)) == []
+
+
+LEAKY = """
+key=$(printf 'hunter%s' 2); echo "key $key" | tee "$2/settings.txt"
+echo '{"epoch": 1, "score": "'$key'"}'
+[ "$1" = 0 ] && echo "bad key $key" && exit 1
+echo '{"epoch": 1, "score": 1}'
+"""
+
+
+def test_what_a_trainer_prints_and_saves_is_for_its_owner_and_the_admins(workspace):
+    command = ["sh", "-c", f"echo {SECRET}" + LEAKY, "sh", "{number}", "{checkpoint_dir}"]
+    workspace.configure(trainers={"leaky": {"command": command}})
+    service = Service(workspace, 1, "boss").ready()
+    tokens = {
+        n: workspace.json("token", "create", n, "--role", r)["token"] for n, r in ROLES.items()
+    }
+    ann, study = visitor(service, tokens["ann"]), toy_study("mixed", named("leaky"), 2)
+    ann.post("/v1/studies", json=study)
+    ann.post("/v1/studies", json=toy_study("failed", named("leaky"), 1))
+    cell = {key: value for key, value in study.items() if key != "name"} | {"budget": {"trials": 1}}
+    ann.post("/v1/sweeps", json={"name": "failed", "study": cell})
+    states = [service.client.wait(name, 60).state for name in ("mixed", "failed", "failed-all")]
+    assert states == ["finished", "failed", "failed"]
+
+    def leaks(who, secret):
+        http, found = visitor(service, tokens[who]), set()
+        for name in ("mixed", "failed"):
+            at = workspace.local().stored(name).optuna_id
+            odd = [f"/api/studies/{chr(0x660 + at)}", f"/api/studies/{at}/plot/timeline"]
+            paths = [path for method, path in every_request(name, at) if method == "GET"]
+            found |= {path for path in (*paths, *odd) if secret.encode() in http.get(path).content}
+        return found
+
+    own = {"/v1/studies/mixed/policy", "/v1/studies/mixed/trials/0/log", "/v1/sweeps/failed"}
+    assert leaks("ann", "hunter2") == leaks("root", "hunter2") > own
+    assert leaks("rita", "hunter2") == leaks("bob", "hunter2") == leaks("ann", SECRET) == set()
+    assert visitor(service, tokens["rita"]).get("/v1/studies/mixed/trials/0").json()["reason"]
+
+
+def test_only_collaborators_work_on_anothers_study_and_on_the_record(team):
+    ann, bob, study = team.http["ann"], team.http["bob"], toy_study("shared", OUTSIDE)
+    ann.post("/v1/studies", json=study)
+    ann.post("/v1/studies/shared/ask")
+    assert "`collaborators: [bob]`" in bob.post("/v1/studies/shared/ask").json()["detail"]
+    ann.patch("/v1/studies/shared", json=study | {"collaborators": ["bob", "rita"]})
+    assert team.http["rita"].post("/v1/studies/shared/ask").status_code == 403
+    for epoch in (1, 2):
+        sent = {"attempt": 1, "epoch": epoch, "score": 1}
+        assert bob.post("/v1/studies/shared/trials/0/report", json=sent).status_code == 200
+    assert bob.post("/v1/studies/shared/trials/0/tell", json={"attempt": 1}).json()["score"] == 1
+    record = [
+        f"{each.who} {each.action}" for each in team.service.client.audit(name="shared").items
+    ]
+    assert record[::-1] == ["ann create", "ann ask", "ann share", "bob report", "bob tell"]
+    assert bob.post("/v1/studies/shared/pause").status_code == 403
+
+
+def test_a_new_home_is_closed_to_other_users(on_both):
+    on_both.run(toy_study(trials=1))
+    assert on_both.home.stat().st_mode & 0o777 == 0o700
 
 
 def test_a_matrix_of_commands_shows_none_and_ordinary_settings_are_left_alone(workspace):

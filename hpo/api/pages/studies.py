@@ -2,6 +2,7 @@
 
 import csv
 import io
+from contextlib import suppress
 from typing import Annotated, Any, Literal, get_args
 
 from fastapi import APIRouter, Form, Query, Request, Response
@@ -14,7 +15,7 @@ from hpo.api.pages.launch_form import budget_of
 from hpo.api.pages.rendering import address, go_to, page
 from hpo.api.problems import refusal
 from hpo.domain.documents import StudyState
-from hpo.domain.errors import ConflictError
+from hpo.domain.errors import AccessError, ConflictError
 from hpo.domain.study import Study
 from hpo.domain.trial import Reason, State
 from hpo.report.page import figure_data, progress_figures
@@ -158,5 +159,7 @@ def trials_csv(name: Name, service: Service) -> Response:
 
 @router.get("/studies/{name}/trials/{number}")
 def trial(request: Request, name: Name, number: Number, service: Service) -> HTMLResponse:
-    found, log = service.trial(name, number), service.log(name, number)[-_SHOWN_LOG:]
+    found, log = service.trial(name, number), ""
+    with suppress(AccessError):
+        log = service.log(name, number)[-_SHOWN_LOG:]
     return page(request, "trial.html", study=service.study(name), trial=found, log=log)
