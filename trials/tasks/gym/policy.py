@@ -1,11 +1,9 @@
 """Runs an exported policy for a Gymnasium environment."""
 
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium.wrappers import TimeLimit
 
@@ -56,11 +54,11 @@ class GymPolicy(ExportedPolicy):
             given = observation.get(MASK)
         if given is not None:
             return as_mask(given, terms.mask_counts, MASK)
-        # A warning and no error, since programs from before there were masks pass none.
         source = "info" if terms.mask == "info" else "env.unwrapped.action_masks()"
-        advice = f"Call policy.act(observation, {source}), or it may pick a forbidden action."
-        warnings.warn(f"This policy was trained with an action mask. {advice}", stacklevel=4)
-        return np.ones(terms.actions, bool)
+        raise InputError(
+            "action_mask is missing, and without it this policy may pick a forbidden action. Call "
+            f"policy.act(observation, {source})."
+        )
 
     def write_onnx(self, path: Path) -> None:
         from trials.policy.onnx import write_graph
