@@ -73,12 +73,12 @@ def test_an_exported_policy_acts_as_it_did_in_its_test(workspace, env, agent, ta
     assert study.result.test.score == pytest.approx(statistics.fmean(returns), abs=1e-5)
     assert json.loads((folder / "policy.json").read_text())["format_version"] == 3
     if env == "Doors":
-        with pytest.warns(UserWarning, match=r"policy.act\(observation, info\)"):
+        with pytest.raises(hpo.InputError, match=r"policy.act\(observation, info\)"):
             policy.act(seen)
 
 
 def test_episodes_that_we_cut_are_named_at_the_launch_and_in_the_result(workspace):
-    spec = own_study("Marathon", eval_episodes=1)
+    spec = own_study("Marathon", eval_episodes=1, kwargs={"length": 10**9})
     done = workspace.hpo("run", workspace.write(spec), "--workers", 1)
     said = " ".join((done.stdout + done.stderr).split())
     assert "In random play, episodes had not ended after 1,000 steps" in said

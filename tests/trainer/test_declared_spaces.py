@@ -65,3 +65,9 @@ def test_the_interval_of_the_seeds_mean_covers_the_luck_of_seeds_and_of_episodes
         draws = (rng.normal(0, seed_spread, (3, 1)) + rng.normal(0, 3, 100) for _ in range(1_000))
         covered = np.mean([e["mean_low"] < 0 < e["mean_high"] for e in map(over_seeds, draws)])
         assert 0.87 < covered < 0.97
+
+
+def test_an_episode_that_ends_by_itself_is_not_cut_before_it_pays():
+    task = habit("Marathon", length=3_000)
+    assert (task.terms.max_episode_steps, task.warnings) == (6_000, ())
+    assert gym_task("Treadmill-v0").terms.max_episode_steps == 1_000

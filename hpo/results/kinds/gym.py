@@ -1,13 +1,13 @@
 """Says what the result of a Gymnasium study means."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from hpo.domain.documents import EpisodesResult, Result
 from hpo.domain.home import Home
 from hpo.domain.study import Study
 from hpo.results.meaning import Meaning
 from hpo.results.sentences import scores_text, with_interval
-from trials.tasks.gym.kind import cut_warning
+from trials.tasks.gym.kind import GymTask, cut_warning
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -24,7 +24,8 @@ class GymMeaning(Meaning):
         result.test = found = EpisodesResult(**test)
         if found.cut_episodes:
             subject = f"{found.cut_episodes:,} of the test's {found.episodes:,} episodes"
-            result.warnings.append(cut_warning(subject))
+            limit = cast(GymTask, study.plan.task).terms.max_episode_steps
+            result.warnings.append(cut_warning(subject, limit))
 
     def headline(self, result: Result) -> str:
         assert result.test is not None

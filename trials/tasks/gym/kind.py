@@ -28,9 +28,9 @@ _USUAL_REPLAY_BYTES = 600e6
 Stepping = Literal["auto", "serial", "parallel"]
 
 
-def cut_warning(subject: str) -> str:
+def cut_warning(subject: str, limit: int) -> str:
     return (
-        f"{subject} had not ended after {DEFAULT_EPISODE_STEPS:,} steps. The environment registers "
+        f"{subject} had not ended after {limit:,} steps. The environment registers "
         "no limit, so we cut them there, and any later reward was lost. Set "
         "task.max_episode_steps to the length that an episode may have."
     )

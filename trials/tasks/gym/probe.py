@@ -25,12 +25,13 @@ from trials.tasks.gym.making import Env, in_folder, load_module, make, make_vect
 from trials.tasks.gym.masks import mask_source
 from trials.tasks.gym.observation_spaces import check_sizes, observation_terms, pieces
 from trials.tasks.gym.observations import States
-from trials.tasks.gym.random_play import play_at_random
+from trials.tasks.gym.random_play import episode_length, play_at_random
 from trials.tasks.gym.terms import GymTerms, Recipe
 from trials.tasks.gym.wrappers import REPEATING
 
 _GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
 _STEPS, _STEPS_REPEATED, _SECONDS_REPEATED = 2_000, 30, 2
+_LONGEST_HORIZON = 100_000
 _MOST_VALUES_KEPT = 50e6
 _OLD_PACKAGE = (
     "it is written for the old `gym` package. Write `import gymnasium as gym` and "
@@ -42,9 +43,9 @@ _UNREPEATABLE = (
 )
 
 
-def describe(question: Question) -> GymTask:
+def describe(question: Question, usual_limit: int = DEFAULT_EPISODE_STEPS) -> GymTask:
     limit = _given_limit(question.recipe)
-    our_limit, limit = not limit, limit or DEFAULT_EPISODE_STEPS
+    our_limit, limit = not limit, limit or usual_limit
     recipe = question.recipe.model_copy(update={"max_episode_steps": limit})
     with closing(_made(recipe)) as env:
         fields, found = action_terms(env.action_space), list(pieces(env.observation_space))
@@ -81,7 +82,9 @@ def describe(question: Question) -> GymTask:
         optional = our_limit and not played.timed_out
         vector_arguments = _vector_arguments(terms, env, optional=optional) if vectorise else None
     cut = our_limit and played.timed_out
-    said = [cut_warning("In random play, episodes")] * cut
+    if cut and usual_limit == DEFAULT_EPISODE_STEPS and (horizon := _horizon(terms, counts)):
+        return describe(question, 2 * max(horizon, limit))
+    said = [cut_warning("In random play, episodes", limit)] * cut
     return GymTask(
         terms=terms,
         module=question.module,
@@ -104,6 +107,18 @@ def _given_limit(recipe: Recipe) -> int | None:
         return recipe.max_episode_steps
     with closing(_made(recipe.model_copy(update={"wrappers": ()}))) as env:
         return env.spec.max_episode_steps if env.spec else None
+
+
+def _horizon(terms: GymTerms, counts: tuple[int, ...]) -> int | None:
+    """Returns the length of episodes that end by themselves, as at the end of their data.
+
+    They must end for a policy that is stuck too, or a higher limit would only slow its scoring.
+    """
+    with closing(_made(terms.model_copy(update={"max_episode_steps": _LONGEST_HORIZON}))) as env:
+        copy = Copy(env, terms.mask, counts)
+        stuck = episode_length(copy, counts, stuck=True)
+        free = (stuck or 0) > terms.max_episode_steps and episode_length(copy, counts, stuck=False)
+    return max(stuck, free) if stuck and free else None
 
 
 def _made(recipe: Recipe) -> Env:

@@ -17,6 +17,7 @@ from trials.tasks.gym.terms import MASK
 
 # Random play ends once it has had any one of these: so many steps, and so many seconds.
 _ENOUGH = ((50, 10), (3, 25))
+_EPISODE_SECONDS = 8
 
 
 @dataclass
@@ -47,6 +48,18 @@ def _random_action(space: spaces.Space[Any], latest: Step, counts: Sequence[int]
     chosen = np.array([space.np_random.choice(np.flatnonzero(run)) for run in runs])
     action = (chosen.reshape(space.shape or ()) + getattr(space, "start", 0)).astype(space.dtype)
     return int(action) if isinstance(space, spaces.Discrete) else action
+
+
+def episode_length(played_in: Copy, counts: Sequence[int], *, stuck: bool) -> int | None:
+    """Plays one episode, of one action if `stuck`. It returns None unless that ends by itself."""
+    space, latest, steps = played_in.env.action_space, played_in.reset(0), 0
+    space.seed(0)
+    action, deadline = None, time.perf_counter() + _EPISODE_SECONDS
+    while not latest.ended and time.perf_counter() < deadline:
+        if not (stuck and steps and latest.mask is None):
+            action = _random_action(space, latest, counts)
+        latest, steps = played_in.step(action), steps + 1
+    return steps if latest.ended and not latest.timed_out else None
 
 
 def play_at_random(played_in: Copy, steps: int, counts: Sequence[int]) -> Played:
