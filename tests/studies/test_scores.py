@@ -78,8 +78,17 @@ def test_later_trials_are_pruned_on_the_spans_of_the_first(workspace, pattern):
     assert len(trials[3].epochs) / len(trials[0].epochs) == pytest.approx(0.2, abs=0.06)
 
 
+@pytest.mark.parametrize(
+    "steps", ["1_000_000 + n", "100 * (2 - n % 2)", "7", "n - 3 * (n % 4 == 0 and n > 8)"]
+)
+def test_steps_may_begin_high_begin_again_stand_still_or_come_out_of_turn(workspace, steps):
+    task = script(f"for n in range(1, 81): print({steps}, n)", r"^(?P<step>\d+) (\S+)")
+    _, (trial,) = workspace.run(study_of(task))
+    assert (len(trial.epochs), trial.score) == (8, pytest.approx(75.5, abs=0.6))
+
+
 def test_a_long_span_is_no_hang(workspace):
-    code = "print('1000 0')\nfor n in range(1, 26): time.sleep(0.1); print(1000 + n, n)"
+    code = "print('0 0\\n1000 0')\nfor n in range(1, 26): time.sleep(0.1); print(1000 + n, n)"
     task = script(code, r"^(?P<step>\d+) (\S+)")
     _, (trial,) = workspace.run(study_of(task, budget={"trials": 1, "epoch_time": "1.5s"}))
     assert trial.state == "complete" and 2.4 < trial.seconds < 30

@@ -15,9 +15,9 @@ from typing import Any
 
 from trials.averages import mean
 from trials.contract import MAX_EPOCHS, Epoch, Report
+from trials.tasks.steps import STEP, Steps
 from trials.tasks.work import Assignment
 
-STEP = "step"
 _HEARTBEAT_SECONDS = 0.5
 
 
@@ -32,11 +32,25 @@ class _Series:
         del self.positions[first:], self.values[first:]
 
 
+def _is_broken(report: Epoch) -> bool:
+    return not all(
+        math.isfinite(each or 0) for each in (report.score, report.loss, report.grad_norm)
+    )
+
+
+def _origin(work: Assignment) -> float | None:
+    """Returns the step at which an earlier attempt's count began, to within a span."""
+    if not (work.recorded and work.task.resumes):
+        return None
+    origin = work.recorded[-1].metrics.get(STEP, 0) - work.recorded[-1].epoch * work.span
+    return origin if origin > work.span else 0
+
+
 class Spans:
     def __init__(self, work: Assignment, *, by_step: bool = False) -> None:
         self._work, self._by_step, self._span = work, by_step, work.span
         self._series = defaultdict[str, _Series](_Series)
-        self._position = self._offset = 0.0
+        self._position, self._steps = 0.0, Steps(_origin(work) if by_step else None)
         self._began = self._stale = False
         """The epochs that were sent are stale once the span has changed."""
         self._since = time.perf_counter()
@@ -47,7 +61,15 @@ class Spans:
 
     def add(self, report: Epoch) -> Iterator[Report]:
         """Takes a report, numbered as the trainer counts, and yields the epochs that it closes."""
-        position = self._step_of(report) if self._by_step else report.epoch
+        placed = self._steps.positions(report) if self._by_step else [(report.epoch, report)]
+        if not placed and _is_broken(report):
+            placed = self._steps.unplaced()
+        for position, each in placed:
+            yield from self._place(position, each)
+        if time.perf_counter() > self._since + _HEARTBEAT_SECONDS:
+            yield self._report(report, partial=True)
+
+    def _place(self, position: float, report: Epoch) -> Iterator[Report]:
         self._span = self._span or max(position, 1)
         if not self._began or (position <= self._position and not self._by_step):
             for series in self._series.values():
@@ -62,15 +84,13 @@ class Spans:
         if self._span == 1 and not self._by_step:
             yield self._report(report)
             return
-        figures = (report.score, report.loss, report.grad_norm)
-        broken = not all(math.isfinite(each or 0) for each in figures)
-        closes = broken or (not self._by_step and position % self._span == 0)
+        closes = _is_broken(report) or (not self._by_step and position % self._span == 0)
         yield from self._send(through=self._epoch_at(position) - (not closes))
-        if time.perf_counter() > self._since + _HEARTBEAT_SECONDS:
-            yield self._report(report, partial=True)
 
     def finish(self) -> Iterator[Report]:
         """Yields what is left to send, once the trainer has ended well."""
+        for position, each in self._steps.unplaced():
+            yield from self._place(position, each)
         if not self._began:
             return
         if self._by_step:
@@ -85,14 +105,6 @@ class Spans:
         """Returns the report of a score that the trainer gave at its end."""
         number = self.sent or (self._work.recorded[-1].epoch if self._work.recorded else 1)
         return self._report(final.model_copy(update={"epoch": number}), told=True)
-
-    def _step_of(self, report: Epoch) -> float:
-        step = report.metrics.get(STEP, math.nan)
-        if not 0 <= step < math.inf:
-            return self._position
-        if 2 * step < self._position - self._offset:  # It counts anew, as in a second phase.
-            self._offset = self._position
-        return max(self._offset + step, self._position)
 
     def _epoch_at(self, position: float) -> int:
         return max(1, math.ceil(position / self._span - 1e-9))

@@ -28,7 +28,7 @@ from trials.tasks.kind import Kind, Output, Pinned, Stopping, Task, TaskSpec
 from trials.tasks.link import Link, send_reports
 from trials.tasks.market.dimensions import DIMENSIONS, TRAITS
 from trials.tasks.origin import Origin
-from trials.tasks.spans import STEP
+from trials.tasks.steps import STEP
 from trials.tasks.work import Assignment
 
 
