@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, get_args
 
-from sqlalchemy import exc
+from sqlalchemy import Connection, exc
 
 from hpo.controller import cleanup
 from hpo.controller.pending import Pending
@@ -38,17 +38,25 @@ def submit(
 ) -> tuple[Study, bool]:
     """Creates the study, or finds or extends the one of its name. Also says whether it is new."""
     refusal = None
-    if may_extend:
-        _clear_for_mended(context, draft)
     for _ in range(_MOST_RACES):  # Other requests may create and delete this name meanwhile.
-        with suppress(NotFoundError):
-            return _submit_again(context, draft, may_extend, accept_changes), False
+        with context.database.reading() as connection:
+            replaced = _mended_by(draft, connection, context) if may_extend else None
+        if not replaced:
+            with suppress(NotFoundError):
+                return _submit_again(context, draft, may_extend, accept_changes), False
         with ExitStack() as unstored:
             study = new_study(context, draft, unstored)
             try:
                 with context.database.writing() as connection:
+                    if replaced and (replaced := _mended_by(draft, connection, context, lock=True)):
+                        unstored.enter_context(_changing_files(context, replaced))
+                        studies.delete_study(connection, replaced)
+                        audit.record(connection, context.actor, "replace", "study", study.name)
+                        study.owner = replaced.owner
                     studies.add_study(connection, study)
                     audit.record(connection, context.actor, "create", "study", study.name)
+                if replaced:
+                    remove_files(context, replaced)
                 return study, True
             except (exc.IntegrityError, ConflictError) as error:
                 remove_files(context, study)
@@ -58,22 +66,23 @@ def submit(
     )
 
 
-def _clear_for_mended(context: Context, draft: Draft) -> None:
-    """Deletes a study of a user's trainer that failed without a score, once that is mended.
+def _mended_by(
+    draft: Draft, connection: Connection, context: Context, *, lock: bool = False
+) -> Study | None:
+    """Finds the study that the draft replaces: one whose trainer failed without giving a score.
 
-    The mended one needs its whole budget, and its first trials.
+    The mended trainer needs the whole budget, and the first trials.
     """
-    with suppress(NotFoundError):
-        with context.database.reading() as connection:
-            study = queries.study(connection, draft.plan.spec.name)
-        plan, kind = study.plan, study.plan.kind
-        empty = study.state == "failed" and not study.tally.leader and study.sweep_id is None
-        if empty and kind is draft.plan.kind and not (kind.uses_agent or kind.ask_and_tell):
-            mended = (
-                draft.plan.task.changes_since(plan.task) or draft.plan.spec.task != plan.spec.task
-            )
-            if (mended or kind.needs_caller) and context.actor.may_change(study.owner):
-                delete(context, study.name)
+    try:
+        study = rows.read_study(queries.study_row(connection, draft.plan.spec.name, lock=lock))
+    except NotFoundError:
+        return None
+    old, new, kind = study.plan, draft.plan, study.plan.kind
+    empty = study.state == "failed" and not study.tally.leader and study.sweep_id is None
+    if not empty or kind is not new.kind or kind.uses_agent or kind.ask_and_tell:
+        return None
+    mended = kind.needs_caller or new.task.changes_since(old.task) or new.spec.task != old.spec.task
+    return study if mended and context.actor.may_change(study.owner) else None
 
 
 def new_study(context: Context, draft: Draft, unstored: ExitStack) -> Study:

@@ -3,8 +3,11 @@
 import pytest
 
 from hpo.client import ConflictError
+from hpo.domain.access import Actor
 from hpo.service import lifecycle
+from hpo.service.local import Local
 from tests.support.product import toy_study
+from trials.errors import InputError
 from trials.tasks.command.files import command_files
 
 TASK = {"kind": "command", "command": ["sh", "train.sh", "{x}"], "score_pattern": r"score: (\S+)"}
@@ -78,3 +81,20 @@ def test_a_command_is_its_code_and_its_inputs_but_not_its_outputs(tmp_path, comm
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     assert set(command_files(command, tmp_path)) == set(expected)
+
+
+def test_a_failed_study_is_replaced_only_by_one_that_is_accepted_and_keeps_its_owner(workspace):
+    workspace.configure(
+        trainers={"own": {"command": TASK["command"], "cwd": str(workspace.folder)}}
+    )
+    spec = toy_study(task={"kind": "command", "trainer": "own", "score_pattern": r"score: (\S+)"})
+    edit(workspace, 1, before="exit 1")
+    Local(workspace.context().acting_as(Actor("ann", "write"))).submit_file(workspace.write(spec))
+    workspace.drive()
+    edit(workspace, 1)
+    with pytest.raises(InputError, match="nosuch"):
+        workspace.local().submit_file(workspace.write(spec | {"warm_start": "nosuch"}))
+    assert workspace.local().study("toy").trials.failed == 4
+    study, _ = workspace.run(spec)
+    assert (study.owner, study.trials.failed, study.best.score) == ("ann", 0, 1)
+    assert len(list(workspace.home.glob("studies/*"))) == 1
