@@ -45,7 +45,7 @@ def test_a_picture_is_seen_whatever_bounds_it_declares(declared):
     inputs = observed(terms, torch.from_numpy(States(terms)([picture])))
     torch.testing.assert_close(traced_inputs(terms, [torch.from_numpy(picture[None])]), inputs)
     for given, own in zip(inputs.reshape(64, -1).T, picture.reshape(64, -1).T, strict=True):
-        assert given[own.argmax()] - given[own.argmin()] > 0.2
+        assert given[own.argmax()] - given[own.argmin()] > 0.05
 
 
 def test_a_part_that_no_agent_can_take_is_refused_with_a_line_that_works():
@@ -71,3 +71,15 @@ def test_an_episode_that_ends_by_itself_is_not_cut_before_it_pays():
     task = habit("Marathon", length=3_000)
     assert (task.terms.max_episode_steps, task.warnings) == (6_000, ())
     assert gym_task("Treadmill-v0").terms.max_episode_steps == 1_000
+
+
+def test_each_bound_of_a_whole_amount_is_judged_alone():
+    def scaled(low, high):
+        return scaling(action_terms(spaces.Box(low, high, (1,), np.int32))["vector"])
+
+    assert (scaled(1, np.inf), scaled(-(2**30), 2**30)) == ((1, 1), (0, 2**30))
+
+
+def test_true_bounds_are_kept_where_random_play_saw_only_a_dark_start():
+    (picture,) = habit("Dim", high=1, levels=(0, 0.03)).terms.image.pictures
+    assert (picture.low, picture.gain) == (0, 255)

@@ -22,10 +22,13 @@ def action_terms(space: spaces.Space[Any]) -> dict[str, Any]:
         low, high = (
             each.astype(float).clip(-_LARGEST, _LARGEST) for each in (space.low, space.high)
         )
-        # The largest number of its type stands for no bound, as infinity does.
-        whole = np.dtype(space.dtype).kind in "iu" and np.dtype(space.dtype).itemsize >= 4
-        widest = float(np.iinfo(cast(Any, space.dtype)).max) if whole else _LARGEST
-        count, vector = low.size, _vector(space, low, high).model_copy(update={"widest": widest})
+        if space.dtype in (np.int32, np.int64, np.uint32, np.uint64):
+            # Gymnasium stores a missing bound of these as the largest number of their type.
+            largest = np.iinfo(cast(Any, space.dtype)).max - 2
+            low = np.where(low <= -largest, -_LARGEST, low)
+            high = np.where(high >= largest, _LARGEST, high)
+        count, vector = low.size, _vector(space, low, high)
+        vector = vector.model_copy(update={"widest": _LARGEST / 2})
     elif isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
         counts: Any = getattr(space, "nvec", np.full(space.shape, 2))
         starts = np.zeros_like(counts) + getattr(space, "start", 0)

@@ -17,7 +17,8 @@ _WIDEST_BOUNDS = 1e4
 _SHORTEST_SIDE, _SHORTEST_GREY_SIDE = 5, 16
 _IMAGES_MEASURED = 200
 _USUAL_RANGES = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
-_LEAST_LEVELS = 16
+_ROOM_IF_DIM = 15
+_LEAST_LEVELS = 4
 """A range of bytes will do for pixels whose own range it cuts into at least so many levels."""
 KeyPath = tuple[str | int, ...]
 
@@ -167,13 +168,13 @@ def _fitted(picture: Picture, seen: list[Any]) -> Picture:
     def suits(low: float, high: float) -> Any:
         step, margin = (high - low) / 255, (high - low) / 100
         fine = (highs - lows >= _LEAST_LEVELS * step) | (whole & (step <= 1))
-        # A channel that never changed may yet, and then on the scale of its one value.
-        fine |= (highs == lows) & (np.abs(highs) >= _LEAST_LEVELS * step)
+        fine |= (highs == lows) & ((highs > lows).any() | (np.abs(highs) >= _LEAST_LEVELS * step))
         return (lows >= low - margin) & (highs <= high + margin) & fine
 
     # Skilled play may see more than random play did, so a range of our own has room on both sides.
-    room = np.where(highs > lows, highs - lows, np.abs(highs) + (highs == 0)) / 2
-    bottoms, tops = np.where(lows >= 0, np.maximum(lows - room, 0), lows - room), highs + room
+    room = np.where(highs > lows, highs - lows, np.abs(highs) + (highs == 0))
+    bottoms = np.where(lows >= 0, np.maximum(lows - room / 2, 0), lows - room / 2)
+    tops = highs + room * np.where(highs < declared[1], _ROOM_IF_DIM, 1 / 2)
     ranges = [declared, *_USUAL_RANGES, (bottoms.min(), tops.max())]
     for low, high in ranges:
         if suits(low, high).all():

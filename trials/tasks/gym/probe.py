@@ -76,8 +76,8 @@ def describe(question: Question, usual_limit: int = DEFAULT_EPISODE_STEPS) -> Gy
             mask=mask,
         )
         plain = not (terms.wrappers or terms.mask or terms.goals or played.draws_globally)
-        # The copies of Gymnasium's own environments share nothing.
-        one_copy = question.one_copy and not type(env.unwrapped).__module__.startswith("gymnasium.")
+        # The copies of Gymnasium's own environments, which name no module, share nothing.
+        one_copy = question.one_copy and ":" in recipe.env
         vectorise = plain and question.stepping == "auto" and not one_copy
         optional = our_limit and not played.timed_out
         vector_arguments = _vector_arguments(terms, env, optional=optional) if vectorise else None
