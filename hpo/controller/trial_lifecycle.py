@@ -59,8 +59,8 @@ class TrialLifecycle:
         plan, trial.span = self._plan, report.span
         if report.earlier is not None:
             trial.regroup(report.earlier)
-        if trial.drop_superseded(epoch.epoch) or regrouped:
             self._rewritten.add((trial.role, trial.number))
+        self.supersede(trial, epoch.epoch)
         trial.record(epoch, plan.spec.score, plan.sign, plan.goal)
         so_far = [each for each in trial.epochs if each.epoch <= epoch.epoch]
         ending = diagnose(so_far, built_in=plan.kind.uses_agent)
@@ -75,6 +75,11 @@ class TrialLifecycle:
         elif ending or report.last:
             self.end(trial, ending or Ending())
         return epoch
+
+    def supersede(self, trial: Trial, epoch: int) -> None:
+        """Drops what lost attempts reported from `epoch` on, if this attempt begins there."""
+        if trial.drop_superseded(epoch):
+            self._rewritten.add((trial.role, trial.number))
 
     def tell(self, trial: Trial, final: Epoch) -> None:
         """Gives the trial the score that its trainer ended with. `exit` or `end` completes it."""

@@ -158,6 +158,8 @@ class Trial:
             return False
         self.furthest, self.revision = self.reached, self.revision + 1
         self.epochs = [each for each in self.epochs if each.epoch < epoch]
+        if not self.epochs:
+            self.score, self.metrics = None, {}
         return True
 
     def regroup(self, epochs: Iterable[Epoch]) -> None:

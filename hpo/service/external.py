@@ -237,6 +237,8 @@ def _complete(session: _Session, trial: Trial, sent: FinalReport) -> None:
     goal, told = session.plan.goal, sent.model_dump(include={"score"}, exclude_unset=True)
     if not (told or trial.score is not None or goal.first in sent.metrics):
         raise InputError("score is missing, and no epoch was reported. Send a score or an error.")
+    if (told or goal.first in sent.metrics) and trial.last_epoch < session.plan.training.epochs:
+        session.lifecycle.supersede(trial, 1)  # Unless it reported, the figures are not its own.
     if told or sent.metrics:
         final = _epoch(session, 1, trial.figures(goal) | sent.metrics | told)
         session.lifecycle.tell(trial, final)

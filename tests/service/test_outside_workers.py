@@ -112,3 +112,11 @@ def test_a_worker_that_starts_afresh_is_scored_on_its_own_epochs(service):
     assert len(client.trial("afresh", 0).epochs) == 1
     assert client.tell("afresh", second).score == 1
     assert client.tell("afresh", client.ask("afresh"), score=-math.inf).reason == "outperformed"
+
+
+def test_a_worker_that_only_tells_inherits_no_figure_of_the_lost_attempt(service):
+    client = submit(service, "heir", epoch_time="1.5s")
+    client.report_epoch("heir", first := client.ask("heir"), 1, 9, metrics={"latency": 1})
+    time.sleep(first.lease_seconds + 0.1)
+    told = client.tell("heir", client.ask("heir"), score=0.1)
+    assert (told.score, told.metrics, client.trial("heir", 0).epochs) == (0.1, {}, [])
