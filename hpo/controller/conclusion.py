@@ -42,7 +42,7 @@ def result_of(
         front=list(study.tally.front) if plan.goal.several else None,
         finalists=winner.table,
         seed_noise=winner.seed_noise,
-        warnings=_rerun_warnings(study, winner, repeats=finals.repeat(winner.source))
+        warnings=_rerun_warnings(study, winner, repeats=finals.exact)
         + _constraint_warnings(winner.runs, plan.goal)
         + (_refit_warnings(study, refitted) if refitted else _policy_warnings(winner.policy)),
     )
@@ -79,9 +79,9 @@ def _rerun_warnings(study: Study, winner: Winner, *, repeats: bool) -> list[str]
         return ["No finalist's rerun reached its last epoch, so they were compared as they stood."]
     if repeats:
         return [
-            "On a fresh seed the winner repeated its whole curve exactly, so its score has no "
+            "On a fresh seed each finalist repeated its whole curve exactly, so there is no "
             "interval over seeds. If the trainer draws random numbers, seed them with the trial's "
-            "seed, or this score may be the luck of one."
+            "seed, or the winner's score may be the luck of one."
         ]
     if len(winner.runs) < wanted:
         return [

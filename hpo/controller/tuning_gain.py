@@ -28,7 +28,7 @@ def add_tuning_gain(
         result.trained_gain = estimate_gain(winner=[score], defaults=[0], data_error=error)
         result.tuning = _judgement(result, compared["where"], *map(len, sides))
     else:
-        exact = finals.repeat(winner, defaults)
+        exact = finals.exact
         ours, theirs = (
             [plan.sign * (run.score or 0) for run in finals.runs_of(each, further=not exact)]
             for each in (winner, defaults)

@@ -68,7 +68,7 @@ class Finals:
         if not (plan.further_runs and defaults) or tally.further_from is not None:
             return []
         tally.further_from, winner = self._made, self.winner().source
-        if winner is defaults or not self.runs_of(defaults) or self.repeat(winner, defaults):
+        if winner is defaults or not self.runs_of(defaults) or self.exact:
             return []
         pair, seeds = [winner, defaults], plan.further_runs // 2
         if plan.races and not plan.spec.budget.trials and plan.spec.budget.time:
@@ -76,9 +76,10 @@ class Finals:
             seeds = int(max(2, min(fitting, _MOST_FURTHER_SEEDS)))
         return self._add(pair * seeds)
 
-    def repeat(self, *entrants: Trial) -> bool:
-        """Says whether these entrants score the same on any seed."""
-        return repeats_itself(entrants, self._raced, self._plan)
+    @property
+    def exact(self) -> bool:
+        """Says whether the entrants score the same on any seed."""
+        return repeats_itself(self.entrants, self._raced, self._plan)
 
     def winner(self) -> Winner:
         return choose_winner(self.entrants, self._raced, self._plan)

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -169,13 +170,16 @@ def repeats_itself(entrants: Sequence[Trial], reruns: Sequence[Trial], plan: Pla
     ended = [
         r for r in reruns if r.source in sources and r.state != "running" and not r.interrupted
     ]
-    return bool(ended and not plan.kind.uses_agent) and all(
-        _curve(run) == _curve(sources[run.source or 0]) for run in ended
-    )
+    curves = {number: _curve(each) for number, each in sources.items()}
+    if plan.kind.uses_agent or not ended or any(_curve(r) != curves[r.source or 0] for r in ended):
+        return False
+    # Where the best trials tie on a flat curve, scores are so coarse that one may repeat by chance.
+    tied = len({*curves.values()}) < len(curves) and all(len({*c}) < 3 for c in curves.values())
+    return not tied or max(Counter(r.source for r in ended).values()) >= plan.spec.finalists.seeds
 
 
-def _curve(run: Trial) -> list[float | None]:
-    return [*(each.score for each in run.epochs), run.score]
+def _curve(run: Trial) -> tuple[float | None, ...]:
+    return *(each.score for each in run.epochs), run.score
 
 
 def whole(run: Trial) -> bool:

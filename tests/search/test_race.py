@@ -113,3 +113,15 @@ def test_of_trials_that_touch_a_ceiling_the_steadiest_are_the_finalists():
     done = Simulation(plan, trainer).run()
     steadiest = sorted(done.trials, key=lambda trial: -trial.params["x"])[:2]
     assert {t.number for t in steadiest} <= {each.trial for each in done.result().finalists}
+
+
+def test_a_coarse_score_that_repeats_by_chance_does_not_end_the_race():
+    plan = simulated_plan(agent="none", space={"x": {"low": 0.0, "high": 1.0}})
+
+    def solved(number, source=None):
+        trial = Trial(number, {"x": number}, 0, source=source, state="complete")
+        trial.record(Epoch(epoch=1, score=1), "last", 1)
+        return trial
+
+    entrants = [solved(number) for number in range(3)]
+    assert Race(entrants, [solved(n, n) for n in range(3)], plan).next_entrant(Room())
