@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trials.tasks.command.patterns import AmbiguousError, ScorePattern
+from trials.tasks.command.ambiguity import AmbiguousError
+from trials.tasks.command.patterns import ScorePattern
 
 FORMATS = ["{}", "{!r}", "{:f}", "{:.4f}", "{:.0f}", "{:e}", "{:.2E}", "{:g}", "{:G}", "{:+.3f}"]
 FORMATS += ["{: .3f}", "{:12.4f}", "{:<9.3g}", "{:010.2f}", "{:,.2f}", "{:_.1f}", "{:.1%}"]
@@ -77,14 +78,20 @@ def test_a_group_of_words_stays_one_and_a_metric_is_read_whole():
         ["accuracy: 0.9", "Val accuracy: 0.7"],
         ["rollout/accuracy: 0.9", "eval/accuracy: 0.7"],
         ["Train Epoch: 1 accuracy: 0.9", "Test set: Average accuracy: 0.7"],
+        ["Epoch 3 accuracy: 0.9", "Test set: Average accuracy: 0.7"],
+        ["[1] training's accuracy: 0.9 valid_1's accuracy: 0.7"],
+        ["train_loss: 3 accuracy: 0.9", "test_loss: 3 accuracy: 0.7"],
+        ["policy accuracy: 0.9", "value accuracy: 0.7"],
+        ["accuracy: 0.9", "top-5 accuracy: 0.7"] * 2,
     ],
 )
 def test_two_figures_are_refused_with_a_pattern_that_reads_each(lines):
     with pytest.raises(AmbiguousError) as raised:
         scores("accuracy: ([0-9.]+)", *lines)
     assert all(line in str(raised.value) for line in lines)
+    count = max(1, len(lines) // 2)
     advised = re.search("Use '(.*)' for one, or '(.*)' for the other", str(raised.value)).groups()
-    assert [scores(each, *lines) for each in advised] == [[0.9], [0.7]]
+    assert [scores(each, *lines) for each in advised] == [[0.9] * count, [0.7] * count]
 
 
 def test_one_figure_may_follow_other_words_from_line_to_line():
@@ -92,3 +99,31 @@ def test_one_figure_may_follow_other_words_from_line_to_line():
     assert scores("accuracy: ([0-9.]+)", *lines) == [0.5, 0.6, 0.7]
     with pytest.raises(AmbiguousError, match="matches 2 numbers"):
         scores("([0-9.]+)", "3 0.5")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "lines"),
+    [
+        (r"Epoch \d+.*acc: (\S+)", ["Epoch 1 train acc: 0.9", "Epoch 1 val acc: 0.7"]),
+        (r"\w*acc: (\S+)", ["acc: 0.9 val_acc: 0.7"]),
+    ],
+)
+def test_a_wildcard_does_not_hide_a_second_figure(pattern, lines):
+    with pytest.raises(AmbiguousError) as raised:
+        scores(pattern, *lines)
+    advised = re.search("Use '(.*)' for one, or '(.*)' for the other", str(raised.value)).groups()
+    assert [scores(each, *lines) for each in advised] == [[0.9], [0.7]]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "lines"),
+    [
+        (r"val acc (\S+)", ["epoch 0 train loss 3 val acc 1", "final: test acc 5 val acc 2"]),
+        (r"val_acc: (\S+)", ["Before training: val_acc: 1", "Epoch 1: val_acc: 2"]),
+        (r"acc: (\S+)", ["2s 9ms/step - acc: 1", "1s 800us/step - acc: 2"] * 3),
+        (r"acc: (\S+)", ["val_loss: 3 acc: 1", "New best acc: 2"] * 3),
+        (r"acc: (\S+)", ["untrained acc: 1", "epoch 1 acc: 2", "epoch 2 acc: 2"]),
+    ],
+)
+def test_other_words_on_its_lines_do_not_make_one_figure_two(pattern, lines):
+    assert len(scores(pattern, *lines)) == len(lines)

@@ -38,12 +38,38 @@ def test_by_default_a_script_is_scored_on_its_last_tenth(workspace, rule, expect
 
 @pytest.mark.parametrize(
     ("printed", "reason", "score"),
-    [("0.9 nan", "non_finite", None), ("nan nan", "non_finite", None), ("nan 2e-05", None, 2e-05)],
+    [
+        ("0.9 nan", "non_finite", None),
+        ("0.9 NA", "non_finite", None),
+        ("nan nan", "non_finite", None),
+        ("nan 2e-05", None, 2e-05),
+    ],
 )
 def test_a_script_that_diverges_fails_but_one_may_start_unscored(workspace, printed, reason, score):
     task = script("for word in sys.argv[1].split(): print('a:', word)", "a: ([0-9.]+)", printed)
     _, (trial,) = workspace.run(study_of(task))
     assert (trial.reason, trial.score) == (reason, score)
+
+
+def test_a_progress_bars_score_counts_once_however_often_it_is_drawn(workspace):
+    code = """
+for loss, draws in ((0.9, 50), (0.6, 50), (0.2, 1)):
+    for n in range(draws): print(f"\\r{n}/50 [val_loss={loss}]", end="", flush=True)
+print("\\nval_loss=0.2", end="\\r\\n")
+"""
+    _, (trial,) = workspace.run(study_of(script(code, "val_loss=([0-9.]+)")))
+    assert [each.score for each in trial.epochs] == [0.9, 0.6, 0.2, 0.2]
+
+
+def test_a_script_that_resumes_by_itself_keeps_its_spans_of_steps(workspace):
+    code = """
+first = 71 if os.path.exists("began") else 1
+for n in range(first, 81):
+    print(n, n)
+    if (first, n) == (1, 70): open("began", "w"); time.sleep(0.5); os.kill(os.getpid(), 9)
+"""
+    _, (trial,) = workspace.run(study_of(script(code, r"^(?P<step>\d+) (\S+)")))
+    assert (trial.attempts, trial.score) == (2, 75.5)
 
 
 def test_an_ambiguous_line_stops_the_study_and_its_mended_file_runs(workspace):

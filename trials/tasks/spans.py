@@ -40,7 +40,7 @@ def _is_broken(report: Epoch) -> bool:
 
 def _origin(work: Assignment) -> float | None:
     """Returns the step at which an earlier attempt's count began, to within a span."""
-    if not (work.recorded and work.task.resumes):
+    if not work.recorded:
         return None
     origin = work.recorded[-1].metrics.get(STEP, 0) - work.recorded[-1].epoch * work.span
     return origin if origin > work.span else 0

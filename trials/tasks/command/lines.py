@@ -12,10 +12,11 @@ from trials.goals import Goal, ReportError
 from trials.tasks.command.patterns import ScorePattern
 from trials.tasks.link import Note
 from trials.tasks.numbering import Numbering
+from trials.tasks.steps import STEP
 
 _LONGEST_LINE = 1 << 16
 _MOST_OBJECTS_A_LINE = 100
-_LINE_END = re.compile(r"[\r\n\x08]")
+_LINE = re.compile(r"([^\r\n\x08]*)(\r?\n|[\r\x08])")
 _OBJECT_START = re.compile(r'\{\s*"')
 # Other languages print nan, NA or Inf where JSON has no word at all.
 _NOT_A_NUMBER = re.compile(r"(:\s*)(?:-?nan|NA|(-?)[Ii]nf)(?=\s*[,}])")
@@ -28,6 +29,9 @@ class Reports:
     def __init__(self, goal: Goal, numbering: Numbering, note: Callable[[Note], None]) -> None:
         self._goal, self._numbering, self._note = goal, numbering, note
         self._partial: dict[int, bytes] = {}
+        self._ends: dict[int, str] = {}
+        self._redrawn = False
+        """It is true while it reads a line that is drawn over another, as a progress bar is."""
         self._latest: Epoch | None = None
 
     def feed(self, stream: int, chunk: bytes) -> Iterator[Epoch]:
@@ -37,7 +41,9 @@ class Reports:
         self._partial[stream] = text[cut:][-_LONGEST_LINE:]
         if not self._may_report(text):
             return
-        for line in _LINE_END.split(text[:cut].decode(errors="replace")):
+        for line, end in _LINE.findall(text[:cut].decode(errors="replace")):
+            before, self._ends[stream] = self._ends.get(stream, "\n"), end
+            self._redrawn = not (before.endswith("\n") and end.endswith("\n"))
             yield from self._epochs(line, self._found(line[-_LONGEST_LINE:]))
 
     def finish(self) -> Iterator[Epoch]:
@@ -101,7 +107,7 @@ class PatternReports(Reports):
     ) -> None:
         super().__init__(goal, numbering, note)
         self._pattern, self._start = ScorePattern(pattern, goal.first), start
-        self._by_step, self._scored = by_step, False
+        self._by_step, self._scored, self._shown = by_step, False, ""
         self._unscored: list[dict[str, Any]] = []
 
     def finish(self) -> Iterator[Epoch]:
@@ -115,6 +121,9 @@ class PatternReports(Reports):
             if self._by_step:
                 fields.pop("epoch", None)
             score = fields.get(self._goal.first)
+            shown, self._shown = self._shown, repr((score, fields.get("epoch"), fields.get(STEP)))
+            if self._redrawn and shown == self._shown:  # A bar shows a score until the next one.
+                continue
             # A mean is NaN until the first episode has ended, and a best loss starts at infinity.
             if isinstance(score, float) and not (self._scored or math.isfinite(score)):
                 self._unscored = [fields]

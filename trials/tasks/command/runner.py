@@ -17,9 +17,9 @@ from trials.choices import unpacked_params
 from trials.contract import Report, Stopped, TrainerError
 from trials.files import write_atomically
 from trials.gpus.inventory import VISIBLE
+from trials.tasks.command.ambiguity import AmbiguousError
 from trials.tasks.command.kind import CommandTask
 from trials.tasks.command.lines import PatternReports, Reports
-from trials.tasks.command.patterns import AmbiguousError
 from trials.tasks.command.placeholders import OF_THE_TRIAL, filled
 from trials.tasks.link import Note
 from trials.tasks.numbering import Numbering
