@@ -1,7 +1,9 @@
 """Two experiments never share a study, and one experiment always finds its own."""
 
 import functools
+import importlib
 import os
+import re
 import subprocess
 import sys
 from argparse import Namespace
@@ -29,6 +31,15 @@ def closure(data):
     return lambda trial: data
 
 
+class Scaled:
+    def __init__(self, function, scale):
+        functools.update_wrapper(self, function)
+        self.scale = scale
+
+    def __call__(self, trial):
+        return self.scale * self.__wrapped__(trial, 0)
+
+
 def defined(source, **names):
     exec(source, names := {"functools": functools, "torch": torch, "__name__": "__main__", **names})
     return names["f"]
@@ -49,6 +60,14 @@ def changes(one, other):
     [
         (lambda n: functools.partial(train, target=n), "the argument target"),
         (closure, "the variable 'data'"),
+        (lambda n: closure((np.sin, np.cos)[n - 1]), "the variable 'data'"),
+        (lambda n: closure(re.compile("a" * n)), "the variable 'data'"),
+        (lambda n: closure({n: 0}.keys()), "the variable 'data'"),
+        (lambda n: closure(f"bars-20240102-090{n}.csv"), "the variable 'data'"),
+        (lambda n: closure(n * torch.eye(3).to_sparse()), "the variable 'data'"),
+        (lambda n: defined("f = lambda t: c['lr']", c={"lr": n}), "the variable \"c['lr']\""),
+        (lambda n: defined(f"f = lambda t: f.k\nf.k = {n}"), "the function"),
+        (lambda n: Scaled(train, n), "the function"),
         (lambda n: closure(np.r_[np.zeros(5_000), n, np.zeros(5_000)]), "the variable 'data'"),
         (lambda n: closure(pd.DataFrame({"a": ["x"], "b": [n]})), "the variable 'data'"),
         (
@@ -79,13 +98,27 @@ def test_each_part_of_a_function_counts_and_is_named(make, named):
 
 
 def test_what_a_function_does_not_read_does_not_count():
-    source = "f = lambda trial: trial.params and args.lr"
-    one, other = (defined(source, args=Namespace(lr=1, trials=n), params=n) for n in (1, 2))
-    assert changes(one, other) == []
+    def made(n):
+        source = f"def f(trial):\n 'Version {n}.'\n return trial.params, args.lr, config['lr']"
+        settings = {"lr": 1, "trials": n}
+        return defined(source, args=Namespace(**settings), config=settings, params=n)
+
+    assert changes(made(1), made(2)) == []
+
+
+def test_a_module_that_was_edited_but_not_reloaded_has_changed(tmp_path, monkeypatch):
+    def parts(offset, rest=""):
+        source = f"OFFSET = {offset}\ndef objective(trial):\n    return OFFSET\n{rest}"
+        (tmp_path / "edited.py").write_text(source)
+        return parts_of(importlib.import_module("edited").objective)
+
+    monkeypatch.syspath_prepend(tmp_path)
+    assert parts(1) == parts(1, "TRIALS = 50") != parts(2)
 
 
 SCRIPT = """
-import dataclasses, enum, logging, random, threading, gymnasium, numpy as np, pandas as pd, torch
+import dataclasses, enum, logging, random, threading, time
+import gymnasium, numpy as np, pandas as pd, torch
 from trials.fingerprints import parts_of
 
 @dataclasses.dataclass
@@ -97,10 +130,11 @@ HELD = [Settings(), enum.Enum("E", "a b").a, logging.getLogger("x"), np.random.d
 HELD += [random.Random(), threading.Lock(), {name: 1 for name in set("abcdef")}, object()]
 HELD += [torch.nn.Linear(2, 2), pd.DataFrame({"a": ["x", "y"]}), gymnasium.make("CartPole-v1")]
 HELD.append(HELD)
+START, TICK, LOGS = time.time(), time.perf_counter(), time.strftime("runs/%Y%m%d-%H%M%S")
 
 def objective(trial):
     import helper
-    return trial in {"a", "b", "c"} and HELD
+    return trial in {"a", "b", "c"} and HELD, START, TICK, LOGS
 
 print(parts_of(objective))
 """
