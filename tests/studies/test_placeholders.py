@@ -50,7 +50,14 @@ def test_a_quoted_document_stays_literal_and_numbers_work_in_sums():
     assert printed(["sh", "-c", script], w="a b", n=4) == "$HOME `a` \\$ a b ${w} {other}\n8"
 
 
-@pytest.mark.parametrize("command", [["bash", "-c", "echo $(( ({x}) + 1))"], ["su", "-c", "{x}"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["bash", "-c", "echo $(( ({x}) + 1))"],
+        ["bash", "-c", "[[ {x} -gt 1 ]]"],
+        ["env", "su", "-c", "{x}"],
+    ],
+)
 def test_a_place_that_would_run_a_value_is_refused_beforehand(workspace, command):
     space = {"x": {"choices": ["1", "a[$(echo RAN)]"]}}
     spec = toy_study(task={"kind": "command", "command": command}, space=space)
@@ -63,6 +70,8 @@ def test_a_list_is_spread_only_where_it_is_asked_for():
     command = ["t", "{l...}", "--l={l...}", "{l}", "{none...}"]
     assert filled(command, values) == ["t", "8", "a b", "--l=8", "--l=a b", '[8, "a b"]']
     assert printed(["sh", "-c", "printf '[%s]' {l...} {none...}"], **values) == "[8][a b]"
+    assert printed(["sh", "-c", "printf '[%s]' -l={l...}"], **values) == "[-l=8][-l=a b]"
+    assert filled(["t", "--dataset", "fish", "{l}"], values)[-1] == '[8, "a b"]'
 
 
 @pytest.mark.parametrize(("other", "words"), [("--augment", 0), ("tag", 1)])

@@ -51,7 +51,7 @@ def filled(
 
     script = shell.script_place(command)
     places = range(len(command))
-    if script is None or shell.other_shell(command[:script]):
+    if script is None or shell.other_shell(command[: script + 1]):
         return [word for at in places for word in fill(at)]
     before, after = (
         [word for at in part for word in fill(at)]

@@ -6,6 +6,7 @@ value stays one word, and a mistake in that cannot make it code.
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import PurePath
 
 from trials.errors import InputError, shown
@@ -14,7 +15,11 @@ INERT = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 """No shell gives any of these characters a meaning."""
 
 _SHELL = re.compile(r"(?:r?ba|da|z|m?k|a|ya)?sh[\d.-]*")
-_OTHER_SHELLS = {"ssh", "su", "fish", "csh", "tcsh", "pwsh", "--wrap"}
+_OTHER_SHELLS = {"ssh", "su", "fish", "csh", "tcsh", "pwsh"}
+_LAUNCHERS = {"env", "sudo", "timeout", "time", "nice", "nohup", "srun", "xvfb-run", "sshpass"}
+# Bash takes what stands in these places for a sum, and runs any command in its subscripts.
+_SUMS = re.compile(r"\[\[|\$\[|\w\[|\blet\s|\s-i\s|\$\{\w+:[^-=?+]")
+_SUBSCRIPT_WITH_COMMAND = re.compile(r"\[.*(?:\$\(|`)", re.DOTALL)
 _TAKES_A_VALUE = re.compile(r"[-+][A-Za-z]*[oO]|--rcfile|--init-file")
 _HERE = re.compile(r"""(?<!<)<<(?!<)-?[ \t]*((?:[^\s'"\\;&|<>()]|\\.|'[^']*'|"[^"]*")+)""")
 _CLOSERS = {"$((": "))", "$(": ")", "((": "))", "(": ")", "`": "`", "$'": "'", "'": "'", '"': '"'}
@@ -35,7 +40,10 @@ def script_place(command: Sequence[str]) -> int | None:
 
 def other_shell(words: Sequence[str]) -> str | None:
     """Names a program among the words that joins what follows into a script, and takes no data."""
-    names = (PurePath(word.partition("=")[0]).name for word in words)
+    if (program := PurePath(words[0]).name) == "sbatch":
+        return "sbatch --wrap" if any(word.startswith("--wrap") for word in words[-2:]) else None
+    launched = (w for before, w in pairwise(words) if not before.startswith("--") or "=" in before)
+    names = [program, *(launched if program in _LAUNCHERS else ())]
     return next((name for name in names if name in _OTHER_SHELLS), None)
 
 
@@ -52,7 +60,11 @@ def with_values(
         if not found or (words := words_for(found)) is None:
             pieces.append(piece)
         else:
-            pieces.append(" ".join(_reference(word, values, context) for word in words))
+            if any(map(_SUBSCRIPT_WITH_COMMAND.search, words)) and _SUMS.search(script):
+                context = "(("
+            start = re.split(r"[\s;&|(]", "".join(pieces))[-1]  # As in `--layer={layers...}`.
+            between = " " + start * bool(context in ("", "$(", "(") and INERT.fullmatch(start))
+            pieces.append(between.join(_reference(word, values, context) for word in words))
     if not values:
         return ["".join(pieces), *arguments]
     bound = "".join(f"hpo_value_{n}=${{{n}}}; " for n in range(1, len(values) + 1))
