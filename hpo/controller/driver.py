@@ -11,6 +11,7 @@ from hpo.backends.clock import CLOCK
 from hpo.backends.protocol import Asked, Backend, Ended, Event, Job, Needs, Noted, Reported, Started
 from hpo.controller import cleanup, hazards, work
 from hpo.controller.comebacks import Comebacks
+from hpo.controller.edits import Edits
 from hpo.controller.notes import take_note
 from hpo.controller.restoring import Restoration, Restorations
 from hpo.controller.stages import Stages
@@ -20,7 +21,6 @@ from hpo.domain.documents import ACTIVE_STATES
 from hpo.domain.home import Home
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Ending, Role, Trial
-from hpo.specs.trainer_changes import adopt_trainer
 from hpo.store.leases import Lease
 from trials.contract import Epoch, Report
 from trials.files import bytes_in, remove
@@ -68,8 +68,7 @@ class Driver:
         self._needs = work.needs_of(self._plan)
         self._alone: set[tuple[Role, int]] = set()
         """These are the trials that ran out of memory while they shared a GPU."""
-        self._edited = False
-        """It is true once the user's script has changed. The study pauses when its trials end."""
+        self._edits = Edits(lease, self._search)
         self._time = Timekeeper(self.study, self._search.history, self._capacity)
         self._leader = self.study.tally.leader
         with lease.changing():
@@ -96,7 +95,7 @@ class Driver:
 
     @property
     def wants_worker(self) -> bool:
-        if self._edited and self.attempts:
+        if self._edits.pending and self.attempts:
             return False
         return self.active and (bool(self._waiting) or self._upcoming is not None)
 
@@ -113,7 +112,7 @@ class Driver:
     def start(self, job_id: int) -> bool:
         """Starts its next job. Returns False if, with the time that has passed, it wants none."""
         self._count_time()
-        if not self._has_same_trainer():
+        if not self._edits.allow_start(training=bool(self.attempts)):
             return False
         needs = self.needs
         if not (taken := self._take()):
@@ -152,22 +151,6 @@ class Driver:
         )
         self.attempts[job_id] = Attempt(trial)
         return True
-
-    def _has_same_trainer(self) -> bool:
-        """Checks for an edit of the user's script. Trials that began before it run to their end."""
-        if (task := self._plan.task.as_it_is_now()) is self._plan.task:
-            self._edited = False
-            return True
-        scored = any(trial.usable for trial in self._search.history) or bool(self.attempts)
-        why = adopt_trainer(self.study, task, scored=scored or bool(self._leader), accept=False)
-        if why is None:
-            self._search.follow(self._plan)
-            self.lease.deferred().save_plan()
-        elif not self.attempts:
-            self.lease.flush()
-            raise hazards.HomeError(why)
-        self._edited = why is not None
-        return not self._edited
 
     def _assignment(self, trial: Trial, checkpoints: Path) -> Assignment:
         task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
@@ -241,6 +224,7 @@ class Driver:
         attempt = self.attempts[event.job]
         if isinstance(event, Ended):
             del self.attempts[event.job]
+            self._edits.trial_ended()
             if not attempt.dismissed and event.status != "finished":
                 folder = self._folder.checkpoints(attempt.trial)
                 hazards.require_sound(self._home, self.study, folder)

@@ -43,6 +43,15 @@ def test_an_edit_in_the_night_pauses_the_study_before_another_trial_runs(workspa
     assert [trial.score for trial in workspace.local().trials("toy")] == [1, 2, 2]
 
 
+def test_settings_that_the_command_itself_rewrites_are_no_edit(workspace):
+    (workspace.folder / "own.yaml").write_text("x: 0")
+    edit(workspace, 1, before='echo "x: $1" > "$2"')
+    task = TASK | {"command": [*TASK["command"], "own.yaml"]}
+    for trials in (3, 5):
+        study, _ = workspace.run(toy_study(task=task, trials=trials))
+        assert (study.state, study.trials.complete) == ("finished", trials)
+
+
 def test_a_study_without_a_score_takes_up_the_mended_script(workspace):
     edit(workspace, 1, before="exit 1")
     assert workspace.run(toy_study(task=TASK, trials=2))[0].state == "failed"
@@ -62,7 +71,8 @@ FILES = {
     "pkg/used.py": "from . import deep",
     "pkg/deep.py": "",
     "pkg/unused.py": "",
-    **dict.fromkeys(("plot.py", "a.yaml", "out.yaml", "a.csv", "log.csv", "my script.R"), ""),
+    **dict.fromkeys(("plot.py", "a.yaml", "out.yaml", "a.csv", "log.csv", "util.R"), ""),
+    "my script.R": 'source("util.R")',
 }
 PACKAGE = "pkg/__init__.py pkg/used.py pkg/deep.py"
 
@@ -73,7 +83,14 @@ PACKAGE = "pkg/__init__.py pkg/used.py pkg/deep.py"
         (["bash", "run.sh"], f"run.sh a.yaml src/train.py src/model.py {PACKAGE}".split()),
         (["python", "-m", "pkg.used", "x" * 9_999], PACKAGE.split()),
         (["sh", "-c", "cd . && python plot.py --data a.csv --log log.csv"], ["plot.py", "a.csv"]),
-        (["Rscript", "my script.R", "log.csv"], ["my script.R"]),
+        (["Rscript", "my script.R", "log.csv"], ["my script.R", "util.R"]),
+        (["sh", "-c", 'cd src && python "$PWD/model.py"'], ["src/model.py"]),
+        (
+            ["t", "--dropout-config", "{x}.yaml", "--save", "out.yaml", "data=a.csv"],
+            ["a.yaml", "a.csv"],
+        ),
+        (["t", "--train-history", "log.csv", "--train-file", "a.csv"], ["a.csv"]),
+        (["sh", "-c", "sed s/a/b/ a.yaml > out.yaml; t --config out.yaml"], ["a.yaml"]),
     ],
 )
 def test_a_command_is_its_code_and_its_inputs_but_not_its_outputs(tmp_path, command, expected):

@@ -51,6 +51,10 @@ class Task(Message):
         """Returns the task with the `identity` that its trainer would have if it started now."""
         return self
 
+    def without_outputs(self) -> Self:
+        """Returns the task without the files that have changed and are no code."""
+        return self
+
     def changes_since(self, earlier: "Task") -> list[str]:
         """Names the parts of its trainer that differ from those of the `earlier` task."""
         return []

@@ -16,7 +16,7 @@ from trials.fields import Command, Direction, Text
 from trials.goals import Goal
 from trials.source_files import file_digest
 from trials.spaces import Space
-from trials.tasks.command.files import command_files
+from trials.tasks.command.files import command_files, is_code
 from trials.tasks.command.placeholders import (
     is_switch,
     names_in,
@@ -95,6 +95,13 @@ class CommandTask(Task):
     def as_it_is_now(self) -> Self:
         now = {name: file_digest(self.cwd / name) for name in self.identity}
         return self if now == self.identity else self.model_copy(update={"identity": now})
+
+    def without_outputs(self) -> Self:
+        now = self.as_it_is_now().identity
+        kept = {
+            name: was for name, was in self.identity.items() if is_code(name) or now[name] == was
+        }
+        return self if kept == self.identity else self.model_copy(update={"identity": kept})
 
     def changes_since(self, earlier: Task) -> list[str]:
         # A file that is new to the list is either named by one that changed, or is an output.
