@@ -24,6 +24,8 @@ from trials.spaces import Dimension, Space
 SIGNIFICANT = 0.1
 # Neighbouring cuts of a range share most of their trials, so they count as this many tests.
 _TESTS_IN_A_RANGE = 12
+# A longer study asks the question more often, so each so many trials count as a further test.
+_TRIALS_A_LOOK = 100
 _MOST_FINDINGS = 5
 _REMEMBERED = 4
 _p = attrgetter("p_value")
@@ -58,14 +60,15 @@ def suspects(trials: Iterable[Trial], space: Space) -> list[Failure]:
     """
     left = [trial for trial in trials if trial.state != "running" and not trial.interrupted]
     dimensions = list(space.searched())
+    searched = len(dimensions) * max(1, len(left) / _TRIALS_A_LOOK)
     found: list[Failure] = []
     while len(found) < _MOST_FINDINGS and any(trial.state == "failed" for trial in left):
-        best = _likeliest(dimensions, len(dimensions), left)
+        best = _likeliest(dimensions, searched, left)
         if best is None:
             break
         # A fault in a conditional dimension shows in the value that switches it on, too.
         dependants = [each for each in dimensions if best.param in (each.active_when or ())]
-        narrower = _likeliest(dependants, len(dimensions), left)
+        narrower = _likeliest(dependants, searched, left)
         found.append(narrower if narrower and narrower.p_value < SIGNIFICANT else best)
         if found[-1].p_value >= SIGNIFICANT:
             break
@@ -73,7 +76,7 @@ def suspects(trials: Iterable[Trial], space: Space) -> list[Failure]:
     return found
 
 
-def _likeliest(dimensions: list[Dimension], searched: int, trials: list[Trial]) -> Failure | None:
+def _likeliest(dimensions: list[Dimension], searched: float, trials: list[Trial]) -> Failure | None:
     candidates = [each for dimension in dimensions for each in _candidates(dimension, trials)]
     if not candidates:
         return None
