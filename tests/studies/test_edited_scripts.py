@@ -115,3 +115,14 @@ def test_a_failed_study_is_replaced_only_by_one_that_is_accepted_and_keeps_its_o
     study, _ = workspace.run(spec)
     assert (study.owner, study.trials.failed, study.best.score) == ("ann", 0, 1)
     assert len(list(workspace.home.glob("studies/*"))) == 1
+
+
+def test_an_edit_starts_a_sweeps_next_run(workspace):
+    study = {key: value for key, value in toy_study(task=TASK, trials=1).items() if key != "name"}
+    local, path, runs = workspace.local(), workspace.write({"name": "s", "study": study}), []
+    for score in (1, 1, 2):
+        edit(workspace, score)
+        local.submit_sweep_file(path)
+        workspace.drive()
+        runs.append((local.sweep("s").run, local.sweep("s").studies[0].best.score))
+    assert runs == [(1, 1), (1, 1), (2, 2)]

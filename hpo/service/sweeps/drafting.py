@@ -58,6 +58,12 @@ class SweepDraft:
         now = {cell.key: cell.content for cell in self.cells}
         return now == {c.key: c.content for c in run.body.cells if c.key in now or not c.unread}
 
+    def edits_since(self, studies: Iterable[tuple[Run, str, Study]]) -> list[str]:
+        """Names the trainers' files that have changed since these `cell_studies` began."""
+        now = {cell.key: cell.draft.plan.task for cell in self.cells}
+        pairs = ((now[key], study.plan.task) for _, key, study in studies if key in now)
+        return [name for task, earlier in pairs for name in task.changes_since(earlier)]
+
     @property
     def sees_all_data(self) -> bool:
         """Says whether all the cells' data is known. What a trainer command reads never is."""

@@ -37,7 +37,7 @@ class Sweeps:
         self.context = context
 
     def submit_sweep_file(self, path: Path) -> SweepDocument:
-        """Creates or extends the sweep. If its last run has ended, new data starts the next."""
+        """Creates or extends the sweep. If its last run has ended, new inputs start the next."""
         written = yaml_files.read_file(path, self.context.limits)
         return self.submit_sweep(written, path.resolve().parent, may_change=True)[0]
 
@@ -54,6 +54,7 @@ class Sweeps:
         with self.context.database.reading() as connection:
             last = sweeps.find_run(connection, name)
             going = last is not None and sweeps.is_going(connection, last)
+            edits = draft.edits_since(drafting.cell_studies(connection, [last] if last else []))
             scheduled = sweeps.schedules_where(connection, schema.schedules.c.name == name)
         actor, held = self.context.actor, last or next(iter(scheduled), None)
         if held:
@@ -64,7 +65,7 @@ class Sweeps:
                 "remove this one's files. Use another name."
             )
         changes = sweep_changes(last.body.written, written) if last else set()
-        fresh = last is not None and not draft.has_data_of(last)
+        fresh = last is not None and (edits or not draft.has_data_of(last))
         if refused := changes - (SWEEP_BUDGET_KEYS if may_change else set()):
             raise ConflictError(
                 f"The sweep {name!r} exists, and differs in {', '.join(sorted(refused)[:10])}. "
@@ -82,6 +83,11 @@ class Sweeps:
                     if sweeps.find_run(connection, name) == last and isinstance(error, InputError):
                         raise
                 return self.submit_sweep(written, folder, may_change=may_change)
+        if changes and edits:
+            raise ConflictError(
+                f"Run {last.number} of {name!r} is unfinished, and its trainer has changed, so it "
+                "cannot be extended. Undo the edit, or cancel the run and start the next."
+            )
         if changes:
             self._extend(draft, last)
         return self.sweep(name), False
