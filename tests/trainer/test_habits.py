@@ -76,7 +76,7 @@ def test_an_episode_longer_than_an_epoch_reaches_its_end_and_pays(agent):
 
 
 def test_episodes_that_our_own_limit_cuts_get_a_warning_and_the_users_limit_none():
-    assert "task.max_episode_steps" in habit("Marathon").warnings[0]
+    assert "task.max_episode_steps" in habit("Marathon", length=10**9).warnings[0]
     assert habit("Marathon", None, [{"RepeatAction": {"num_repeats": 2}}]).warnings
     assert not habit("Marathon", 100).warnings and not gym_task("MountainCar-v0").warnings
 
