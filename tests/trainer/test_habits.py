@@ -77,7 +77,9 @@ def test_an_episode_longer_than_an_epoch_reaches_its_end_and_pays(agent):
 
 def test_episodes_that_our_own_limit_cuts_get_a_warning_and_the_users_limit_none():
     assert "task.max_episode_steps" in habit("Marathon", length=10**9).warnings[0]
-    assert habit("Marathon", None, [{"RepeatAction": {"num_repeats": 2}}]).warnings
+    repeating = [{"RepeatAction": {"num_repeats": 2}}]
+    assert habit("Marathon", None, repeating, length=10**9).warnings
+    assert habit("Marathon", None, repeating).terms.max_episode_steps == 2_400
     assert not habit("Marathon", 100).warnings and not gym_task("MountainCar-v0").warnings
 
 

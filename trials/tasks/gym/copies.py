@@ -52,11 +52,16 @@ class Copy:
         return Step(seen, mask, info, float(reward), terminated, ended, timed_out)
 
 
-def _at_its_limit(env: Env) -> bool:
-    """Asks the time limit itself, since a wrapper above it may take several steps in one."""
+def time_limit(env: Env) -> TimeLimit[Any, Any]:
+    """Finds the limit, to ask it itself: a wrapper above it may take several steps in one."""
     while not isinstance(env, TimeLimit):
         env = env.env  # type: ignore[attr-defined]
-    return (env._elapsed_steps or 0) >= env._max_episode_steps
+    return env
+
+
+def _at_its_limit(env: Env) -> bool:
+    limit = time_limit(env)
+    return (limit._elapsed_steps or 0) >= limit._max_episode_steps
 
 
 class SecludedCopy(Copy):

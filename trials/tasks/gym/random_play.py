@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from trials.errors import InputError
-from trials.tasks.gym.copies import Copy, Step, seed_global_generators
+from trials.tasks.gym.copies import Copy, Step, seed_global_generators, time_limit
 from trials.tasks.gym.terms import MASK
 
 # Random play ends once it has had any one of these: so many steps, and so many seconds.
@@ -52,14 +52,15 @@ def _random_action(space: spaces.Space[Any], latest: Step, counts: Sequence[int]
 
 def episode_length(played_in: Copy, counts: Sequence[int], *, stuck: bool) -> int | None:
     """Plays one episode, of one action if `stuck`. It returns None unless that ends by itself."""
-    space, latest, steps = played_in.env.action_space, played_in.reset(0), 0
+    space, latest = played_in.env.action_space, played_in.reset(0)
     space.seed(0)
     action, deadline = None, time.perf_counter() + _EPISODE_SECONDS
     while not latest.ended and time.perf_counter() < deadline:
-        if not (stuck and steps and latest.mask is None):
+        if not (stuck and action is not None and latest.mask is None):
             action = _random_action(space, latest, counts)
-        latest, steps = played_in.step(action), steps + 1
-    return steps if latest.ended and not latest.timed_out else None
+        latest = played_in.step(action)
+    ended = latest.ended and not latest.timed_out
+    return time_limit(played_in.env)._elapsed_steps if ended else None
 
 
 def play_at_random(played_in: Copy, steps: int, counts: Sequence[int]) -> Played:
