@@ -6,7 +6,9 @@ import subprocess
 import tarfile
 import zipfile
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import optuna
 import pandas as pd
@@ -25,6 +27,7 @@ from trials.choices import as_scalar
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
 # Processors round differently, and a run on one machine is here compared with another's.
 ROUNDING = {"rel": 1e-6, "abs": 1e-9}
+RECORDED = datetime(2026, 12, 30, 8, 30, tzinfo=UTC)
 
 
 def unpack(archive, folder):
@@ -221,7 +224,11 @@ def test_a_schedule_fires_again_and_a_sweep_is_extended_and_deleted(upgraded):
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "ppo", "impala"])
-def test_exported_policies_act_as_they_did(policies, agent):
+def test_exported_policies_act_as_they_did(policies, agent, monkeypatch):
+    # An order says how old its bars are, so it is asked for on the day of its recording.
+    monkeypatch.setattr(
+        "trials.tasks.market.provenance.time", SimpleNamespace(time=RECORDED.timestamp)
+    )
     did = read(policies / f"gym-{agent}.json")
     playing = hpo.load_policy(policies / f"gym-{agent}")
     assert [playing.act(each) for each in did["observations"]] == did["actions"]
