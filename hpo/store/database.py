@@ -109,7 +109,6 @@ class Database:
             # By default, psycopg2 makes a round trip for each row of an update.
             options |= {"executemany_mode": "values_plus_batch", "pool_pre_ping": False}
             self.engine = create_engine(url, **options)
-            event.listen(self.engine, "connect", _set_up_postgres)
             event.listen(self.engine, "checkout", lambda connection, *_: connection.check())
 
     def engine_options(self, connections: int) -> dict[str, Any]:
@@ -214,13 +213,6 @@ def _is_outage(error: BaseException) -> bool:
         return getattr(error, "sqlite_errorcode", 0) & 0xFF in _SQLITE_OUTAGES
     state = getattr(error, "pgcode", None)  # Without one, the server has not answered.
     return state is None or state.startswith(_POSTGRES_OUTAGES)
-
-
-def _set_up_postgres(connection: Any, _: object) -> None:
-    # A frozen process must not hold a study's row, and so its lease, for ever.
-    with connection.cursor() as cursor:
-        cursor.execute("SET idle_in_transaction_session_timeout = '30s'")
-    connection.commit()
 
 
 def together(connection: Connection) -> AbstractContextManager[None]:

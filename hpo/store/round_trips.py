@@ -7,22 +7,35 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 import psycopg2
-from psycopg2.extensions import encodings
+from psycopg2.extensions import STATUS_READY, encodings
 from sqlalchemy import Connection, exc
 
 from hpo.store.deadlines import BoundedConnection, BoundedCursor
 
 _TRUSTED_SECONDS = 1.0
+# A frozen process must not hold a study's row, and so its lease, for ever. This goes with each
+# transaction's first statement, since behind PgBouncer a session's setting would not hold.
+_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '30s'; "
 
 
 class _HoldingCursor(BoundedCursor):
     connection: "ThriftyConnection"
 
-    def execute(self, *arguments: Any, **options: Any) -> None:
-        if self.connection.held is None:
-            super().execute(*arguments, **options)
+    def execute(self, query: Any, values: Any = None) -> None:
+        if self.connection.held is not None:
+            self.connection.held.append(self.mogrify(query, values))
+        elif self._begins_transaction():
+            super().execute(_IDLE_LIMIT.encode() + self.mogrify(query, values))
         else:
-            self.connection.held.append(self.mogrify(*arguments, **options))
+            super().execute(query, values)
+
+    def executemany(self, *arguments: Any, **options: Any) -> None:
+        if self._begins_transaction():
+            super().execute(_IDLE_LIMIT)
+        super().executemany(*arguments, **options)
+
+    def _begins_transaction(self) -> bool:
+        return self.connection.status == STATUS_READY and not self.connection.autocommit
 
 
 class ThriftyConnection(BoundedConnection):

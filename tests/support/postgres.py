@@ -7,7 +7,7 @@ import socket
 import subprocess
 import tempfile
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
@@ -31,6 +31,10 @@ def find_binaries():
     return max(folders, default=None)
 
 
+def find_pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+
+
 class Postgres:
     def __init__(self):
         self.binaries, self.port = find_binaries(), free_port()
@@ -43,9 +47,29 @@ class Postgres:
         self.start()
 
     def _run(self, program, *arguments):
-        identity = {"user": self.user.pw_uid, "group": self.user.pw_gid} if self.user else {}
         command = [self.binaries / program, "-D", self.folder / "data", *arguments]
-        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **identity)
+        subprocess.run(command, check=True, capture_output=True, cwd=self.folder, **self._identity)
+
+    @property
+    def _identity(self):
+        return {"user": self.user.pw_uid, "group": self.user.pw_gid} if self.user else {}
+
+    @contextmanager
+    def pooled(self, url):
+        """Yields the database's URL behind a PgBouncer that lends a connection a transaction."""
+        port, settings = free_port(), self.folder / "pgbouncer.ini"
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port} user=hpo\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = any\npool_mode = transaction\nserver_reset_query_always = 1\n"
+        )
+        command = [find_pgbouncer(), settings]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, **self._identity) as pooler:
+            try:
+                assert any(b"process up" in line for line in pooler.stderr)
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -k {self.folder}"
