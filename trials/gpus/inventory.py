@@ -64,6 +64,8 @@ class Inventory:
         if gpu.capability and tuple(gpu.capability) < capability:
             least, own = (".".join(map(str, each)) for each in (capability, gpu.capability))
             return f"{built} compute capability {least}, and {gpu.label} has {own} ({_REINSTALL})"
+        if gpu.capability and gpu.capability[0] >= 10 and [*map(int, cuda.split("."))] < [12, 8]:
+            return f"{built} a GPU older than Blackwell, and {gpu.label} is not ({_REINSTALL})"
         return None
 
 
