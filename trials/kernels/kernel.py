@@ -54,7 +54,7 @@ def kernel(loop: Callable[..., None]) -> Callable[..., None]:
     @cache
     def compiled() -> Any:
         try:
-            return numba.njit([signature], cache=True, **_OPTIONS)(loop)
+            return _from_cache(loop, signature)
         except (RuntimeError, OSError):  # There is nowhere to keep a cache.
             return numba.njit([signature], **_OPTIONS)(loop)
 
@@ -65,6 +65,15 @@ def kernel(loop: Callable[..., None]) -> Callable[..., None]:
 
     _COMPILERS.append(compiled)
     return launch
+
+
+def _from_cache(loop: Callable[..., None], signature: tuple[Any, ...]) -> Any:
+    cached = numba.njit([signature], cache=True, **_OPTIONS)
+    try:
+        return cached(loop)
+    except Exception:  # A file that a crash cut short can fail to unpickle in any way.
+        numba.njit(cache=True, **_OPTIONS)(loop).recompile()  # This empties the loop's cache.
+        return cached(loop)
 
 
 def compile_imported() -> None:
