@@ -1,6 +1,5 @@
 """Starts a controller with the workers that this machine's settings call for."""
 
-from importlib.util import find_spec
 from typing import IO
 
 from sqlalchemy import ColumnElement, select
@@ -13,7 +12,7 @@ from hpo.controller.controller import Controller
 from hpo.service.context import Context
 from hpo.service.leftovers import clear_leftovers
 from hpo.store import schema
-from trials.errors import InputError
+from trials.extras import require_extra
 
 
 def _local_backend(
@@ -29,10 +28,7 @@ def open_backend(context: Context, workers: int | None) -> Backend:
     operator, memory = context.operator, context.limits.worker_bytes
     if operator.backend.address is None or workers == 0:
         return _local_backend(context, workers)
-    if find_spec("ray") is None:
-        raise InputError(
-            "backend.kind is 'ray', but Ray is not installed. Run `pip install 'rainbow-hpo[ray]'`."
-        )
+    require_extra("backend.kind 'ray'", "ray", "ray")
     from hpo.backends.cluster.backend import RayBackend
 
     return RayBackend(operator.backend.address, workers, memory, operator.trials_per_gpu)
