@@ -1,7 +1,7 @@
 """Writes Optuna's own rows inside our transactions.
 
 Optuna's storage commits each statement by itself, so a lease could not guard its writes. Its table
-models are private, which is why its version is pinned; a test checks that the stock
+models are private, so `optuna_schema` checks them as they load. A test checks that the stock
 `optuna.load_study` reads these rows.
 """
 
@@ -13,7 +13,6 @@ from functools import cache
 from typing import Any
 
 from optuna.distributions import BaseDistribution, distribution_to_json
-from optuna.storages._rdb.models import BaseModel
 from sqlalchemy import Connection, Insert, bindparam, delete, insert, select, update
 
 from hpo.domain.documents import finite_metrics
@@ -22,9 +21,11 @@ from hpo.domain.study import Study
 from hpo.domain.trial import Trial
 from hpo.specs.distributions import distribution, labelled_choices
 from hpo.store.database import upserting
+from hpo.store.optuna_schema import checked_schema
 from trials.spaces import Dimension
 
-_TABLES = BaseModel.metadata.tables
+_SCHEMA = checked_schema()
+_TABLES = _SCHEMA.tables
 _studies, _trials = _TABLES["studies"], _TABLES["trials"]
 _STATES = {"complete": "COMPLETE", "pruned": "PRUNED", "failed": "FAIL"}
 _END = update(_trials).filter_by(trial_id=bindparam("of_id"))
@@ -82,7 +83,7 @@ def add_study(connection: Connection, study: Study) -> int:
 
 def delete_study(connection: Connection, study_id: int) -> None:
     own_trials = select(_trials.c.trial_id).filter_by(study_id=study_id)
-    for table in reversed(BaseModel.metadata.sorted_tables):
+    for table in reversed(_SCHEMA.sorted_tables):
         if "study_id" in table.c:
             connection.execute(delete(table).where(table.c.study_id == study_id))
         elif "trial_id" in table.c:

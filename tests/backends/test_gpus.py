@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 from contextlib import closing
+from importlib.metadata import version
 
 import pytest
 
@@ -160,4 +161,4 @@ def test_the_doctor_checks_training_and_fails_on_a_database_that_is_not_there(wo
     assert [(check["difference"], check["not_captured"]) for check in device["checks"]] == [
         (0, {})
     ] * 3
-    assert checkup["versions"]["torch"].startswith("2.13")
+    assert checkup["versions"]["torch"] == version("torch")

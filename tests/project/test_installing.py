@@ -3,10 +3,13 @@
 import json
 import re
 import subprocess
+import sys
+import tomllib
 
 import pytest
+from packaging.requirements import Requirement
 
-from tests.support.product import ROOT
+from tests.support.product import ROOT, toy_study
 from trials.errors import InputError
 from trials.extras import require_extra
 
@@ -38,3 +41,24 @@ def test_no_page_or_message_installs_the_project_by_its_name_alone():
         capture_output=True,
     )
     assert (found.returncode, found.stdout) == (1, b"")
+
+
+@pytest.mark.parametrize(
+    ("name", "versions"), [("torch", ["2.11.0+cu130", "2.14.1"]), ("optuna", ["5.0.0", "5.2.0"])]
+)
+def test_a_users_own_version_is_accepted(name, versions):
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (needed,) = (each for each in map(Requirement, listed) if each.name == name)
+    assert list(needed.specifier.filter(versions)) == versions
+
+
+def test_an_optuna_with_other_tables_is_refused_before_anything_is_stored(workspace):
+    script = (
+        "from optuna.storages._rdb.models import TrialModel; import sqlalchemy as sql;"
+        "TrialModel.__table__.append_column(sql.Column('rung', sql.Integer));"
+        "from hpo.cli.app import main; main()"
+    )
+    command = [sys.executable, "-c", script, "run", workspace.write(toy_study())]
+    done = subprocess.run(command, env=workspace.environment(), capture_output=True, text=True)
+    assert done.returncode == 2 and "its table trials differs in rung. Run `pip" in done.stderr
+    assert "Traceback" not in done.stderr and not list(workspace.home.glob("*.db"))
