@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import sys
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -52,11 +53,15 @@ def choose_device(name: str, precision: str = "auto") -> torch.device:
 
 
 def generator_on(device: torch.device) -> Generator:
-    """Returns a random generator for the device.
+    return Generator(device)
 
-    The meta device, on which tests look for stray host work, has none, so it gets the CPU's.
-    """
-    return Generator("cpu" if device.type == "meta" else device)
+
+def works(probe: Callable[[], object]) -> bool:
+    """Tries something private to torch, which any release may drop or change."""
+    try:
+        return bool(probe())
+    except (AttributeError, TypeError, RuntimeError):
+        return False
 
 
 def full_precision(beside: Tensor) -> torch.autocast:
@@ -65,7 +70,10 @@ def full_precision(beside: Tensor) -> torch.autocast:
 
 
 def to_host(*groups: dict[str, Tensor]) -> list[dict[str, Tensor]]:
-    """Copies the tensors to the host. It queues every copy, and then waits for the GPU once."""
+    """Copies small tensors to the host. It queues every copy, and then waits for the GPU once.
+
+    A queued copy takes page-locked memory, which torch never gives back.
+    """
     copies = [
         {name: tensor.to("cpu", non_blocking=True) for name, tensor in group.items()}
         for group in groups

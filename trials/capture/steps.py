@@ -4,13 +4,14 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 import torch
 from torch import Generator
 
 from trials.capture.tape import Tape
+from trials.runtime import works
 
 Step: TypeAlias = Callable[[], None]
 """A step uses only tensors that keep their addresses, and never waits for the device."""
@@ -85,13 +86,21 @@ class GraphedSteps(RecordedSteps):
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
+            # Before torch 2.13, only a capture that succeeds lets its generators draw again.
+            with suppress(RuntimeError):
+                self._capture(self._trifle)
             self.refusals[step] = why = str(error).strip().partition("\n")[0]
             _log.warning(
                 "hpo: %s could not be captured, so it runs eagerly: %s", step.__name__, why
             )
         self.run(step)  # Capturing runs no kernel, whether or not it succeeds.
 
+    def _trifle(self) -> None:
+        torch.zeros(1, device=self._generator.device)
+
     def _capture(self, step: Step) -> Step:
+        # The warm-ups' memory is of no use to a graph, and none can be freed during its capture.
+        torch.cuda.empty_cache()
         graph = torch.cuda.CUDAGraph()
         graph.register_generator_state(self._generator)
         # Not `torch.cuda.graph`, which stays on the side stream if the capture fails.
@@ -121,6 +130,19 @@ class GraphedSteps(RecordedSteps):
         main.wait_stream(self._stream)
 
 
+@cache
+def _can_tape() -> bool:
+    def replays() -> bool:
+        values = torch.ones(2)
+        with Tape() as tape:
+            values.add_(values.sum() * 2)
+        tape.replay()
+        return values.tolist() == [25, 25]
+
+    return works(replays)
+
+
 def steps_for(generator: Generator, *, mixed: bool, capture: bool) -> EagerSteps:
     recorded = GraphedSteps if generator.device.type == "cuda" else TapedSteps
+    capture = capture and (recorded is GraphedSteps or _can_tape())
     return (recorded if capture else EagerSteps)(generator, mixed=mixed)

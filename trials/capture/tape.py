@@ -124,10 +124,13 @@ class Tape(TorchDispatchMode):
             accepted = {argument.name for argument in form[0]._schema.arguments}
             kept = {name: value for name, value in kwargs.items() if name in accepted}
             self._add(form[0], args, kept | dict(zip(form[1], outputs, strict=True)))
-        elif len(outputs) == 1:
-            self._calls.append(lambda: outputs[0].copy_(op._op(*args, **kwargs)))
         else:
-            self._calls.append(lambda: torch._foreach_copy_(outputs, _tensors(op(*args, **kwargs))))
+
+            def copied() -> None:
+                for out, found in zip(outputs, _tensors(op._op(*args, **kwargs)), strict=True):
+                    out.copy_(found)
+
+            self._calls.append(copied)
         self._keep(outputs)
 
     def _keep(self, outputs: list[Tensor]) -> None:

@@ -55,7 +55,8 @@ class MlpEncoder:
             gradient = gradient.to(features.dtype, copy=True)
             wanted = [*leaves.values(), *[inputs] * inputs.requires_grad]
             found = torch.autograd.grad(features, wanted, gradient, materialize_grads=True)
-            torch._foreach_copy_([gradients[name] for name in names], found[: len(names)])
+            for name, own in zip(names, found, strict=False):
+                gradients[name].copy_(own)
             if onward:
                 onward(gradients, found[-1].float())
 

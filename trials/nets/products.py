@@ -5,10 +5,11 @@ once a product is large enough to repay its set-up.
 """
 
 import os
-from functools import cache
 
 import torch
 from torch import Tensor
+
+from trials.runtime import works
 
 LEAST_MULTIPLY_ADDS = 4_000_000
 _TALL = 1_000
@@ -18,8 +19,7 @@ for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
     os.environ.setdefault(_cache, "48")
 
 
-@cache
-def onednn_is_faster() -> bool:
+def _onednn_is_faster() -> bool:
     if (
         not torch.backends.mkldnn.is_available()
         or torch.backends.cpu.get_cpu_capability() != "AVX512"
@@ -33,7 +33,22 @@ def onednn_is_faster() -> bool:
 
 
 def has_bf16_products() -> bool:
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    return works(
+        lambda: torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
+    )
+
+
+def _onednn_affine(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, "none", [], "")
+
+
+def _onednn_agrees() -> bool:
+    x = torch.arange(4.0).view(2, 2)
+    return torch.equal(_onednn_affine(x, x, x[0]), x @ x + x[0])
+
+
+# Tried now, since its first use may be inside a step that is being recorded.
+_HAS_ONEDNN = _onednn_is_faster() and works(_onednn_agrees)
 
 
 def _by_onednn(x: Tensor, weight: Tensor) -> bool:
@@ -44,15 +59,14 @@ def _by_onednn(x: Tensor, weight: Tensor) -> bool:
         and len(x) * weight.numel() >= LEAST_MULTIPLY_ADDS
         and not (x.requires_grad or weight.requires_grad or torch.is_autocast_enabled("cpu"))
         and bool(torch.backends.mkldnn.enabled)
-        and onednn_is_faster()
+        and _HAS_ONEDNN
     )
 
 
 def affine(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Returns x @ weight + bias, for x [B, inputs], weight [inputs, outputs], bias [outputs]."""
     if _by_onednn(x, weight):
-        found: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight.T, bias, "none", [], "")
-        return found
+        return _onednn_affine(x, weight, bias)
     return torch.mm(x, weight) if bias is None else torch.addmm(bias, x, weight)
 
 
