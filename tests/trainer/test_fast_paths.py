@@ -1,6 +1,7 @@
 """Each shortcut in the networks, against the plain way to compute the same thing."""
 
 import itertools
+from functools import partial
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from trials.agents.rainbow.targets import HardUpdate, SoftChoice
 from trials.environments import TaskShape
 from trials.maths.distributions import categorical_projection, quantile_loss
 from trials.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
-from trials.nets.picked_rows import BaggedRows, CopiedRows
+from trials.nets.picked_rows import BaggedRows, CopiedRows, GatheredRows
 from trials.nets.products import affine
 from trials.nets.value_heads import Target
 from trials.replay.horizons import Distinct
@@ -68,10 +69,15 @@ def textbook(network, weights, observations):
     return torch.stack(heads)
 
 
-@pytest.mark.parametrize("picking", [BaggedRows, CopiedRows])
+@pytest.mark.parametrize("picking", [BaggedRows, CopiedRows, GatheredRows])
 @pytest.mark.parametrize("params", VARIANTS, ids=str)
 def test_outputs_values_and_gradients_equal_the_textbook_networks(params, picking, monkeypatch):
-    monkeypatch.setattr("trials.nets.streams.BaggedRows", picking)
+    def picking_for(device, *, heads, outputs, **sizes):
+        if picking is GatheredRows:
+            return partial(GatheredRows, heads=heads)
+        return picking if outputs > 1 else CopiedRows
+
+    monkeypatch.setattr("trials.nets.streams.picking_for", picking_for)
     network, flat = network_of(params)
     observations, actions = torch.randn(BATCH, 7), torch.randint(5, (network.heads, BATCH))
     leaf = flat.clone().requires_grad_()
@@ -226,7 +232,7 @@ def test_a_hard_target_copies_every_one_over_tau_updates():
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 def test_products_by_onednn_equal_the_plain_ones_and_can_be_taped(task, monkeypatch):
-    monkeypatch.setattr("trials.nets.products.onednn_is_faster", lambda: True)
+    monkeypatch.setattr("trials.nets.products._HAS_ONEDNN", True)
     monkeypatch.setattr("trials.nets.products.LEAST_MULTIPLY_ADDS", 0)
     x, weight, bias = torch.randn(40, 30)[:, 5:], torch.randn(25, 9), torch.randn(9)
     close(affine(x, weight, bias), x @ weight + bias)

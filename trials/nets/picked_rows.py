@@ -4,9 +4,14 @@ In the shapes, S counts samples, R weight tables (one for each head and action),
 hidden units.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from trials.runtime import works
 
 
 class CopiedRows:
@@ -28,6 +33,30 @@ class CopiedRows:
         if gradient.shape[1] == 1:
             return gradient * self._picked.squeeze(1)
         return torch.bmm(gradient[:, None], self._picked).squeeze(1)
+
+
+class GatheredRows:
+    """Computes the outputs of all A actions, and keeps those of each sample's own.
+
+    That holds S × N × A numbers, where copies hold S × N × H. The samples come head by head.
+    """
+
+    def __init__(self, tables: Tensor, rows: Tensor, hidden: Tensor, heads: int = 1) -> None:
+        self._actions, self._outputs = len(tables) // heads, tables.shape[1]
+        self._weights = tables.view(heads, -1, hidden.shape[1])
+        self._hidden = hidden.view(heads, -1, hidden.shape[1])
+        samples = torch.arange(len(rows), device=rows.device)
+        self._places = torch.add(rows % self._actions, samples, alpha=self._actions)
+
+    def outputs(self) -> Tensor:
+        every = torch.bmm(self._hidden, self._weights.mT)
+        return every.view(-1, self._outputs).index_select(0, self._places)
+
+    def backward(self, gradient: Tensor, out: Tensor) -> Tensor:
+        spread = gradient.new_zeros((len(gradient) * self._actions, self._outputs))
+        spread = spread.index_copy_(0, self._places, gradient).view(*self._hidden.shape[:2], -1)
+        torch.bmm(spread.mT, self._hidden.float(), out=out.view(self._weights.shape))
+        return torch.bmm(spread, self._weights).flatten(0, 1)
 
 
 class BaggedRows:
@@ -70,3 +99,17 @@ class BaggedRows:
         return functional.embedding_bag(
             self._lines, self._matrix, mode="sum", per_sample_weights=gradient.contiguous()
         )
+
+
+def picking_for(
+    device: torch.device, *, heads: int, actions: int, outputs: int, hidden: int
+) -> Callable[[Tensor, Tensor, Tensor], CopiedRows | GatheredRows | BaggedRows]:
+    if outputs > 1 and device.type == "cpu" and _has_bags():
+        return BaggedRows
+    return partial(GatheredRows, heads=heads) if outputs > 1 and actions < hidden else CopiedRows
+
+
+@cache
+def _has_bags() -> bool:
+    given = torch.arange(12.0).view(2, 2, 3), torch.tensor([1, 0]), torch.arange(6.0).view(2, 3)
+    return works(lambda: torch.equal(BaggedRows(*given).outputs(), CopiedRows(*given).outputs()))

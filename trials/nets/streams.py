@@ -9,7 +9,7 @@ from torch import Tensor
 
 from trials.nets.layers import Backward, Linear, relu_backward
 from trials.nets.layout import Layout, Weights
-from trials.nets.picked_rows import BaggedRows, CopiedRows
+from trials.nets.picked_rows import picking_for
 from trials.nets.products import affine_by_head
 
 # Actions differ by little, and ordinary random outputs would drown that for most of a trial.
@@ -77,7 +77,9 @@ class ActionStream(Stream):
     ) -> None:
         self.actions, self._centred = actions, centred
         super().__init__(layout, "advantage", **sizes)
-        self._picking = BaggedRows if device.type == "cpu" and self.outputs > 1 else CopiedRows
+        self._picking = picking_for(
+            device, heads=self.heads, actions=actions, outputs=self.outputs, hidden=sizes["hidden"]
+        )
         self._first_rows = torch.arange(self.heads, device=device).unsqueeze(1) * actions
 
     def chosen(
