@@ -119,17 +119,14 @@ def _epochs(
     for number in range(progress.epoch + 1, last + 1):
         started = time.perf_counter()
         trainer.train_epoch(number, stopping)
-        resumable = folder and number < last
-        wanted = state if resumable else {"averaged": trainer.agent.averaged}
-        saved, *measured = to_host(wanted, *trainer.measure(stopping))
-        epoch = trainer.assess(number, *measured)
+        epoch = trainer.assess(number, *to_host(*trainer.measure(stopping)))
         rank, kept_rank = assignment.goal.rank(epoch), progress.kept_rank
         if assignment.score != "best" or kept_rank is None or rank > kept_rank:
-            kept.copy_(saved["averaged"])
+            kept.copy_(trainer.agent.averaged)
             kept_rank = rank
         progress = Progress(number, kept_rank)
         if folder:
-            tensors = policy | saved if resumable else policy
+            tensors = policy | state if number < last else policy
             checkpoint = save_checkpoint(folder, assignment.attempt, progress, tensors)
         yield Report(
             epoch=epoch,

@@ -31,18 +31,18 @@ def test_captured_training_agrees_with_eager(task, agent, params, training):
 
 
 @pytest.mark.parametrize("agent", ["rainbow", "ppo", "impala"])
-def test_an_epoch_on_a_market_waits_for_the_gpu_once(task, tmp_path, agent):
-    reports = trials.run(
-        assignment(task, {}, {"steps": 2_400, "epochs": 3}, agent, device="cuda", folder=tmp_path)
-    )
-    next(reports)  # Building and capturing wait for it too.
+def test_an_epoch_on_a_market_waits_for_the_gpu_only_at_its_end(task, agent):
+    trainer = Trainer(assignment(task, {}, {"steps": 2_400, "epochs": 3}, agent, device="cuda"))
+    trainer.train_epoch(1)  # Building and capturing wait for it too.
+    trainer.measure()
     with warnings.catch_warnings(record=True, action="always") as caught:
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            next(reports)
+            trainer.train_epoch(2)
+            trainer.measure()
         finally:
             torch.cuda.set_sync_debug_mode("default")
-    assert sum("called a synchronizing" in str(each.message) for each in caught) <= 1
+    assert not any("called a synchronizing" in str(each.message) for each in caught)
 
 
 def test_a_step_that_cannot_be_captured_runs_eagerly_and_spoils_no_other(caplog):
