@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from trials.agents.registry import AGENTS
 from trials.bars.builtin import planted
 from trials.bars.reader import read_bars
@@ -24,40 +26,73 @@ from trials.tasks.market.terms import fit_terms
 from trials.tasks.work import Assignment
 from trials.training import Trainer
 
-# A GPU adds in no fixed order, so two runs drift apart by a little of the way that they go.
 TOLERANCE = 0.05
+# A GPU adds in no fixed order. Once that tips one choice, such as a draw from replay, two runs part
+# for good. So they are compared over short stretches, each from one state, and the worst few pass.
+STRETCHES = 40
+_WARMING, _COMPARED, _EXCUSED = 6, 10, 2
+_ROUNDING = 1e-5
 _CHECKED: tuple[tuple[str, str, Params], ...] = (
     ("rainbow", "rainbow", {}),
     ("rainbow, c51", "rainbow", {"value_head": "c51", "norm_type": "layer"}),
     ("ppo", "ppo", {"rollout_steps": 4, "batch_size": 32}),
 )
-_EPOCHS = 4
+
+
+def in_stretches(work: Assignment) -> Assignment:
+    training = work.training.model_copy(update={"epochs": STRETCHES})
+    return work.model_copy(update={"training": training})
+
+
+def difference(reference: Trainer, checked: Trainer) -> float:
+    """Returns how far apart the two end a stretch, as a share of how far the reference moves.
+
+    It is that of the tensor which differs most: weights, replay or anything else in a checkpoint.
+    """
+    theirs, own, found = reference.agent.tensors(), checked.agent.tensors(), []
+    for stretch in range(1, _WARMING + _COMPARED + 1):
+        before = {name: _numbers(tensor) for name, tensor in theirs.items()}
+        for name, tensor in own.items():
+            tensor.copy_(theirs[name])
+        for trainer in (reference, checked):
+            trainer.train_epoch(stretch)
+        found.append(max(_apart(before[name], theirs[name], own[name]) for name in own))
+    finite = all(each.agent.averaged.isfinite().all() for each in (reference, checked))
+    return sorted(found[_WARMING:])[-1 - _EXCUSED] if finite else math.inf
+
+
+def _numbers(tensor: Tensor) -> Tensor:
+    """Four pixels in one number may spell a NaN."""
+    return tensor.cpu().double().nan_to_num(0, 0, 0)
+
+
+def _apart(before: Tensor, expected: Tensor, found: Tensor) -> float:
+    expected, found = _numbers(expected), _numbers(found)
+    moved = (expected - before).norm() + _ROUNDING * (before.norm() + 1e-30)
+    return float((found - expected).norm() / moved)
 
 
 def compare(work: Assignment) -> dict[str, Any]:
-    """Compares eager and captured weights after the first epoch, and times the other epochs."""
-    moved, rates = [], []
-    for capture in (False, True):
-        trainer = Trainer(work, capture=capture)
-        weights = trainer.agent.averaged
-        first = weights.clone()
-        trainer.train_epoch(1)
-        moved.append((weights - first).cpu())
-        started = time.perf_counter()
-        for epoch in range(2, work.training.epochs + 1):
-            trainer.train_epoch(epoch)
-        weights.cpu()  # Waits for the GPU.
-        updates = trainer.updates_after(work.training.epochs) - trainer.updates_after(1)
-        rates.append(updates / (time.perf_counter() - started))
-    assert isinstance(trainer.steps, RecordedSteps)
-    difference = float((moved[1] - moved[0]).norm() / moved[0].norm())
+    """Compares eager and captured training, and then times both."""
+    eager, captured = (Trainer(in_stretches(work), capture=each) for each in (False, True))
+    apart, steps = difference(eager, captured), captured.steps
+    refusals = steps.refusals if isinstance(steps, RecordedSteps) else {}
     return {
-        "agrees": difference <= TOLERANCE,
-        "difference": difference if math.isfinite(difference) else None,
-        "eager_updates_a_second": rates[0],
-        "captured_updates_a_second": rates[1],
-        "not_captured": {step.__name__: why for step, why in trainer.steps.refusals.items()},
+        "agrees": apart <= TOLERANCE,
+        "difference": apart if math.isfinite(apart) else None,
+        "eager_updates_a_second": _updates_a_second(eager),
+        "captured_updates_a_second": _updates_a_second(captured),
+        "not_captured": {step.__name__: why for step, why in refusals.items()},
     }
+
+
+def _updates_a_second(trainer: Trainer) -> float:
+    done, started = _WARMING + _COMPARED, time.perf_counter()
+    for stretch in range(done + 1, STRETCHES + 1):
+        trainer.train_epoch(stretch)
+    trainer.agent.averaged.cpu()  # Waits for the GPU.
+    updates = trainer.updates_after(STRETCHES) - trainer.updates_after(done)
+    return updates / (time.perf_counter() - started)
 
 
 def prove(work: Assignment) -> None:
@@ -74,7 +109,7 @@ def main(device: str, *flags: str) -> None:
     tune_process()
     bars = read_bars(planted(2_000)).bars
     terms = fit_terms(bars, validation_start=1_500)
-    training = Training(steps=320 * _EPOCHS, epochs=_EPOCHS, precision="fp32")
+    training = Training(steps=2_560, epochs=8, precision="fp32")
     with tempfile.TemporaryDirectory() as scratch:
         bars.save(path := Path(scratch, "bars.safetensors"))
         task = MarketTask(terms=terms, validation_start=1_500, test_start=len(bars))
