@@ -56,8 +56,8 @@ class SimulatedBackend:
     def capacity(self, needs: Needs) -> int:
         return self._workers
 
-    def has_room(self, needs: Needs) -> bool:
-        return len(self._busy) < self._workers
+    def has_room(self, needs: Needs, without: int | None = None) -> bool:
+        return len(self._busy - {without}) < self._workers
 
     def start(self, job: Job) -> None:
         now, work = time.perf_counter(), job.work

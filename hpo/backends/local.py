@@ -55,8 +55,8 @@ class LocalBackend:
     def capacity(self, needs: Needs) -> int:
         return self._placement.capacity(needs)
 
-    def has_room(self, needs: Needs) -> bool:
-        return self._placement.has_room(needs)
+    def has_room(self, needs: Needs, without: int | None = None) -> bool:
+        return self._placement.has_room(needs, without)
 
     def describe(self, needs: Needs) -> str:
         self.await_proofs(needs)

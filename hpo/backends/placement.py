@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from copy import copy
 from dataclasses import dataclass
 
 from hpo.backends.proofs import Proofs
@@ -37,7 +38,11 @@ class Placement:
             return min(self._workers, sum(self._per_gpu(gpu, needs) for gpu in gpus))
         return 0 if needs.device == "cuda" else self._workers
 
-    def has_room(self, needs: Needs) -> bool:
+    def has_room(self, needs: Needs, without: int | None = None) -> bool:
+        if without is not None:
+            rest = copy(self)
+            rest.slots = {job: slot for job, slot in self.slots.items() if job != without}
+            return rest.has_room(needs)
         if len(self.slots) >= self._workers or self._unproven(needs):
             return False
         if needs.either or not self._usable(needs).gpus:

@@ -111,7 +111,8 @@ class Backend(Protocol):
     def capacity(self, needs: Needs) -> int:
         """Counts how many such jobs could run at once, with nothing else running."""
 
-    def has_room(self, needs: Needs) -> bool: ...
+    def has_room(self, needs: Needs, without: int | None = None) -> bool:
+        """Says whether such a job could start now, or once the job `without` had ended."""
 
     def describe(self, needs: Needs) -> str:
         """Returns a sentence that says where such jobs run, and why there."""

@@ -147,7 +147,7 @@ class Controller:
         driver = self._drivers.get(study.id)
         if driver and event.job in driver.attempts:
             with self._guarding(driver.lease):
-                driver.handle(event, partial(self._outranked, study))
+                driver.handle(event, partial(self._outranked, study, event.job))
         if isinstance(event, Ended) and study.id not in self._drivers:
             self._tidy(study)
 
@@ -184,13 +184,14 @@ class Controller:
         self.outage = False
 
     def _keep_needs(self, offered: set[int]) -> None:
-        """Forgets those of a study whose GPUs have just failed. It is then claimed, and says so."""
-        needs = {key: self._needs[key] for key in offered & self._needs.keys()}
-        stranded = {
-            key for key in needs.keys() - self._drivers if not self._backend.capacity(needs[key])
-        }
-        self._needs = {key: needs[key] for key in needs.keys() - (stranded - self._stranded)}
-        self._stranded = (self._stranded & offered) | stranded
+        """Claims a study whose GPUs have just failed, so that it says what it waits for."""
+        self._needs = {key: self._needs[key] for key in offered & self._needs.keys()}
+        waiting = self._needs.keys() & self._offers.keys()
+        stranded = {key for key in waiting if not self._backend.capacity(self._needs[key])}
+        draining = {study.id for study in self._jobs.values()}
+        for key in (untold := stranded - self._stranded - draining):
+            self._claim(self._offers.pop(key))
+        self._stranded = (self._stranded & offered) | untold
 
     def _claimable(self, offer: Offer) -> bool:
         if offer.study_id in self._drivers:
@@ -233,13 +234,13 @@ class Controller:
                     self._shares.serve(chosen)
             self._hurried |= time.monotonic() > until
 
-    def _outranked(self, study: Study) -> bool:
+    def _outranked(self, study: Study, job: int) -> bool:
+        """Counts as rivals only those that this very job keeps from starting."""
         if len(self._drivers) + len(self._offers) == 1:
             return False
-        capacity = self._backend.capacity
-        return self._shares.outranked(
-            _claimant(study), self._wanting(capacity), self._holding(), capacity(Needs())
-        )
+        has_room, workers = self._backend.has_room, self._backend.capacity(Needs())
+        rivals = self._wanting(lambda needs: has_room(needs, job) and not has_room(needs))
+        return self._shares.outranked(_claimant(study), rivals, self._holding(), workers)
 
     def _claim(self, offer: Offer) -> None:
         if lease := leases.claim(self._database, offer, self._holder):

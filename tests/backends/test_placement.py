@@ -55,6 +55,13 @@ def test_a_trial_that_is_to_be_alone_holds_a_gpu_until_the_others_have_left():
     assert placement.may_begin(2) and placement.has_room(Needs()) and not placement.has_room(NEEDS)
 
 
+def test_a_job_frees_room_only_on_its_own_device():
+    placement, single = Placement(Inventory((BIG,)), 3), Needs(device="cuda", trials_per_gpu=1)
+    placement.take(0, single)
+    placement.take(1, Needs())
+    assert [placement.has_room(single, job) for job in (0, 1, None)] == [True, False, False]
+
+
 def test_auto_says_what_it_chose_and_why(monkeypatch):
     placement = Placement(Inventory((BIG,)), 2)
     assert placement.describe(NEEDS) == "Training 2 at a time on GPU 0 (big)."

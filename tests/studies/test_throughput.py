@@ -28,8 +28,8 @@ class Scripted:
     def capacity(self, needs):
         return self.size
 
-    def has_room(self, needs):
-        return len(self.jobs) < self.size
+    def has_room(self, needs, without=None):
+        return len(self.jobs.keys() - {without}) < self.size
 
     def start(self, job):
         self.jobs[job.id] = job
@@ -113,6 +113,47 @@ def test_a_checkpoint_outlives_a_successor_whose_report_was_never_stored(workspa
         controller.step()
         assert len(local.trial("toy", 0).epochs) == 1
         assert (folder / "saved-1").exists()
+
+
+@pytest.mark.parametrize(("workers", "yields"), [(1, True), (2, False)])
+def test_a_trial_yields_to_a_newcomer_only_if_no_worker_is_free(workspace, workers, yields):
+    local, backend = workspace.local(), Scripted(workers)
+    context, unpruned = local.context, {"pruner": "none"}
+    local.submit_file(workspace.write(toy_study(trials=1, search=unpruned)))
+    with closing(Controller(context.database, context.home, backend, context.limits)) as controller:
+        wait_for(lambda: controller.step() or backend.jobs)
+        (first,) = backend.jobs
+        # The report and the newcomer are first seen in one turn.
+        backend.report(1)
+        local.submit_file(workspace.write(toy_study("new", trials=1, search=unpruned)))
+        controller._refresh_at = 0
+        wait_for(lambda: controller.step() or local.trials("new").items)
+        assert (first not in backend.jobs) == yields
+
+
+def test_no_trial_yields_to_a_study_whose_gpu_has_failed(workspace, gpus):
+    gpus()
+    local, backend, controller = scripted(workspace, 1)
+    sound, has_room = [True], backend.has_room
+    backend.capacity = lambda needs: int(needs.device != "cuda" or sound[0])
+    backend.has_room = lambda needs, without=None: (
+        needs.device != "cuda" and has_room(needs, without)
+    )
+    backend.describe = lambda needs: "Waiting for a GPU."
+    local.submit_file(workspace.write(toy_study("must", resources={"device": "cuda"})))
+    with closing(controller):
+        controller._refresh_at = 0
+        controller._renew_and_refresh()
+        must = local.stored("must").id
+        controller._claim(controller._offers.pop(must))
+        controller._release(must, pause=None)
+        wait_for(lambda: controller.step() or backend.jobs)
+        (first,), sound[0] = backend.jobs, False
+        for epoch in (1, 2):
+            backend.report(epoch)
+            controller._refresh_at = 0
+            controller.step()
+        assert (list(backend.jobs), local.study("must").message) == ([first], "Waiting for a GPU.")
 
 
 @pytest.fixture

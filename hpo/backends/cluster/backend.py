@@ -75,15 +75,18 @@ class RayBackend:
         )
         return count if self._most_workers is None else min(count, self._most_workers)
 
-    def has_room(self, needs: Needs) -> bool:
-        busy = [actor for actor in self._actors if actor.job]
+    def has_room(self, needs: Needs, without: int | None = None) -> bool:
+        busy = self._busy(without)
         if len(busy) >= self.capacity(Needs()):
             return False
-        return needs.either or not self._gpu_parts(needs) or self._has_gpu_room(needs)
+        return needs.either or not self._gpu_parts(needs) or self._has_gpu_room(needs, busy)
 
-    def _has_gpu_room(self, needs: Needs) -> bool:
+    def _busy(self, without: int | None = None) -> list[_Actor]:
+        return [actor for actor in self._actors if actor.job and actor.job.id != without]
+
+    def _has_gpu_room(self, needs: Needs, busy: list[_Actor]) -> bool:
         needs, parts = needs.model_copy(update={"device": "cuda"}), self._gpu_parts(needs)
-        on_gpus = [actor for actor in self._actors if actor.job and actor.gpu_parts]
+        on_gpus = [actor for actor in busy if actor.gpu_parts]
         # Ray cannot empty a GPU for one job while others keep taking shares of it.
         if any(each.job and each.job.needs.alone and not each.state for each in on_gpus):
             return False
@@ -116,7 +119,7 @@ class RayBackend:
             self._unsent.append(Ended(job=job.id, status="lost", detail=detail))
             return
         parts = self._gpu_parts(job.needs)
-        spills = parts and job.needs.either and not self._has_gpu_room(job.needs)
+        spills = parts and job.needs.either and not self._has_gpu_room(job.needs, self._busy())
         actor = self._actor_for(0 if spills else parts)
         actor.job, actor.kill_at = job, math.inf
         actor.call = actor.handle.start.remote(job, inputs, files)
