@@ -35,10 +35,13 @@ class LocalBackend:
         gpus: Sequence[str] | None = None,
         trials_per_gpu: int | None = None,
         function: IO[bytes] | None = None,
+        presumed_per_gpu: int = 1,
     ) -> None:
         """Takes the file that holds the caller's `function`, if its workers are to run one."""
         self._most_workers, self._gpus, self._function = workers, gpus, function
-        self._placement = Placement(find_gpus(gpus), workers, trials_per_gpu)
+        self._placement = Placement(
+            find_gpus(gpus), workers, trials_per_gpu, presumed_per_gpu=presumed_per_gpu
+        )
         self._memory_bytes = memory_bytes or machine.memory_bytes()
         self._cores_each = max(1, machine.cores() // max(1, workers))
         self._workers: list[WorkerProcess] = []
@@ -60,7 +63,11 @@ class LocalBackend:
 
     def describe(self, needs: Needs) -> str:
         self.await_proofs(needs)
-        return self._placement.describe(needs)
+        said = self._placement.describe(needs)
+        held_back = self.capacity(needs) < self._most_workers and needs.presumed
+        if self._function and held_back and needs.device == "auto":
+            said += f" If the function uses no GPU, that becomes {self._most_workers}."
+        return said
 
     def await_proofs(self, needs: Needs) -> None:
         self._placement.await_proofs(needs)
@@ -147,12 +154,21 @@ class LocalBackend:
         for worker in self._workers:
             if worker.job:
                 worker.measure()
+                self._watch_gpu(worker, has_trained=False)
         # Free memory is read only while none of it is ours, so that nothing is counted twice.
         unused = self._placement.inventory.gpus and not any(each.gpu for each in self._workers)
         if unused and now > self._inventory_at:
             self._inventory_at = now + _INVENTORY_SECONDS
             if (found := find_gpus(self._gpus)).gpus:
                 self._placement.inventory = found
+
+    def _watch_gpu(self, worker: WorkerProcess, *, has_trained: bool) -> bool:
+        """Notes whether the caller's function uses the GPU that it was given, and returns that."""
+        if not (self._function and worker.gpu):
+            return bool(worker.gpu)
+        if (used := worker.has_opened_gpu()) or has_trained:
+            self._placement.function_uses_gpu = used or bool(self._placement.function_uses_gpu)
+        return used
 
     def _read(self, worker: WorkerProcess) -> list[Event]:
         try:
@@ -172,12 +188,14 @@ class LocalBackend:
         elif isinstance(event, Reported):
             if event.report.epoch.epoch > 1 or event.report.last:  # The first includes recording.
                 self._placement.timed(event.job, event.report.seconds)
-            if gpu := self._placement.slots[event.job].gpu:
+            gpu = self._placement.slots[event.job].gpu
+            if gpu and self._watch_gpu(worker, has_trained=True):
                 report = event.report.model_copy(update={"device": f"cuda:{gpu.index}"})
                 return Reported(job=event.job, report=report)
         elif isinstance(event, Ended):
             if (gpu := self._placement.slots[event.job].gpu) and GPU_FAILED in event.detail:
                 self._placement.proofs.doubt(gpu)
+            self._watch_gpu(worker, has_trained=event.status == "finished")
             event = self._ended(worker, event)
             worker.job, worker.stopping = None, False
             worker.kill_at = CLOCK.now() + IDLE_GPU_SECONDS if worker.gpu else math.inf

@@ -27,8 +27,12 @@ class Placement:
         workers: int,
         most_per_gpu: int | None = None,
         proofs: Proofs | None = None,
+        presumed_per_gpu: int = 1,
     ) -> None:
         """Takes `workers` as the bound on all jobs together, since each worker takes a core."""
+        self._presumed_per_gpu = presumed_per_gpu
+        self.function_uses_gpu: bool | None = None
+        """It is None until the caller's function has been seen at work."""
         self.inventory, self._workers, self._cap = inventory, workers, most_per_gpu
         self.slots: dict[int, Slot] = {}
         self.proofs, self._speeds = proofs or Proofs(), Speeds()
@@ -127,7 +131,16 @@ class Placement:
 
     def _per_gpu(self, gpu: Gpu, needs: Needs) -> int:
         fitting = _USABLE_MEMORY * gpu.free_bytes / max(1, needs.gpu_bytes)
-        return 1 if gpu.exclusive else max(1, int(min(needs.most_per_gpu(self._cap), fitting)))
+        return max(1, int(min(self._most_on(gpu, needs), fitting)))
+
+    def _most_on(self, gpu: Gpu, needs: Needs) -> int:
+        if not needs.presumed or needs.alone:
+            most = needs.most_per_gpu(self._cap)
+        elif needs.device == "auto" and self.function_uses_gpu is False:
+            return self._workers  # It still sees a GPU, in case a later trial wants one.
+        else:
+            most = min(self._presumed_per_gpu, self._cap or self._workers)
+        return 1 if gpu.exclusive else most
 
     def _roomy(self, needs: Needs) -> list[Gpu]:
         """Returns the usable GPUs that have enough free memory for the job.
@@ -147,7 +160,6 @@ class Placement:
             return not any(each.alone for each in present)
         everyone = [*present, needs]
         return (
-            not gpu.exclusive
-            and len(everyone) <= min(each.most_per_gpu(self._cap) for each in everyone)
+            len(everyone) <= min(self._most_on(gpu, each) for each in everyone)
             and sum(each.gpu_bytes for each in everyone) <= _USABLE_MEMORY * gpu.free_bytes
         )

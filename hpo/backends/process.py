@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 import psutil
@@ -17,6 +18,7 @@ from trials.parcel import DESCRIPTOR
 from trials.processes import WORKER_MARK, kill_all, marked, without_secrets
 
 TRAINER = "trials.training"
+GPU_FILES = ("/dev/nvidia", "/dev/dxg")  # The second is WSL's.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 
@@ -57,7 +59,7 @@ class WorkerProcess:
         self.stopping = False
         self.kill_at = math.inf
         """It is when to kill a worker that is too slow to start or stop, or idles on a GPU."""
-        self.memory = 0
+        self.memory, self._opened_gpu = 0, False
         self.unread = self._unsent = b""
 
     def send(self, line: str) -> None:
@@ -90,6 +92,16 @@ class WorkerProcess:
             self._seen = own.children(recursive=True) or self._seen
             for process in (own, *(each for each in self._seen if each.is_running())):
                 self.memory += process.memory_info().rss
+
+    def has_opened_gpu(self) -> bool:
+        """Asks the kernel, since in a container the driver knows processes by other numbers."""
+        pids = [self.process.pid, *(each.pid for each in self._seen)]
+        for pid in () if self._opened_gpu else pids:
+            with suppress(OSError):  # The process, or one of its files, may just have gone.
+                for link in Path(f"/proc/{pid}/fd").iterdir():
+                    with suppress(OSError):
+                        self._opened_gpu |= str(link.readlink()).startswith(GPU_FILES)
+        return self._opened_gpu
 
     def kill(self) -> None:
         kill_all(self.family())

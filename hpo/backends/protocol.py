@@ -20,6 +20,8 @@ class Needs(Message):
     device: Literal["auto", "cpu", "cuda"] = "cpu"
     trials_per_gpu: int | None = None
     """It caps the trials that share a GPU. None packs as many as memory and cores allow."""
+    presumed: bool = False
+    """It is true if `trials_per_gpu` is only our guess about a trainer of the user's own."""
     gpu_bytes: float = 0.0
     torch: bool = False
     """It is true if the job trains with our own torch, and so can use a GPU only if that can."""

@@ -23,7 +23,7 @@ def needs_of(plan: Plan) -> Needs:
     resources = plan.spec.resources
     packed = None if resources.trials_per_gpu == "auto" else resources.trials_per_gpu
     if not isinstance(plan.task, AgentTask):
-        return Needs(device=resources.device, trials_per_gpu=packed or 1)
+        return Needs(device=resources.device, trials_per_gpu=packed or 1, presumed=not packed)
     tensors = plan.cost(plan.space.configure()).tensor_bytes()
     return Needs(
         device=resources.device,

@@ -20,7 +20,9 @@ def _local_backend(
 ) -> LocalBackend:
     operator, count = context.operator, machine.cores() if workers is None else workers
     memory = context.limits.worker_bytes
-    return LocalBackend(count, memory, operator.gpus, operator.trials_per_gpu, function)
+    # A caller who asks for workers has said how many copies of the function may run at once.
+    sharing = workers if function and workers else 1
+    return LocalBackend(count, memory, operator.gpus, operator.trials_per_gpu, function, sharing)
 
 
 def open_backend(context: Context, workers: int | None) -> Backend:
