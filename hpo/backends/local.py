@@ -128,8 +128,11 @@ class LocalBackend:
             del self._held[job.id]
             gpu = self._placement.slots[job.id].gpu
             own = [each for each in self._idle() if each.gpu == (gpu.uuid if gpu else "")]
-            for spare in own[1:] if gpu and job.needs.alone else ():
-                self._remove_worker(spare)
+            # An idle worker still holds the GPU memory of its last job.
+            left = self._placement.spare_bytes(gpu) if gpu and not job.needs.alone else -1
+            for spare in own[1:] if gpu else ():
+                if (left := left - spare.gpu_bytes) < 0:
+                    self._remove_worker(spare)
             if own:
                 worker = own[0]
             else:
@@ -141,7 +144,7 @@ class LocalBackend:
             if isinstance(job.work, Assignment):
                 given["device"] = "cuda" if gpu else "cpu"
             job = job.model_copy(update={"work": job.work.model_copy(update=given)})
-            worker.job, worker.memory = job, 0
+            worker.job, worker.memory, worker.gpu_bytes = job, 0, job.needs.gpu_bytes
             worker.kill_at = CLOCK.now() + _START_UP_SECONDS
             worker.send(job.model_dump_json())
 

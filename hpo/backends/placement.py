@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from copy import copy
 from dataclasses import dataclass
+from itertools import takewhile
 
 from hpo.backends.proofs import Proofs
 from hpo.backends.protocol import Needs
@@ -63,7 +64,9 @@ class Placement:
         A tie goes to the GPU with the most idle workers, which `warm` counts by UUID.
         """
         idle = warm or Counter()
-        gpus = sorted(self._open(needs), key=lambda c: (len(self._on(c)), -idle[c.uuid]))
+        # A trial may be larger than the one that room was asked for. It then waits on a GPU.
+        gpus = self._open(needs) or ([] if needs.either else self._roomy(needs))
+        gpus.sort(key=lambda gpu: (len(self._on(gpu)), -idle[gpu.uuid]))
         gpu = self._fastest(gpus, needs) if needs.either else next(iter(gpus), None)
         self.slots[job] = slot = Slot(needs, gpu)
         if gpu and not needs.alone and len(sharing := self._on(gpu)) > 1:
@@ -78,9 +81,14 @@ class Placement:
         self._speeds.note(slot.needs, device, seconds, sharers)
 
     def may_begin(self, job: int) -> bool:
-        """Says whether a job may begin. One that needs a GPU alone waits for those on it to end."""
-        slot = self.slots[job]
-        return not (slot.needs.alone and slot.gpu and len(self._on(slot.gpu)) > 1)
+        """Says whether a job may begin, or must wait for some that came to its GPU before it."""
+        if not (gpu := (slot := self.slots[job]).gpu):
+            return True
+        earlier = list(takewhile(lambda each: each is not slot, self._on(gpu)))
+        return not earlier or self._fit(gpu, [each.needs for each in (*earlier, slot)])
+
+    def spare_bytes(self, gpu: Gpu) -> float:
+        return _USABLE_MEMORY * gpu.free_bytes - sum(each.needs.gpu_bytes for each in self._on(gpu))
 
     def refusal(self, needs: Needs) -> str:
         """Returns why a job that must have a GPU can have none, or else nothing."""
@@ -158,7 +166,9 @@ class Placement:
         present = [slot.needs for slot in self._on(gpu)]
         if needs.alone or not present:
             return not any(each.alone for each in present)
-        everyone = [*present, needs]
+        return self._fit(gpu, [*present, needs])
+
+    def _fit(self, gpu: Gpu, everyone: list[Needs]) -> bool:
         return (
             len(everyone) <= min(self._most_on(gpu, each) for each in everyone)
             and sum(each.gpu_bytes for each in everyone) <= _USABLE_MEMORY * gpu.free_bytes

@@ -59,7 +59,7 @@ class WorkerProcess:
         self.stopping = False
         self.kill_at = math.inf
         """It is when to kill a worker that is too slow to start or stop, or idles on a GPU."""
-        self.memory, self._opened_gpu = 0, False
+        self.memory, self.gpu_bytes, self._opened_gpu = 0, 0.0, False
         self.unread = self._unsent = b""
 
     def send(self, line: str) -> None:

@@ -163,7 +163,8 @@ class Driver:
             restoration.scratch.mkdir(parents=True)
         task = self._assignment(replace(trial, replayed=0), restoration.scratch)
         log = self._folder.log(trial.role, trial.number)
-        self._backend.start(Job(id=job_id, work=task, needs=self._needs, log=log))
+        needs = work.sized(self._needs, self._plan, self.study.uid, task)
+        self._backend.start(Job(id=job_id, work=task, needs=needs, log=log))
         self.attempts[job_id] = Attempt(trial, restoration=restoration)
         return True
 

@@ -14,31 +14,29 @@ from trials.tasks.work import Assignment, FinalTest, Seeds
 
 # A CUDA context with cuBLAS's workspaces, before any tensor.
 _CONTEXT_BYTES = 700e6
-# Sampled configurations are often larger than the default, and a captured graph keeps its memory.
-_HEADROOM = 4
 
 
 def needs_of(plan: Plan) -> Needs:
-    """Returns what each of the study's trials needs. A trainer command's memory use is unknown."""
+    """Returns what a trial of the defaults needs. A trainer command's memory use is unknown."""
     resources = plan.spec.resources
     packed = None if resources.trials_per_gpu == "auto" else resources.trials_per_gpu
     if not isinstance(plan.task, AgentTask):
         return Needs(device=resources.device, trials_per_gpu=packed or 1, presumed=not packed)
-    tensors = plan.cost(plan.space.configure()).tensor_bytes()
-    return Needs(
-        device=resources.device,
-        trials_per_gpu=packed,
-        gpu_bytes=_CONTEXT_BYTES + _HEADROOM * tensors + plan.task.sizes().table_bytes,
-        torch=True,
-    )
+    gpu_bytes = _CONTEXT_BYTES + plan.cost(plan.space.configure()).peak_bytes()
+    return Needs(device=resources.device, trials_per_gpu=packed, gpu_bytes=gpu_bytes, torch=True)
 
 
 def sized(needs: Needs, plan: Plan, study: str, work: Assignment | FinalTest) -> Needs:
-    """Adds what tells a back end which earlier jobs this one's speed will be like."""
-    if not (needs.either and isinstance(work, Assignment)):
+    """Adds the memory of this job's own configuration, and what its speed will be like."""
+    if not (needs.torch and isinstance(work, Assignment)):
         return needs
-    operations = plan.cost(work.params).operations() / plan.training.epochs
-    return needs.model_copy(update={"study": study, "epoch_operations": operations})
+    cost = plan.cost(work.params)
+    own = {
+        "gpu_bytes": _CONTEXT_BYTES + cost.peak_bytes(),
+        "study": study,
+        "epoch_operations": cost.operations() / plan.training.epochs,
+    }
+    return needs.model_copy(update=own)
 
 
 def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None) -> Assignment:

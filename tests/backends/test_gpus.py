@@ -73,6 +73,15 @@ def test_a_worker_leaves_its_gpu_after_an_error_or_when_it_is_idle(tmp_path, gpu
         events_until(backend, lambda _: not pids(), 10)
 
 
+def test_idle_workers_make_way_for_a_large_trial(tmp_path, gpus):
+    gpus(H100)
+    small, large = (Needs(device="cuda", gpu_bytes=size) for size in (20e9, 45e9))
+    with closing(LocalBackend(3)) as backend:
+        to_the_end(backend, *(job_in(tmp_path / name, command(), small) for name in "abc"))
+        to_the_end(backend, job_in(tmp_path / "d", command(), large))
+        assert sum(bool(each.pid) for each in backend.workers()) == 2
+
+
 def test_cuda_with_no_gpu_is_an_error_that_says_why(workspace):
     file = workspace.write(market_study(resources={"device": "cuda"}))
     assert (

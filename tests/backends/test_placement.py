@@ -55,6 +55,16 @@ def test_a_trial_that_is_to_be_alone_holds_a_gpu_until_the_others_have_left():
     assert placement.may_begin(2) and placement.has_room(Needs()) and not placement.has_room(NEEDS)
 
 
+def test_a_trial_larger_than_the_defaults_waits_its_turn():
+    placement = Placement(Inventory((BIG,)), 8)
+    small, large = (Needs(device="cuda", gpu_bytes=size) for size in (20e9, 50e9))
+    assert all(placement.take(job, each).gpu for job, each in enumerate([small, small, large]))
+    assert [placement.may_begin(job) for job in range(3)] == [True, True, False]
+    assert not placement.has_room(small)
+    del placement.slots[0]
+    assert placement.may_begin(2)
+
+
 def test_a_job_frees_room_only_on_its_own_device():
     placement, single = Placement(Inventory((BIG,)), 3), Needs(device="cuda", trials_per_gpu=1)
     placement.take(0, single)

@@ -128,6 +128,7 @@ def test_a_trial_yields_to_a_newcomer_only_if_no_worker_is_free(workspace, worke
         local.submit_file(workspace.write(toy_study("new", trials=1, search=unpruned)))
         controller._refresh_at = 0
         wait_for(lambda: controller.step() or local.trials("new").items)
+        controller.step()
         assert (first not in backend.jobs) == yields
 
 
@@ -154,6 +155,18 @@ def test_no_trial_yields_to_a_study_whose_gpu_has_failed(workspace, gpus):
             controller._refresh_at = 0
             controller.step()
         assert (list(backend.jobs), local.study("must").message) == ([first], "Waiting for a GPU.")
+
+
+def test_each_trial_asks_for_the_memory_of_its_own_configuration(workspace):
+    local, backend = workspace.local(), Scripted(2)
+    space = {"batch_size": {"low": 8, "high": 4_096, "default": 8}}
+    spec = market_study(space=space, search={"enqueue": [{"batch_size": 4_096}]})
+    local.submit_file(workspace.write(spec))
+    context = local.context
+    with closing(Controller(context.database, context.home, backend, context.limits)) as controller:
+        wait_for(lambda: controller.step() or len(backend.jobs) == 2)
+    asked = {job.work.params["batch_size"]: job.needs.gpu_bytes for job in backend.jobs.values()}
+    assert asked[4_096] > asked[8] + 4_096 * 4 * 128
 
 
 @pytest.fixture

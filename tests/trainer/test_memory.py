@@ -6,6 +6,7 @@ import pytest
 from tests.support.baskets import closes, pin
 from tests.support.environments import habit
 from tests.support.markets import assignment, frame
+from tests.support.memory import estimate_and_peak
 from trials.agents.registry import AGENTS
 from trials.training import Trainer
 
@@ -42,3 +43,28 @@ def test_images_are_counted(tasks, agent):
     held = [*trainer.agent.tensors().values(), getattr(trainer.agent, "_samples", np.zeros(0))]
     estimate = AGENTS[agent].cost(work.config, work.training, work.task.sizes()).tensor_bytes()
     assert estimate == pytest.approx(sum(each.nbytes for each in held), rel=0.15)
+
+
+CORNER = {
+    **{"value_head": "c51", "num_atoms": 201, "use_ensemble": True, "ensemble_size": 3},
+    **{"batch_size": 160, "dueling_hidden_dim": 128, "n_steps": 5, "gae_lambda": 0.5},
+    "hindsight_ratio": 0.0,
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "agent", "params"),
+    [
+        ("plain", "rainbow", CORNER),
+        ("plain", "rainbow", CORNER | {"value_head": "qr", "num_quantiles": 64}),
+        ("basket", "rainbow", {"use_noisy_nets": False}),
+        ("images", "rainbow", {"batch_size": 64}),
+        ("features", "ppo", {"encoder": "attention", "rollout_steps": 64}),
+        ("images", "impala", {"norm_type": "rms"}),
+    ],
+    ids=["c51", "qr", "basket", "images", "ppo", "impala"],
+)
+def test_the_peak_on_a_gpu_is_within_its_estimate(tasks, kind, agent, params):
+    estimate, peak, largest = estimate_and_peak(assignment(tasks[kind], params, {}, agent))
+    assert peak <= estimate <= 3 * peak
+    assert largest < 100e6, "a copy of its weight table for each sample would take 247 MB"

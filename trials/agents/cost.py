@@ -2,11 +2,16 @@
 
 from typing import NamedTuple, Protocol
 
+from trials.nets.config import TOKEN_WIDTH, EncoderConfig
+
 # The many small tensor operations of any update, as the multiply-adds that take as long.
 OVERHEAD = 12e6
 # Multiply-adds that fit in the time of moving one number through memory.
 MEMORY_PASS = 12
 ATTENTION = 60_000
+PROBES = 64
+"""Each epoch values this many fixed observations, for the diagnosis."""
+_MARGIN = 1.25
 
 
 class Sizes(NamedTuple):
@@ -19,6 +24,32 @@ class Sizes(NamedTuple):
     convolutions: int = 0
     """It counts the multiply-adds that turn an image into the features counted in `observation`."""
     pixels: int = 0
+    maps: int = 0
+    """It counts the numbers that all the convolutions put out for one image."""
+    kernel_weights: int = 0
+    sequence: int = 0
+    """Attention reads this many of an observation's entries."""
+    scored: int = PROBES
+    """At most this many observations are scored in one batch."""
+    walk_bytes: int = 0
+    """It holds the routes through the training and validation data."""
+    relabels: int = 0
+    """Hindsight keeps this many transitions for each real one."""
+
+    def encoding(self, config: EncoderConfig, width: int, *, traced: bool = False) -> int:
+        """Counts the numbers that one observation holds on its way through an encoder.
+
+        If it is `traced`, they are kept for a backward pass, and have gradients.
+        """
+        numbers = 2 * (self.pixels + self.observation) + self.maps + 4 * width
+        if config.encoder == "attention":
+            numbers += self.sequence * (5 * TOKEN_WIDTH + 3 * self.sequence)
+        return 2 * numbers + 6 * width * (config.norm_type != "none") if traced else numbers
+
+    def peak_bytes(self, numbers: float) -> float:
+        """Adds the task's own tensors to an agent's count of numbers, and a margin to both."""
+        inputs = PROBES * (self.pixels + self.observation)
+        return _MARGIN * (4 * (numbers + inputs) + self.walk_bytes) + self.table_bytes
 
 
 class Cost(Protocol):
@@ -27,3 +58,9 @@ class Cost(Protocol):
 
     def tensor_bytes(self) -> float:
         """Gives a lower estimate, so that only what certainly cannot fit is refused."""
+
+    def peak_bytes(self) -> float:
+        """Gives an upper estimate of the tensors on a GPU, by which trials are packed.
+
+        Each captured step keeps its own memory, so the peaks of the steps add up.
+        """

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from trials.kernels.encoders import CompiledEncoder
 from trials.kernels.kernel import ZERO, AnyMatrix, Cube, Matrix, helper, kernel
-from trials.nets.encoders import TOKEN_WIDTH as D
+from trials.nets.config import TOKEN_WIDTH as D
 from trials.nets.encoders import AttentionEncoder, Onward, Traced
 from trials.nets.layout import Weights
 

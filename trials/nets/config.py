@@ -8,6 +8,7 @@ from pydantic import BaseModel
 _FOR_GRIDS = ((16, 3, 1),)
 _FOR_FRAMES = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
 _SMALLEST_FRAME = 36
+TOKEN_WIDTH = 16
 
 
 class EncoderConfig(BaseModel, frozen=True):
@@ -40,8 +41,12 @@ class Kernel(NamedTuple):
         return self.places * self.filters
 
     @property
+    def weights(self) -> int:
+        return self.filters * self.size**2 * self.channels
+
+    @property
     def multiply_adds(self) -> int:
-        return self.outputs * self.size**2 * self.channels
+        return self.places * self.weights
 
 
 def kernels_for(image: tuple[int, int, int]) -> list[Kernel]:

@@ -6,12 +6,10 @@ import torch
 from torch import Tensor
 
 from trials.environments import TaskShape
-from trials.nets.config import EncoderConfig
+from trials.nets.config import TOKEN_WIDTH, EncoderConfig
 from trials.nets.convolutions import Convolutions
 from trials.nets.layers import NORMALISATIONS, Linear, SpectralLinear, relu_backward
 from trials.nets.layout import Layout, Weights
-
-TOKEN_WIDTH = 16
 
 Traced = tuple[Tensor, Callable[[Weights, Tensor], None]]
 Onward = Callable[[Weights, Tensor], None] | None

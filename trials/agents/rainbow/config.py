@@ -3,6 +3,8 @@
 from trials.agents.registry import AgentConfig
 from trials.nets.config import EncoderConfig, ValueHeadConfig
 
+CURIOSITY_WIDTH = 64
+
 
 class RainbowConfig(AgentConfig, EncoderConfig, ValueHeadConfig, frozen=True):
     learning_rate: float

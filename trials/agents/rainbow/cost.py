@@ -1,7 +1,7 @@
 """Counts what a configuration of Rainbow costs."""
 
 from trials.agents.cost import ATTENTION, MEMORY_PASS, OVERHEAD, Sizes
-from trials.agents.rainbow.config import RainbowConfig
+from trials.agents.rainbow.config import CURIOSITY_WIDTH, RainbowConfig
 from trials.contract import Training
 
 
@@ -43,3 +43,35 @@ class RainbowCost:
         transition = 2 * self._sizes.state + 5 + self._heads
         replay = min(config.buffer_size, training.steps) * transition
         return 4 * (weights + activations + replay)
+
+    def peak_bytes(self) -> float:
+        config, training, sizes = self._config, self._training, self._sizes
+        batch, outputs = config.batch_size, self._heads * self._outputs
+        inputs = sizes.pixels + sizes.observation
+        curious = bool(config.curiosity_weight)
+        encoding = sizes.encoding(config, training.width)
+        weights = self._shared + sizes.kernel_weights + self._action_layer
+        weights += self._hidden * self._outputs * config.use_dueling
+        held = (13 if config.use_noisy_nets else 6) * weights
+        held += curious * 4 * CURIOSITY_WIDTH * (2 * inputs + sizes.actions)
+
+        transition = 2 * sizes.state + 4 + self._heads
+        stored = min(config.buffer_size, training.steps + training.envs)
+        stored = max(stored, config.n_steps * training.envs)
+        held += stored * (transition + 1 + 3 * config.use_per)
+        held += sizes.relabels * min(config.hindsight_steps, training.steps) * transition
+
+        # C51 values an action by a softmax over its atoms. The other heads average their weights.
+        valued = 2 * outputs if config.value_head == "c51" else 2 * self._heads
+        acting = encoding + self._hidden + sizes.actions * valued
+        picked = outputs * min(sizes.actions, config.dueling_hidden_dim)
+        horizons = config.n_steps if config.gae_lambda < 1 else 1
+        fitting = horizons * outputs * (3 * self._outputs if config.value_head == "qr" else 9)
+        target = horizons * max(acting, encoding + 3 * self._hidden + picked)
+        traced = sizes.encoding(config, training.width, traced=True)
+        learning = traced + 6 * self._hidden + picked + fitting
+        curiosity = curious * config.n_steps * 4 * (inputs + CURIOSITY_WIDTH)
+        sample = config.n_steps * transition + max(target, learning, curiosity)
+        update = batch * sample + 2 * self._action_layer
+        stepping = training.envs * (acting + 3 * transition)
+        return sizes.peak_bytes(held + update + stepping + sizes.scored * acting + weights)

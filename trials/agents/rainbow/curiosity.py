@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
+from trials.agents.rainbow.config import CURIOSITY_WIDTH
 from trials.environments import TaskShape
 from trials.nets.layers import Linear, relu_backward
 from trials.nets.layout import Layout
 from trials.nets.optimiser import FlatAdam
 from trials.runtime import full_precision
 
-_HIDDEN = 64
 _MEMORY = 0.99
 
 
@@ -17,9 +17,9 @@ class Curiosity:
     def __init__(self, shape: TaskShape, weight: float, seed: int, device: torch.device) -> None:
         layout = Layout()
         self._weight = weight
-        self._hidden = Linear(layout, "hidden", shape.observation_size, _HIDDEN)
-        self._action = layout.add("action", shape.actions, _HIDDEN, spread=0.5)
-        self._output = Linear(layout, "output", _HIDDEN, shape.observation_size)
+        self._hidden = Linear(layout, "hidden", shape.observation_size, CURIOSITY_WIDTH)
+        self._action = layout.add("action", shape.actions, CURIOSITY_WIDTH, spread=0.5)
+        self._output = Linear(layout, "output", CURIOSITY_WIDTH, shape.observation_size)
         self._flat = layout.initial(seed).to(device)
         self._optimiser = FlatAdam(self._flat)
         self._weights = layout.views(self._flat)

@@ -10,13 +10,11 @@ from trials.agents.registry import AgentConfig
 from trials.environments import Outcome, TaskShape, Transitions
 from trials.tasks.gym.copies import LocalCopies
 from trials.tasks.gym.hindsight import Hindsight
-from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.kind import LONGEST_SEQUENCE, GymTask
 from trials.tasks.gym.lanes import CopyLanes, EpochLanes, Lanes, VectorLanes
 from trials.tasks.gym.parallel import copies_of
 from trials.tasks.gym.terms import GymTerms
 from trials.tasks.work import Assignment
-
-_LONGEST_SEQUENCE = 64
 
 
 def gym_shape(terms: GymTerms, config: AgentConfig, *, idles: bool = False) -> TaskShape:
@@ -25,7 +23,7 @@ def gym_shape(terms: GymTerms, config: AgentConfig, *, idles: bool = False) -> T
     return TaskShape(
         terms.inputs,
         terms.actions,
-        min(terms.inputs, _LONGEST_SEQUENCE),
+        min(terms.inputs, LONGEST_SEQUENCE),
         terms.value_scale or (terms.largest_reward or 1) * horizon,
         averaging_share=0.04,
         exploring_share=0.2,

@@ -14,12 +14,10 @@ from torch import Generator, Tensor
 from trials.environments import Outcome, Transitions
 from trials.tasks.gym.blame import blamed
 from trials.tasks.gym.copies import LocalCopies, Step
-from trials.tasks.gym.kind import GymTask
+from trials.tasks.gym.kind import GOALS_A_STEP, GymTask
 from trials.tasks.gym.making import in_folder
 from trials.tasks.gym.observations import States
 from trials.tasks.gym.old_api import as_number
-
-_GOALS_A_STEP = 4
 
 
 class Hindsight:
@@ -33,7 +31,7 @@ class Hindsight:
         self._reward = env.get_wrapper_attr("compute_reward")
         ends = "compute_terminated"
         self._terminated = env.get_wrapper_attr(ends) if env.has_wrapper_attr(ends) else None
-        self._pool = state.new_zeros((steps * _GOALS_A_STEP, sum(self._fields)))
+        self._pool = state.new_zeros((steps * GOALS_A_STEP, sum(self._fields)))
         self._count = state.new_zeros((), dtype=torch.long)
         self._episodes: list[list[tuple[int, Step]]] = [[] for _ in state]
         """Each holds its steps with the actions that led to them, from the reset on."""
@@ -58,7 +56,7 @@ class Hindsight:
 
     def _relabelled(self, episode: list[tuple[int, Step]]) -> np.ndarray:
         length = len(episode) - 1
-        moves = np.arange(length).repeat(_GOALS_A_STEP)
+        moves = np.arange(length).repeat(GOALS_A_STEP)
         goals, figures = [], []
         for move, later in zip(moves, self._random.integers(moves, length), strict=True):
             action, step = episode[move + 1]

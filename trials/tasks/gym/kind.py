@@ -21,6 +21,8 @@ from trials.tasks.origin import Origin
 from trials.tasks.work import Work
 
 DEFAULT_EPISODE_STEPS = 1_000
+LONGEST_SEQUENCE = 64
+GOALS_A_STEP = 4
 _USUAL_LONGEST_EPISODE = 500
 # A checkpoint holds the replay, so this much is written after every epoch.
 _USUAL_REPLAY_BYTES = 600e6
@@ -113,6 +115,10 @@ class GymTask(AgentTask):
             state=terms.state_size,
             convolutions=sum(each.multiply_adds for each in kernels),
             pixels=image.pixels if image else 0,
+            maps=sum(each.outputs for each in kernels),
+            kernel_weights=sum(each.weights for each in kernels),
+            sequence=min(terms.inputs, LONGEST_SEQUENCE),
+            relabels=GOALS_A_STEP * bool(terms.goals),
         )
 
     def lacking_traits(self) -> set[str]:

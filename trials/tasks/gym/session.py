@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from trials.agents.cost import PROBES
 from trials.contract import Stopped
 from trials.environments import Environments, Policy, Validation
 from trials.tasks.gym.actions import Actions
@@ -22,7 +23,6 @@ from trials.tasks.work import Assignment
 FIRST_TEST_SEED = 2**30
 """The test's seeds start here. Evaluation counts from 0, and training draws from far above."""
 _SIDE_BY_SIDE = 50
-_PROBES = 64
 
 
 class Episodes:
@@ -81,12 +81,12 @@ class Episodes:
 def _probes(terms: GymTerms) -> Tensor:
     """Makes up inputs of about the size that real ones have."""
     generator, size = torch.Generator().manual_seed(0), len(terms.centre)
-    parts = torch.rand((_PROBES, size), generator=generator) * 2 - 1
+    parts = torch.rand((PROBES, size), generator=generator) * 2 - 1
     columns = [parts * min(1, 4 / max(size, 1) ** 0.5)]
     if image := terms.image:
-        draws = torch.rand((_PROBES, image.pixels), generator=generator)
+        draws = torch.rand((PROBES, image.pixels), generator=generator)
         columns.insert(0, (draws < min(max(image.mean_input, 0.01), 0.99)).float())
-    return torch.cat([*columns, torch.ones(_PROBES, terms.plain_inputs - size)], dim=1)
+    return torch.cat([*columns, torch.ones(PROBES, terms.plain_inputs - size)], dim=1)
 
 
 class GymSession:

@@ -8,9 +8,8 @@ from torch import Generator, Tensor
 from trials.environments import Outcome, TaskShape, Transitions
 from trials.tasks.market import defaults
 from trials.tasks.market.dimensions import TradingConfig
-from trials.tasks.market.features import RECENT_RETURNS
 from trials.tasks.market.ledger import DUST, Market
-from trials.tasks.market.terms import MarketTerms
+from trials.tasks.market.terms import RECENT_RETURNS, MarketTerms
 
 EPISODE_BARS = 128
 _VALUE_SCALE = 10.0

@@ -6,9 +6,8 @@ from numpy.typing import NDArray
 
 from trials.bars.series import NANOSECONDS, Bars, Floats, Mask
 from trials.bars.windows import previous, trailing_sum
-from trials.tasks.market.terms import LOOKBACK, MarketTerms
+from trials.tasks.market.terms import LOOKBACK, RECENT_RETURNS, MarketTerms
 
-RECENT_RETURNS = 5
 _MOMENTUM_BARS = (10, 20, 60)
 _SHORT_WINDOW = 16
 _CALMEST = 0.25

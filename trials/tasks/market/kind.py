@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from trials.agents.cost import Sizes
+from trials.agents.cost import PROBES, Sizes
 from trials.agents.registry import AgentType, Preset
 from trials.bars.basket import Basket
 from trials.bars.hints import Hints
@@ -16,9 +16,12 @@ from trials.tasks.kind import Kind, Task
 from trials.tasks.market.defaults import scaled_preset
 from trials.tasks.market.dimensions import DIMENSIONS, TRAITS, TradingConfig
 from trials.tasks.market.spec import JoinedFeature, MarketSpec
-from trials.tasks.market.terms import MarketTerms, Scaling
+from trials.tasks.market.terms import RECENT_RETURNS, MarketTerms, Scaling
 
 _TABLE_BYTES_A_BAR, _SCALED_TABLE_BYTES_A_BAR = 300, 140
+# The validation is walked in pieces side by side: stretches of one instrument, or a basket's legs.
+STRETCH_BARS, MAX_STRETCHES = 128, 512
+VALIDATION_LEG_BARS, SETTLING_BARS = 224, 32
 _USEFUL_PASSES = 4
 _TESTED_BARS_A_SECOND = 40_000
 
@@ -111,12 +114,22 @@ class MarketTask(AgentTask):
     def sizes(self) -> Sizes:
         terms = self.terms
         row = _SCALED_TABLE_BYTES_A_BAR if terms.scaled else _TABLE_BYTES_A_BAR
+        dates, count = self.test_start - self.validation_start, max(1, len(terms.instruments))
+        if terms.scaled:
+            pieces = min(count * dates, self._rows) // VALIDATION_LEG_BARS + count
+            walked = pieces * (VALIDATION_LEG_BARS + SETTLING_BARS)
+        else:
+            pieces = min(dates // STRETCH_BARS + 1, MAX_STRETCHES)
+            walked = pieces * STRETCH_BARS
         # The state is a bar's index and an exposure.
         return Sizes(
             max(20, terms.observation_size),
             len(terms.actions),
             2,
             self._rows * (row + 4 * len(terms.features)),
+            sequence=RECENT_RETURNS,
+            scored=max(pieces, PROBES),
+            walk_bytes=8 * self._rows + 20 * walked,
         )
 
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from trials.agents.cost import PROBES
 from trials.bars.basket import Basket
 from trials.bars.series import Bars, Floats
 from trials.environments import Environments, Policy, Validation
@@ -14,15 +15,12 @@ from trials.maths.performance import drawdowns, sharpe, skew_and_kurtosis, sorti
 from trials.tasks.market.backtest import joined_books, parted, stretch_bars, walk
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import MarketEnvironments
-from trials.tasks.market.kind import MarketTask
+from trials.tasks.market.kind import SETTLING_BARS, VALIDATION_LEG_BARS, MarketTask
 from trials.tasks.market.ledger import Market
 from trials.tasks.market.portfolio import Portfolio
 from trials.tasks.market.tables import load_tables
 from trials.tasks.market.terms import MarketTerms
 from trials.tasks.work import Assignment
-
-_PROBES = 64
-_LEG_BARS, _SETTLING_BARS = 224, 32
 
 
 @lru_cache(maxsize=1)
@@ -67,8 +65,8 @@ class MarketSession:
             bars_per_year=task.yearly("train"),
         )
         longest = max(spans, key=len)
-        probed = torch.linspace(longest.start, longest.stop, _PROBES).long()
-        self.probes = self._books.observe(probed, torch.linspace(-1, 1, _PROBES)).to(device)
+        probed = torch.linspace(longest.start, longest.stop, PROBES).long()
+        self.probes = self._books.observe(probed, torch.linspace(-1, 1, PROBES)).to(device)
         if not self._refit:
             self._bars = self._validation_bars()
             self._device_bars = self._bars.to(device)
@@ -90,9 +88,9 @@ class MarketSession:
             return stretch_bars(task.validation_start, task.test_start)
         self._start = int(portfolio.basket.calendar.time[task.validation_start])
         self._spans = portfolio.spans(self._start)
-        firsts = [first for span in self._spans.values() for first in span[::_LEG_BARS]]
+        firsts = [first for span in self._spans.values() for first in span[::VALIDATION_LEG_BARS]]
         # A slow policy would pay dearly to start each leg flat, so its position settles first.
-        bars = torch.tensor(firsts) + torch.arange(-_SETTLING_BARS, _LEG_BARS)[:, None]
+        bars = torch.tensor(firsts) + torch.arange(-SETTLING_BARS, VALIDATION_LEG_BARS)[:, None]
         return bars.clamp_(max=len(self._books.features) - 1)
 
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
@@ -125,7 +123,7 @@ class MarketSession:
         if not self._portfolio:
             run = joined_books(self._books, self._config, self._bars, actions, exposures)
             return run.net, run.turnover, run.trades
-        settled = (each[_SETTLING_BARS:] for each in (self._bars, actions, exposures[:-1]))
+        settled = (each[SETTLING_BARS:] for each in (self._bars, actions, exposures[:-1]))
         books = self._portfolio.books(parted(self._spans, *settled), self._config, self._start)
         return books.net[1:], books.total_of(lambda run: run.turnover)[1:], books.trades
 

@@ -9,6 +9,7 @@ from trials.bars.basket import ALONE
 from trials.bars.series import Bars, Floats
 from trials.contract import Message
 
+RECENT_RETURNS = 5
 LOOKBACK = 64
 """An observation looks back over this many bars. No order is placed before they have passed."""
 
