@@ -24,8 +24,6 @@ class Cost:
     def tensor_bytes(self):
         return 8 * self._weights
 
-    peak_bytes = tensor_bytes
-
 
 class Network:
     def __init__(self, config, shape, width, device):

@@ -3,6 +3,7 @@
 import itertools
 
 from tests.support.simulated_gpu import simulated_gpu
+from trials.agents.cost import gpu_bytes
 from trials.agents.registry import AGENTS
 from trials.runtime import to_host
 from trials.training import Trainer
@@ -33,4 +34,4 @@ def estimate_and_peak(work):
         to_host(*trainer.measure())
         trainer.session.close()
     cost = AGENTS[work.agent].cost(work.config, work.training, work.task.sizes())
-    return cost.peak_bytes(), gpu.memory.peak, gpu.memory.largest
+    return gpu_bytes(cost, work.task.sizes()), gpu.memory.peak, gpu.memory.largest

@@ -11,7 +11,7 @@ MEMORY_PASS = 12
 ATTENTION = 60_000
 PROBES = 64
 """Each epoch values this many fixed observations, for the diagnosis."""
-_MARGIN = 1.25
+_MARGIN, _UNCOUNTED = 1.35, 4
 
 
 class Sizes(NamedTuple):
@@ -46,11 +46,6 @@ class Sizes(NamedTuple):
             numbers += self.sequence * (5 * TOKEN_WIDTH + 3 * self.sequence)
         return 2 * numbers + 6 * width * (config.norm_type != "none") if traced else numbers
 
-    def peak_bytes(self, numbers: float) -> float:
-        """Adds the task's own tensors to an agent's count of numbers, and a margin to both."""
-        inputs = PROBES * (self.pixels + self.observation)
-        return _MARGIN * (4 * (numbers + inputs) + self.walk_bytes) + self.table_bytes
-
 
 class Cost(Protocol):
     def operations(self) -> float:
@@ -59,8 +54,14 @@ class Cost(Protocol):
     def tensor_bytes(self) -> float:
         """Gives a lower estimate, so that only what certainly cannot fit is refused."""
 
-    def peak_bytes(self) -> float:
-        """Gives an upper estimate of the tensors on a GPU, by which trials are packed.
 
-        Each captured step keeps its own memory, so the peaks of the steps add up.
-        """
+def gpu_bytes(cost: Cost, sizes: Sizes) -> float:
+    """Gives an upper estimate of a trial's tensors on a GPU, by which trials are packed.
+
+    A cost may count their peak as `peak_numbers()`. Each captured step keeps its own memory, so the
+    peaks of the steps add up.
+    """
+    counted = getattr(cost, "peak_numbers", None)
+    own = 4 * counted() if counted else _UNCOUNTED * cost.tensor_bytes()
+    probes = 4 * PROBES * (sizes.pixels + sizes.observation)
+    return _MARGIN * (own + probes + sizes.walk_bytes) + sizes.table_bytes

@@ -28,7 +28,7 @@ class OnPolicyCost:
         row = 2 * self._sizes.state + self._sizes.observation + self._training.width + self._outputs
         return 4 * (copies * self._weights + self._rollout * (row + self._sizes.pixels))
 
-    def peak_bytes(self) -> float:
+    def peak_numbers(self) -> float:
         config, training, sizes = self._config, self._training, self._sizes
         steps = max(1, min(config.rollout_steps, training.rounds // training.epochs))
         rollout, inputs = steps * training.envs, sizes.pixels + sizes.observation
@@ -44,4 +44,4 @@ class OnPolicyCost:
         else:
             update = rollout * (learning + 24)
         stepping = training.envs * (acting + 6 * sizes.state)
-        return sizes.peak_bytes(held + update + stepping + sizes.scored * acting)
+        return held + update + stepping + sizes.scored * acting

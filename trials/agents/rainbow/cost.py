@@ -44,7 +44,7 @@ class RainbowCost:
         replay = min(config.buffer_size, training.steps) * transition
         return 4 * (weights + activations + replay)
 
-    def peak_bytes(self) -> float:
+    def peak_numbers(self) -> float:
         config, training, sizes = self._config, self._training, self._sizes
         batch, outputs = config.batch_size, self._heads * self._outputs
         inputs = sizes.pixels + sizes.observation
@@ -74,4 +74,4 @@ class RainbowCost:
         sample = config.n_steps * transition + max(target, learning, curiosity)
         update = batch * sample + 2 * self._action_layer
         stepping = training.envs * (acting + 3 * transition)
-        return sizes.peak_bytes(held + update + stepping + sizes.scored * acting + weights)
+        return held + update + stepping + sizes.scored * acting + weights
