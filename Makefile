@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := speed whole_space time_to_quality overheads controller growth large_data learning kinds_of_edge baskets \
+BENCHMARKS := speed whole_space time_to_quality overheads memory controller growth large_data learning kinds_of_edge baskets \
 	wide_baskets gym_tasks gym_kinds gym_speed ablations verdicts robustness failures search halving_constants \
 	false_gains fronts tuning warm_start chaos api_scale
 
@@ -22,10 +22,11 @@ demo: setup
 test: setup
 	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder
 
-test-gpu: setup
-	$(BIN)/python -m pip install --quiet --editable '.[bench]'
-	$(BIN)/python -m pytest -m gpu
-	$(BIN)/python -m benchmarks.gpu
+# It installs nothing, since a GPU box often has its own torch and no network.
+test-gpu: GPU_PYTHON = $(or $(wildcard $(BIN)/python),$(PYTHON))
+test-gpu:
+	$(GPU_PYTHON) -m benchmarks.gpu; measured=$$?; \
+		PYTHONPATH=$(CURDIR):$$PYTHONPATH $(GPU_PYTHON) -m pytest -m gpu tests/gpu && exit $$measured
 
 lint: setup
 	$(BIN)/ruff check .

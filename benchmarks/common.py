@@ -32,6 +32,11 @@ def check_out(commit: str, folder: Path) -> Path:
     return folder
 
 
+def importing(source: Path) -> dict[str, str]:
+    """The variable by which other processes find this source, though it is not installed."""
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(source), os.getenv("PYTHONPATH")]))}
+
+
 def hpo_json(folder: Path, *arguments: object, source: Path = EXAMPLES.parent) -> Any:
     command = [
         sys.executable,
@@ -42,7 +47,7 @@ def hpo_json(folder: Path, *arguments: object, source: Path = EXAMPLES.parent) -
         "--home",
         folder / "home",
     ]
-    environment = os.environ | {"PYTHONPATH": str(source)}
+    environment = os.environ | importing(source)
     done = subprocess.run(command, capture_output=True, text=True, cwd=folder, env=environment)
     if not done.stdout:
         sys.exit(done.stderr)
