@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch._decomp import decomposition_table
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
@@ -233,6 +234,8 @@ class SimulatedGpu(TorchDispatchMode):
             along = dim if op is aten.scatter_add_.default else 0
             order = torch.randperm(index.shape[along], generator=self._order)
             args = (into, dim, index.index_select(along, order), source.index_select(dim, order))
+        if op is aten._fused_rms_norm_backward.default:  # Only CUDA has a kernel for it.
+            return decomposition_table[op](*args, **kwargs)
         return op(*args, **kwargs)
 
 
