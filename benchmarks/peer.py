@@ -51,11 +51,11 @@ class MarketVecEnv(VecEnv):
     close = set_attr = env_method = _unused
 
 
-def peer_for(work: Assignment, device: str = "cpu", **changes: Any) -> BaseAlgorithm:
+def peer_for(work: Assignment, **changes: Any) -> BaseAlgorithm:
     """With the task, environments, layers, batch and steps an update of `work`."""
     params, training = work.params, work.training
     envs = MarketVecEnv(MarketSession(work.task, work, torch.device("cpu")).envs)
-    shared = {"batch_size": params["batch_size"], "device": device, "seed": work.seed}
+    shared = {"batch_size": params["batch_size"], "device": "cpu", "seed": work.seed}
     if work.agent == "ppo":
         return PPO(
             "MlpPolicy",

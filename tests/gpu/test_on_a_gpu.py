@@ -26,7 +26,7 @@ def gpu():
 
 @pytest.mark.parametrize(("agent", "params", "training"), VARIANTS, ids=str)
 def test_captured_training_agrees_with_eager(task, agent, params, training):
-    found = compare(assignment(task, params, {"steps": 800} | training, agent, device="cuda"))
+    found = compare(assignment(task, params, {"steps": 2_560} | training, agent, device="cuda"))
     assert (found["agrees"], found["not_captured"]) == (True, {}), found
 
 
@@ -87,7 +87,7 @@ def test_an_environment_on_the_host_trains_a_network_on_the_gpu():
 @pytest.mark.parametrize("agent", ["rainbow", "ppo"])
 @pytest.mark.parametrize("env", ["Lamp", "Doors"])
 def test_captured_training_on_images_and_masks_agrees_with_eager(env, agent):
-    found = compare(assignment(habit(env), {}, {"steps": 800}, agent, device="cuda"))
+    found = compare(assignment(habit(env), {}, {"steps": 2_560}, agent, device="cuda"))
     assert (found["agrees"], found["not_captured"]) == (True, {}), found
 
 
