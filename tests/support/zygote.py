@@ -46,6 +46,7 @@ _WHOLE = """alembic.command hpo.api.server hpo.backends.execution hpo.cli.app hp
     hpo.results.kinds.market.meaning torch.fx.experimental.symbolic_shapes"""
 _ROOM = 60_000
 _COLD = subprocess.Popen
+_POSSIBLE = hasattr(os, "pidfd_open")  # conda-forge's Python lacks it, even on Linux.
 _addresses, _zygotes, _starting = {}, [], threading.Lock()
 
 
@@ -113,7 +114,7 @@ def _shadows(folder):
 
 def install():
     """Has this process start warm children from now on. The zygotes start with the first."""
-    if sys.platform == "linux":
+    if _POSSIBLE:
         _addresses.update(json.loads(os.environ.get(ADDRESSES, "{}")))
         subprocess.Popen = WarmPopen
     _load_optunas_migrations_once()
@@ -121,7 +122,7 @@ def install():
 
 def share():
     """Starts the zygotes now, for the processes that this one starts to use too."""
-    if sys.platform == "linux":
+    if _POSSIBLE:
         _start()
         os.environ[ADDRESSES] = json.dumps(_addresses)
 
