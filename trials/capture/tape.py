@@ -124,6 +124,8 @@ class Tape(TorchDispatchMode):
             accepted = {argument.name for argument in form[0]._schema.arguments}
             kept = {name: value for name, value in kwargs.items() if name in accepted}
             self._add(form[0], args, kept | dict(zip(form[1], outputs, strict=True)))
+        elif len(outputs) == 1:  # The usual case, whose replay need not walk a tree of results.
+            self._calls.append(lambda: outputs[0].copy_(op._op(*args, **kwargs)))
         else:
 
             def copied() -> None:
