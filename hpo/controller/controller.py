@@ -153,7 +153,7 @@ class Controller:
 
     def _tidy(self, study: Study) -> None:
         """Deletes what its workers wrote after the study had ended, once the last has stopped."""
-        if any(each.id == study.id for each in self._jobs.values()):
+        if study.id in self._with_jobs():
             return
         with self._database.reading() as connection:
             deleted = audit.was_deleted(connection, study)
@@ -188,8 +188,7 @@ class Controller:
         self._needs = {key: self._needs[key] for key in offered & self._needs.keys()}
         waiting = self._needs.keys() & self._offers.keys()
         stranded = {key for key in waiting if not self._backend.capacity(self._needs[key])}
-        draining = {study.id for study in self._jobs.values()}
-        for key in (untold := stranded - self._stranded - draining):
+        for key in (untold := stranded - self._stranded - self._with_jobs()):
             self._claim(self._offers.pop(key))
         self._stranded = (self._stranded & offered) | untold
 
@@ -204,10 +203,13 @@ class Controller:
 
         A dropped driver's jobs must end first, since a new attempt would share their folders.
         """
-        draining = {study.id for study in self._jobs.values()}
+        draining = self._with_jobs()
         wanting = [_offered(offer) for key, offer in self._offers.items() if key not in draining]
         wanting += [_claimant(each.study) for each in self._drivers.values() if each.wants_worker]
         return [each for each in wanting if fits(self._needs.get(each.study_id, Needs()))]
+
+    def _with_jobs(self) -> set[int]:
+        return {study.id for study in self._jobs.values()}
 
     def _holding(self) -> list[Claimant]:
         return [_claimant(study) for study in self._jobs.values()]

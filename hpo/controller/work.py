@@ -8,8 +8,7 @@ from hpo.domain.limits import MAX_TRIALS
 from hpo.domain.plan import Plan
 from hpo.domain.trial import Trial
 from hpo.search.finals import Finals
-from trials.agents.cost import gpu_bytes
-from trials.contract import Params
+from trials.agents.cost import Cost, gpu_bytes
 from trials.goals import Goal
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.work import Assignment, FinalTest, Seeds
@@ -24,23 +23,24 @@ def needs_of(plan: Plan) -> Needs:
     packed = None if resources.trials_per_gpu == "auto" else resources.trials_per_gpu
     if not isinstance(plan.task, AgentTask):
         return Needs(device=resources.device, trials_per_gpu=packed or 1, presumed=not packed)
-    size = _gpu_bytes(plan, plan.space.configure())
+    size = _gpu_bytes(plan, plan.cost(plan.space.configure()))
     return Needs(device=resources.device, trials_per_gpu=packed, gpu_bytes=size, torch=True)
 
 
-def _gpu_bytes(plan: Plan, params: Params) -> float:
+def _gpu_bytes(plan: Plan, cost: Cost) -> float:
     assert isinstance(plan.task, AgentTask)
-    return _CONTEXT_BYTES + gpu_bytes(plan.cost(params), plan.task.sizes())
+    return _CONTEXT_BYTES + gpu_bytes(cost, plan.task.sizes())
 
 
 def sized(needs: Needs, plan: Plan, study: str, work: Assignment | FinalTest) -> Needs:
     """Adds the memory of this job's own configuration, and what its speed will be like."""
     if not (needs.torch and isinstance(work, Assignment)):
         return needs
+    cost = plan.cost(work.params)
     own = {
-        "gpu_bytes": _gpu_bytes(plan, work.params),
+        "gpu_bytes": _gpu_bytes(plan, cost),
         "study": study,
-        "epoch_operations": plan.cost(work.params).operations() / plan.training.epochs,
+        "epoch_operations": cost.operations() / plan.training.epochs,
     }
     return needs.model_copy(update=own)
 

@@ -11,6 +11,7 @@ class RainbowCost:
         self._outputs = config.num_atoms or config.num_quantiles or 1
         self._heads = config.ensemble_size
         self._hidden = self._heads * config.dueling_hidden_dim
+        self._horizons = config.n_steps if config.gae_lambda < 1 else 1
         streams = 2 if config.use_dueling else 1
         # Weights in the layers that every sample passes, and in the action layer.
         self._shared = training.width * (
@@ -20,7 +21,7 @@ class RainbowCost:
 
     def operations(self) -> float:
         config, heads, outputs = self._config, self._heads, self._outputs
-        horizons = config.n_steps if config.gae_lambda < 1 else 1
+        horizons = self._horizons
         passes = 3 + 2 * horizons
         sample = passes * (self._shared + MEMORY_PASS * self._hidden * outputs * (outputs > 1))
         if config.value_head == "c51":
@@ -65,9 +66,8 @@ class RainbowCost:
         valued = 2 * outputs if config.value_head == "c51" else 2 * self._heads
         acting = encoding + self._hidden + sizes.actions * valued
         picked = outputs * min(sizes.actions, config.dueling_hidden_dim)
-        horizons = config.n_steps if config.gae_lambda < 1 else 1
-        fitting = horizons * outputs * (3 * self._outputs if config.value_head == "qr" else 9)
-        target = horizons * max(acting, encoding + 3 * self._hidden + picked)
+        fitting = self._horizons * outputs * (3 * self._outputs if config.value_head == "qr" else 9)
+        target = self._horizons * max(acting, encoding + 3 * self._hidden + picked)
         traced = sizes.encoding(config, training.width, traced=True)
         learning = traced + 6 * self._hidden + picked + fitting
         curiosity = curious * config.n_steps * 4 * (inputs + CURIOSITY_WIDTH)
