@@ -15,7 +15,7 @@ from hpo.backends.placement import Placement
 from hpo.backends.process import WorkerProcess
 from hpo.backends.protocol import EVENTS, Ended, Event, Job, Needs, Reported, Started, WorkerState
 from trials.contract import TrainerError
-from trials.gpus.inventory import find_gpus
+from trials.gpus.inventory import Gpu, find_gpus
 from trials.tasks.work import Assignment
 
 IDLE_GPU_SECONDS = 20.0
@@ -128,11 +128,8 @@ class LocalBackend:
             del self._held[job.id]
             gpu = self._placement.slots[job.id].gpu
             own = [each for each in self._idle() if each.gpu == (gpu.uuid if gpu else "")]
-            # An idle worker still holds the GPU memory of its last job.
-            left = self._placement.spare_bytes(gpu) if gpu and not job.needs.alone else -1
-            for spare in own[1:] if gpu else ():
-                if (left := left - spare.gpu_bytes) < 0:
-                    self._remove_worker(spare)
+            if gpu:
+                self._make_way(job, gpu, own[1:])
             if own:
                 worker = own[0]
             else:
@@ -147,6 +144,14 @@ class LocalBackend:
             worker.job, worker.memory, worker.gpu_bytes = job, 0, job.needs.gpu_bytes
             worker.kill_at = CLOCK.now() + _START_UP_SECONDS
             worker.send(job.model_dump_json())
+
+    def _make_way(self, job: Job, gpu: Gpu, spares: list[WorkerProcess]) -> None:
+        """Ends the idle workers that do not fit, since each holds the memory of its last job."""
+        left = self._placement.spare_bytes(gpu)
+        for spare in spares:
+            left -= spare.gpu_bytes
+            if job.needs.alone or left < 0:
+                self._remove_worker(spare)
 
     def _add_worker(self, worker: WorkerProcess) -> None:
         self._workers.append(worker)

@@ -95,8 +95,9 @@ class WorkerProcess:
 
     def has_opened_gpu(self) -> bool:
         """Asks the kernel, since in a container the driver knows processes by other numbers."""
-        pids = [self.process.pid, *(each.pid for each in self._seen)]
-        for pid in () if self._opened_gpu else pids:
+        if self._opened_gpu:
+            return True
+        for pid in (self.process.pid, *(each.pid for each in self._seen)):
             with suppress(OSError):  # The process, or one of its files, may just have gone.
                 for link in Path(f"/proc/{pid}/fd").iterdir():
                     with suppress(OSError):
