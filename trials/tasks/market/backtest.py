@@ -13,11 +13,10 @@ from trials.bars.series import Floats
 from trials.contract import Stopped
 from trials.environments import Policy
 from trials.tasks.market.dimensions import TradingConfig
-from trials.tasks.market.kind import MAX_STRETCHES, STRETCH_BARS
 from trials.tasks.market.ledger import DUST, Market
 from trials.tasks.market.orders import FULL_MARKET_ORDER
 from trials.tasks.market.sizing import kelly_scales
-from trials.tasks.market.terms import MarketTerms
+from trials.tasks.market.terms import MAX_STRETCHES, STRETCH_BARS, MarketTerms
 
 LEGS_FROM_BARS = 50_000
 LEG_BARS = 1_024

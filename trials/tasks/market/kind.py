@@ -16,12 +16,17 @@ from trials.tasks.kind import Kind, Task
 from trials.tasks.market.defaults import scaled_preset
 from trials.tasks.market.dimensions import DIMENSIONS, TRAITS, TradingConfig
 from trials.tasks.market.spec import JoinedFeature, MarketSpec
-from trials.tasks.market.terms import RECENT_RETURNS, MarketTerms, Scaling
+from trials.tasks.market.terms import (
+    MAX_STRETCHES,
+    RECENT_RETURNS,
+    SETTLING_BARS,
+    STRETCH_BARS,
+    VALIDATION_LEG_BARS,
+    MarketTerms,
+    Scaling,
+)
 
 _TABLE_BYTES_A_BAR, _SCALED_TABLE_BYTES_A_BAR = 300, 140
-# The validation is walked in pieces side by side: stretches of one instrument, or a basket's legs.
-STRETCH_BARS, MAX_STRETCHES = 128, 512
-VALIDATION_LEG_BARS, SETTLING_BARS = 224, 32
 _USEFUL_PASSES = 4
 _TESTED_BARS_A_SECOND = 40_000
 

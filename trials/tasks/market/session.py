@@ -15,11 +15,11 @@ from trials.maths.performance import drawdowns, sharpe, skew_and_kurtosis, sorti
 from trials.tasks.market.backtest import joined_books, parted, stretch_bars, walk
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import MarketEnvironments
-from trials.tasks.market.kind import SETTLING_BARS, VALIDATION_LEG_BARS, MarketTask
+from trials.tasks.market.kind import MarketTask
 from trials.tasks.market.ledger import Market
 from trials.tasks.market.portfolio import Portfolio
 from trials.tasks.market.tables import load_tables
-from trials.tasks.market.terms import MarketTerms
+from trials.tasks.market.terms import SETTLING_BARS, VALIDATION_LEG_BARS, MarketTerms
 from trials.tasks.work import Assignment
 
 

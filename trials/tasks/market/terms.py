@@ -9,6 +9,9 @@ from trials.bars.basket import ALONE
 from trials.bars.series import Bars, Floats
 from trials.contract import Message
 
+# The validation is walked in pieces side by side: stretches of one instrument, or a basket's legs.
+STRETCH_BARS, MAX_STRETCHES = 128, 512
+VALIDATION_LEG_BARS, SETTLING_BARS = 224, 32
 RECENT_RETURNS = 5
 LOOKBACK = 64
 """An observation looks back over this many bars. No order is placed before they have passed."""
