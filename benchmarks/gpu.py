@@ -70,9 +70,8 @@ def packed_rate(trials: int, device: str, seconds: float, folder: Path) -> Figur
                 if event.kind == "ended":
                     raise RuntimeError(f"a trial ended {event.status}: {event.detail}")
                 if isinstance(event, Reported):
-                    # Only epochs that begin once every trial is training count.
-                    kept = marks.get(event.job, []) if since else []
-                    marks[event.job] = [*kept, (time.monotonic(), event.report.updates)]
+                    marks.setdefault(event.job, []).append((time.monotonic(), event.report.updates))
+            # Only epochs that begin once every trial is training count.
             if not since and len(marks) == trials:
                 since, marks = time.monotonic(), {job: [] for job in marks}
     return {"updates/s": sum((m[-1][1] - m[0][1]) / (m[-1][0] - m[0][0]) for m in marks.values())}

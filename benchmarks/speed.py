@@ -52,7 +52,6 @@ def our_turns(work: Assignment, *, capture: bool = True) -> Turn:
 
     def turn() -> int:
         trainer.train_epoch(epoch := next(epochs))
-        trainer.agent.totals.sums.cpu()  # Waits for a GPU.
         return trainer.updates_after(epoch) - trainer.updates_after(epoch - 1)
 
     return turn

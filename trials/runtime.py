@@ -53,6 +53,7 @@ def choose_device(name: str, precision: str = "auto") -> torch.device:
 
 
 def generator_on(device: torch.device) -> Generator:
+    """Every agent makes its generator here, so that a simulated GPU can supply its own."""
     return Generator(device)
 
 

@@ -59,9 +59,9 @@ class Scripted:
             self.events.append(Reported(job=job.id, report=report))
 
 
-def scripted(workspace, workers):
+def scripted(workspace, workers, spec=None):
     local, backend = workspace.local(), Scripted(workers)
-    local.submit_file(workspace.write(toy_study(trials=99, search={"pruner": "none"})))
+    local.submit_file(workspace.write(spec or toy_study(trials=99, search={"pruner": "none"})))
     context = local.context
     return local, backend, Controller(context.database, context.home, backend, context.limits)
 
@@ -117,10 +117,9 @@ def test_a_checkpoint_outlives_a_successor_whose_report_was_never_stored(workspa
 
 @pytest.mark.parametrize(("workers", "yields"), [(1, True), (2, False)])
 def test_a_trial_yields_to_a_newcomer_only_if_no_worker_is_free(workspace, workers, yields):
-    local, backend = workspace.local(), Scripted(workers)
-    context, unpruned = local.context, {"pruner": "none"}
-    local.submit_file(workspace.write(toy_study(trials=1, search=unpruned)))
-    with closing(Controller(context.database, context.home, backend, context.limits)) as controller:
+    unpruned = {"pruner": "none"}
+    local, backend, controller = scripted(workspace, workers, toy_study(trials=1, search=unpruned))
+    with closing(controller):
         wait_for(lambda: controller.step() or backend.jobs)
         (first,) = backend.jobs
         # The report and the newcomer are first seen in one turn.
@@ -158,12 +157,10 @@ def test_no_trial_yields_to_a_study_whose_gpu_has_failed(workspace, gpus):
 
 
 def test_each_trial_asks_for_the_memory_of_its_own_configuration(workspace):
-    local, backend = workspace.local(), Scripted(2)
     space = {"batch_size": {"low": 8, "high": 4_096, "default": 8}}
     spec = market_study(space=space, search={"enqueue": [{"batch_size": 4_096}]})
-    local.submit_file(workspace.write(spec))
-    context = local.context
-    with closing(Controller(context.database, context.home, backend, context.limits)) as controller:
+    _, backend, controller = scripted(workspace, 2, spec)
+    with closing(controller):
         wait_for(lambda: controller.step() or len(backend.jobs) == 2)
     asked = {job.work.params["batch_size"]: job.needs.gpu_bytes for job in backend.jobs.values()}
     assert asked[4_096] > asked[8] + 4_096 * 4 * 128

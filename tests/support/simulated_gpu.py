@@ -141,7 +141,7 @@ class SimulatedGpu(TorchDispatchMode):
     def __init__(self, order):
         super().__init__()
         self.memory, self.capturing, self._order = Memory(), None, order
-        self.waits, self.events, self.kernels = [], [], set()
+        self.waits, self.events = [], []
         self.pinned_bytes = self.outer_products = 0
         self._generators = {}
 
@@ -210,7 +210,6 @@ class SimulatedGpu(TorchDispatchMode):
             if own.stuck and not self.capturing:
                 raise RuntimeError("Offset increment outside graph capture encountered")
         self.outer_products += op.overloadpacket is aten.bmm and args[0].shape[2] == 1
-        self.kernels.add(op.overloadpacket)
 
     def _run(self, op, args, kwargs):
         written = [
