@@ -14,15 +14,15 @@ from benchmarks.common import Saved, Targets, hpo
 from hpo.backends import machine
 from trials.bars.builtin import TREND_MEMORY, planted_basket
 
-DATES, INSTRUMENTS, TREND, RISING = 10_000, 60, 0.05, 0.03
+DATES, INSTRUMENTS, TREND, DRIFT = 10_000, 60, 0.05, 0.03
+SPLIT = (0.45, 0.15, 0.4)
+TRENDLESS = ("plain", "rising", "own drifts")
 _COST = 1e-4  # The default fee and half the default spread.
 
 
 class Case(NamedTuple):
-    trend: float
-    drift: float
+    kind: str
     seed: int
-    time: str
 
 
 def reference_sharpe(closes: pd.DataFrame, trend: float, start: str) -> float:
@@ -37,15 +37,23 @@ def reference_sharpe(closes: pd.DataFrame, trend: float, start: str) -> float:
     return float(net.mean() / net.std() * 261**0.5)
 
 
+def _closes(case: Case) -> pd.DataFrame:
+    own = np.random.default_rng(case.seed).normal(0, DRIFT, INSTRUMENTS)
+    drift = {"rising": DRIFT, "own drifts": own}.get(case.kind, 0)
+    return planted_basket(DATES, INSTRUMENTS, TREND * (case.kind == "planted"), drift, case.seed)
+
+
 def _study(case: Case) -> dict[str, Any]:
-    closes = planted_basket(DATES, INSTRUMENTS, case.trend, case.drift, case.seed)
-    task = {"kind": "market", "data": "basket.csv", "symbols": "all"}
-    spec = {
-        "name": "basket",
-        "task": task,
-        "budget": {"time": case.time},
-        "search": {"seed": case.seed},
+    closes, planted = _closes(case), case.kind == "planted"
+    task = {"kind": "market", "data": "basket.csv", "symbols": "all", "split": SPLIT}
+    # A search may keep any share of the tilt, so the verdict must hold at both ends.
+    one_trial = {
+        "budget": {"trials": 1},
+        "space": {"kept_tilt": case.seed % 2},
+        "finalists": {"count": 1, "seeds": 1},
     }
+    spec = {"name": "basket", "task": task, "search": {"seed": case.seed}}
+    spec |= {"budget": {"time": "3m"}} if planted else one_trial
     with tempfile.TemporaryDirectory() as scratch:
         closes.to_csv(Path(scratch, "basket.csv"), float_format="%.9g")
         study = hpo("run", spec, Path(scratch), "--workers", 1)
@@ -55,8 +63,10 @@ def _study(case: Case) -> dict[str, Any]:
         "doubts": study["result"]["doubts"],
         "score": test["score"],
         "timing": test["timing"],
+        "alpha": test["alpha"],
+        "kept_tilt": study["result"]["params"]["kept_tilt"],
         "momentum": test["baselines"]["momentum"],
-        "reference": reference_sharpe(closes, case.trend, test["start"][:10]) if case.trend else 0,
+        "reference": reference_sharpe(closes, TREND, test["start"][:10]) if planted else 0,
         "trials": sum(study["trials"].values()),
         "seeds": test["pooled_seeds"],
         "seconds": study["seconds"],
@@ -69,20 +79,20 @@ def main() -> None:
     parser.add_argument("--save", type=Path, help="a file of results, to resume from")
     options, targets = parser.parse_args(), Targets()
     first, saved = options.first_seed, Saved(options.save)
-    cases = [Case(TREND, 0, first + n, "5m") for n in range(5)]
-    cases += [Case(0, RISING * (n % 2), first + 100 + n, "1m") for n in range(20)]
+    cases = [Case("planted", first + n) for n in range(10)]
+    cases += [Case(TRENDLESS[n % 3], first + 100 + n) for n in range(40)]
     with ThreadPoolExecutor(machine.cores()) as pool:  # Each study has one core.
         results = list(pool.map(lambda case: saved.once(str(case), lambda: _study(case)), cases))
-    planted, edgeless = results[:5], results[5:]
+    planted, trendless = results[:10], results[10:]
     ours, rule = (
         statistics.fmean(each[key] / each["reference"] for each in planted)
         for key in ("score", "momentum")
     )
-    targets.check(
-        ours >= 0.7, f"studies reach {ours:.0%} of the reference, and momentum {rule:.0%}"
-    )
-    edges = sum(each["edge"] for each in edgeless)
-    targets.check(edges <= 3, f"{edges} of {len(edgeless)} baskets with no trend say edge")
+    claim = f"studies reach {ours:.0%} of the reference, and momentum {rule:.0%}"
+    targets.check(ours >= 0.75 and ours > rule, claim)
+    found, false = (sum(each["edge"] for each in part) for part in (planted, trendless))
+    targets.check(found >= 7, f"{found} of {len(planted)} planted baskets say edge")
+    targets.check(false <= 3, f"{false} of {len(trendless)} baskets with no trend say edge")
     targets.exit()
 
 

@@ -54,7 +54,17 @@ def _study(data: Path, folder: Path, seed: int) -> dict[str, Any]:
     study = hpo("run", spec, folder, "--workers", 2)
     hpo_json(folder, "report", name, "--rows", folder / f"{name}.csv")
     result = study["result"]
-    shown = ("score", "low", "high", "timing", "timing_low", "timing_high")
+    shown = (
+        "score",
+        "low",
+        "high",
+        "timing",
+        "timing_low",
+        "timing_high",
+        "alpha",
+        "alpha_low",
+        "alpha_high",
+    )
     return {
         "verdict": result["verdict"],
         **{key: result["test"][key] for key in shown},
@@ -77,7 +87,7 @@ def main() -> None:
     yearly = runs[0]["study"]["data"]["bars_per_year"]
     for name, column in _rules(data, folder).items():
         net = column.to_numpy()
-        found = judge(net=net, position=0 * net, instrument=net, bars_per_year=yearly, seed=0).net
+        found = judge(net=net, passive=0 * net, long=0 * net, bars_per_year=yearly, seed=0).net
         print(f"{name}: {found.score:.2f} ({found.low:.2f} to {found.high:.2f})")
 
 

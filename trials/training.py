@@ -21,6 +21,7 @@ from trials.environments import Session
 from trials.goals import SCORE, ReportError
 from trials.integrity import is_whole
 from trials.policy.folder import POLICY_PREFIX
+from trials.policy.weights import Trained
 from trials.runtime import choose_device, to_host, tune_process
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ class Trainer:
             "totals": agent.totals.sums,
             "largest_reward": agent.largest_reward(),
         }
-        return [self.session.play(network.policy(weights), stopping), figures]
+        return [self.session.play(Trained(network, weights), stopping), figures]
 
     def assess(self, epoch: int, played: dict[str, Tensor], figures: dict[str, Tensor]) -> Epoch:
         result, values = self.session.judge(played), figures["values"].double()

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, computed_field, model_validator
 
 from hpo.domain.access import ADMIN_NAME
 from hpo.domain.trial import FailReason, Reason, Role, State, Trial
@@ -201,19 +201,23 @@ class ChampionRecord(BaseModel):
     problem: str | None = Field(None, description="Why it could not trade these bars.")
 
 
-class SealedResult(HeldOutResult):
+class SealedResult(HeldOutResult, serialize_by_alias=True):
     """Describes the chosen policy on a market's test segment."""
 
     buy_and_hold: float
     start: str
     end: str
     bars: int
-    timing: float = Field(description="Sharpe of the return left without the average exposure.")
+    timing: float = Field(description="The Sharpe that is left without the usual exposure.")
     timing_low: float
     timing_high: float
-    p_value: float = Field(description="The larger of the two one-sided bootstrap p-values.")
+    alpha: float | None = Field(None, description="The same after regression on the scaled long.")
+    alpha_low: float | None = None
+    alpha_high: float | None = None
+    p_value: float = Field(description="The largest of their one-sided bootstrap p-values.")
     average_position: float
     annual_return: float
+    volatility: float | None = Field(None, description="A year's, as a share of equity.")
     max_drawdown: float
     turnover: float = Field(description="Multiples of equity traded in a year.")
     trades: int
@@ -227,6 +231,11 @@ class SealedResult(HeldOutResult):
     windows: list[WindowResult] = Field([], description="One for each refit, or the whole test.")
     years: list[YearResult] = []
     instruments: list[InstrumentResult] = []
+
+    @computed_field(alias="return", description="A year's, as a share of equity.")  # type: ignore[prop-decorator]
+    @property
+    def yearly_return(self) -> float:
+        return self.annual_return
 
 
 class EpisodesResult(HeldOutResult):

@@ -40,8 +40,8 @@ def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
     Once the task is pinned (its inputs are read), `narrowed` drops those that do not apply.
     """
     agent, built_in = spec.agent_type, spec.kind.uses_agent
-    own = spec.kind.space(agent, preset).by_name if agent else {}
-    every = spec.kind.space(agent).by_name if agent else {}
+    own = spec.kind.widest_space(agent, preset).by_name if agent else {}
+    every = spec.kind.widest_space(agent).by_name if agent else {}
     dimensions = dict(own)
     conditions = {}
     for name, written in spec.space.items():
@@ -94,7 +94,8 @@ def _refuse_unless_off(name: str, spec: StudySpec, own: dict[str, Dimension]) ->
     """Lets a study set a dimension that does not apply to it, but only to its default."""
     agent, field = spec.agent_type, f"space.{name[:100]}"
     assert agent is not None
-    found = next(filter(None, (k.space(agent).by_name.get(name) for k in KINDS.values())), None)
+    spaces = (kind.widest_space(agent) for kind in KINDS.values())
+    found = next((each.by_name[name] for each in spaces if name in each.by_name), None)
     if found is None:
         raise InputError(
             f"{field} is not a dimension of {agent.name}. {_nearest(name, own)}"

@@ -53,7 +53,7 @@ def market_task(folder, table=None):
 
 def assignment(task, params=None, training=None, agent="rainbow", **fields):
     kind, folder = KINDS[task.kind], Path(getattr(task, "source", "")).parent
-    space = kind.space(AGENTS[agent]).on(*kind.traits.keys() - task.lacking_traits())
+    space = kind.widest_space(AGENTS[agent]).on(*kind.traits.keys() - task.lacking_traits())
     return Assignment(
         task=task,
         inputs=task.inputs(folder, test=False),

@@ -48,17 +48,18 @@ def doubts(table, rule):
         return run(replace(bars, features=dict.fromkeys(names, np.zeros(len(bars))))).net
 
     books = run(bars)
-    passive = books.runs[ALONE].position.mean() * np.r_[0, bars.returns[TEST_START + 1 :]]
+    long = np.r_[0, bars.returns[TEST_START + 1 :]]
+    passive = books.runs[ALONE].position.mean() * long
     judgement = judge(
         net=books.net,
-        position=np.ones(len(passive)),
-        instrument=passive,
+        passive=passive,
+        long=long,
         bars_per_year=261,
         seed=0,
         resamples=200,
     )
     assert judgement.edge
-    passed = PassedTest(Basket({ALONE: bars}), terms, books, passive, judgement, 261, without)
+    passed = PassedTest(Basket({ALONE: bars}), terms, books, passive, long, judgement, 261, without)
     return " ".join(passed.doubts())
 
 

@@ -20,8 +20,8 @@ def verdict(position, instrument, seed=0, resamples=200):
     net = position * instrument
     return judge(
         net=net,
-        position=position,
-        instrument=instrument,
+        passive=np.r_[0, position[:-1]].cumsum() / np.arange(len(net)).clip(1) * instrument,
+        long=instrument,
         bars_per_year=252,
         seed=seed,
         resamples=resamples,

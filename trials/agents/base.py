@@ -37,7 +37,7 @@ class Network(Protocol):
     def ratings(self, weights: Weights, observations: Tensor) -> Tensor:
         """Rates each action, shaped [B, actions], on a scale that can be added up over seeds.
 
-        Only tasks that pool their seeds ask, and those have plain actions with no mask.
+        Only markets ask, and those have plain actions with no mask.
         """
 
     def values(self, weights: Weights, observations: Tensor) -> Tensor:

@@ -64,7 +64,7 @@ def planted_basket(
     dates: int = 10_000,
     instruments: int = 50,
     trend: float = 0.08,
-    drift: float = 0,
+    drift: float | np.ndarray = 0,
     seed: int = 39,
 ) -> pd.DataFrame:
     """Returns daily closes of instruments that each have a faint, slow trend of their own.

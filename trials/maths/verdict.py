@@ -30,35 +30,57 @@ class Estimate:
 class Judgement:
     net: Estimate
     timing: Estimate
-    """It is for what is left after taking out the policy's average exposure to the instrument."""
+    """It is for what is left after taking out the exposure that was known beforehand."""
+    alpha: Estimate
+    """It is for what is left after a regression on the scaled long."""
 
     @property
     def edge(self) -> bool:
-        return self.net.low > 0 and self.timing.low > 0
+        return min(self.net.low, self.timing.low, self.alpha.low) > 0
+
+    @property
+    def p_value(self) -> float:
+        return max(self.net.p_value, self.timing.p_value, self.alpha.p_value)
 
 
 def judge(
     *,
     net: NDArray[np.float64],
-    position: NDArray[np.float64],
-    instrument: NDArray[np.float64],
+    passive: NDArray[np.float64],
+    long: NDArray[np.float64],
     bars_per_year: float,
     seed: int,
     resamples: int = _RESAMPLES,
 ) -> Judgement:
-    """Estimates the Sharpe ratios of a policy's net returns and of its timing.
+    """Estimates the Sharpe ratios of a policy's net returns, of its timing and of its alpha.
 
-    `net` holds the policy's returns after costs, and `instrument` those of what it trades. All
+    `passive` holds the returns of its usual exposure, and `long` those of the scaled long. All
     arrays are [bars]. Intervals come from the stationary bootstrap (Politis and Romano).
     """
-    assert net.shape == position.shape == instrument.shape
-    series = np.stack([net, net - position.mean() * instrument], axis=1)
-    ratios = _resampled_ratios(series, seed, resamples)
+    assert net.shape == passive.shape == long.shape
+    series = np.stack([net, net - passive, residual(net, long)], axis=1)
+    count, sums, squares, longs = _resampled_sums(
+        series, seed, resamples, np.c_[long, long**2, long * series[:, 2]]
+    )
+    means, scatter = sums / count, squares - sums**2 / count
+    # The slope is fitted again in each resample, since its error counts where the long gains.
+    long_sum, long_squares, products = longs.T
+    spread, shared = long_squares - long_sum**2 / count[:, 0], products - long_sum * means[:, 2]
+    slope = np.divide(shared, spread, np.zeros(resamples), where=spread > _FLAT**2)
+    means[:, 2] -= slope * long_sum / count[:, 0]
+    scatter[:, 2] -= slope * shared
     estimates = []
-    for values, drawn in zip(series.T, ratios.T, strict=True):
+    for values, drawn in zip(series.T, _ratios(count, means, scatter).T, strict=True):
         low, high = (np.quantile(drawn, [0.05, 0.95]) * math.sqrt(bars_per_year)).tolist()
         estimates.append(Estimate(sharpe(values, bars_per_year), low, high, _p_value(drawn)))
     return Judgement(*estimates)
+
+
+def residual(returns: NDArray[np.float64], long: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Takes out of `returns` their regression on `long`, and leaves in the intercept."""
+    if long.std() <= _FLAT:
+        return returns
+    return returns - np.mean((long - long.mean()) * returns) / long.var() * long
 
 
 def paired_error(
@@ -68,24 +90,36 @@ def paired_error(
 
     Both hold returns on the same bars, as [bars, policies], and are resampled by the same dates.
     """
-    ratios, count = _resampled_ratios(np.c_[first, second], seed, _RESAMPLES), first.shape[1]
-    gaps = ratios[:, :count].mean(axis=1) - ratios[:, count:].mean(axis=1)
+    count, sums, squares = _resampled_sums(np.c_[first, second], seed, _RESAMPLES)
+    ratios, split = _ratios(count, sums / count, squares - sums**2 / count), first.shape[1]
+    gaps = ratios[:, :split].mean(axis=1) - ratios[:, split:].mean(axis=1)
     return float(gaps.std()) * math.sqrt(bars_per_year)
 
 
-def _resampled_ratios(
-    series: NDArray[np.float64], seed: int, resamples: int
-) -> NDArray[np.float64]:
-    """Turns returns, as [bars, series], into Sharpe ratios a bar, as [resamples, series]."""
+def _resampled_sums(
+    series: NDArray[np.float64], seed: int, resamples: int, *others: NDArray[np.float64]
+) -> list[NDArray[np.float64]]:
+    """Sums returns, shaped [bars, series], over each resample of the bars.
+
+    It gives the count of bars, and then the sums of `series`, of their squares and of `others`.
+    """
     # A long series is resampled in cells of consecutive bars, each reduced to its sums.
-    bars, split = len(series), 1 + series.shape[1]
+    bars = len(series)
+    parts = [np.ones((bars, 1)), series, series**2, *others]
     starts = np.arange(0, bars, math.ceil(bars / _MOST_CELLS))
-    cells = np.add.reduceat(np.c_[np.ones(bars), series, series**2], starts)
-    bootstrap = StationaryBootstrap(_block_length(cells[:, 1:split]), cells, seed=seed)
+    cells = np.hstack([np.add.reduceat(part, starts) for part in parts])
+    length = _block_length(cells[:, 1 : 1 + series.shape[1]])
+    bootstrap = StationaryBootstrap(length, cells, seed=seed)
     draws = (bootstrap.update_indices() for _ in range(resamples))
     sums = np.array([np.bincount(rows, minlength=len(cells)) @ cells for rows in draws])
-    count, means, squares = sums[:, :1], sums[:, 1:split] / sums[:, :1], sums[:, split:]
-    deviations = np.sqrt(np.maximum(squares - count * means**2, 0) / (count - 1))
+    return np.split(sums, np.cumsum([part.shape[1] for part in parts[:-1]]), axis=1)
+
+
+def _ratios(
+    count: NDArray[np.float64], means: NDArray[np.float64], scatter: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Returns Sharpe ratios a bar. `scatter` holds the sums of squares about the `means`."""
+    deviations = np.sqrt(np.maximum(scatter, 0) / (count - 1))
     return np.divide(means, deviations, np.zeros_like(means), where=deviations > _FLAT)
 
 

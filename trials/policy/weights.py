@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from trials.agents.base import Network
 from trials.agents.registry import AGENTS, AgentConfig
-from trials.environments import Policy, TaskShape
+from trials.environments import TaskShape
 from trials.nets.layout import Weights
 from trials.policy.folder import (
     MANIFEST,
@@ -28,6 +28,14 @@ if TYPE_CHECKING:
     from trials.tasks.work import FinalTest
 
 
+class Rated(Protocol):
+    """Is a policy that can also say how it rates each action."""
+
+    def __call__(self, observations: Tensor, /) -> Tensor: ...
+
+    def ratings(self, observations: Tensor) -> Tensor: ...
+
+
 @dataclass(frozen=True)
 class Trained:
     """Acts as one trained network does."""
@@ -38,14 +46,24 @@ class Trained:
     def __call__(self, observations: Tensor) -> Tensor:
         return self.network.policy(self.weights)(observations)
 
+    def ratings(self, observations: Tensor) -> Tensor:
+        return self.network.ratings(self.weights, observations)
 
-def together(seeds: Sequence[Trained]) -> Policy:
+
+@dataclass(frozen=True)
+class _Pooled:
+    seeds: Sequence[Trained]
+
+    def __call__(self, observations: Tensor) -> Tensor:
+        return self.ratings(observations).argmax(1)
+
+    def ratings(self, observations: Tensor) -> Tensor:
+        return torch.stack([seed.ratings(observations) for seed in self.seeds]).sum(0)
+
+
+def together(seeds: Sequence[Trained]) -> Rated:
     """Returns the policy that takes the action which the seeds rate highest on average."""
-    if len(seeds) == 1:
-        return seeds[0]
-    return lambda seen: (
-        torch.stack([s.network.ratings(s.weights, seen) for s in seeds]).sum(0).argmax(1)
-    )
+    return seeds[0] if len(seeds) == 1 else _Pooled(seeds)
 
 
 def read_policy(
@@ -68,7 +86,7 @@ def read_policy(
 
 def read_exported(
     folder: Path, manifest: Manifest, shape: Callable[[AgentConfig], TaskShape]
-) -> Policy:
+) -> Rated:
     if manifest.agent not in AGENTS:
         raise damaged(folder / MANIFEST, "agent is missing or wrong")
     config = manifest_part(folder, AGENTS[manifest.agent].config, manifest.params, "params")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -221,6 +221,8 @@ class Kind:
     """If it is true, only a process that holds the trainer's code can drive the study."""
     title: str = ""
     """The launch form calls it this, or else by its name."""
+    rare_dimensions: tuple[Dimension, ...] = ()
+    """These need a trait that its usual task lacks, so only its `widest_space` has them."""
 
     @property
     def uses_agent(self) -> bool:
@@ -234,6 +236,10 @@ class Kind:
     def space(self, agent: AgentType, preset: Preset | None = None) -> Space:
         preset = preset or agent.presets.get(self.preset, Preset())
         return agent.space(preset, self.dimensions).on(*self.traits)
+
+    def widest_space(self, agent: AgentType, preset: Preset | None = None) -> Space:
+        wider = replace(self, dimensions=(*self.dimensions, *self.rare_dimensions))
+        return wider.space(agent, preset)
 
     def training(self, agent: AgentType | None) -> Training:
         presets = agent.presets if agent and self.uses_agent else {}

@@ -40,9 +40,11 @@ def allocate(
         sizes[symbol][: terms.lookback] = 0
     if terms.leverage is None:
         return sizes
+    # The band lets a position outgrow a size that shrinks, and the cap must hold even then.
+    cap = terms.leverage / limit / (1 + terms.no_trade_band * terms.scaled)
     if len(sizes) == 1:
-        return {symbol: size.clip(max=terms.leverage / limit) for symbol, size in sizes.items()}
-    return _capped(basket, sizes, terms.leverage / limit)
+        return {symbol: size.clip(max=cap) for symbol, size in sizes.items()}
+    return _capped(basket, sizes, cap)
 
 
 def _capped(basket: Basket, sizes: dict[str, Floats], cap: float) -> dict[str, Floats]:

@@ -203,9 +203,13 @@ def keep_books(
     position = scale * (exposure + order.size)
     # Where all orders are market orders, the agent's and the rescaling go out as one.
     apart = scale * (not market.terms.scaled)
-    resize = market.place(
-        bar=bar, gap=exposure * scale - held + (scale - apart) * order.size, style=style
-    )
+    gap = exposure * scale - held + (scale - apart) * order.size
+    if band := market.terms.no_trade_band:
+        owed = _untraded(gap, band * scale)
+        earlier = torch.cat([owed.new_zeros(1), owed[:-1]])
+        gap, held, position = gap + earlier - owed, held - earlier, position - owed
+        traded = (traded & (not market.terms.scaled)) | (gap != 0).numpy()
+    resize = market.place(bar=bar, gap=gap, style=style)
     sized_gross = market.gross_return(bar=bar, exposure=held, trade=resize) + apart * order.gain
     cost = apart * order.cost + resize.cost
     if delisted:
@@ -222,6 +226,15 @@ def keep_books(
         trades=int(traded.sum()),
         next_scale=float(scales[-1]),
     )
+
+
+def _untraded(changes: Tensor, bands: Tensor) -> Tensor:
+    """Adds up the changes of position, until they reach the band and are traded in one order."""
+    owed, found = 0.0, []
+    for change, band in zip(changes.tolist(), bands.tolist(), strict=True):
+        owed += change
+        found.append(owed := owed if abs(owed) < band else 0.0)
+    return changes.new_tensor(found)
 
 
 def _numbers(tensor: Tensor) -> Floats:

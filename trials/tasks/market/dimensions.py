@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from trials.spaces.declaring import BELOW_ONE, COUNT, NOT_NEGATIVE, POSITIVE, SEVERAL, SHARE, ranged
 
 TRAITS = {"market": "a market"}
+TILT_TRAITS = {"long-short basket": "a market that is sized by volatility and may go short"}
 _MARKET = tuple(TRAITS)
 _SIZED = {"kelly_floor": BELOW_ONE}
 
@@ -25,6 +26,9 @@ DIMENSIONS = (
     ranged("kelly_min_trades", (10, 50), 20, NOT_NEGATIVE,
            "Trades in the window before the estimate counts", tasks=_MARKET, binds_when=_SIZED),
 )
+KEPT_TILT = ranged("kept_tilt", (0.0, 1.0), 0.0, SHARE,
+                   "Share that the policy keeps of its learnt liking for longs or for shorts",
+                   tasks=tuple(TILT_TRAITS), usual_effect=3)
 # fmt: on
 
 
@@ -36,6 +40,7 @@ class TradingConfig(BaseModel, frozen=True):
     kelly_floor: float
     kelly_window: int
     kelly_min_trades: int
+    kept_tilt: float = 1.0
 
     @property
     def position_limit(self) -> float:

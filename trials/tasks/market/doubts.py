@@ -16,7 +16,7 @@ from trials.bars.basket_reader import listing
 from trials.bars.quality import foresight_warnings
 from trials.bars.series import Bars, Floats
 from trials.maths.performance import sharpe
-from trials.maths.verdict import Judgement
+from trials.maths.verdict import Judgement, residual
 from trials.tasks.market.backtest import Backtest
 from trials.tasks.market.orders import is_limit_order
 from trials.tasks.market.portfolio import Books
@@ -36,7 +36,8 @@ class PassedTest:
     terms: MarketTerms
     books: Books
     passive: Floats
-    """These are the returns of the policy's average exposure, which timing leaves out."""
+    """These are the returns of the policy's usual exposure, which timing leaves out."""
+    long: Floats
     judgement: Judgement
     bars_per_year: float
     without_features: Callable[[Collection[str]], Floats]
@@ -80,6 +81,7 @@ class PassedTest:
         for estimate, returns in (
             (self.judgement.net, net),
             (self.judgement.timing, net - self.passive),
+            (self.judgement.alpha, residual(net, self.long)),
         ):
             lost = estimate.score - sharpe(returns, self.bars_per_year)
             if lost > estimate.score / 2 or lost > max(estimate.score / 4, estimate.low):

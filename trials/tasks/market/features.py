@@ -102,3 +102,26 @@ def observations(bars: Bars, terms: MarketTerms) -> NDArray[np.float32]:
     for index, column in enumerate(columns):
         table[:, index] = np.clip(column, -_CLIP, _CLIP)
     return table
+
+
+def mirror_signs(terms: MarketTerms) -> list[float]:
+    """Returns -1 for each column that changes its sign if every rise is made a fall, and else 1.
+
+    A user's feature is taken for a signal of direction, and the exposure is mirrored as well.
+    """
+    returns, volatilities, clock = (
+        [-1.0] * (RECENT_RETURNS + len(_MOMENTUM_BARS)),
+        [1.0] * 3,
+        [1.0] * 4,
+    )
+    place, volume, slow = -1.0, 1.0, [-1.0, -1.0, -1.0, 1.0] * terms.scaled
+    return [
+        *returns,
+        *volatilities,
+        place,
+        volume,
+        *clock,
+        *slow,
+        *[-1.0] * len(terms.features),
+        -1.0,
+    ]

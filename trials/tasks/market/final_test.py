@@ -15,6 +15,7 @@ from trials.bars.basket import Basket
 from trials.bars.series import Bars, Floats
 from trials.bars.windows import previous
 from trials.contract import TEST_ROWS
+from trials.environments import Policy
 from trials.files import replacing
 from trials.maths.performance import drawdowns, sharpe
 from trials.maths.verdict import judge, paired_error
@@ -33,6 +34,7 @@ from trials.tasks.market.rules import simple_rules
 from trials.tasks.market.session import forget_market
 from trials.tasks.market.tables import build_tables, load_tables
 from trials.tasks.market.terms import LOOKBACK, MarketTerms
+from trials.tasks.market.tilt import with_kept_tilt
 from trials.tasks.work import FinalTest
 
 _COST_MULTIPLES = (0, 1, 2, 5)
@@ -85,8 +87,12 @@ class SealedTest:
         return portfolio
 
     def _run(self, seeds: Sequence[Sequence[Trained]], portfolio: Portfolio) -> Books:
-        policies = list(zip(self.starts, map(together, seeds), strict=True))
-        return portfolio.run(policies, self._config, self._stopping)
+        policies = [self._acting(each, self._config) for each in seeds]
+        timed = list(zip(self.starts, policies, strict=True))
+        return portfolio.run(timed, self._config, self._stopping)
+
+    def _acting(self, seeds: Sequence[Trained], config: TradingConfig) -> Policy:
+        return with_kept_tilt(together(seeds), self._task.terms, config)
 
     def _sharpe(self, returns: Floats) -> float:
         return sharpe(returns, self._yearly)
@@ -104,14 +110,17 @@ class SealedTest:
         return np.r_[0.0, self._history.calendar.returns[self._task.test_start + 1 :]]
 
     def _passive(self) -> Floats:
-        """Returns what each instrument's average exposure would earn if it were held throughout."""
-        sizes, earned = self.portfolio.sizes(self._config.position_limit), {}
-        for symbol, run in self.books.runs.items():
-            rows = self.books.rows[symbol]
-            size, bars = sizes[symbol][rows], self.portfolio.basket.instruments[symbol]
-            exposure = np.divide(run.position, size, np.zeros(len(size)), where=size > 0)
-            earned[symbol] = np.r_[0, exposure].mean() * size * bars.returns[1:][rows]
-        return self.books.total(earned)
+        """Returns what each instrument's mean exposure over all earlier bars would earn.
+
+        Before the test, the exposure is that which the test's first policy would have had.
+        """
+        path, terms, config = self._work.inputs["search_bars"], self._terms[0], self._config
+        searched = Portfolio.stored(path, terms)
+        policy = self._acting(self._policy[0], config)
+        before = searched.run(
+            [(int(self._history.calendar.time[0]), policy)], config, self._stopping
+        )
+        return self.portfolio.passive(self.books, searched.exposures(before, config), config)
 
     def _without_features(self, names: Collection[str]) -> Floats:
         means = {each.name: each.mean for each in self._terms[0].features if each.name in names}
@@ -123,11 +132,11 @@ class SealedTest:
         return self._run(self._policy, self._portfolio(self._history.changed(blanked))).net
 
     def verdict(self) -> dict[str, Any]:
-        net, passive = self.books.net, self._passive()
+        passive, long = self._passive(), self._rules["scaled_long"]
         judgement = judge(
-            net=net,
-            position=np.ones(len(net)),
-            instrument=passive,
+            net=self.books.net,
+            passive=passive,
+            long=long,
             bars_per_year=self._yearly,
             seed=self._work.seed,
         )
@@ -136,6 +145,7 @@ class SealedTest:
             self._terms[0],
             self.books,
             passive,
+            long,
             judgement,
             self._yearly,
             self._without_features,
@@ -152,7 +162,10 @@ class SealedTest:
             "timing": judgement.timing.score,
             "timing_low": judgement.timing.low,
             "timing_high": judgement.timing.high,
-            "p_value": max(judgement.net.p_value, judgement.timing.p_value),
+            "alpha": judgement.alpha.score,
+            "alpha_low": judgement.alpha.low,
+            "alpha_high": judgement.alpha.high,
+            "p_value": judgement.p_value,
         }
 
     def figures(self) -> dict[str, Any]:
@@ -168,6 +181,7 @@ class SealedTest:
             "average_position": float(self.portfolio.held(books, lambda p: p)[1:].mean()),
             "largest_exposure": float(self.portfolio.held(books, np.abs).max()),
             "annual_return": float(net.mean() * self._yearly),
+            "volatility": float(net.std(ddof=1) * self._yearly**0.5),
             "max_drawdown": float(drawdowns(net).min()),
             "turnover": float(books.total_of(lambda run: run.turnover).mean() * self._yearly),
             "trades": books.trades,
@@ -235,7 +249,8 @@ class SealedTest:
         sides = []
         for side in map(self._work.of, self._work.compared):
             config = TradingConfig.model_validate(side.params)
-            alone = ([(self.starts[0], seed)] for seed in read_finalists(side, market_shape(terms)))
+            seeds = read_finalists(side, market_shape(terms))
+            alone = ([(self.starts[0], self._acting([seed], config))] for seed in seeds)
             sides.append([portfolio.run(each, config, self._stopping).net for each in alone])
         first, second = (np.stack(side, axis=1) for side in sides)
         seed, yearly = self._work.seed, self._yearly

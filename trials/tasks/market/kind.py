@@ -14,7 +14,7 @@ from trials.integrity import is_whole
 from trials.tasks.agent_task import AgentTask
 from trials.tasks.kind import Kind, Task
 from trials.tasks.market.defaults import scaled_preset
-from trials.tasks.market.dimensions import DIMENSIONS, TRAITS, TradingConfig
+from trials.tasks.market.dimensions import DIMENSIONS, KEPT_TILT, TILT_TRAITS, TRAITS, TradingConfig
 from trials.tasks.market.spec import JoinedFeature, MarketSpec
 from trials.tasks.market.terms import (
     MAX_STRETCHES,
@@ -86,6 +86,9 @@ class MarketTask(AgentTask):
         """Many more passes over the same bars only learn their noise."""
         return max(2 * usual, _USEFUL_PASSES * (self.training_rows or self.validation_start))
 
+    def lacking_traits(self) -> set[str]:
+        return set() if self.terms.scaled and not self.terms.long_only else set(TILT_TRAITS)
+
     def idle_dimensions(self) -> dict[str, str]:
         terms = self.terms.each().values()
         costly = any(each.fee_bps or each.spread_bps for each in terms)
@@ -149,11 +152,14 @@ class MarketTask(AgentTask):
         from trials.tasks.market.provenance import provenance_fields
 
         terms, searched = self.refitted(-1) if tested and self.windows else (self.terms, None)
-        history = terms.history_bars + TradingConfig.model_validate(params).sizing_bars
+        config = TradingConfig.model_validate(params)
+        history = terms.history_bars + config.sizing_bars
         fields = {"market": terms, "reading": self.reading, "history_bars": history}
         account = terms.leverage or terms.funding_bps or terms.borrow_bps
         if terms.scaled or terms.long_only or account or self.joined:
             fields |= {"format_version": 2, "joined": self.joined}
+        if terms.no_trade_band or config.kept_tilt < 1:
+            fields["format_version"] = 4
         path = self.inputs(folder, test=True)["bars"]
         basket = Basket.load(path) if is_whole(path) else None
         return fields | provenance_fields(basket, searched or self.test_start)
@@ -203,4 +209,15 @@ class MarketTask(AgentTask):
         return {key: value for key, value in written.items() if key != "dataset"} | own
 
 
-kinds = [Kind("market", MarketSpec, MarketTask, "market", DIMENSIONS, TRAITS, title="Price bars")]
+kinds = [
+    Kind(
+        "market",
+        MarketSpec,
+        MarketTask,
+        "market",
+        DIMENSIONS,
+        TRAITS | TILT_TRAITS,
+        title="Price bars",
+        rare_dimensions=(KEPT_TILT,),
+    )
+]

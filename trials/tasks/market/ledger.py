@@ -46,6 +46,11 @@ class Market:
         self._styles = (actions % orders.STYLES).to(device)
         targets = torch.tensor(orders.TARGETS, dtype=fills.dtype)
         self._targets = targets[actions // orders.STYLES].to(device)
+        # A scaled order goes out as one with its rescaling, so `keep_books` applies the band.
+        self._least_gaps = None
+        if terms.no_trade_band and not terms.scaled:
+            shares = torch.tensor(orders.SHARES, dtype=fills.dtype)
+            self._least_gaps = (terms.no_trade_band / shares).to(device)
 
     @classmethod
     def of(cls, bars: Bars, terms: MarketTerms, dtype: DTypeLike = np.float32) -> Self:
@@ -59,7 +64,10 @@ class Market:
 
     def trade(self, *, bar: Tensor, exposure: Tensor, action: Tensor) -> Trade:
         gap = self._targets.index_select(0, action) - exposure
-        return self.place(bar=bar, gap=gap, style=self._styles.index_select(0, action))
+        style = self._styles.index_select(0, action)
+        if self._least_gaps is not None:
+            gap = gap * (gap.abs() >= self._least_gaps.index_select(0, style))
+        return self.place(bar=bar, gap=gap, style=style)
 
     def place(self, *, bar: Tensor, gap: Tensor, style: Tensor) -> Trade:
         """Places an order at the close of `bar` to change exposure by `gap`.

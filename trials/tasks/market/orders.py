@@ -26,6 +26,8 @@ SLOTS = 2 * STYLES
 FULL_MARKET_ORDER = 2
 
 MARKET_SHARES = (1 / 3, 2 / 3, 1.0)
+SHARES = (*MARKET_SHARES, *[1.0] * (STYLES - len(MARKET_SHARES)))
+"""An order of each style asks for this share of the way to its target."""
 _DEVIATIONS_WORSE = {"limit": (-0.5, -0.25, -0.1), "ioc": (0.0, 0.25, 0.5)}
 _ANCHORS = 16
 

@@ -98,7 +98,10 @@ def pin_market(task: MarketSpec, origin: Origin) -> Pinned:
         training_rows=rows,
         windows=windows,
     )
-    settled = {"risk_charge": charge, "volatility_target": terms.volatility_target}
+    settled = {
+        "risk_charge": charge,
+        **terms.model_dump(include={"volatility_target", "no_trade_band"}),
+    }
     return Pinned(pinned, {"search_bars": searched.save, "bars": basket.save}, settled)
 
 
@@ -140,6 +143,9 @@ def _fit(task: MarketSpec, data: MarketData, costs: Costs, end: int) -> MarketTe
         )
     terms = terms.model_copy(update=task.model_dump(include=_ACCOUNT))
     target = task.volatility_target or (None if basket.alone else defaults.VOLATILITY_TARGET)
+    usual = defaults.NO_TRADE_BAND if target else 0.0
+    band = usual if task.no_trade_band is None else task.no_trade_band
+    terms = terms.model_copy(update={"no_trade_band": band})
     return terms.sized_to(target) if target else terms
 
 

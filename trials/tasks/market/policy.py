@@ -28,6 +28,7 @@ from trials.tasks.market.provenance import Provenance, form_warnings, mismatch, 
 from trials.tasks.market.rows import rows_of
 from trials.tasks.market.spec import JoinedFeature
 from trials.tasks.market.terms import MarketTerms
+from trials.tasks.market.tilt import with_kept_tilt
 
 Positions: TypeAlias = Mapping[str, float] | str | Path
 """They are shares of the whole equity by symbol, or a CSV file with `symbol` and `position`."""
@@ -75,7 +76,8 @@ class TradingPolicy(ExportedPolicy):
         self._terms, self._config, self._joined = fields.market, fields.params, fields.joined
         self._known = {ALONE: fields.provenance} if fields.provenance else fields.provenances
         self._hints = manifest.reading
-        self._policy = read_exported(folder, manifest, lambda config: market_shape(self._terms))
+        seeds = read_exported(folder, manifest, lambda config: market_shape(self._terms))
+        self._policy = with_kept_tilt(seeds, self._terms, self._config)
 
     @property
     def history_bars(self) -> int:

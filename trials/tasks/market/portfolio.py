@@ -7,19 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
+from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from trials.bars.basket import Basket
-from trials.bars.series import Floats
+from trials.bars.series import Bars, Floats
 from trials.environments import Policy
 from trials.tasks.market.allocation import allocate
 from trials.tasks.market.backtest import Backtest, Walk, keep_books, walk_spans
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.ledger import Market
-from trials.tasks.market.tables import Tables, build_tables
+from trials.tasks.market.tables import Tables, build_tables, load_tables
 from trials.tasks.market.terms import MarketTerms
 
 
@@ -61,6 +63,12 @@ class Portfolio:
         self.offsets = dict(zip(basket.instruments, accumulate(lengths, initial=0), strict=False))
         """They give the row of the market at which each instrument's bars begin."""
         self._sizes: dict[float, dict[str, Floats]] = {}
+
+    @classmethod
+    def stored(cls, path: Path, terms: MarketTerms) -> Self:
+        """Opens a study's copy of its bars for backtests, and keeps none of its prices."""
+        tables = load_tables(path, terms)
+        return cls(Basket.load(path).changed(Bars.times_only), terms, tables)
 
     def sizes(self, limit: float) -> dict[str, Floats]:
         """Returns each bar's position at full exposure, in units of the position `limit`."""
@@ -129,3 +137,25 @@ class Portfolio:
             np.add.at(changes, dates, np.diff(held, prepend=0))
             changes[dates[-1] + 1] -= held[-1] * (symbol in self.basket.delisted)
         return changes.cumsum()[:-1]
+
+    def exposures(self, books: Books, config: TradingConfig) -> dict[str, Floats]:
+        """Returns each instrument's positions over its size. They are 0 where it has no size."""
+        sizes, found = self.sizes(config.position_limit), {}
+        for symbol, run in books.runs.items():
+            size = sizes[symbol][books.rows[symbol]]
+            found[symbol] = np.divide(run.position, size, np.zeros(len(size)), where=size > 0)
+        return found
+
+    def passive(self, books: Books, earlier: Mapping[str, Floats], config: TradingConfig) -> Floats:
+        """Returns what is earned by holding, at each bar, the mean exposure of all earlier ones.
+
+        `earlier` holds the exposures from before these books.
+        """
+        sizes, earned = self.sizes(config.position_limit), {}
+        for symbol, own in self.exposures(books, config).items():
+            before, rows = earlier.get(symbol, own[:0]), books.rows[symbol]
+            sums = before.sum() + np.r_[0, own[:-1]].cumsum()
+            usual = sums / np.maximum(len(before) + np.arange(len(own)), 1)
+            returns = self.basket.instruments[symbol].returns[1:][rows]
+            earned[symbol] = usual * sizes[symbol][rows] * returns
+        return books.total(earned)

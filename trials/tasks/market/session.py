@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from trials.agents.cost import PROBES
-from trials.bars.basket import Basket
-from trials.bars.series import Bars, Floats
+from trials.bars.series import Floats
 from trials.environments import Environments, Policy, Validation
 from trials.maths.performance import drawdowns, sharpe, skew_and_kurtosis, sortino
+from trials.policy.weights import Rated
 from trials.tasks.market.backtest import joined_books, parted, stretch_bars, walk
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import MarketEnvironments
@@ -20,6 +21,7 @@ from trials.tasks.market.ledger import Market
 from trials.tasks.market.portfolio import Portfolio
 from trials.tasks.market.tables import load_tables
 from trials.tasks.market.terms import SETTLING_BARS, VALIDATION_LEG_BARS, MarketTerms
+from trials.tasks.market.tilt import with_kept_tilt
 from trials.tasks.work import Assignment
 
 
@@ -33,10 +35,8 @@ def _markets(
     file's time of modification, is only part of the cache's key.
     """
     forget_market()
-    tables = load_tables(path, terms)
-    portfolio = None
-    if terms.scaled:
-        portfolio = Portfolio(Basket.load(path).changed(Bars.times_only), terms, tables)
+    portfolio = Portfolio.stored(path, terms) if terms.scaled else None
+    tables = portfolio.tables if portfolio else load_tables(path, terms)
     return Market(tables, terms), Market(tables, terms, device), portfolio
 
 
@@ -96,6 +96,8 @@ class MarketSession:
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
         if self._refit:
             return {}
+        terms, device = self._task.terms, self._device_bars.device
+        policy = with_kept_tilt(cast(Rated, policy), terms, self._config, device)
         actions, exposures = walk(policy, self._market, self._device_bars, stopping)
         return {"actions": actions, "exposures": exposures}
 

@@ -108,6 +108,7 @@ class MarketSpec(TaskSpec, Hints):
     long_only: bool = False
     leverage: Number | None = Field(None, gt=0, le=1_000)
     volatility_target: Number | None = Field(None, gt=0, le=5)
+    no_trade_band: Number | None = Field(None, ge=0, lt=1)
     funding_bps: Number = Field(0.0, ge=0, le=10_000)
     borrow_bps: Number = Field(0.0, ge=0, le=10_000)
 

@@ -70,6 +70,8 @@ class MarketTerms(Message):
     leverage: float | None = None
     funding_bps: float = 0.0
     borrow_bps: float = 0.0
+    no_trade_band: float = 0.0
+    """A change of position below this share of its full size is not traded."""
     volatility_target: float | None = None
     """With one, `return_deviation` is that of a bar's return at full exposure."""
     lookback: int = LOOKBACK
