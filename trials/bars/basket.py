@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 from safetensors.numpy import save
 
-from trials.bars.series import DAY, Bars
+from trials.bars.series import DAY, NANOSECONDS, Bars
 from trials.errors import InputError
 from trials.files import write_atomically
 
@@ -23,6 +23,8 @@ ALONE = ""
 
 # Some exchanges shut for ten days at the new year.
 _LONGEST_BREAK, _MISSED_BARS = 14 * DAY, 3
+# Months differ in length, and yet do not overlap.
+_OVERLAPPING = 0.85
 
 _Time = TypeVar("_Time", int, NDArray[np.int64])
 
@@ -59,6 +61,22 @@ class Basket:
         times = np.unique(self.date(np.concatenate([b.time for b in self.instruments.values()])))
         return Bars.at(times)
 
+    @cached_property
+    def overlaps(self) -> NDArray[np.intp] | None:
+        """Counts, for each date, the earlier ones whose bars cover some of the same time.
+
+        That happens where instruments close at different times. It is None where none do.
+        """
+        listed, time = [b for b in self.instruments.values() if len(b) > 1], self.calendar.time
+        if len(listed) < 2:
+            return None
+        reach = _OVERLAPPING * np.median([bars.bar_seconds for bars in listed]) * NANOSECONDS
+        counts = np.arange(len(time)) - np.searchsorted(time, time - int(reach))
+        hours = [np.median(bars.time % DAY) for bars in listed]
+        if self.daily and np.ptp(hours) > (1 - _OVERLAPPING) * DAY:
+            counts = counts.clip(min=1)
+        return counts if counts.any() else None
+
     def changed(self, change: Callable[[Bars], Bars]) -> Self:
         return replace(self, instruments={s: change(bars) for s, bars in self.instruments.items()})
 
@@ -81,7 +99,7 @@ class Basket:
         return frozenset(
             symbol
             for symbol, bars in listed.items()
-            if end - bars.time[-1] > _longest_break(bars[-2_000:], self.daily)
+            if end - bars.time[-1] > longest_break(bars[-2_000:], self.daily)
         )
 
     def content_hash(self) -> str:
@@ -113,6 +131,7 @@ class Basket:
         return cls({s: joined[end - n : end] for (s, n), end in parts}, json.loads(facts["daily"]))
 
 
-def _longest_break(bars: Bars, daily: bool) -> int:
+def longest_break(bars: Bars, daily: bool) -> int:
+    """Returns the longest wait for a bar that a holiday would explain."""
     waits = np.diff(bars.time)
     return max(_LONGEST_BREAK if daily else 4 * DAY, _MISSED_BARS * int(np.median(waits)))

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 from trials.bars.basket import Basket
 from trials.bars.hints import Hints
+from trials.bars.quality import data_warnings
 from trials.bars.reader import Reading, is_pinned, read_pinned, read_table
 from trials.bars.reading.containers import open_tables
 from trials.bars.reading.dates import as_days, name_days
@@ -22,6 +23,7 @@ from trials.bars.reading.structured import from_frame
 from trials.bars.reading.table import Bounds, Table
 from trials.bars.reading.time_columns import time_columns
 from trials.bars.series import DAY
+from trials.bars.symbols import find_symbol, listings, symbol_key, ticker_of
 from trials.errors import InputError, shown, suggestion
 from trials.files import symbol_of
 
@@ -77,37 +79,58 @@ def read_basket(
     `strict`, one that `symbols` lists is refused instead, and so is one that is missing.
     """
     hints, bounds = hints or Hints(), bounds or Bounds()
-    wanted = None if symbols is None or symbols == ALL else {symbol_key(s): s for s in symbols}
+    wanted = (
+        None if symbols is None or symbols == ALL else [*dict.fromkeys(map(ticker_of, symbols))]
+    )
     readings: dict[str, Reading] = {}
     held: dict[str, str] = {}
-    short, notes, rows = {}, [], 0
+    chosen: dict[str, str] = {}
+    short, rows, pinned = {}, 0, False
+    files = {source.name for source in sources}
     for source in sources:
-        by_name = len(sources) > 1 or symbol_key(source.name) in (wanted or ())
+        named = symbol_key(source.name) in map(symbol_key, wanted or ())
+        by_name = len(sources) > 1 or named
         try:
-            parts = _parts(source, symbols is not None, by_name, hints, features, bounds)
+            parts = _parts(source, symbols, by_name, hints, features, bounds)
         except InputError:
-            if strict or len(sources) == 1 or symbol_key(source.name) in (wanted or ()):
+            if strict or len(sources) == 1 or named:
                 raise
             continue  # A folder may hold other files too.
-        for symbol, part in parts:
-            key = symbol_key(symbol)
-            if wanted is None or key in wanted:
-                _claim(held, symbol, source)
-                symbol = wanted[key] if wanted else symbol
-                found = _read_part(part, symbol, source, hints, features, adjusted)
-                if (count := len(found.bars) if found else 0) < least_bars or not found:
-                    short[symbol] = count
-                else:
-                    readings[symbol], rows = found, rows + count
-                    _check_size(rows, bounds)
-            held.setdefault(key, source.label)
-    missing = [symbol for key, symbol in (wanted or {}).items() if key not in held]
+        known = {ticker_of(symbol) for symbol in parts} | (files if by_name else set())
+        spellings = {find_symbol(each, known): each for each in wanted or () if each not in known}
+        for symbol, part in parts.items():
+            held[symbol] = source.label
+            if wanted is not None and ticker_of(symbol) not in wanted:
+                if symbol not in spellings:
+                    continue
+                symbol = spellings[symbol]
+            _claim(chosen, symbol, source)
+            found, pinned = (
+                _read_part(part, symbol, source, hints, features, adjusted),
+                isinstance(part, Reading),
+            )
+            if found:
+                readings[symbol], rows = found, rows + len(found.bars)
+                _check_size(rows, bounds)
+            else:
+                short[symbol] = 0
+    missing = [symbol for symbol in wanted or () if symbol not in map(ticker_of, chosen)]
     if missing and (strict or len(missing) == len(wanted or ())):
         raise InputError(
             f"The symbols include {shown(missing[0])}, which {sources[0].label} does not hold. "
-            + suggestion(missing[0].upper()[:100], dict.fromkeys(list(held)[:600]))
+            + suggestion(missing[0].upper()[:100], dict.fromkeys(map(symbol_key, list(held)[:600])))
         )
-    notes += _shortness(short, least_bars, refuse=not readings or bool(wanted and strict))
+    readings, notes = (readings, []) if pinned or not readings else _by_listing(readings)
+    if not strict and wanted:
+        readings = {s: each for s, each in readings.items() if s in (symbols or ())}
+    short |= {s: len(each.bars) for s, each in readings.items() if len(each.bars) < least_bars}
+    readings = {symbol: each for symbol, each in readings.items() if symbol not in short}
+    lost = set(wanted or ()) - set(map(ticker_of, readings))
+    notes += _shortness(short, least_bars, refuse=not readings or bool(lost and strict))
+    if not readings:
+        raise InputError(
+            f"{sources[0].label} holds only new listings of {listing(chosen)}. Check the bars."
+        )
     if symbols == ALL and len(held) == 1:
         notes.append(f"The basket has only one instrument, {listing(readings)}. Check its columns.")
     if strict:
@@ -116,19 +139,31 @@ def read_basket(
     return BasketReading(dict(sorted(readings.items())), notes)
 
 
-def symbol_key(symbol: str) -> str:
-    """Gives a symbol in the form that is compared. YAML reads 0700 as 700."""
-    return symbol.lstrip("0") if symbol.isdigit() else symbol.upper()
-
-
-def _claim(held: dict[str, str], symbol: str, source: Source) -> None:
-    if (holder := held.get(symbol_key(symbol))) == source.label:
-        raise InputError(f"{holder} holds {shown(symbol)} in two spellings. Rename one of them.")
-    if holder:
+def _claim(chosen: dict[str, str], symbol: str, source: Source) -> None:
+    if holder := chosen.get(symbol):
         raise InputError(
             f"{source.label} and {holder} both hold {shown(symbol)}. Rename one file, or leave it "
             "out of task.data."
         )
+    chosen[symbol] = source.label
+
+
+def _by_listing(readings: dict[str, Reading]) -> tuple[dict[str, Reading], list[str]]:
+    """Makes an instrument of each listing, so that no position passes from one to the next."""
+    basket, parted, reused = BasketReading(readings, []).basket, {}, []
+    for symbol, whole in readings.items():
+        if len(found := listings(symbol, basket)) == 1:
+            parted[symbol] = whole
+            continue
+        reused += list(found)[:-1]
+        warned = partial(data_warnings, unused_adjustment=None, has_open="open" in whole.columns)
+        kept = [each for each in whole.warnings if each not in warned(whole.bars)]
+        parted |= {s: replace(whole, bars=b, warnings=kept + warned(b)) for s, b in found.items()}
+    said = (
+        f"These are closed at their last price, as delisted: {listing(reused)}. The bars that come "
+        "under the same symbol after a long gap are a new listing."
+    )
+    return parted, [said] * bool(reused)
 
 
 def _read_part(
@@ -173,32 +208,34 @@ def _for_a_part(hints: Hints) -> Hints:
 
 def _parts(
     source: Source,
-    parted: bool,
+    symbols: Symbols,
     by_name: bool,
     hints: Hints,
     features: Sequence[str],
     bounds: Bounds,
-) -> list[tuple[str, Table | Reading]]:
+) -> Mapping[str, Table | Reading]:
     """With `by_name`, a source of one instrument goes by its own name, whatever it calls that."""
-    content = source.content
+    content, parted = source.content, symbols is not None
     try:
         if isinstance(content, pd.DataFrame):
             tables = {source.name: from_frame(content, bounds)}
         elif is_pinned(content):
             pinned = read_pinned(content, features).instruments.items()
-            return [(symbol or source.name, Reading(bars)) for symbol, bars in pinned]
+            return {symbol or source.name: Reading(bars) for symbol, bars in pinned}
         else:
             tables = open_tables(content, bounds)
         if len(tables) > 1 and not parted:
             raise InputError(f"it holds {shown(list(tables), 200)}. Set task.symbols to all.")
         if len(tables) > 1:
-            return [(symbol_of(name), table) for name, table in tables.items()]
+            if len(named := {symbol_of(name): t for name, t in tables.items()}) < len(tables):
+                raise InputError(f"two of {shown(list(tables), 200)} name one symbol. Rename one.")
+            return named
         (table,) = tables.values()
         with np.errstate(all="ignore"):
-            found = by_instrument(table, hints, features)
+            found = by_instrument(table, hints, features, () if symbols == ALL else symbols or ())
         if len(found) > 1 and not parted:
             raise InputError(f"it holds {shown(list(found), 200)}. Set task.symbols to all.")
-        return list(found.items()) if parted and len(found) > by_name else [(source.name, table)]
+        return found if parted and len(found) > by_name else {source.name: table}
     except InputError as error:
         raise InputError(f"{source.label}: {error}") from None
 

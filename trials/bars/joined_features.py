@@ -12,6 +12,7 @@ from trials.bars.reading import rows
 from trials.bars.reading.columns import find_column, listed
 from trials.bars.reading.containers import open_table
 from trials.bars.reading.dates import as_days, name_days
+from trials.bars.reading.identities import of_one_instrument
 from trials.bars.reading.numbers import Numbers, is_numeric
 from trials.bars.reading.structured import from_frame
 from trials.bars.reading.table import Bounds, Table
@@ -66,7 +67,7 @@ def read_series(
         table = open_table(source, bounds, hints.symbol)
     time = time_columns(table, hints)
     at = _only_figure(table, time) if column is None else find_column(table, column, "column")
-    table = table.only(rows.of_one_instrument(table, hints, time))
+    table = table.only(of_one_instrument(table, hints, time))
     times = read_times(table, time, hints).values
     if (untimed := times == UNREAD).any():
         rows.notes_among(table, untimed, time[0], at)

@@ -16,6 +16,7 @@ from trials.bars.quality import data_warnings, foresight_warnings
 from trials.bars.reading import rows
 from trials.bars.reading.columns import find_column
 from trials.bars.reading.containers import open_table
+from trials.bars.reading.identities import of_one_instrument
 from trials.bars.reading.numbers import Numbers, blank, is_numeric
 from trials.bars.reading.roles import Roles
 from trials.bars.reading.structured import from_frame
@@ -101,7 +102,7 @@ class _Interpreter:
         self._hints, self._notes = hints, list[str]()
         self._time = time_columns(table, hints)
         self._features = {name: find_column(table, name, "task.features") for name in features}
-        self._table = table.only(rows.of_one_instrument(table, hints, self._time))
+        self._table = table.only(of_one_instrument(table, hints, self._time))
         times = read_times(self._table, self._time, hints)
         self._times, self._time_spelling = times.values, times.how
 
@@ -144,6 +145,10 @@ class _Interpreter:
             at: numbers.read(at)
             for at in dict.fromkeys([*roles.values(), *self._features.values()])
         }
+        if (
+            table.names[roles["close"]].lower() == "prc"
+        ):  # CRSP negates a price that was only quoted.
+            values[roles["close"]] = np.abs(values[roles["close"]])
         kept, features, lead = self._rows_to_keep(values, roles)
         given = {role: values[at][kept] for role, at in roles.items()}
         self._check_prices(given, roles, kept, lead, adjusted)

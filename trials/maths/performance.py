@@ -2,6 +2,7 @@
 
 import math
 from statistics import NormalDist
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +10,35 @@ from numpy.typing import NDArray
 _NORMAL = NormalDist()
 # Below this, a series is constant but for rounding, and its Sharpe ratio would be noise.
 _LEAST_DEVIATION = 1e-14
+_BEYOND_CHANCE = 3
+
+Overlaps: TypeAlias = NDArray[np.intp] | None
+"""For each return, it counts the earlier ones that cover some of the same time."""
 
 
-def sharpe(returns: NDArray[np.float64], bars_per_year: float) -> float:
+def sharpe(returns: NDArray[np.float64], bars_per_year: float, overlaps: Overlaps = None) -> float:
     """Returns the annualised mean over the sample deviation, or 0 if the series does not vary."""
     deviation = float(returns.std(ddof=1)) if len(returns) > 1 else 0.0
     if deviation < _LEAST_DEVIATION:
         return 0.0
-    return float(returns.mean()) / deviation * math.sqrt(bars_per_year)
+    yearly = bars_per_year / variance_ratio(returns, overlaps)
+    return float(returns.mean()) / deviation * math.sqrt(yearly)
+
+
+def variance_ratio(returns: NDArray[np.float64], overlaps: Overlaps) -> float:
+    """Returns the variance of a long sum of the returns, over what independent ones would give.
+
+    Returns that cover the same stretch of time share its moves, so their products count too
+    (Hayashi and Yoshida 2005). Products that chance could explain do not.
+    """
+    if overlaps is None or len(returns) < 2:
+        return 1.0
+    centred, rows = returns - returns.mean(), np.arange(len(returns))
+    sums = np.r_[0, centred.cumsum()]
+    products = centred * (sums[rows] - sums[np.maximum(rows - overlaps, 0)])
+    if products.sum() <= _BEYOND_CHANCE * np.linalg.norm(products):
+        return 1.0
+    return float(1 + 2 * products.sum() / (centred @ centred))
 
 
 def sortino(returns: NDArray[np.float64], bars_per_year: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 from arch.bootstrap import StationaryBootstrap, optimal_block_length
 from numpy.typing import NDArray
 
-from trials.maths.performance import sharpe
+from trials.maths.performance import Overlaps, sharpe, variance_ratio
 
 _RESAMPLES = 2_000
 _MOST_CELLS = 5_000
@@ -51,6 +51,7 @@ def judge(
     bars_per_year: float,
     seed: int,
     resamples: int = _RESAMPLES,
+    overlaps: Overlaps = None,
 ) -> Judgement:
     """Estimates the Sharpe ratios of a policy's net returns, of its timing and of its alpha.
 
@@ -71,8 +72,9 @@ def judge(
     scatter[:, 2] -= slope * shared
     estimates = []
     for values, drawn in zip(series.T, _ratios(count, means, scatter).T, strict=True):
-        low, high = (np.quantile(drawn, [0.05, 0.95]) * math.sqrt(bars_per_year)).tolist()
-        estimates.append(Estimate(sharpe(values, bars_per_year), low, high, _p_value(drawn)))
+        yearly = bars_per_year / variance_ratio(values, overlaps)
+        low, high = (np.quantile(drawn, [0.05, 0.95]) * math.sqrt(yearly)).tolist()
+        estimates.append(Estimate(sharpe(values, yearly), low, high, _p_value(drawn)))
     return Judgement(*estimates)
 
 

@@ -12,8 +12,15 @@ import pyarrow.compute as pc
 
 from trials.bars.hints import Hints
 from trials.bars.reading.columns import find_column, sample_texts
-from trials.bars.reading.numbers import blank, is_numeric, trimmed
-from trials.bars.reading.rows import dated_rows, symbol_columns
+from trials.bars.reading.identities import (
+    check_one_each,
+    dated_rows,
+    is_name,
+    names_in,
+    rows_naming,
+    symbol_columns,
+)
+from trials.bars.reading.numbers import blank, is_numeric
 from trials.bars.reading.table import Table, is_text
 from trials.bars.reading.time_columns import time_columns
 from trials.bars.reading.vocabulary import meaning
@@ -29,21 +36,30 @@ _SYMBOL_AND_ROLE = [
 ]
 
 
-def by_instrument(table: Table, hints: Hints, features: Sequence[str]) -> dict[str, Table]:
-    """Returns each instrument's own table, or nothing if the table names no instruments."""
+def by_instrument(
+    table: Table, hints: Hints, features: Sequence[str], wanted: Sequence[str] = ()
+) -> dict[str, Table]:
+    """Returns each instrument's own table, or nothing if the table names no instruments.
+
+    Of several columns that name them, it prefers one that holds the `wanted` symbols.
+    """
     time = time_columns(table, hints)
-    for at in _naming_columns(table, hints, time):
+    for at in _naming_columns(table, hints, time, wanted):
         if found := _by_rows(table, at, time):
             return found
     return dict(_by_columns(table, time, features))
 
 
-def _naming_columns(table: Table, hints: Hints, time: list[int]) -> Iterator[int]:
+def _naming_columns(
+    table: Table, hints: Hints, time: list[int], wanted: Sequence[str]
+) -> Iterator[int]:
     repeats = pc.count_distinct(table.columns[time[0]]).as_py() < 0.75 * len(table)
     # A column of closes may be headed by the ticker SYM.
-    yield from (
-        at for at in symbol_columns(table, hints, time)[:1] if repeats or not is_numeric(table, at)
-    )
+    columns = symbol_columns(table, hints, time)
+    if wanted and len(columns) > 1:
+        columns.sort(key=lambda at: not rows_naming(table, at, wanted).any())
+        check_one_each(table, columns[0], wanted, time)
+    yield from (at for at in columns[:1] if repeats or not is_numeric(table, at))
     # Where each time comes again and again, a column of words tells the instruments apart.
     if hints.columns.get("symbol") is None and len(time) == 1 and repeats:
         for at in range(min(len(table.names), 40)):
@@ -52,9 +68,9 @@ def _naming_columns(table: Table, hints: Hints, time: list[int]) -> Iterator[int
 
 
 def _by_rows(table: Table, column: int, time: list[int]) -> dict[str, Table]:
-    names = trimmed(table.columns[column].cast(pa.string()))
+    names = names_in(table, column)
     dated = dated_rows(table, time)
-    named = dated & ~blank(names)
+    named = dated & is_name(names)
     if (nameless := dated & ~named).any() and named.any():
         raise table.refusal(int(nameless.argmax()), column, ". Name its instrument, or delete it.")
     symbols = pc.unique(names.filter(pa.array(named)))

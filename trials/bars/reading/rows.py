@@ -1,21 +1,16 @@
-"""Keeps the rows that are one instrument's bars, and says what it left out."""
+"""Keeps the rows that are bars, and says what it left out."""
 
 import re
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from trials.bars.hints import Hints
 from trials.bars.reading.calendar import MOMENT
-from trials.bars.reading.columns import find_column
-from trials.bars.reading.numbers import blank, is_numeric, looks_numeric, trimmed
-from trials.bars.reading.table import Cells, Mask, Table, as_mask, is_text
-from trials.bars.reading.vocabulary import Meaning, meaning
-from trials.errors import InputError, shown
+from trials.bars.reading.numbers import blank, looks_numeric
+from trials.bars.reading.table import Mask, Table
+from trials.errors import InputError
 
-EVERY_SYMBOL = "*"
 _MOST_NOTES = 10_000
 
 
@@ -24,80 +19,6 @@ def dropped(table: Table, unwanted: Mask, why: str) -> list[str]:
         return []
     count, first = int(unwanted.sum()), table.where(int(unwanted.argmax()))
     return [f"Dropped {count:,} {'row' if count == 1 else 'rows'} {why}, the first at {first}."]
-
-
-def _words(cells: Cells) -> Cells:
-    return pc.utf8_upper(trimmed(cells.cast(pa.string())))
-
-
-def _holds_names(table: Table, at: int, found: Meaning, time: list[int]) -> bool:
-    """Tells a column of numeric codes from a figure such as `Contract Size` or `Asset Turnover`."""
-    if not found.decoration or not is_numeric(table, at):
-        return True
-    times = pc.binary_join_element_wise(*(_words(table.columns[each]) for each in time), " ")
-    return bool(pc.count_distinct(times).as_py() < 0.9 * len(table))
-
-
-def symbol_columns(table: Table, hints: Hints, time: list[int]) -> list[int]:
-    """Returns the columns that name each row's instrument, the likeliest first."""
-    if (given := hints.columns.get("symbol")) == "none":
-        return []
-    if isinstance(given, str | int):
-        return [find_column(table, given, "task.columns.symbol")]
-    meanings = {at: meaning(name) for at, name in enumerate(table.names) if at not in time}
-    ranks = {
-        at: found.rank
-        for at, found in meanings.items()
-        if found and found.role == "symbol" and _holds_names(table, at, found, time)
-    }
-    return sorted(ranks, key=ranks.__getitem__)
-
-
-def dated_rows(table: Table, time: list[int]) -> Mask:
-    """Marks the rows that have something like a time, and as many fields as a bar has."""
-    dated = as_mask(pc.match_substring_regex(_words(table.columns[time[0]]), r"\d\d.*\d\d"))
-    return dated & ~np.isin(table.lines, list(table.misfits))
-
-
-def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
-    """Returns a mask of the chosen instrument's rows, and refuses a mix where none is chosen.
-
-    Rows that name no instrument stay, to be judged as notes or as bars.
-    """
-    everything = np.ones(len(table), bool)
-    if hints.symbol == EVERY_SYMBOL or hints.columns.get("symbol") == "none":
-        return everything
-    columns = symbol_columns(table, hints, time)
-    others = [
-        at
-        for at in range(min(len(table.names), 40))
-        if hints.symbol
-        and at not in time
-        and is_text(table.columns[at])
-        and not is_numeric(table, at)
-    ]
-    for at in [*columns, *others] if hints.symbol else ():
-        words = _words(table.columns[at])
-        if (chosen := as_mask(pc.equal(words, str(hints.symbol).strip().upper()))).any():
-            return chosen | as_mask(pc.equal(words, ""))
-    for at in columns[:1]:
-        words = _words(table.columns[at])
-        named = dated_rows(table, time) & ~blank(words)
-        symbols = pc.unique(words.filter(pa.array(named))).slice(0, 20).to_pylist()
-        if hints.symbol and symbols:
-            raise InputError(
-                f"task.symbol is {shown(hints.symbol)}, which {table.label(at)} does not hold. "
-                f"Use one of {shown(symbols, 200)}."
-            )
-        if len(symbols) > 1:
-            raise table.refusal(
-                int((as_mask(pc.equal(words, symbols[1])) & named).argmax()),
-                at,
-                f", so it holds several instruments: {shown(symbols, 200)}. Set task.symbol "
-                f"(--symbol) to one, or to '{EVERY_SYMBOL}' if they are one series. For a basket, "
-                "set task.symbols (--symbols) to all.",
-            )
-    return everything
 
 
 def notes_among(table: Table, untimed: Mask, time: int, close: int | None) -> Mask:

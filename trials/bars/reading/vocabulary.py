@@ -21,12 +21,14 @@ _SPELLINGS = {
         chiusura slot slotkoers stangning stangningskurs slutkurs zamkniecie kapanis закрытие
         收盘 收盘价 收盤 收盤價 終値 종가 last letzter zuletzt dernier ultimo laatste
         settle settlement simdi
-        price kurs cours prix precio preco prezzo koers цена value rate nav""",
+        price kurs cours prix precio preco prezzo koers цена value rate nav prc prccd""",
     "volume": """volume v vol volumen volumi wolumen volym hacim stuck stucke qty quantity shares
         tickvol объем 成交量 交易量 出来高 売買高 거래량 umsatz""",
     "symbol": """symbol ticker instrument pair code isin ric sym asset security stock contract
-        name wkn permno simbolo symbole тикер 代码 股票代码 銘柄 종목코드""",
+        name wkn permno lpermno permid secid figi gvkey cusip sedol
+        simbolo symbole тикер 代码 股票代码 銘柄 종목코드""",
 }
+_IDENTIFIERS = set("permno lpermno permid secid figi gvkey isin cusip sedol wkn".split())
 _ADJUSTED = {"adj", "adjusted", "ajuste", "ajustado", "bereinigt", "bereinigter", "angepasst"}
 _GLUED = re.compile(r"(adj|adjusted|bid|ask|mid|px|price)?(open|high|low|close)(price|px|time)?")
 # A name with one of these is about some other number.
@@ -64,6 +66,11 @@ _RANKS = {
 }
 LOOSE_CLOSE = _RANKS["price"][1]
 """From this rank on, a word means the close only for want of a better one."""
+
+
+def is_identifier(name: str) -> bool:
+    """Says whether a column of this name stays with an instrument when its ticker changes."""
+    return bool(_IDENTIFIERS & set(re.findall(r"[^\W_]+", plain(name[:200]))))
 
 
 class Meaning(NamedTuple):

@@ -2,8 +2,9 @@
 
 import re
 
-from trials.bars.basket_reader import listing, symbol_key
+from trials.bars.basket_reader import listing
 from trials.bars.hints import QUOTE_SYMBOLS
+from trials.bars.symbols import symbol_key, ticker_of
 from trials.errors import InputError, suggestion
 from trials.tasks.market.spec import MarketSpec
 
@@ -22,18 +23,22 @@ class Costs:
     def __init__(self, task: MarketSpec, symbols: list[str]) -> None:
         self.warnings: list[str] = []
         self.of: dict[str, dict[str, float | None]] = {symbol: {} for symbol in symbols}
+        tickers = [*dict.fromkeys(map(ticker_of, symbols))]
         for key in COSTS:
             given = getattr(task, key)
-            found = self._look_up(key, given, symbols) if isinstance(given, dict) else {}
-            for symbol in symbols:
-                self.of[symbol][key] = found.get(symbol) if isinstance(given, dict) else given
+            found = self._look_up(key, given, tickers) if isinstance(given, dict) else {}
+            for symbol, own in self.of.items():
+                own[key] = found.get(ticker_of(symbol)) if isinstance(given, dict) else given
 
     def _look_up(self, key: str, given: dict[str, float], symbols: list[str]) -> dict[str, float]:
-        folded = {_spelt(name): cost for name, cost in given.items()}
+        # A name that is one instrument's own says nothing of another, spelt in another case.
+        folded = {_spelt(name): cost for name, cost in given.items() if name not in symbols}
         usual, known = folded.get(_spelt(_DEFAULT)), set(map(_spelt, symbols))
         if switches := given.keys() & {"True", "False"}:
             raise InputError(f"task.{key} names {switches.pop()}. {QUOTE_SYMBOLS}.")
-        lacking = [symbol for symbol in symbols if _spelt(symbol) not in folded]
+        lacking = [
+            symbol for symbol in symbols if symbol not in given and _spelt(symbol) not in folded
+        ]
         strays = [name for name in given if _spelt(name) not in {*known, _spelt(_DEFAULT)}]
         if lacking and usual is None and key != "tick_size":  # A tick can be measured.
             hint = f" {suggestion(lacking[0][:100], strays[:600])}" if strays else ""

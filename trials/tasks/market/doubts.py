@@ -15,7 +15,6 @@ from trials.bars.basket import ALONE, Basket
 from trials.bars.basket_reader import listing
 from trials.bars.quality import foresight_warnings
 from trials.bars.series import Bars, Floats
-from trials.maths.performance import sharpe
 from trials.maths.verdict import Judgement, residual
 from trials.tasks.market.backtest import Backtest
 from trials.tasks.market.orders import is_limit_order
@@ -56,7 +55,7 @@ class PassedTest:
             ]
         findings = [self._across(audits, check) for check in _CHECKS]
         return [
-            f"{cause} the Sharpe is {sharpe(net, self.bars_per_year):.2f}. {answer}"
+            f"{cause} the Sharpe is {self.books.sharpe(net, self.bars_per_year):.2f}. {answer}"
             for net, cause, answer in (*filter(None, findings), *self._features())
             if not self._survives(net)
         ]
@@ -83,7 +82,7 @@ class PassedTest:
             (self.judgement.timing, net - self.passive),
             (self.judgement.alpha, residual(net, self.long)),
         ):
-            lost = estimate.score - sharpe(returns, self.bars_per_year)
+            lost = estimate.score - self.books.sharpe(returns, self.bars_per_year)
             if lost > estimate.score / 2 or lost > max(estimate.score / 4, estimate.low):
                 return False
         return True

@@ -17,7 +17,7 @@ from trials.bars.windows import previous
 from trials.contract import TEST_ROWS
 from trials.environments import Policy
 from trials.files import replacing
-from trials.maths.performance import drawdowns, sharpe
+from trials.maths.performance import drawdowns, sharpe, variance_ratio
 from trials.maths.verdict import judge, paired_error
 from trials.policy.weights import Trained, read_finalists, together
 from trials.tasks.market.backtest import joined_books, stretch_bars, walk
@@ -94,8 +94,8 @@ class SealedTest:
     def _acting(self, seeds: Sequence[Trained], config: TradingConfig) -> Policy:
         return with_kept_tilt(together(seeds), self._task.terms, config)
 
-    def _sharpe(self, returns: Floats) -> float:
-        return sharpe(returns, self._yearly)
+    def _sharpe(self, returns: Floats, dates: slice = slice(None)) -> float:
+        return self.books.sharpe(returns, self._yearly, dates)
 
     @cached_property
     def _rules(self) -> dict[str, Floats]:
@@ -139,6 +139,7 @@ class SealedTest:
             long=long,
             bars_per_year=self._yearly,
             seed=self._work.seed,
+            overlaps=self.books.overlaps,
         )
         passed = PassedTest(
             self._history,
@@ -171,7 +172,7 @@ class SealedTest:
     def figures(self) -> dict[str, Any]:
         books, net, calendar = self.books, self.books.net, self._history.calendar
         gross = books.total_of(lambda run: run.gross)
-        cost, profit = gross - net, float(gross.sum())
+        cost, profit, ratio = gross - net, float(gross.sum()), variance_ratio(net, books.overlaps)
         return {
             "buy_and_hold": self._sharpe(self._held),
             "baselines": {name: self._sharpe(returns) for name, returns in self._rules.items()},
@@ -181,7 +182,7 @@ class SealedTest:
             "average_position": float(self.portfolio.held(books, lambda p: p)[1:].mean()),
             "largest_exposure": float(self.portfolio.held(books, np.abs).max()),
             "annual_return": float(net.mean() * self._yearly),
-            "volatility": float(net.std(ddof=1) * self._yearly**0.5),
+            "volatility": float(net.std(ddof=1) * (self._yearly * ratio) ** 0.5),
             "max_drawdown": float(drawdowns(net).min()),
             "turnover": float(books.total_of(lambda run: run.turnover).mean() * self._yearly),
             "trades": books.trades,
@@ -195,11 +196,13 @@ class SealedTest:
 
         def part(first: int, end: int) -> dict[str, Any]:
             return {
-                "score": self._sharpe(net[first:end]),
+                "score": self._sharpe(net, slice(first, end)),
                 "start": calendar.timestamp(first),
                 "end": calendar.timestamp(end - 1),
                 "bars": int(end - first),
-                "baselines": {name: self._sharpe(r[first:end]) for name, r in self._rules.items()},
+                "baselines": {
+                    name: self._sharpe(r, slice(first, end)) for name, r in self._rules.items()
+                },
             }
 
         years = calendar.time.astype("datetime64[ns]").astype("datetime64[Y]").astype(int) + 1970
@@ -253,7 +256,8 @@ class SealedTest:
             alone = ([(self.starts[0], self._acting([seed], config))] for seed in seeds)
             sides.append([portfolio.run(each, config, self._stopping).net for each in alone])
         first, second = (np.stack(side, axis=1) for side in sides)
-        seed, yearly = self._work.seed, self._yearly
+        seed, overlaps = self._work.seed, self.books.overlaps
+        yearly = self._yearly / variance_ratio(first.mean(axis=1), overlaps)
         return {
             "winner": [self._sharpe(net) for net in sides[0]],
             "defaults": [self._sharpe(net) for net in sides[1]],

@@ -10,10 +10,11 @@ from typing import TypeAlias
 import pandas as pd
 
 from trials.bars.basket import ALONE, Basket
-from trials.bars.basket_reader import Source, listing, read_basket, symbol_key
+from trials.bars.basket_reader import Source, listing, read_basket
 from trials.bars.hints import Hints
 from trials.bars.reader import is_pinned, read_bars
 from trials.bars.reading.table import Bounds
+from trials.bars.symbols import find_symbol
 from trials.errors import InputError, shown, suggestion
 from trials.files import files_matching, symbol_of
 from trials.tasks.market.sources import read_feature, with_features
@@ -127,7 +128,7 @@ def _check_fit(basket: Basket, terms: MarketTerms, history_bars: int) -> None:
 
 def read_positions(given: Mapping[str, float] | str | Path, basket: Basket) -> dict[str, float]:
     """Checks the positions held, which come by symbol or as a CSV file of `symbol,position`."""
-    known, held = {symbol_key(symbol): symbol for symbol in basket.instruments}, {}
+    held: dict[str, float] = {}
     for symbol, text in given.items() if isinstance(given, Mapping) else _rows(Path(given)):
         try:
             position = float(text)
@@ -136,7 +137,7 @@ def read_positions(given: Mapping[str, float] | str | Path, basket: Basket) -> d
         if not math.isfinite(position):
             which = f"The position in {shown(symbol)}" if symbol else "position"
             raise InputError(f"{which} is {shown(text)}. Give a multiple of equity, such as -0.5.")
-        if (name := known.get(symbol_key(symbol))) in held:
+        if (name := find_symbol(symbol, basket.instruments)) in held:
             raise InputError(f"The positions name {shown(symbol)} twice. Add its rows up.")
         if name is not None:
             held[name] = position

@@ -15,7 +15,6 @@ from trials.bars.basket import ALONE, Basket
 from trials.bars.basket_reader import gathered, listing
 from trials.bars.series import Bars, Floats
 from trials.errors import InputError, shown
-from trials.maths.performance import sharpe
 from trials.policy.folder import ExportedPolicy, Manifest, manifest_part
 from trials.policy.weights import read_exported
 from trials.tasks.market.dimensions import TradingConfig
@@ -23,7 +22,7 @@ from trials.tasks.market.environments import market_shape
 from trials.tasks.market.ledger import DUST
 from trials.tasks.market.live import Order, closing_orders, live_orders
 from trials.tasks.market.live_inputs import BarSource, Table, read_fresh, read_positions
-from trials.tasks.market.portfolio import Portfolio
+from trials.tasks.market.portfolio import Books, Portfolio
 from trials.tasks.market.provenance import Provenance, form_warnings, mismatch, staleness_warnings
 from trials.tasks.market.rows import rows_of
 from trials.tasks.market.spec import JoinedFeature
@@ -192,14 +191,14 @@ class TradingPolicy(ExportedPolicy):
             rows_of(portfolio, books, {each.symbol or ALONE: each.action for each in own}),
             orders,
             dates.timestamp(0),
-            sharpe(books.net, self._terms.yearly(dates)),
+            books.sharpe(books.net, self._terms.yearly(dates)),
             books.net,
             warnings,
             self.history_bars,
-            *self._searched_and_unseen(dates, books.net),
+            *self._searched_and_unseen(dates, books),
         )
 
-    def _searched_and_unseen(self, dates: Bars, net: Floats) -> tuple[int | None, float | None]:
+    def _searched_and_unseen(self, dates: Bars, books: Books) -> tuple[int | None, float | None]:
         """Counts the dates that shaped the policy, and scores those after them."""
         if known := next(iter(self._known.values()), None):
             times = known.searched_from, known.searched_until + 1
@@ -208,8 +207,8 @@ class TradingPolicy(ExportedPolicy):
         else:
             return None, None
         first, end = map(dates.row_at, times)
-        unseen = sharpe(net[end:], self._terms.yearly(dates[end:])) if len(net) - end > 1 else None
-        return max(0, end - first), unseen
+        unseen = books.sharpe(books.net, self._terms.yearly(dates[end:]), slice(end, None))
+        return max(0, end - first), unseen if len(dates) - end > 1 else None
 
     def _live(self, basket: Basket, start: int, held: dict[str, float] | None) -> list[Order]:
         terms, placed = self._terms.each(), []

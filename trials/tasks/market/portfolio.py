@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from trials.bars.basket import Basket
 from trials.bars.series import Bars, Floats
 from trials.environments import Policy
+from trials.maths.performance import Overlaps, sharpe
 from trials.tasks.market.allocation import allocate
 from trials.tasks.market.backtest import Backtest, Walk, keep_books, walk_spans
 from trials.tasks.market.dimensions import TradingConfig
@@ -34,6 +35,13 @@ class Books:
     """These are the instrument's own bars at whose closes the orders of its run were placed."""
     dates: dict[str, NDArray[np.intp]]
     """They index `time`, and give the date on which each order's result is known."""
+    overlaps: Overlaps = None
+
+    def sharpe(self, returns: Floats, yearly: float, dates: slice = slice(None)) -> float:
+        """Scores returns, which have an entry for each date, on some of those `dates`."""
+        return sharpe(
+            returns[dates], yearly, None if self.overlaps is None else self.overlaps[dates]
+        )
 
     def total(self, columns: Mapping[str, Floats]) -> Floats:
         """Adds up the instruments' figures by date."""
@@ -114,8 +122,9 @@ class Portfolio:
         sizes: Mapping[str, Floats] | None = None,
     ) -> Books:
         basket, sizes = self.basket, sizes or self.sizes(config.position_limit)
-        time = basket.calendar.time[basket.calendar.row_at(basket.date(start)) :]
-        books = Books(time, {}, {}, {})
+        since, overlaps = basket.calendar.row_at(basket.date(start)), basket.overlaps
+        time = basket.calendar.time[since:]
+        books = Books(time, {}, {}, {}, None if overlaps is None else overlaps[since:])
         for symbol, walked in walks.items():
             first = int(walked.bar[0]) - self.offsets[symbol]
             books.rows[symbol] = rows = slice(first, first + len(walked.bar))

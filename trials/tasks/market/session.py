@@ -11,7 +11,7 @@ from torch import Tensor
 from trials.agents.cost import PROBES
 from trials.bars.series import Floats
 from trials.environments import Environments, Policy, Validation
-from trials.maths.performance import drawdowns, sharpe, skew_and_kurtosis, sortino
+from trials.maths.performance import drawdowns, sharpe, skew_and_kurtosis, sortino, variance_ratio
 from trials.policy.weights import Rated
 from trials.tasks.market.backtest import joined_books, parted, stretch_bars, walk
 from trials.tasks.market.dimensions import TradingConfig
@@ -104,12 +104,12 @@ class MarketSession:
     def judge(self, played: dict[str, Tensor]) -> Validation:
         if self._refit:  # It has no validation, and nothing ranks it.
             return Validation(score=0.0)
-        net, turnover, trades = self._validation_books(**played)
+        net, turnover, trades, ratio = self._validation_books(**played)
         skew, kurtosis = skew_and_kurtosis(net)
         yearly = self._task.yearly("validation")
         metrics = {
-            "sharpe": sharpe(net, yearly),
-            "sortino": sortino(net, yearly),
+            "sharpe": sharpe(net, yearly / ratio),
+            "sortino": sortino(net, yearly / ratio),
             "return": float(net.mean() * yearly),
             "max_drawdown": abs(float(drawdowns(net).min())),
             "turnover": float(turnover.mean() * yearly),
@@ -120,14 +120,17 @@ class MarketSession:
         }
         return Validation(metrics["sharpe"], trades >= self._task.min_trades, metrics)
 
-    def _validation_books(self, actions: Tensor, exposures: Tensor) -> tuple[Floats, Floats, int]:
-        """Returns each bar's net return and turnover, and the number of trades."""
+    def _validation_books(
+        self, actions: Tensor, exposures: Tensor
+    ) -> tuple[Floats, Floats, int, float]:
+        """Returns each bar's net return and turnover, the trades, and the variance ratio."""
         if not self._portfolio:
             run = joined_books(self._books, self._config, self._bars, actions, exposures)
-            return run.net, run.turnover, run.trades
+            return run.net, run.turnover, run.trades, 1.0
         settled = (each[SETTLING_BARS:] for each in (self._bars, actions, exposures[:-1]))
         books = self._portfolio.books(parted(self._spans, *settled), self._config, self._start)
-        return books.net[1:], books.total_of(lambda run: run.turnover)[1:], books.trades
+        turnover = books.total_of(lambda run: run.turnover)
+        return books.net[1:], turnover[1:], books.trades, variance_ratio(books.net, books.overlaps)
 
     def close(self) -> None:
         pass

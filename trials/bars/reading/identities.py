@@ -1,0 +1,134 @@
+"""Says which instrument each row of a table belongs to."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trials.bars.hints import Hints
+from trials.bars.reading.columns import find_column
+from trials.bars.reading.numbers import blank, is_numeric, trimmed
+from trials.bars.reading.table import Cells, Mask, Table, as_mask, is_text
+from trials.bars.reading.vocabulary import Meaning, is_identifier, meaning
+from trials.bars.symbols import find_symbol
+from trials.errors import InputError, shown
+
+EVERY_SYMBOL = "*"
+
+
+def names_in(table: Table, column: int) -> Cells:
+    return trimmed(table.columns[column].cast(pa.string()))
+
+
+def is_name(names: Cells) -> Mask:
+    """NA and NAT are tickers, although elsewhere they stand for a missing value."""
+    return ~blank(names) | as_mask(pc.match_substring_regex(names, "^[A-Z]+$"))
+
+
+def _count(table: Table, *columns: int) -> int:
+    """Counts the distinct combinations of these columns' cells."""
+    joined = pc.binary_join_element_wise(*(names_in(table, at) for at in columns), "\t")
+    return int(pc.count_distinct(joined).as_py())
+
+
+def _holds_names(table: Table, at: int, found: Meaning, time: list[int]) -> bool:
+    """Tells a column of numeric codes from a figure such as `Contract Size` or `Asset Turnover`."""
+    if not found.decoration or not is_numeric(table, at):
+        return True
+    return _count(table, *time) < 0.9 * len(table)
+
+
+def _identifier(table: Table, column: int, time: list[int]) -> int | None:
+    """Finds a column such as PERMNO that tells the instruments apart otherwise than `column`.
+
+    A ticker may be given to another company, and a company may take another ticker.
+    """
+    for at in (at for at, name in enumerate(table.names) if at != column and is_identifier(name)):
+        bars = table.only(dated_rows(table, time))
+        alike = _count(bars, at) == _count(bars, column) == _count(bars, at, column)
+        # One that several listings share, as an ISIN may be, is no use.
+        parts = not alike and _count(bars, at, *time) >= _count(bars, column, *time)
+        if parts and is_name(names_in(bars, at)).all():
+            return at
+    return None
+
+
+def symbol_columns(table: Table, hints: Hints, time: list[int]) -> list[int]:
+    """Returns the columns that name each row's instrument, the likeliest first."""
+    if (given := hints.columns.get("symbol")) == "none":
+        return []
+    if isinstance(given, str | int):
+        return [find_column(table, given, "task.columns.symbol")]
+    meanings = {at: meaning(name) for at, name in enumerate(table.names) if at not in time}
+    ranks = {
+        at: found.rank
+        for at, found in meanings.items()
+        if found and found.role == "symbol" and _holds_names(table, at, found, time)
+    }
+    columns = sorted(ranks, key=ranks.__getitem__)
+    named = len(columns) > 1 and not is_identifier(table.names[columns[0]])
+    truer = _identifier(table, columns[0], time) if named else None
+    return columns if truer is None else [*dict.fromkeys([truer, *columns])]
+
+
+def dated_rows(table: Table, time: list[int]) -> Mask:
+    """Marks the rows that have something like a time, and as many fields as a bar has."""
+    dated = as_mask(pc.match_substring_regex(names_in(table, time[0]), r"\d\d.*\d\d"))
+    return dated & ~np.isin(table.lines, list(table.misfits))
+
+
+def rows_naming(table: Table, column: int, symbols: Sequence[str]) -> Mask:
+    names = names_in(table, column)
+    held = set(pc.unique(names).to_pylist())
+    found = [each for symbol in symbols if (each := find_symbol(symbol.strip(), held))]
+    return as_mask(pc.is_in(names, pa.array(found, pa.string())))
+
+
+def check_one_each(table: Table, column: int, symbols: Sequence[str], time: list[int]) -> None:
+    """Refuses a symbol in `column` under which an identifier shows several instruments."""
+    chosen = table.only(rows_naming(table, column, symbols))
+    at = None if is_identifier(table.names[column]) else _identifier(chosen, column, time)
+    if at is not None and _count(chosen, at, column) > _count(chosen, column):
+        pairs = pa.table({"name": names_in(chosen, column), "id": names_in(chosen, at)})
+        holders = pairs.group_by("name").aggregate([("id", "distinct")]).to_pylist()
+        name, ids = max(holders, key=lambda each: len(each["id_distinct"])).values()
+        raise InputError(
+            f"{shown(name)} has been the {table.label(column)} of {shown(sorted(ids), 200)}. "
+            f"Name the instruments by their {table.label(at)}."
+        )
+
+
+def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
+    """Returns a mask of the chosen instrument's rows, and refuses a mix where none is chosen.
+
+    Rows that name no instrument stay, to be judged as notes or as bars.
+    """
+    everything = np.ones(len(table), bool)
+    if hints.symbol == EVERY_SYMBOL or hints.columns.get("symbol") == "none":
+        return everything
+    columns = symbol_columns(table, hints, time)
+    if hints.symbol:
+        texts = (at for at in range(min(len(table.names), 40)) if is_text(table.columns[at]))
+        for at in [*columns, *(at for at in texts if at not in time and not is_numeric(table, at))]:
+            if (chosen := rows_naming(table, at, [hints.symbol])).any():
+                check_one_each(table, at, [hints.symbol], time)
+                return chosen | as_mask(pc.equal(names_in(table, at), ""))
+    for at in columns[:1]:
+        names = names_in(table, at)
+        named = dated_rows(table, time) & is_name(names)
+        symbols = pc.unique(names.filter(pa.array(named))).slice(0, 20).to_pylist()
+        if hints.symbol and symbols:
+            raise InputError(
+                f"task.symbol is {shown(hints.symbol)}, which {table.label(at)} does not hold. "
+                f"Use one of {shown(symbols, 200)}."
+            )
+        if len(symbols) > 1:
+            raise table.refusal(
+                int((as_mask(pc.equal(names, symbols[1])) & named).argmax()),
+                at,
+                f", so it holds several instruments: {shown(symbols, 200)}. Set task.symbol "
+                f"(--symbol) to one, or to '{EVERY_SYMBOL}' if they are one series. For a basket, "
+                "set task.symbols (--symbols) to all.",
+            )
+    return everything
