@@ -101,6 +101,12 @@ def predict(
     positions: Annotated[
         Path | None, typer.Option(help="What you hold of a basket: a CSV file of symbol,position.")
     ] = None,
+    equity: Annotated[
+        float | None, typer.Option(help="The account's equity, for orders in whole lots.")
+    ] = None,
+    contracts: Annotated[
+        Path | None, typer.Option(help="A CSV file of symbol,multiplier and perhaps lot.")
+    ] = None,
     features: Annotated[
         list[str] | None,
         typer.Option(
@@ -132,13 +138,19 @@ def predict(
     if not all("=" in each for each in features or ()):
         raise InputError(f"--feature is {shown(features)}. Write NAME=FILE, as in vix=vix.csv.")
     if path and path.exists():
-        _refuse_to_overwrite(path, [*bars, *files.values(), *filter(None, [positions])])
+        _refuse_to_overwrite(path, [*bars, *files.values(), *filter(None, [positions, contracts])])
     from trials.runtime import tune_process
 
     policy = open_policy(folder, manifest)
     tune_process()
     prediction = policy.predict(
-        bars, start=start, position=position, positions=positions, features=files
+        bars,
+        start=start,
+        position=position,
+        positions=positions,
+        features=files,
+        equity=equity,
+        contracts=contracts,
     )
     prediction.warnings.extend(filter(None, [manifest.caveat]))
     if path:
@@ -161,6 +173,7 @@ def predict(
                 "history_bars": prediction.history_bars,
                 "order": prediction.order and asdict(prediction.order),
                 "orders": [asdict(order) for order in prediction.orders],
+                "rounding_loss": prediction.rounding_loss,
                 "verdict": result.verdict if result else None,
                 "doubts": result.doubts if result else [],
                 "warnings": prediction.warnings,

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, Field, computed_field, model_validator
@@ -231,6 +232,12 @@ class SealedResult(HeldOutResult, serialize_by_alias=True):
     windows: list[WindowResult] = Field([], description="One for each refit, or the whole test.")
     years: list[YearResult] = []
     instruments: list[InstrumentResult] = []
+
+    @property
+    def long_years(self) -> list[YearResult]:
+        """Leaves out the years of which the test covers under half."""
+        read, least = datetime.fromisoformat, timedelta(days=175)
+        return [each for each in self.years if read(each.end) - read(each.start) >= least]
 
     @computed_field(alias="return", description="A year's, as a share of equity.")  # type: ignore[prop-decorator]
     @property

@@ -24,6 +24,9 @@ CORRECTION = (
     "the size of the sweep (Holm's method)."
 )
 
+LEAST_SCORED = 50
+"""No sentence gives a Sharpe ratio of fewer bars, which is the least that a test may have."""
+
 
 def value_text(value: Value | None) -> str:
     if isinstance(value, bool):
@@ -238,8 +241,9 @@ def champion_sentence(record: ChampionRecord) -> str:
         return f"{who} could not trade these bars. {record.problem}"
     if not record.bars:
         return f"{who} has had no new bar since {moment(record.since)}."
-    sharpe = "" if record.score is None else f", at a Sharpe of {record.score:.2f}"
+    told = record.score is not None and record.bars >= LEAST_SCORED
+    sharpe = f", at a Sharpe of {record.score:.2f}" if told else ""
     return (
-        f"{who} returned {record.total_return:+.1%} on the {counted(record.bars, 'bar')} since "
+        f"{who} returned {record.total_return:+.2%} on the {counted(record.bars, 'bar')} since "
         f"{moment(record.since)}{sharpe}."
     )

@@ -35,6 +35,15 @@ class Order:
     """These say why the order may not be the one to place, such as too short a history."""
     symbol: str | None = None
     """It names the instrument, in a basket."""
+    units: float | None = None
+    """Given an account, it is the order's `size` in whole lots, which may be none."""
+    target_units: float | None = None
+    """It is the signed position, in whole lots, that is held once the order has filled."""
+
+    @property
+    def filled(self) -> float:
+        """Returns the position that is held once the order has filled."""
+        return self.position + (self.size if self.side == "buy" else -self.size)
 
 
 def live_orders(
@@ -77,11 +86,13 @@ def closing_orders(
             continue
         limit = config.position_limit * (run.next_scale if run else 1)
         last, full = (limit * float(size) for size in sizes[symbol][-2:])
-        if positions is None:
-            position, exposure = (run.position[-1], run.exposure[-1]) if run else (0.0, 0.0)
-        else:
+        position, exposure = (run.position[-1], run.exposure[-1]) if run else (0.0, 0.0)
+        if positions is not None:
             position = positions.get(symbol, 0.0)
-            exposure = np.clip(position / (last or full), terms.long_only - 1, 1) if full else 0.0
+            # A position may trail the policy's own exposure by as much as the band.
+            held, slack = position / (last or full or 1), terms.no_trade_band * terms.scaled
+            exposure = np.clip(exposure, held - slack, held + slack)
+            exposure = np.clip(exposure, terms.long_only - 1, 1) if full else 0.0
         row = torch.tensor([portfolio.offsets[symbol] + len(bars) - 1])
         seen = portfolio.market.observe(row, torch.tensor([float(exposure)]))
         action = terms.actions[int(policy(seen))]
@@ -89,7 +100,10 @@ def closing_orders(
         share = orders.MARKET_SHARES[urgency] if order_type == "market" else 1
         if terms.scaled:  # The step toward the target and the rescaling make one order.
             target, share = exposure + share * (target - exposure), 1
-        gap = float(target * full - position)
+        target *= full
+        if abs(target - position) * share < terms.no_trade_band * full:
+            target = position
+        gap = float(target - position)
         side, price = 1 if gap > 0 else -1, None
         if order_type != "market":
             quotes = orders.Quotes(bars, terms)
@@ -105,7 +119,7 @@ def closing_orders(
                 urgency=orders.URGENCIES[urgency],
                 price=price,
                 position=float(position),
-                target=float(target * full),
+                target=float(target),
                 symbol=symbol or None,
             )
         )

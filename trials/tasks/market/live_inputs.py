@@ -1,6 +1,5 @@
 """Reads what an exported policy is given: fresh bars, features' files and the positions held."""
 
-import csv
 import glob
 import math
 from collections.abc import Mapping, Sequence
@@ -10,11 +9,10 @@ from typing import TypeAlias
 import pandas as pd
 
 from trials.bars.basket import ALONE, Basket
-from trials.bars.basket_reader import Source, listing, read_basket
+from trials.bars.basket_reader import Source, read_basket
 from trials.bars.hints import Hints
 from trials.bars.reader import is_pinned, read_bars
 from trials.bars.reading.table import Bounds
-from trials.bars.symbols import find_symbol
 from trials.errors import InputError, shown, suggestion
 from trials.files import files_matching, symbol_of
 from trials.tasks.market.sources import read_feature, with_features
@@ -37,7 +35,7 @@ def read_fresh(
     history_bars: int,
 ) -> tuple[Basket, list[str]]:
     """Reads bars as the study read its own, and returns them with any warnings."""
-    sources = _sources(given)
+    sources = sources_of(given)
     first, titles = sources[0].content, [each.title for each in joined]
     for name in feature_files.keys() - set(titles):
         raise InputError(
@@ -69,7 +67,7 @@ def _content(table: Table) -> Path | pd.DataFrame:
     return table if isinstance(table, pd.DataFrame) else Path(table)
 
 
-def _sources(given: BarSource) -> list[Source]:
+def sources_of(given: BarSource) -> list[Source]:
     if isinstance(given, pd.DataFrame):
         return [Source(given, "bars", "the DataFrame")]
     if isinstance(given, Mapping):
@@ -124,50 +122,3 @@ def _check_fit(basket: Basket, terms: MarketTerms, history_bars: int) -> None:
             f"The bar length is {given}, but the policy was trained on bars of {own}. "
             "Give it bars of that length."
         )
-
-
-def read_positions(given: Mapping[str, float] | str | Path, basket: Basket) -> dict[str, float]:
-    """Checks the positions held, which come by symbol or as a CSV file of `symbol,position`."""
-    held: dict[str, float] = {}
-    for symbol, text in given.items() if isinstance(given, Mapping) else _rows(Path(given)):
-        try:
-            position = float(text)
-        except (TypeError, ValueError):
-            position = math.nan
-        if not math.isfinite(position):
-            which = f"The position in {shown(symbol)}" if symbol else "position"
-            raise InputError(f"{which} is {shown(text)}. Give a multiple of equity, such as -0.5.")
-        if (name := find_symbol(symbol, basket.instruments)) in held:
-            raise InputError(f"The positions name {shown(symbol)} twice. Add its rows up.")
-        if name is not None:
-            held[name] = position
-        elif position:
-            raise InputError(
-                f"The positions hold {shown(symbol)}, which is not among the policy's instruments "
-                f"in these bars: {listing(basket.instruments)}. Add its bars, or leave it out."
-            )
-    return held
-
-
-def _rows(path: Path) -> list[tuple[str, str]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        separator = max(",;\t", key=text.partition("\n")[0].count)
-        header, *rows = list(csv.reader(text.splitlines(), delimiter=separator)) or [[]]
-    except (OSError, UnicodeError, csv.Error) as error:
-        why = getattr(error, "strerror", None) or "it is not CSV in UTF-8"
-        raise InputError(f"--positions is {str(path)!r}, which cannot be read: {why}.") from None
-    names = [name.strip().lower() for name in header]
-    if not {"symbol", "position"} <= set(names):
-        raise InputError(
-            f"--positions {str(path)!r} has the columns {shown(header, 200)}. Give it the columns "
-            "symbol and position."
-        )
-    if long := next((row for row in rows if any(map(str.strip, row[len(names) :]))), None):
-        raise InputError(
-            f"--positions {str(path)!r} has the row {shown(long)}, with more fields than its "
-            "header. Write numbers with a decimal point."
-        )
-    records = [dict(zip(names, row, strict=False)) for row in rows if any(map(str.strip, row))]
-    # An apostrophe is how our own CSV keeps a spreadsheet from running a symbol.
-    return [(r.get("symbol", "").strip().lstrip("'"), r.get("position", "")) for r in records]

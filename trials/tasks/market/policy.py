@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 from warnings import warn
 
 import numpy as np
@@ -17,11 +16,12 @@ from trials.bars.series import Bars, Floats
 from trials.errors import InputError, shown
 from trials.policy.folder import ExportedPolicy, Manifest, manifest_part
 from trials.policy.weights import read_exported
+from trials.tasks.market.account import Contracts, Positions, read_account, read_positions
 from trials.tasks.market.dimensions import TradingConfig
 from trials.tasks.market.environments import market_shape
 from trials.tasks.market.ledger import DUST
 from trials.tasks.market.live import Order, closing_orders, live_orders
-from trials.tasks.market.live_inputs import BarSource, Table, read_fresh, read_positions
+from trials.tasks.market.live_inputs import BarSource, Table, read_fresh, sources_of
 from trials.tasks.market.portfolio import Books, Portfolio
 from trials.tasks.market.provenance import Provenance, form_warnings, mismatch, staleness_warnings
 from trials.tasks.market.rows import rows_of
@@ -29,16 +29,13 @@ from trials.tasks.market.spec import JoinedFeature
 from trials.tasks.market.terms import MarketTerms
 from trials.tasks.market.tilt import with_kept_tilt
 
-Positions: TypeAlias = Mapping[str, float] | str | Path
-"""They are shares of the whole equity by symbol, or a CSV file with `symbol` and `position`."""
-
 
 @dataclass(frozen=True)
 class Prediction:
     table: pd.DataFrame
     """It has a row for each bar, with time, action, position, fill_price, cost and net_return.
 
-    A basket's has `symbol` too.
+    A basket's has `symbol` too, and an account's has `units`.
     """
     orders: list[Order]
     start: str
@@ -53,6 +50,10 @@ class Prediction:
     """The policy was trained or chosen on this many of those dates. It is None if unknown."""
     unseen_sharpe: float | None
     """It is the Sharpe ratio on the dates after them, if there are any."""
+    unseen_bars: int
+    bars_per_year: float
+    rounding_loss: float | None
+    """Given an account, it is how far whole lots fall from the targets, as a share of them."""
 
     @property
     def order(self) -> Order | None:
@@ -150,7 +151,7 @@ class TradingPolicy(ExportedPolicy):
         basket, _ = read_fresh(
             bars, self._terms, self._hints, self._joined, features or {}, self.history_bars
         )
-        held = read_positions(positions, basket)
+        held = read_positions(positions, basket, None)
         short = {s: self._history_warnings(each) for s, each in basket.instruments.items()}
         for warning in gathered(short) + self._absences(basket, held):
             warn(warning, stacklevel=3)
@@ -164,10 +165,13 @@ class TradingPolicy(ExportedPolicy):
         position: float | None = None,
         positions: Positions | None = None,
         features: Mapping[str, Table] | None = None,
+        equity: float | None = None,
+        contracts: Contracts | None = None,
     ) -> Prediction:
         """Backtests the policy over the bars, with no position until `start`.
 
         `position`, or for a basket `positions`, replaces the policy's own for the last orders.
+        `equity` and `contracts` describe an account, whose orders are in whole lots.
         """
         if self.symbols and position is not None:
             raise InputError("The policy trades a basket. Give --positions FILE, not --position.")
@@ -177,7 +181,10 @@ class TradingPolicy(ExportedPolicy):
             bars, self._terms, self._hints, self._joined, features or {}, self.history_bars
         )
         positions = positions if position is None else {ALONE: position}
-        held = None if positions is None else read_positions(positions, basket)
+        account = read_account(
+            equity, contracts, basket, self._hints.symbol or sources_of(bars)[0].name
+        )
+        held = None if positions is None else read_positions(positions, basket, account)
         time = self._start(basket, start, warnings)
         portfolio = Portfolio(basket, self._terms)
         books = portfolio.run([(time, self._policy)], self._config)
@@ -187,8 +194,11 @@ class TradingPolicy(ExportedPolicy):
         warnings += self._absences(basket, held or {})
         warnings += self._drift(orders, own) if held is None else []
         dates = Bars.at(books.time)
+        table = rows_of(portfolio, books, {each.symbol or ALONE: each.action for each in own})
+        if account:
+            table, orders = account.with_units(table), [account.in_lots(each) for each in orders]
         return Prediction(
-            rows_of(portfolio, books, {each.symbol or ALONE: each.action for each in own}),
+            table,
             orders,
             dates.timestamp(0),
             books.sharpe(books.net, self._terms.yearly(dates)),
@@ -196,19 +206,23 @@ class TradingPolicy(ExportedPolicy):
             warnings,
             self.history_bars,
             *self._searched_and_unseen(dates, books),
+            self._terms.yearly(dates),
+            account.rounding_loss(orders) if account else None,
         )
 
-    def _searched_and_unseen(self, dates: Bars, books: Books) -> tuple[int | None, float | None]:
-        """Counts the dates that shaped the policy, and scores those after them."""
+    def _searched_and_unseen(
+        self, dates: Bars, books: Books
+    ) -> tuple[int | None, float | None, int]:
+        """Counts the dates that shaped the policy, and scores and counts those after them."""
         if known := next(iter(self._known.values()), None):
             times = known.searched_from, known.searched_until + 1
         elif self.result and self.result.get("test"):  # An older export says only this.
             times = int(dates.time[0]), pd.Timestamp(self.result["test"]["start"]).value
         else:
-            return None, None
+            return None, None, 0
         first, end = map(dates.row_at, times)
         unseen = books.sharpe(books.net, self._terms.yearly(dates[end:]), slice(end, None))
-        return max(0, end - first), unseen if len(dates) - end > 1 else None
+        return max(0, end - first), unseen if len(dates) - end > 1 else None, len(dates) - end
 
     def _live(self, basket: Basket, start: int, held: dict[str, float] | None) -> list[Order]:
         terms, placed = self._terms.each(), []

@@ -27,7 +27,7 @@ _RULES = {
     "scaled_long": ("Scaled long", GREEN),
     "momentum": ("12-month momentum", AMBER),
 }
-_MOST_NAMED, _LEAST_CHARTED = 100, 10
+_MOST_NAMED = 100
 
 
 def charts_of(test: SealedResult, curves: dict[str, Any]) -> list[Chart]:
@@ -43,7 +43,7 @@ def charts_of(test: SealedResult, curves: dict[str, Any]) -> list[Chart]:
         figure = parts([each.start[:10] for each in test.windows], test.windows)
         note = _PARTS_NOTE.format("Each window had its own training, on all the bars before it.")
         charts.append(Chart("windows", "By window", note, figure))
-    if len(years := [each for each in test.years if each.bars >= _LEAST_CHARTED]) > 1:
+    if len(years := test.long_years) > 1:
         figure = parts([str(each.year) for each in years], years)
         note = _PARTS_NOTE.format("One year's Sharpe has a standard error of about 1.")
         charts.append(Chart("years", "By year", note, figure))

@@ -1,13 +1,19 @@
 """Puts a market's result into words. The database and the charts load only when needed."""
 
+import math
 from typing import TYPE_CHECKING, Any
 
 from hpo.domain.documents import Result, SealedResult, StudyDocument
 from hpo.domain.home import Home
 from hpo.domain.study import Study
-from hpo.results.kinds.market.predictions import order_sentence, orders_text, record_sentence
+from hpo.results.kinds.market.predictions import (
+    lots_text,
+    order_sentence,
+    orders_text,
+    record_sentence,
+)
 from hpo.results.meaning import Chart, Meaning
-from hpo.results.sentences import champion_sentence, counted, moment, scores_text
+from hpo.results.sentences import LEAST_SCORED, champion_sentence, counted, moment, scores_text
 from trials.bars.segments import DataSummary
 from trials.tasks.market.dimensions import TradingConfig
 
@@ -70,9 +76,7 @@ class MarketMeaning(Meaning):
         return "Edge found" if result.verdict == "edge" else "No edge found"
 
     def sentences(self, result: Result, sign: int) -> list[str]:
-        test, mean = _test(result), result.validation.score
-        fresh = f"; on fresh seeds the winner averaged {mean:.2f} on validation" * result.was_rerun
-        over = result.search_score - test.score
+        test = _test(result)
         which = "test bars that the search never saw"
         if seen := result.seen_test_bars:
             which = f"{test.bars:,} test bars, of which earlier studies had seen {seen:,}"
@@ -81,20 +85,17 @@ class MarketMeaning(Meaning):
             f"the policy's Sharpe after costs was {test.score:.2f}, with a 90% interval of "
             f"{test.low:.2f} to {test.high:.2f}. {_beside_rules(test)}",
             _advice(result, test),
-            f"The search's best score, {result.search_score:.2f}, "
-            + (f"overstated this by {over:.2f}" if over >= 0.005 else "did not overstate this")
-            + f"{fresh}. Allowing for {counted(result.tries or 0, 'scored epoch')}, the chance "
-            "that the best score is more than luck (the deflated Sharpe ratio) is "
-            f"{_chance(result.deflated_sharpe or 0)}.",
+            *_seed_sentences(test),
+            *_part_sentences(test),
+            *_search_sentences(result, test),
         ]
-        sentences[2:2] = [*_seed_sentences(test), *_part_sentences(test)]
         if test.trades:
             costs = (
                 f", and costs took {test.cost_share:.0%} of its profit" if test.cost_share else ""
             )
             sentences.append(
-                f"With positions of up to {result.leverage:.3g}× equity, its worst drawdown was "
-                f"{-test.max_drawdown:.0%}. It traded {test.turnover:,.0f}× equity a year{costs}."
+                f"With positions of up to {result.leverage:.3g}× equity, {_risk(test)}. It traded "
+                f"{test.turnover:,.0f}× equity a year{costs}."
             )
         if test.trades and test.late_orders is not None:
             sentences.append(f"With its orders one bar late, its Sharpe is {test.late_orders:.2f}.")
@@ -110,7 +111,7 @@ class MarketMeaning(Meaning):
 
     def key_figures(self, result: Result) -> dict[str, str]:
         test = _test(result)
-        rules = {"Buy and hold": (test.baselines or test).buy_and_hold}
+        rules = {"Buy and hold": self.baseline(result)}
         if test.baselines:
             rules |= {
                 "Scaled long": test.baselines.scaled_long,
@@ -121,7 +122,8 @@ class MarketMeaning(Meaning):
             "90% interval": f"{test.low:.2f} to {test.high:.2f}",
             **{name: f"{score:.2f}" for name, score in rules.items()},
             "Search's best": f"{result.search_score:.2f}",
-            "Worst drawdown": f"{abs(test.max_drawdown):.0%}",
+            **({} if test.volatility is None else {"Volatility": f"{test.volatility:.1%}"}),
+            "Worst drawdown": f"{abs(test.max_drawdown):.1%}",
             "Trades": f"{test.trades:,}",
         }
 
@@ -131,7 +133,7 @@ class MarketMeaning(Meaning):
         return charts_of(_test(result), curves)
 
     def baseline(self, result: Result) -> float:
-        return _test(result).buy_and_hold
+        return (_test(result).baselines or _test(result)).buy_and_hold
 
     def p_value(self, result: Result) -> float:
         return _test(result).p_value
@@ -155,6 +157,7 @@ class MarketMeaning(Meaning):
             order_sentence(prediction.order)
             if prediction.order
             else orders_text(prediction.orders),
+            *([] if prediction.rounding_loss is None else [lots_text(prediction)]),
             *(f"Doubt: {doubt}" for doubt in (result.doubts if result else ())),
             f"Verdict: {verdict}",
         ]
@@ -166,6 +169,29 @@ def _beside_rules(test: SealedResult) -> str:
     return (
         f"Buy-and-hold scored {rules.buy_and_hold:.2f} after the same costs, a long position "
         f"scaled by volatility {rules.scaled_long:.2f}, and 12-month momentum {rules.momentum:.2f}."
+    )
+
+
+def _search_sentences(result: Result, test: SealedResult) -> list[str]:
+    if result.deflated_sharpe is None:  # Its best trial hardly traded.
+        return []
+    over, mean = result.search_score - test.score, result.validation.score
+    fresh = f"; on fresh seeds the winner averaged {mean:.2f} on validation" * result.was_rerun
+    return [
+        f"The search's best score, {result.search_score:.2f}, "
+        + (f"overstated this by {over:.2f}" if over >= 0.005 else "did not overstate this")
+        + f"{fresh}. Allowing for {counted(result.tries or 0, 'scored epoch')}, the chance "
+        "that the best score is more than luck (the deflated Sharpe ratio) is "
+        f"{_chance(result.deflated_sharpe)}."
+    ]
+
+
+def _risk(test: SealedResult) -> str:
+    # A result without its volatility implies it, as the return over the Sharpe ratio.
+    volatility = test.volatility or abs(test.annual_return / (test.score or math.inf))
+    return (
+        f"it returned {test.annual_return:+.1%} a year at a volatility of {volatility:.1%}, and "
+        f"its worst drawdown was {abs(test.max_drawdown):.1%}"
     )
 
 
@@ -193,9 +219,10 @@ def _part_sentences(test: SealedResult) -> list[str]:
         said.append(
             f"It was trained afresh before each of {len(scores)} windows, which scored {found}."
         )
+    instruments = [each for each in test.instruments if each.bars >= LEAST_SCORED - 1]
     gains = [
         f"{sum(each.score > 0 for each in parts)} of {len(parts)} {name}"
-        for name, parts in (("years", test.years), ("instruments", test.instruments))
+        for name, parts in (("years", test.long_years), ("instruments", instruments))
         if len(parts) > 2
     ]
     return said + ([f"It gained in {' and '.join(gains)}."] if gains and test.trades else [])
@@ -208,11 +235,16 @@ def _chance(probability: float) -> str:
 
 
 def _advice(result: Result, test: SealedResult) -> str:
+    timing = f"{test.timing_low:.2f} to {test.timing_high:.2f}"
+    alpha = "" if test.alpha is None else f"{test.alpha_low:.2f} to {test.alpha_high:.2f}"
     if result.verdict == "edge":
         return (
-            "The interval is above zero, and stays so once the policy's average exposure is taken "
-            f"out ({test.timing_low:.2f} to {test.timing_high:.2f}), so its timing earned this. "
-            "Fills are simulated with no market impact: trade it on paper first."
+            "The interval is above zero, and stays so once the policy's usual exposure is taken "
+            f"out ({timing})"
+            + f", and once its part in the scaled long is ({alpha})"
+            * bool(alpha)
+            + ", so its timing earned this. Fills are simulated with no market impact: trade it on "
+            "paper first."
         )
     if result.doubts:
         return (
@@ -221,11 +253,16 @@ def _advice(result: Result, test: SealedResult) -> str:
         )
     if not test.trades:
         return "The policy never traded on them, so there is nothing here to trade."
+    if test.low > 0 >= test.timing_low:
+        return (
+            f"The gain cannot be told from that of its usual holding "
+            f"({test.average_position:+.2f}× equity on average): without that, the interval is "
+            f"{timing}. Do not trade this policy."
+        )
     if test.low > 0:
         return (
-            f"The gain came from its average holding ({test.average_position:+.2f}× equity on "
-            f"average), not from timing: without that, the interval is {test.timing_low:.2f} to "
-            f"{test.timing_high:.2f}. Do not trade this policy."
+            "The gain cannot be told from that of a position in the scaled long: without that, the "
+            f"interval is {alpha}. Do not trade this policy."
         )
     found = "It lost money beyond doubt" if test.high < 0 else "That cannot be told from luck"
     return (

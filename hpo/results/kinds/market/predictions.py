@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from hpo.results.sentences import counted
+from hpo.results.sentences import LEAST_SCORED, counted
 
 if TYPE_CHECKING:
     from trials.tasks.market.live import Order
@@ -16,15 +16,43 @@ _ORDER_TYPES = {
 
 
 def record_sentence(prediction: "Prediction") -> str:
-    said = f"From {prediction.start} on, its Sharpe on these bars is {prediction.sharpe:.4f}."
+    bars, said = len(prediction.returns), f"From {prediction.start} on, "
+    if bars < LEAST_SCORED:
+        gain = (1 + prediction.returns).clip(min=0).prod() - 1
+        return f"{said}it returned {gain:+.2%} on {counted(bars, 'bar')}, too few for a Sharpe."
+    said += f"its Sharpe on these bars is {_with_margin(prediction.sharpe, bars, prediction)}."
     if prediction.searched_bars is None:
         return f"{said} That is no evidence if they include its training bars."
     if prediction.searched_bars:
         seen = counted(prediction.searched_bars, "bar")
         said += f" That is no evidence, since it includes {seen} of its training and validation."
-        if prediction.unseen_sharpe is not None:
-            said += f" On the later bars alone it is {prediction.unseen_sharpe:.4f}."
+        later, score = prediction.unseen_bars, prediction.unseen_sharpe
+        if score is not None and later >= LEAST_SCORED:
+            said += f" On the later bars alone it is {_with_margin(score, later, prediction)}."
+        elif later:
+            said += f" Only {counted(later, 'bar')} came later, too few for a Sharpe."
     return said
+
+
+def _with_margin(score: float, bars: int, prediction: "Prediction") -> str:
+    """Adds the standard error that a Sharpe ratio has where there is no edge."""
+    return f"{score:.2f}, give or take {(prediction.bars_per_year / bars) ** 0.5:.2f}"
+
+
+def lots_text(prediction: "Prediction") -> str:
+    orders = prediction.orders
+    width = max((len(order.symbol or "") for order in orders), default=0)
+    lines = [
+        f"  {order.symbol or '':<{width}}  {order.side:<4} {order.units:,.10g}, to hold "
+        f"{order.target_units:+,.10g}"
+        for order in orders
+        if order.units
+    ]
+    head = f"In whole lots, that is {counted(len(lines), 'order')}{', in units:' if lines else '.'}"
+    lost = sum(not order.target_units for order in orders if abs(order.filled) > 1e-6)
+    tail = f"Rounding misses {prediction.rounding_loss:.0%} of the target"
+    tail += f", and leaves out {counted(lost, 'position')} of under half a lot" * bool(lost)
+    return "\n".join([head, *lines, f"{tail}."])
 
 
 def order_sentence(order: "Order") -> str:

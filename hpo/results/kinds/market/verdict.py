@@ -36,7 +36,7 @@ def add_verdict(
     looks = seals.break_seal(db, tested, set(lineage_of(db, home, study)))
     result.earlier_tests, result.seen_test_bars = looks.tests + looks.searches, looks.bars
     result.tries = study.tally.tries + (inherited.tries if inherited else 0)
-    result.deflated_sharpe = _deflated(leader, task, result.tries)
+    result.deflated_sharpe = _deflated(leader, task, result.tries) if leader.rank[0] else None
     result.detectable_sharpe = task.summary.detectable_sharpe
     limit = TradingConfig.model_validate(result.params).position_limit
     result.leverage = min(limit, task.terms.leverage or limit)
@@ -68,9 +68,12 @@ def _warnings(result: Result, leader: Leader, looks: seals.EarlierLooks) -> list
     warnings, test = [], result.sealed
     assert test is not None
     if not leader.rank[0]:
-        warnings.append("No trial traded enough to be ranked: staying flat was all that was found.")
+        warnings.append(
+            "No trial of the search traded enough on validation to be ranked (task.min_trades), so "
+            "its scores say nothing of the policy that was tested."
+        )
     elif result.search_score < 0:
-        warnings.append("Staying flat beat every trial: all that traded lost money on validation.")
+        warnings.append("Every trial that traded lost money on validation.")
     if earlier := looks.tests:
         warnings.append(
             f"These test bars were already used by {earlier} earlier "
