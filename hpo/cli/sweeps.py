@@ -26,12 +26,19 @@ def _print_sweep(settings: Settings, sweep: "SweepDocument") -> None:
     (output.print_json if settings.json else views.print_leaderboard)(sweep)
 
 
-def run_sweep(settings: Settings, file: SweepFile, workers: Workers = None) -> None:
+def run_sweep(
+    settings: Settings,
+    file: SweepFile,
+    workers: Workers = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Accept bars that end earlier than they did.")
+    ] = False,
+) -> None:
     """Run a sweep to its end. Run it again to resume it or, with fresh bars, for its next run."""
     from hpo.cli import progress
 
     service = settings.sweeps
-    sweep = service.resume_sweep(service.submit_sweep_file(file).name)
+    sweep = service.resume_sweep(service.submit_sweep_file(file, force=force).name)
     for warning in dict.fromkeys(
         (s.cell, w) for s in sweep.studies if s.data for w in s.data.warnings
     ):
@@ -165,10 +172,20 @@ def remove_schedule(settings: Settings, name: Name) -> None:
 def trigger_schedule(
     settings: Settings,
     name: Name,
-    force: Annotated[bool, typer.Option("--force", help="Even if nothing has changed.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Search now, on the bars as they are.")
+    ] = False,
 ) -> None:
-    """Fire a schedule now."""
+    """Fire a schedule now, and print its champions' orders."""
+    from hpo.results.sentences import champion_sentence, orders_sentence
+
     schedule = settings.sweeps.trigger_schedule(name, force=force)
     _print_schedule(settings, schedule)
+    for given in () if settings.json else schedule.orders:
+        for warning in given.warnings:
+            output.note(f"Warning: {given.cell}: {warning}", "yellow")
+        output.say(orders_sentence(given))
+        if given.record:
+            output.say(champion_sentence(given.record))
     if schedule.firings[0].outcome == "failed":
         raise typer.Exit(output.FAILED)

@@ -10,6 +10,7 @@ from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
 from hpo.domain.limits import Limits
 from hpo.domain.page import Page
 from hpo.domain.spec import StudySpec
+from hpo.domain.sweep import CellOrders
 from hpo.specs import matrix, yaml_files
 from hpo.specs.from_python import Spec, plain
 from hpo.specs.sweep_file import SweepSpec
@@ -19,16 +20,17 @@ from trials.fields import validated
 
 
 class SweepClient(Transport):
-    def submit_sweep(self, spec: Spec) -> SweepDocument:
+    def submit_sweep(self, spec: Spec, *, force: bool = False) -> SweepDocument:
         """Creates the sweep, extends it or starts its next run, as `hpo sweep run` does."""
         if not isinstance(spec, Mapping):
-            return self.submit_sweep_file(Path(spec))
+            return self.submit_sweep_file(Path(spec), force=force)
         spec = dict(plain(spec))
         with suppress(NotFoundError):
-            return self._call(SweepDocument, "PATCH", route("sweeps", spec.get("name")), json=spec)
+            path, params = route("sweeps", spec.get("name")), {"force": force}
+            return self._call(SweepDocument, "PATCH", path, json=spec, params=params)
         return self._call(SweepDocument, "POST", route("sweeps"), json=spec)
 
-    def submit_sweep_file(self, path: str | Path) -> SweepDocument:
+    def submit_sweep_file(self, path: str | Path, *, force: bool = False) -> SweepDocument:
         """Submits a sweep file, and uploads the files of `task.data` if all are on this machine.
 
         Otherwise the service looks for them in its `data_dir`.
@@ -39,7 +41,7 @@ class SweepClient(Transport):
         axes = matrix.axes(spec, lambda pattern: local_files(pattern, folder) or [pattern])
         task, files = spec.study.get("task") or {}, axes.pop(matrix.DATA, None)
         if not isinstance(task, dict):
-            return self.submit_sweep(written)
+            return self.submit_sweep(written, force=force)
         others = {key: values[0] for key, values in axes.items()}
         with self._uploading(folder) as upload:
             tasks = []
@@ -48,17 +50,17 @@ class SweepClient(Transport):
                 try:
                     checked = validated(StudySpec, file).task
                 except InputError:  # The service says which cell is wrong.
-                    return self.submit_sweep(written)
+                    return self.submit_sweep(written, force=force)
                 tasks.append(checked.uploaded(task | {"data": file["task"].get("data")}, upload))
             if any("data" in each for each in tasks):
-                return self.submit_sweep(written)
+                return self.submit_sweep(written, force=force)
             datasets = [each.pop("dataset") for each in tasks]
             if files or isinstance(datasets[0], str):
                 axes = {matrix.DATASET: datasets, **axes}
             else:
                 tasks[0]["dataset"] = datasets[0]
             study = {**spec.study, "task": {k: v for k, v in tasks[0].items() if k != "data"}}
-            return self.submit_sweep({**written, "study": study, "matrix": axes})
+            return self.submit_sweep({**written, "study": study, "matrix": axes}, force=force)
 
     def sweep(self, name: str, run: int | None = None) -> SweepDocument:
         params = {} if run is None else {"run": run}
@@ -112,6 +114,10 @@ class SweepClient(Transport):
     def trigger_schedule(self, name: str, *, force: bool = False) -> ScheduleDocument:
         path = route("schedules", name, "trigger")
         return self._call(ScheduleDocument, "POST", path, params={"force": force})
+
+    def orders(self, name: str, cell: str) -> CellOrders:
+        """Returns the target positions of the champion of a schedule's cell."""
+        return self._call(CellOrders, "GET", route("schedules", name, "cells", cell, "orders"))
 
     def remove_schedule(self, name: str) -> None:
         self._send("DELETE", route("schedules", name))

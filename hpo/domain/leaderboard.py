@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from hpo.domain.access import ADMIN_NAME
 from hpo.domain.documents import StudyDocument, StudyState, Verdict
-from hpo.domain.sweep import Firing
+from hpo.domain.sweep import CellOrders, Firing
 
 
 class Entry(StudyDocument):
@@ -46,5 +46,6 @@ class ScheduleDocument(BaseModel):
     runs: int
     firings: list[Firing] = Field(description="Newest first.")
     champions: list[Champion] = []
+    orders: list[CellOrders] = Field([], description="Those of each champion.")
     spec: dict[str, Any]
     owner: str = ADMIN_NAME

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from hpo.domain.access import ADMIN_NAME
+from hpo.domain.documents import ChampionRecord
+from trials.bars.segments import Listing
 
 
 class Cell(BaseModel):
@@ -23,6 +25,8 @@ class RunBody(BaseModel):
     written: dict[str, Any]
     cells: list[Cell]
     keep: int
+    resting: list[str] = []
+    """These cells had no need of a new search, and so have no study in this run."""
 
 
 @dataclass
@@ -43,6 +47,34 @@ class Firing(BaseModel):
     run: int | None = None
 
 
+class CellOrder(BaseModel):
+    """Is one of the `orders` that `hpo predict` gives. Sizes are shares of the whole equity."""
+
+    symbol: str | None = Field(description="It is null unless the cell is a basket.")
+    time: str
+    target: float = Field(description="The position to hold.")
+    position: float = Field(description="What the champion itself holds before the order.")
+    side: str
+    size: float
+    order_type: str
+    urgency: str
+    price: float | None
+    action: int
+    warnings: list[str]
+
+
+class CellOrders(BaseModel):
+    """Gives a champion's target positions on its cell's latest bars."""
+
+    cell: str
+    study: str = Field(description="The champion.")
+    time: str | None = Field(None, description="That of the last bar behind the orders.")
+    orders: list[CellOrder] = []
+    record: ChampionRecord | None = None
+    warnings: list[str] = []
+    problem: str | None = Field(None, description="Why the last firing gave no fresh orders.")
+
+
 class ScheduleBody(BaseModel):
     version: Literal[1] = 1
     written: dict[str, Any]
@@ -51,6 +83,11 @@ class ScheduleBody(BaseModel):
     files: list[str]
     """These are the files that the globs last matched, kept so that a missing one is noticed."""
     firings: list[Firing] = []
+    seen: dict[str, list[Listing]] = {}
+    """It has the extent of each cell's bars at the last firing that accepted them."""
+    orders: dict[str, CellOrders] = {}
+    published: float = 0
+    """It is the time at which the orders last changed."""
 
 
 @dataclass

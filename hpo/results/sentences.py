@@ -14,6 +14,7 @@ from hpo.domain.documents import (
     StudyState,
     TrialDocument,
 )
+from hpo.domain.sweep import CellOrders
 from trials.choices import as_text
 from trials.contract import Value
 from trials.files import without_hash
@@ -24,6 +25,7 @@ CORRECTION = (
     "the size of the sweep (Holm's method)."
 )
 
+_MOST_TARGETS = 100
 LEAST_SCORED = 50
 """No sentence gives a Sharpe ratio of fewer bars, which is the least that a test may have."""
 
@@ -233,6 +235,18 @@ def leaderboard_warnings(studies: Sequence[StudyDocument]) -> list[str]:
     if doubted := [study.name for study in studies if study.result and study.result.doubts]:
         said.append(f"A doubt about the profit withholds the edge from {', '.join(doubted)}.")
     return said
+
+
+def orders_sentence(given: CellOrders) -> str:
+    if given.time is None:
+        return f"{given.cell} has no orders. {given.problem}"
+    targets = [f"{each.symbol or ''} {each.target:+.4f}".strip() for each in given.orders]
+    rest = f" and {len(targets) - _MOST_TARGETS:,} more" * (len(targets) > _MOST_TARGETS)
+    stale = f" There are no newer ones: {given.problem}" if given.problem else ""
+    return (
+        f"{given.cell}: on the bars up to {moment(given.time)}, the targets in shares of equity "
+        f"are {', '.join(targets[:_MOST_TARGETS]) or 'none'}{rest}.{stale}"
+    )
 
 
 def champion_sentence(record: ChampionRecord) -> str:

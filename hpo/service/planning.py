@@ -36,6 +36,8 @@ class Draft:
     writers: Mapping[str, Callable[[Path], None]] = field(default_factory=dict)
     folder: Path | None = None
     """It is that of a local study file."""
+    continues: Callable[[Task], bool] | None = None
+    """It says whether the task's data is that of an earlier one, with only later bars added."""
 
     def write_inputs(self, folder: Path, *, test: bool) -> None:
         damaged = self.plan.task.damaged_inputs(folder)
@@ -89,7 +91,7 @@ class Planner:
         envs = spec.training.envs
         if (key := (spec.task.model_dump_json(exclude_unset=True), envs == 1)) not in self._pinned:
             self._pinned[key] = spec.task.pin(replace(self.origin, envs=envs))
-        task, writers, settled = self._pinned[key]
+        task, writers, settled, continues = self._pinned[key]
         if spec.agent_type:
             task.check_agent(spec.agent_type)
         preset = task.preset(spec.agent_type) if spec.agent_type else None
@@ -113,7 +115,7 @@ class Planner:
             self._require_gpu(plan)
         if task.uses_agent:
             _check_memory(plan, self._context)
-        return Draft(draft.written, plan, writers, self.origin.folder)
+        return Draft(draft.written, plan, writers, self.origin.folder, continues)
 
     def _dataset(self, name: str) -> Any:
         from hpo.service import datasets  # It loads pandas.

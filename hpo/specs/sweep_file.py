@@ -17,6 +17,9 @@ class ScheduleSpec(Section):
         None, ge=1, le=100_000, description="The same as the sweep's `keep`."
     )
     champion_age: Duration = Field(90 * 86_400, description="A champion is retired at this age.")
+    retune: Duration = Field(
+        30 * 86_400, description="A cell whose file only gains bars is searched again after this."
+    )
 
 
 class SweepSpec(Section):

@@ -9,7 +9,6 @@ from hpo.domain.errors import NotFoundError
 from hpo.domain.study import Study
 from hpo.domain.sweep import Run, RunBody, Schedule, ScheduleBody
 from hpo.store import queries
-from hpo.store.database import Now
 from hpo.store.schema import schedules, studies, sweeps
 from trials.errors import shown
 
@@ -70,9 +69,11 @@ def is_going(connection: Connection, run: Run) -> bool:
     )
 
 
-def add_run(connection: Connection, name: str, number: int, body: RunBody, owner: str) -> int:
+def add_run(
+    connection: Connection, name: str, number: int, body: RunBody, owner: str, now: float
+) -> int:
     row = {"name": name, "run": number, "body": body.model_dump_json(), "notify_tries": 0}
-    statement = insert(sweeps).values(**row, owner=owner, created=Now()).returning(sweeps.c.id)
+    statement = insert(sweeps).values(**row, owner=owner, created=now).returning(sweeps.c.id)
     return int(connection.execute(statement).scalar_one())
 
 

@@ -42,7 +42,7 @@ def basket_study(name="basket", data="bars/*.csv", task=None, **keys):
 def pin(folder, **keys):
     """Pins a market task whose files are in `folder`, and writes its inputs there."""
     origin = Origin(folder, Permissions(), lambda name: folder / name, 10**9, 10**7)
-    task, writers, _ = validated(MarketSpec, keys, "task").pin(origin)
+    task, writers, *_ = validated(MarketSpec, keys, "task").pin(origin)
     for name, path in task.inputs(folder, test=True).items():
         writers[name](path)
     return task

@@ -92,6 +92,13 @@ class DataSummary(BaseModel):
     refits: list[str] = Field([], description="The first bar of each window of the test.")
     history_bars: int = Field(193, description="A live order needs them, and any for sizing.")
 
+    @property
+    def listings(self) -> list[Listing]:
+        """Lists a basket's instruments, or else the one instrument, which has no symbol."""
+        bars, parts = sum(each.bars for each in self.segments.values()), self.segments
+        whole = Listing(symbol="", bars=bars, start=parts["train"].start, end=parts["test"].end)
+        return self.instruments or [whole]
+
 
 def _rows_at(bars: "Bars", split: SplitDates) -> tuple[int, int]:
     if split.time("validation") >= split.time("test"):

@@ -35,6 +35,8 @@ class Task(Message):
     """Holds a task as it was pinned at submission. The plan stores it, and workers receive it."""
 
     uses_agent: ClassVar[bool] = False
+    orders_module: ClassVar[str | None] = None
+    """Run as a program, it gives the orders of a schedule's champions."""
 
     kind: str
     content_hash: str | None = None
@@ -149,10 +151,6 @@ class Task(Message):
         """Says why none of these epochs was active."""
         return "its policy did too little to be ranked"
 
-    def cut_short(self, earlier: "Task", spec: Any) -> str | None:
-        """Says why its data looks like that of the `earlier` task cut short, if it does."""
-        return None
-
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         """Changes the `task` of a study file so that it gives this task from any folder."""
         return written
@@ -180,6 +178,8 @@ class Pinned(NamedTuple):
     """Each writes the input of its name, for the study to keep."""
     settled: Mapping[str, Any] = {}
     """These are keys of the study file's `task` whose defaults followed from the data."""
+    continues: Callable[[Task], bool] = lambda earlier: False
+    """It says whether the data is that of an earlier task, with only later bars added."""
 
 
 class TaskSpec(Section):

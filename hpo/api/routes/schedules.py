@@ -11,6 +11,7 @@ from hpo.api.routes.studies import check_same_name
 from hpo.domain.documents import StudyDocument
 from hpo.domain.leaderboard import ScheduleDocument
 from hpo.domain.page import Page
+from hpo.domain.sweep import CellOrders
 from hpo.specs.sweep_file import SweepSpec
 
 router = APIRouter(prefix="/v1/schedules", tags=["Schedules"], responses=documented(404, 409))
@@ -76,9 +77,12 @@ def resume_schedule(name: Name, service: Service) -> ScheduleDocument:
 def trigger_schedule(
     name: Name,
     service: Service,
-    force: Annotated[bool, Query(description="Run even if nothing has changed.")] = False,
+    force: Annotated[bool, Query(description="Search now, on the bars as they are.")] = False,
 ) -> ScheduleDocument:
-    """Fires the schedule now. The first of `firings` says whether a run started."""
+    """Fires the schedule now. The first of `firings` says whether a run started.
+
+    Its `orders` are those on the bars that it has just read.
+    """
     return service.trigger_schedule(name, force=force)
 
 
@@ -106,3 +110,12 @@ def get_newest_policy(name: Name, cell: str, service: Service) -> Response:
 def get_champion(name: Name, cell: str, service: Service) -> Response:
     """Returns the cell's newest policy with a corrected edge, or 404 if none is young enough."""
     return downloads.policy_archive(service, service.champion(name, cell))
+
+
+@router.get("/{name}/cells/{cell}/orders")
+def get_orders(name: Name, cell: str, service: Service) -> CellOrders:
+    """Returns the champion's target positions on the latest bars, with the time of those bars.
+
+    If the last firing could not use its bars, these are the orders before, and `problem` says why.
+    """
+    return service.orders(name, cell)

@@ -34,14 +34,21 @@ def create_sweep(written: Written, service: Service, response: Response) -> Swee
 
 
 @router.patch("/{name}", openapi_extra=takes(SweepSpec, yaml=True))
-def run_sweep_again(name: Name, written: Written, service: Service) -> SweepDocument:
+def run_sweep_again(
+    name: Name,
+    written: Written,
+    service: Service,
+    force: Annotated[
+        bool, Query(description="Accept bars that end earlier than they did.")
+    ] = False,
+) -> SweepDocument:
     """Starts the next run if the last has ended and the data has changed.
 
     Otherwise a larger budget extends the last run.
     """
     service.context.actor.require_owner("sweep", name, service.sweep(name).owner)
     check_same_name(name, written)
-    return service.submit_sweep(written, None, may_change=True)[0]
+    return service.submit_sweep(written, None, may_change=True, force=force)[0]
 
 
 @router.get("")

@@ -18,7 +18,7 @@ from hpo.store import schema, sweeps
 def champions(
     connection: Connection, name: str, now: float, cells: Collection[str] | None = None
 ) -> dict[str, Champion]:
-    """Returns the reigning champions of a sweep's `cells`, by default those of its last run."""
+    """Returns the reigning champions of a sweep's `cells`, or of any that its runs have had."""
     if (last := sweeps.find_run(connection, name)) is None:
         return {}
     scheduled = sweeps.schedules_where(connection, schema.schedules.c.name == name)
@@ -26,10 +26,13 @@ def champions(
     if not written:
         return {}
     age, columns = ScheduleSpec(**written).champion_age, schema.sweeps.c
-    wanted = set(cells or (cell.key for cell in last.body.cells))
     found: dict[str, Champion] = {}
     recent = sweeps.runs_where(connection, columns.name == name, columns.created > now - age)
+    # Not those of the last run alone: a cell may have rested, or its file have been missing.
+    wanted = set(cells or (cell.key for run in recent for cell in run.body.cells))
     for run in sorted(recent, key=lambda each: -each.number):
+        if not wanted.intersection(cell.key for cell in run.body.cells):
+            continue
         studies = sweeps.studies_of(connection, run)
         removed = {study.name for study in studies if study.tally.files_removed}
         for entry in sweep_document(run, studies, {}).studies:
@@ -43,6 +46,4 @@ def champions(
                 found[entry.cell] = Champion(
                     cell=entry.cell, study=entry.name, run=run.number, retires=retires
                 )
-        if not wanted:
-            break
     return found

@@ -1,6 +1,7 @@
 """Checks a whole sweep, reads its files, and stores a run of it in one transaction."""
 
 import glob
+import uuid
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -19,14 +20,12 @@ from hpo.service.sweeps.champions import champions
 from hpo.service.warm_start import warmed
 from hpo.specs import matrix
 from hpo.specs.sweep_file import SweepSpec
-from hpo.store import studies, sweeps
+from hpo.store import optuna_rows, studies, sweeps
 from hpo.store.database import seconds_now
 from trials.errors import InputError, shown
 from trials.fields import check_name, validated
 from trials.files import replacing
 from trials.tasks.kind import UNPINNED
-
-_RUNS_TO_LEARN_FROM = 10
 
 
 @dataclass(frozen=True)
@@ -49,6 +48,8 @@ class SweepDraft:
     cells: list[CellDraft]
     files: list[str]
     """These are the files that the sweep's globs matched."""
+    resting: tuple[str, ...] = ()
+    """These are the keys of further cells, which its run leaves out."""
 
     def has_data_of(self, run: Run) -> bool:
         """Says whether every cell has the same data as it had in `run`.
@@ -63,11 +64,6 @@ class SweepDraft:
         now = {cell.key: cell.draft.plan.task for cell in self.cells}
         pairs = ((now[key], study.plan.task) for _, key, study in studies if key in now)
         return [name for task, earlier in pairs for name in task.changes_since(earlier)]
-
-    @property
-    def sees_all_data(self) -> bool:
-        """Says whether all the cells' data is known. What a trainer command reads never is."""
-        return all(cell.content for cell in self.cells)
 
 
 def check_sweep(written: dict[str, Any], context: Context) -> SweepSpec:
@@ -117,14 +113,14 @@ def draft_sweep(
         except InputError as error:
             if expected is None:
                 raise _in_cell(cell.values, error) from None
-            cells[place] = _failed(cell, str(error))
+            cells[place] = failed(cell, str(error))
     return SweepDraft(spec, written, cells, matched)
 
 
 def _cells_so_far(context: Context, name: str) -> set[str]:
     with context.database.reading() as connection:
         last = sweeps.find_run(connection, name)
-    return {cell.key for cell in last.body.cells} if last else set()
+    return {*(cell.key for cell in last.body.cells), *last.body.resting} if last else set()
 
 
 def _in_cell(values: matrix.Values, error: InputError) -> InputError:
@@ -132,24 +128,9 @@ def _in_cell(values: matrix.Values, error: InputError) -> InputError:
     return InputError(f"In the study with {where}: {error}" if where else f"In `study`: {error}")
 
 
-def _failed(cell: CellDraft, error: str) -> CellDraft:
+def failed(cell: CellDraft, error: str) -> CellDraft:
     plan = cell.draft.plan.model_copy(update={"task": UNPINNED})
     return replace(cell, draft=Draft(cell.draft.written, plan), error=error)
-
-
-def refuse_shrunken(context: Context, draft: SweepDraft) -> SweepDraft:
-    """Fails the cells whose data looks truncated beside that of an earlier run.
-
-    A file cut off at the end of a line reads cleanly, so nothing else would show it.
-    """
-    earlier = _latest(context, draft.spec.name, lambda study: study.plan.task.content_hash)
-    cells = []
-    for cell in draft.cells:
-        plan, before = cell.draft.plan, earlier.get(cell.key)
-        if before and (why := plan.task.cut_short(before.plan.task, plan.spec.task)):
-            cell = _failed(cell, f"{why}. Save it again, or trigger with --force.")
-        cells.append(cell)
-    return replace(draft, cells=cells)
 
 
 def named(cell: CellDraft, name: str) -> Draft:
@@ -164,23 +145,25 @@ def store_run(
     number: int,
     owner: str,
     first: Callable[[Connection], None],
+    now: float | None = None,
 ) -> None:
     """Stores run `number` of a sweep with all of its studies, or else stores nothing.
 
     `first` is called at the start of the transaction.
     """
     name, made = draft.spec.name, []
-    sources = _latest(context, name, lambda s: s.tally.leader) if draft.spec.warm_start else {}
+    keys = [cell.key for cell in draft.cells]
     with context.database.reading() as connection:
-        now = seconds_now(connection)
-        reigning = champions(connection, name, now, [cell.key for cell in draft.cells])
+        now = now or seconds_now(connection)
+        reigning = champions(connection, name, now, keys)
+        names = {key: _free_name(connection, context, name, key, number) for key in keys}
+        sources = latest(connection, name, keys * draft.spec.warm_start, lambda s: s.tally.leader)
     with ExitStack() as unstored:
         try:
             for cell in draft.cells:
-                study_name = matrix.study_name(name, cell.key, number, context.limits)
-                own = named(cell, study_name)
+                own = named(cell, names[cell.key])
                 if cell.key in sources and not cell.error:
-                    own = replace(own, plan=warmed(context, own.plan, sources[cell.key].name))
+                    own = replace(own, plan=warmed(context, own.plan, sources[cell.key][1].name))
                 made.append(study := lifecycle.new_study(context, own, unstored))
                 if cell.error:
                     study.fail(cell.error)
@@ -198,8 +181,13 @@ def store_run(
             ]
             with context.database.writing() as connection:
                 first(connection)
-                body = RunBody(written=draft.written, cells=cells, keep=draft.spec.runs_kept)
-                run_id = sweeps.add_run(connection, name, number, body, owner)
+                body = RunBody(
+                    written=draft.written,
+                    cells=cells,
+                    keep=draft.spec.runs_kept,
+                    resting=draft.resting,
+                )
+                run_id = sweeps.add_run(connection, name, number, body, owner, now)
                 for study in made:
                     study.sweep_id, study.owner = run_id, owner
                     studies.add_study(connection, study)
@@ -210,6 +198,14 @@ def store_run(
                 lifecycle.remove_files(context, study)
             unstored.close()
             raise
+
+
+def _free_name(connection: Connection, context: Context, sweep: str, cell: str, run: int) -> str:
+    """Anyone may have taken the usual name, which must not stop the sweep."""
+    name = matrix.study_name(sweep, cell, run, context.limits)
+    while optuna_rows.has_study(connection, name):
+        name = matrix.study_name(sweep, f"{cell}-{uuid.uuid4().hex[:6]}", run, context.limits)
+    return name
 
 
 def _bring_champion(context: Context, study: Study, champion: str) -> None:
@@ -231,12 +227,18 @@ def cell_studies(connection: Connection, runs: Iterable[Run]) -> Iterable[tuple[
         yield from ((run, keys[study.name], study) for study in sweeps.studies_of(connection, run))
 
 
-def _latest(context: Context, name: str, wanted: Callable[[Study], object]) -> dict[str, Study]:
-    """Maps each cell to its newest study that `wanted` accepts, among the sweep's recent runs."""
-    found: dict[str, Study] = {}
-    with context.database.reading() as connection:
-        runs = sweeps.runs_of(connection, name, _RUNS_TO_LEARN_FROM)
-        for _, key, study in cell_studies(connection, runs):
-            if wanted(study):
-                found.setdefault(key, study)
+def latest(
+    connection: Connection,
+    name: str,
+    keys: Iterable[str],
+    wanted: Callable[[Study], object] = bool,
+) -> dict[str, tuple[Run, Study]]:
+    """Maps each of these cells to its newest study that had its data, and that is `wanted`."""
+    lacking, found = set(keys), {}
+    for run in sweeps.runs_of(connection, name) if lacking else ():
+        if read := lacking & {cell.key for cell in run.body.cells if not cell.unread}:
+            for _, key, study in cell_studies(connection, [run]):
+                if key in read and wanted(study):
+                    found[key] = run, study
+                    lacking.remove(key)
     return found

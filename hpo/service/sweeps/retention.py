@@ -10,6 +10,7 @@ from hpo.service import lifecycle
 from hpo.service.context import Context
 from hpo.service.sweeps import drafting
 from hpo.service.sweeps.champions import champions
+from hpo.service.sweeps.firing import refresh_orders
 from hpo.store import schema, studies, sweeps
 from hpo.store.database import Now, seconds_now
 
@@ -19,6 +20,7 @@ def close_runs(context: Context) -> None:
     with context.database.reading() as connection:
         ended = sweeps.runs_where(connection, columns.ended.is_(None), ~sweeps.has_unfinished())
     for run in ended:
+        refresh_orders(context, run.name)
         _remove_old_files(context, run)
         closing = update(schema.sweeps).where(columns.id == run.id, columns.ended.is_(None))
         notify_at = Now() if context.operator.webhook else None

@@ -17,11 +17,12 @@ from hpo.results.standings import sweep_document
 from hpo.service import lifecycle
 from hpo.service.context import Context
 from hpo.service.studies import position
-from hpo.service.sweeps import drafting
+from hpo.service.sweeps import drafting, freshness
 from hpo.service.veil import Veil
 from hpo.specs import yaml_files
 from hpo.specs.changes import SWEEP_BUDGET_KEYS, is_extension, sweep_changes
 from hpo.store import audit, schema, sweeps
+from trials.bars.segments import Listing
 from trials.errors import InputError
 
 
@@ -36,18 +37,18 @@ class Sweeps:
     def __init__(self, context: Context) -> None:
         self.context = context
 
-    def submit_sweep_file(self, path: Path) -> SweepDocument:
+    def submit_sweep_file(self, path: Path, *, force: bool = False) -> SweepDocument:
         """Creates or extends the sweep. If its last run has ended, new inputs start the next."""
         written = yaml_files.read_file(path, self.context.limits)
-        return self.submit_sweep(written, path.resolve().parent, may_change=True)[0]
+        return self.submit_sweep(written, path.resolve().parent, may_change=True, force=force)[0]
 
     def submit_sweep(
-        self, written: dict[str, Any], folder: Path | None, *, may_change: bool
+        self, written: dict[str, Any], folder: Path | None, *, may_change: bool, force: bool = False
     ) -> tuple[SweepDocument, bool]:
         """Submits a sweep. Returns its latest run, and whether that run is new.
 
         `folder` is that of a local sweep file, or None for a request. `may_change` allows a larger
-        budget, or a next run on new data.
+        budget, or a next run on new data, and `force` allows that data to be shorter than it was.
         """
         draft = drafting.draft_sweep(written, self.context, folder)
         name = draft.spec.name
@@ -72,6 +73,8 @@ class Sweeps:
                 "Only its budget can be raised, by `hpo sweep run` or PATCH. Use another name."
             )
         if last is None or (may_change and fresh and not going):
+            if not force:
+                self._refuse_cut_files(draft, scheduled[0].body.seen if scheduled else {})
             try:
                 number, owner = last.number + 1 if last else 1, held.owner if held else actor.name
                 recording = partial(self._record, action="run", name=name)
@@ -82,7 +85,7 @@ class Sweeps:
                     # Otherwise another request for the same name got there first.
                     if sweeps.find_run(connection, name) == last and isinstance(error, InputError):
                         raise
-                return self.submit_sweep(written, folder, may_change=may_change)
+                return self.submit_sweep(written, folder, may_change=may_change, force=force)
         if changes and edits:
             raise ConflictError(
                 f"Run {last.number} of {name!r} is unfinished, and its trainer has changed, so it "
@@ -91,6 +94,13 @@ class Sweeps:
         if changes:
             self._extend(draft, last)
         return self.sweep(name), False
+
+    def _refuse_cut_files(self, draft: drafting.SweepDraft, seen: dict[str, list[Listing]]) -> None:
+        with self.context.database.reading() as connection:
+            searches = drafting.latest(connection, draft.spec.name, (c.key for c in draft.cells))
+        for cell in freshness.without_cut_files(draft, searches, seen).cells:
+            if cell.error:
+                raise InputError(f"In the cell {cell.key}: {cell.error}")
 
     def _record(self, connection: Connection, action: str, name: str) -> None:
         audit.record(connection, self.context.actor, action, "sweep", name)

@@ -1,8 +1,4 @@
-"""Manages schedules, which start runs of a sweep on a timetable.
-
-A firing is one transaction, which moves the schedule on and stores the whole run. So a service
-that dies in the middle has done nothing, and of two that race, one commits.
-"""
+"""Manages schedules, which start runs of a sweep on a timetable."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,15 +9,16 @@ from typing import Any
 
 from sqlalchemy import Connection, exc
 
-from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
+from hpo.domain.errors import ConflictError, NotFoundError
 from hpo.domain.leaderboard import Champion, ScheduleDocument
 from hpo.domain.page import Page
 from hpo.domain.study import iso_time
-from hpo.domain.sweep import Firing, Schedule, ScheduleBody
-from hpo.results.standings import sweep_state
+from hpo.domain.sweep import CellOrders, Schedule, ScheduleBody
 from hpo.service.context import Context
 from hpo.service.sweeps import drafting
 from hpo.service.sweeps.champions import champions
+from hpo.service.sweeps.firing import fire
+from hpo.service.sweeps.freshness import names_other_data
 from hpo.service.sweeps.summaries import SweepSummary, summaries
 from hpo.service.veil import Veil
 from hpo.specs import yaml_files
@@ -32,8 +29,6 @@ from hpo.store import audit, queries, schema, sweeps
 from hpo.store.database import seconds_now
 from hpo.store.sweeps import StaleScheduleError
 from trials.errors import InputError, shown
-
-_FIRINGS_KEPT = 100
 
 
 class Scheduler:
@@ -55,7 +50,7 @@ class Scheduler:
     ) -> tuple[ScheduleDocument, bool]:
         """Adds a schedule, or with `may_change` replaces it. Also says whether it is new.
 
-        A changed schedule keeps its runs and its record of firings.
+        A changed schedule keeps its runs, its orders and its record of firings.
         """
         spec = drafting.check_sweep(written, self.context)
         if spec.schedule is None:
@@ -75,7 +70,11 @@ class Scheduler:
                 )
             retimed = schedule.body.written["schedule"] != written["schedule"]
             if may_change:
-                schedule.body = body.model_copy(update={"firings": schedule.body.firings})
+                other = names_other_data(schedule.body.written, written)
+                defined = {key: getattr(body, key) for key in ("written", "folder", "files")}
+                schedule.body = schedule.body.model_copy(
+                    update=defined | ({"seen": {}} if other else {})
+                )
             if retimed and schedule.next_firing is not None:
                 schedule.next_firing = self._next(schedule)
 
@@ -178,54 +177,16 @@ class Scheduler:
             )
         return found[cell].study
 
+    def orders(self, name: str, cell: str) -> CellOrders:
+        """Returns the target positions of the cell's champion, on the latest whole bars."""
+        study = self.champion(name, cell)
+        if not (found := self._read(name).body.orders.get(cell)):
+            raise NotFoundError(f"The champion {study} has given no orders yet. Trigger {name!r}.")
+        return Veil(self.context).document(found)
+
     def _fire(self, schedule: Schedule, force: bool, action: str | None) -> None:
-        body, time = schedule.body, iso_time(self._clock())
-
-        def noted(firing: Firing, files: list[str]) -> Schedule:
-            record = {"firings": [firing, *body.firings][:_FIRINGS_KEPT], "files": files}
-            return replace(schedule, body=body.model_copy(update=record))
-
-        try:
-            found = self._next_run(schedule, force)
-            if isinstance(found, str):
-                skipped = Firing(time=time, outcome="skipped", reason=found)
-                self._save(noted(skipped, body.files), action)
-                return
-            draft, number = found
-            fired = noted(
-                Firing(time=time, outcome="started", run=number), draft.files or body.files
-            )
-            saving = partial(self._store, schedule=fired, action=action)
-            drafting.store_run(self.context, draft, number, schedule.owner, saving)
-        except UnavailableError:
-            raise
-        except exc.IntegrityError:  # `hpo sweep run` has just made a run of this number.
-            raise StaleScheduleError from None
-        except (InputError, OSError) as error:
-            failed = Firing(time=time, outcome="failed", reason=str(error))
-            self._save(noted(failed, body.files), action)
-
-    def _next_run(self, schedule: Schedule, force: bool) -> tuple[drafting.SweepDraft, int] | str:
-        """Returns the run to start and its number, or the reason to start none."""
-        body = schedule.body
-        with self.context.database.reading() as connection:
-            last = sweeps.find_run(connection, schedule.name)
-            before = sweeps.studies_of(connection, last) if last else []
-        if last and (going := [s.state for s in before if s.state in sweeps.UNFINISHED]):
-            return f"run {last.number} is still going ({len(going)} {sweep_state(going)})"
-        folder = Path(body.folder) if body.folder else None
-        draft = drafting.draft_sweep(body.written, self.context, folder, body.files)
-        if last is None:
-            return draft, 1
-        if force:
-            return draft, last.number + 1
-        draft = drafting.refuse_shrunken(self.context, draft)
-        same_data = draft.sees_all_data and draft.has_data_of(last)
-        unread = {cell.study for cell in last.body.cells if cell.unread}  # They would fail again.
-        done = all(study.state == "finished" or study.name in unread for study in before)
-        if same_data and done and not sweep_changes(last.body.written, body.written):
-            return f"neither the data nor the sweep has changed since run {last.number}"
-        return draft, last.number + 1
+        store = partial(self._store, action=action)
+        fire(self.context, schedule, self._clock(), store, force=force)
 
     def _read(self, name: str) -> Schedule:
         with self.context.database.reading() as connection:
@@ -296,6 +257,7 @@ class Scheduler:
             runs=last.run if last else 0,
             firings=firings,
             champions=sorted(reigning.values(), key=lambda each: each.cell),
+            orders=[each for key, each in schedule.body.orders.items() if key in reigning],
             spec=schedule.body.written,
             owner=schedule.owner,
         )

@@ -1,4 +1,4 @@
-"""Tells the operator's webhook of each run that has ended."""
+"""Tells the operator's webhook of each run that has ended, and of a schedule's new orders."""
 
 import html
 import json
@@ -6,9 +6,10 @@ import logging
 from http import HTTPStatus
 from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import Connection, select, update
 
-from hpo.domain.leaderboard import SweepDocument
+from hpo.domain.sweep import Run
+from hpo.results.sentences import orders_sentence
 from hpo.service.context import Context
 from hpo.service.sweeps.runs import describe
 from hpo.store import schema, sweeps
@@ -29,7 +30,7 @@ class _Failure(NamedTuple):
 
 
 def deliver_webhooks(context: Context) -> None:
-    """Posts each ended run that is due to the webhook, at least once.
+    """Posts each run that is due to the webhook, at least once.
 
     A failure that may pass is tried again for about a day, with ever longer waits.
     """
@@ -48,29 +49,49 @@ def deliver_webhooks(context: Context) -> None:
             taken = claim.values(notify_tries=tries + 1, notify_at=Now() + 4 * _TIMEOUT_SECONDS)
             if not connection.execute(taken).rowcount:
                 continue
-            document = describe(connection, sweeps.runs_where(connection, columns.id == run_id)[0])
-        failure = _post(str(context.operator.webhook), run_id, _body(document))
+            run = sweeps.runs_where(connection, columns.id == run_id)[0]
+            key, body = _message(connection, run)
+        failure = _post(str(context.operator.webhook), key, body)
         again = failure and failure.may_pass and tries + 1 < _MOST_TRIES
         if failure:
             then = "it will be tried again" if again else "giving up"
-            _log.warning("The webhook for %s failed (%s); %s.", document.name, failure.why, then)
+            _log.warning("The webhook for %s failed (%s); %s.", run.name, failure.why, then)
         with context.database.writing() as connection:
             wait = min(2**tries, _LONGEST_WAIT)
-            connection.execute(own.values(notify_at=Now() + wait if again else None))
+            unchanged = own.filter_by(notify_tries=tries + 1)  # New orders may have come meanwhile.
+            connection.execute(unchanged.values(notify_at=Now() + wait if again else None))
 
 
-def _body(run: SweepDocument) -> str:
-    """Adds a sentence to the leaderboard, since Slack refuses a message without `text`."""
-    finished = [each.name for each in run.studies if each.state == "finished"]
-    text = f"Run {run.run} of {run.name} has ended. Studies finished: {len(finished)} of "
-    text += f"{len(run.studies)}." + "".join(f" The best is {name}." for name in finished[:1])
-    return json.dumps({"text": html.escape(text, quote=False), **run.model_dump(mode="json")})
+def _message(connection: Connection, run: Run) -> tuple[str, str]:
+    """Returns the idempotency key and the JSON. It has a `text`, without which Slack refuses it."""
+    board, key = describe(connection, run), f"hpo-run-{run.id}"
+    scheduled = sweeps.schedules_where(connection, schema.schedules.c.name == run.name)
+    orders = list(scheduled[0].body.orders.values()) if scheduled else []
+    published = scheduled[0].body.published if scheduled else 0
+    if ended := published <= (run.ended or 0):
+        finished = [each.name for each in board.studies if each.state == "finished"]
+        text = f"Run {run.number} of {run.name} has ended. Studies finished: {len(finished)} of "
+        said = [
+            f"{text}{len(board.studies)}." + "".join(f" The best is {n}." for n in finished[:1])
+        ]
+    else:
+        key += f"-orders-{published:.3f}"
+        said = [f"{run.name} has new orders." if orders else f"{run.name} has no champion now."]
+    said += map(orders_sentence, orders)
+    return key, json.dumps(
+        {
+            "text": html.escape("\n".join(said), quote=False),
+            "event": "run" if ended else "orders",
+            **board.model_dump(mode="json"),
+            "orders": [each.model_dump(mode="json") for each in orders],
+        }
+    )
 
 
-def _post(url: str, run_id: int, body: str) -> _Failure | None:
+def _post(url: str, key: str, body: str) -> _Failure | None:
     import httpx  # It is slow to load, and few sweeps have a webhook.
 
-    headers = {"Content-Type": "application/json", "Idempotency-Key": f"hpo-run-{run_id}"}
+    headers = {"Content-Type": "application/json", "Idempotency-Key": key}
     try:
         with httpx.stream(
             "POST", url, content=body, headers=headers, timeout=_TIMEOUT_SECONDS

@@ -1,7 +1,15 @@
-"""Scores a schedule's champion on the bars that came after its own study's last."""
+"""Runs a schedule's champion on the bars that came after its own study's last.
 
+As a program, it reads a JSON list of pairs of a champion and its bars, and prints a line for each.
+"""
+
+import json
+import sys
 import tempfile
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +18,25 @@ import numpy as np
 from trials.errors import InputError
 from trials.maths.performance import wealth
 from trials.policy.folder import read_manifest
+from trials.runtime import tune_process
 from trials.tasks.market.policy import TradingPolicy
 
 
-def champion_record(archive: Path, bars: Path) -> dict[str, Any]:
-    """Takes the champion's exported policy as a zip file, and a later study's copy of its bars."""
+@contextmanager
+def _opened(archive: Path) -> Iterator[tuple[str, TradingPolicy]]:
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(archive) as packed:
         packed.extractall(folder)
         manifest = read_manifest(Path(folder))
-        assert manifest.result is not None
-        record = {"study": manifest.study, "since": manifest.result["test"]["end"]}
+        yield manifest.study, TradingPolicy(Path(folder), manifest)
+
+
+def champion_record(archive: Path, bars: Path) -> dict[str, Any]:
+    """Takes the champion's exported policy as a zip file, and a copy of later bars."""
+    with _opened(archive) as (study, policy):
+        assert policy.result is not None
+        record = {"study": study, "since": policy.result["test"]["end"]}
         try:
-            later = TradingPolicy(Path(folder), manifest).predict(bars, start=record["since"])
+            later = policy.predict(bars, start=record["since"])
         except InputError as error:
             return record | {"problem": str(error).replace(f"{bars}: ", "")}
     net = later.returns[1:]
@@ -30,3 +45,23 @@ def champion_record(archive: Path, bars: Path) -> dict[str, Any]:
         "score": later.sharpe if len(net) > 1 else None,
         "total_return": float(wealth(np.r_[0.0, net])[-1] - 1),
     }
+
+
+def champion_orders(archive: Path, bars: Path) -> dict[str, Any]:
+    try:
+        with _opened(archive) as (_, policy):
+            found = policy.predict(bars)
+    except InputError as error:
+        return {"problem": str(error).replace(f"{bars}: ", "")}
+    return {
+        "time": found.table["time"].iloc[-1],
+        "orders": [asdict(order) for order in found.orders],
+        "warnings": found.warnings,
+        "record": champion_record(archive, bars),
+    }
+
+
+if __name__ == "__main__":
+    tune_process()
+    for pair in json.load(sys.stdin):
+        print(json.dumps(champion_orders(*map(Path, pair))), flush=True)

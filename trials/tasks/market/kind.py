@@ -9,10 +9,9 @@ from trials.bars.basket import Basket
 from trials.bars.hints import Hints
 from trials.bars.segments import SegmentName
 from trials.contract import Epoch, Message, Params
-from trials.errors import shown
 from trials.integrity import is_whole
 from trials.tasks.agent_task import AgentTask
-from trials.tasks.kind import Kind, Task
+from trials.tasks.kind import Kind
 from trials.tasks.market.defaults import scaled_preset
 from trials.tasks.market.dimensions import DIMENSIONS, KEPT_TILT, TILT_TRAITS, TRAITS, TradingConfig
 from trials.tasks.market.spec import JoinedFeature, MarketSpec
@@ -51,6 +50,7 @@ class MarketTask(AgentTask):
     session = "trials.tasks.market.session:MarketSession"
     final_test = "trials.tasks.market.final_test:run_test"
     policy = "trials.tasks.market.policy:TradingPolicy"
+    orders_module = "trials.tasks.market.champion"
 
     kind: str = "market"
     source: str | None = None
@@ -170,27 +170,6 @@ class MarketTask(AgentTask):
             f"its policy made at most {trades} trades on validation, and task.min_trades asks "
             f"for {self.min_trades}"
         )
-
-    def cut_short(self, earlier: Task, spec: MarketSpec) -> str | None:
-        if not (self.source and self.summary and earlier.summary):
-            return None
-        new, old = self.summary.segments, earlier.summary.segments
-        if new["train"].start != old["train"].start:
-            return None
-        ends = {each.symbol: each.end for each in self.summary.instruments}
-        compared = [(f"task.data {shown(spec.data)}", new["test"].end, old["test"].end)]
-        for each in earlier.summary.instruments if ends else ():
-            if each.symbol in ends:
-                compared.append((shown(each.symbol), ends[each.symbol], each.end))
-            elif not isinstance(spec.symbols, tuple):
-                return f"{shown(each.symbol)} has gone from task.data since an earlier run"
-        for subject, now, before in compared:
-            if now < before:
-                return (
-                    f"{subject} ends at {now}, and in an earlier run it went on to {before}, so it "
-                    "may be half written"
-                )
-        return None
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         from trials.bars.builtin import BUILTIN

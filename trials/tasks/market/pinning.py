@@ -1,10 +1,12 @@
 """Reads a study's bars, splits them and fits their terms."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from trials.bars.basket import ALONE, Basket
-from trials.bars.basket_reader import gathered
+from trials.bars.basket_reader import LEAST_BARS, gathered
 from trials.bars.builtin import SYNTHETIC
 from trials.bars.screening import screen
 from trials.bars.segments import (
@@ -20,7 +22,7 @@ from trials.bars.segments import (
 from trials.bars.series import DAY, Bars
 from trials.errors import InputError, shown
 from trials.maths.performance import detectable_sharpe
-from trials.tasks.kind import Pinned
+from trials.tasks.kind import Pinned, Task
 from trials.tasks.market import defaults
 from trials.tasks.market.costs import COSTS, Costs
 from trials.tasks.market.kind import MarketTask, Refit
@@ -102,7 +104,23 @@ def pin_market(task: MarketSpec, origin: Origin) -> Pinned:
         "risk_charge": charge,
         **terms.model_dump(include={"volatility_target", "no_trade_band"}),
     }
-    return Pinned(pinned, {"search_bars": searched.save, "bars": basket.save}, settled)
+    writers = {"search_bars": searched.save, "bars": basket.save}
+    return Pinned(pinned, writers, settled, partial(_continues, basket))
+
+
+def _continues(basket: Basket, earlier: Task) -> bool:
+    if earlier.summary is None:
+        return False
+    counts = {each.symbol: each.bars for each in earlier.summary.listings}
+    end = pd.Timestamp(earlier.summary.segments["test"].end).value
+    joined = (bars for symbol, bars in basket.instruments.items() if symbol not in counts)
+    # One that was then too short to be in the basket has only gained bars as well.
+    if counts.keys() - basket.instruments.keys() or any(
+        b.row_at(end) >= LEAST_BARS for b in joined
+    ):
+        return False
+    then = Basket({symbol: basket.instruments[symbol][:count] for symbol, count in counts.items()})
+    return then.content_hash() == earlier.content_hash
 
 
 def _fit(task: MarketSpec, data: MarketData, costs: Costs, end: int) -> MarketTerms:
