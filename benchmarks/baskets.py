@@ -75,7 +75,7 @@ def _study(case: Case) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1)
+    parser.add_argument("--first-seed", type=int, default=201)
     parser.add_argument("--save", type=Path, help="a file of results, to resume from")
     options, targets = parser.parse_args(), Targets()
     first, saved = options.first_seed, Saved(options.save)

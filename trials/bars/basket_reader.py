@@ -85,7 +85,7 @@ def read_basket(
     readings: dict[str, Reading] = {}
     held: dict[str, str] = {}
     chosen: dict[str, str] = {}
-    short, rows, pinned = {}, 0, False
+    short, rows, pinned = dict[str, int](), 0, False
     files = {source.name for source in sources}
     for source in sources:
         named = symbol_key(source.name) in map(symbol_key, wanted or ())
@@ -123,7 +123,7 @@ def read_basket(
     readings, notes = (readings, []) if pinned or not readings else _by_listing(readings)
     if not strict and wanted:
         readings = {s: each for s, each in readings.items() if s in (symbols or ())}
-    short |= {s: len(each.bars) for s, each in readings.items() if len(each.bars) < least_bars}
+    short = {s: len(e.bars) for s, e in readings.items() if len(e.bars) < least_bars} | short
     readings = {symbol: each for symbol, each in readings.items() if symbol not in short}
     lost = set(wanted or ()) - set(map(ticker_of, readings))
     notes += _shortness(short, least_bars, refuse=not readings or bool(lost and strict))

@@ -105,20 +105,24 @@ def _decide(
     outcome = partial(Firing, time=iso_time(now))
     if last is None:
         return outcome(outcome="started", run=1), draft
-    read = [cell for cell in draft.cells if not cell.error]
-    rests = {c.key: why for c in read if (why := freshness.why_rest(draft, c, searches, now))}
+    errors = {cell.key: cell.error for cell in draft.cells if cell.error}
+    told = errors.items() <= {cell.key: cell.content for cell in last.body.cells}.items()
+    rests = {
+        c.key: why for c in draft.cells if (why := freshness.why_rest(draft, c, searches, now))
+    }
+    # A bad file is no reason to search, but it is reported by the run that remakes a broken one.
+    remade = not told and any(
+        s.state != "finished" for k, (_, s) in searches.items() if k in errors
+    )
     if going := [state for state in states if state in sweeps.UNFINISHED]:
         reasons = [f"run {last.number} is still going ({len(going)} {sweep_state(going)})"]
     elif force:
         return outcome(outcome="started", run=last.number + 1), draft
-    elif len(rests) < len(read):
+    elif remade or len(rests) + len(errors) < len(draft.cells):
         due = [cell for cell in draft.cells if cell.key not in rests]
         draft = replace(draft, cells=due, resting=tuple(rests))
         return outcome(outcome="started", run=last.number + 1), draft
     else:
         reasons = sorted(rests.values())[-1:]
-    errors = {cell.key: cell.error for cell in draft.cells if cell.error}
-    told = {cell.key: cell.content for cell in last.body.cells}
     reasons[:0] = [f"{key}: {why.rstrip('.')}" for key, why in errors.items()][:_PROBLEMS_TOLD]
-    known = errors.items() <= told.items()
-    return outcome(outcome="skipped" if known else "failed", reason="; ".join(reasons)), draft
+    return outcome(outcome="skipped" if told else "failed", reason="; ".join(reasons)), draft

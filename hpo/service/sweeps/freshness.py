@@ -79,7 +79,7 @@ def _by_ticker(listings: list[Listing]) -> dict[str, tuple[str, int]]:
 def why_rest(draft: SweepDraft, cell: CellDraft, searches: Searches, now: float) -> str | None:
     """Says why a schedule's cell needs no new search, or returns None if it needs one."""
     run, study = searches.get(cell.key, (None, None))
-    if not (run and study and cell.content and draft.spec.schedule):
+    if cell.error or not (run and study and cell.content and draft.spec.schedule):
         return None
     if study.state != "finished" or sweep_changes(run.body.written, draft.written):
         return None

@@ -207,8 +207,11 @@ def keep_books(
     if band := market.terms.no_trade_band:
         owed = _untraded(gap, band * scale)
         earlier = torch.cat([owed.new_zeros(1), owed[:-1]])
-        gap, held, position = gap + earlier - owed, held - earlier, position - owed
+        gap, held = (gap + earlier) * (owed == 0), held - earlier
         traded = (traded & (not market.terms.scaled)) | (gap != 0).numpy()
+        # A position that is left alone stays the same to the last digit.
+        moved = ((owed == 0) | (apart * order.size != 0)).numpy()
+        position = (position - owed)[np.maximum.accumulate(np.arange(len(bar)) * moved)]
     resize = market.place(bar=bar, gap=gap, style=style)
     sized_gross = market.gross_return(bar=bar, exposure=held, trade=resize) + apart * order.gain
     cost = apart * order.cost + resize.cost

@@ -25,7 +25,10 @@ _UNSIZED = TradingConfig(
 
 def simple_rules(portfolio: Portfolio, history: Basket, start: int) -> dict[str, Books]:
     """Returns each rule's books from `start` on. `history` has the earlier bars as well."""
-    terms, instruments = portfolio.terms, portfolio.basket.instruments
+    # They are yardsticks, which must not move with the policy's band.
+    terms = portfolio.terms.model_copy(update={"no_trade_band": 0.0})
+    portfolio = Portfolio(portfolio.basket, terms, portfolio.tables)
+    instruments = portfolio.basket.instruments
     target = terms.volatility_target or defaults.VOLATILITY_TARGET
     whole = {symbol: np.ones(len(bars)) for symbol, bars in instruments.items()}
     own = {s: own_sizes(instruments[s], each.sized_to(target)) for s, each in terms.each().items()}
