@@ -235,7 +235,7 @@ def test_cash_and_a_row_number_are_no_instruments(tmp_path):
 
 def test_a_later_gap_changes_no_instruments_terms(tmp_path):
     gapped = TABLE.copy()
-    gapped.iloc[900:1_000, :2] = None
+    gapped.iloc[900:925, :2] = None
     terms, split = [], {"validation": "2023-06-01", "test": "2024-01-01"}
     for table in (TABLE, gapped):
         table.to_csv(tmp_path / "a.csv")

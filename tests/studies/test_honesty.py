@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 
+import pandas as pd
 import pytest
 
 from benchmarks.edgeless import PRICES, edgeless_market
@@ -13,7 +14,7 @@ from hpo.controller.conclusion import result_of
 from hpo.domain.trial import Ending
 from hpo.results import charts
 from hpo.results.lineage import lineage_of
-from hpo.results.meaning import headline, result_sentences
+from hpo.results.meaning import headline, meaning_for, result_sentences
 from hpo.results.sentences import leaderboard_warnings
 from hpo.search.finalists import choose_finalists
 from hpo.search.finals import Finals
@@ -154,3 +155,20 @@ def test_an_inactive_trial_is_exported_as_what_it_is(workspace):
     workspace.local().write_policy("tiny", packed := io.BytesIO())
     manifest = json.loads(zipfile.ZipFile(packed).read("policy.json"))
     assert "inactive" in manifest["caveat"] and manifest["history_bars"] == 193
+
+
+def test_a_markets_sentences_agree_with_its_figures(workspace):
+    bars = frame(3_000).assign(Date=pd.bdate_range(end="2025-01-01", periods=3_000))
+    bars.to_csv(workspace.folder / "long.csv", index=False)
+    task = {"min_trades": 10_000, "split": [0.4, 0.2, 0.4], "fee_bps": 300}
+    study, _ = workspace.run(market_study("long", "long.csv", task, budget={"trials": 1}))
+    result, meaning = study.result, meaning_for("market")
+    test, said = result.test, " ".join([*meaning.sentences(result, 1), *result.warnings])
+    assert (len(test.years), test.years[-1].bars) == (6, 1) and " of 5 years" in said
+    assert test.trades and "flat" not in said.replace("deflated", "")
+    assert result.deflated_sharpe is None and "deflated" not in said
+    assert f"volatility of {test.volatility:.1%}, and its worst drawdown" in said
+    assert meaning.baseline(result) == test.baselines.buy_and_hold != test.buy_and_hold
+    shown = workspace.json("show", "long")["result"]["test"]
+    assert shown["return"] / shown["volatility"] == pytest.approx(shown["score"])
+    assert shown["alpha_low"] < shown["alpha"] < shown["alpha_high"]

@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from hpo.domain.documents import Result, SealedResult
+from hpo.results.standings import sweep_document
 from hpo.service.sweeps import retention
 from hpo.service.sweeps.scheduler import Scheduler
 from hpo.store import schema, sweeps
@@ -241,6 +242,10 @@ def test_a_schedule_counts_only_the_edges_that_survive_the_correction(workspace,
 
     monkeypatch.setattr(sweeps, "studies_of", lambda *_: studies)
     assert ", 1 with an edge" in desk.timetable.schedule("nightly").last_outcome
+    with workspace.context().database.reading() as connection:
+        run = sweeps.run(connection, "nightly")
+    run.body.resting = [f"cell-{number}" for number in range(98)]
+    assert min(e.corrected_p_value for e in sweep_document(run, studies, {}).studies) == 0.1
 
 
 def test_a_schedule_and_another_sweep_never_share_a_name(on_postgres):

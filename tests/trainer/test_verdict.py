@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from arch.bootstrap import StationaryBootstrap
 
+from trials.bars.builtin import planted_basket
 from trials.maths.performance import detectable_sharpe, sharpe
 from trials.maths.verdict import judge
 
@@ -73,3 +74,44 @@ def test_the_interval_from_sums_is_that_of_a_plain_bootstrap(bars):
     low, high = np.quantile(plain, [0.05, 0.95])
     fast = verdict(np.ones(bars), instrument, resamples=1_000).net
     assert (fast.low, fast.high) == pytest.approx((low, high), abs=0.1 * (high - low))
+
+
+def trend_followers(trend, drift, count=40, bars=1_500, instruments=20):
+    """Judges the sign of a fading mean on baskets with a common factor, and counts the edges."""
+    edges = 0
+    for seed in range(count):
+        table = planted_basket(2 * bars, instruments, trend, drift, seed).pct_change()
+        moves = (table / table.std()).fillna(0)
+        held = np.sign(moves.ewm(span=200).mean()).shift()
+        net, passive, long = (
+            (each * moves).mean(axis=1).to_numpy()[bars:]
+            for each in (held, held.expanding().mean().shift(), 1)
+        )
+        edges += judge(
+            net=net, passive=passive, long=long, bars_per_year=261, seed=0, resamples=200
+        ).edge
+    return edges
+
+
+@pytest.mark.parametrize(
+    ("trend", "drift", "least", "most"),
+    [(0.08, 0, 34, 40), (0, 0, 0, 4), (0, 0.05, 0, 4), (0, np.linspace(-0.08, 0.08, 20), 0, 4)],
+)
+def test_a_slow_trend_is_an_edge_and_a_drift_is_none(trend, drift, least, most):
+    assert least <= trend_followers(trend, drift) <= most
+
+
+def test_alpha_is_the_intercept_of_a_regression_that_each_resample_fits_again():
+    rng = np.random.default_rng(5)
+    long = rng.normal(0.005, 0.01, 1_000)
+    net = (0.5 + rng.normal(size=1_000)) * long + rng.normal(0.001, 0.005, 1_000)
+
+    def alpha(net, long):
+        return np.array(sharpe(net - np.polyfit(long, net, 1)[0] * long, 252))
+
+    low, high = np.quantile(
+        StationaryBootstrap(1, net, long, seed=0).apply(alpha, 2_000), [0.05, 0.95]
+    )
+    found = judge(net=net, passive=0 * net, long=long, bars_per_year=252, seed=0).alpha
+    assert found.score == pytest.approx(alpha(net, long))
+    assert (found.low, found.high) == pytest.approx((low, high), abs=0.06 * (high - low))
