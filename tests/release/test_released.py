@@ -194,6 +194,8 @@ def test_baskets_environments_scripts_and_functions_go_on(upgraded):
         assert not study.plan.task.damaged_inputs(local.context.home.study(study.uid).path)
         local.write_policy(name, packed := io.BytesIO())
         assert "policy.json" in zipfile.ZipFile(packed).namelist()
+    replay = local.replay("basket", 0)
+    assert (replay["task"]["no_trade_band"], replay["space"]["kept_tilt"]) == (0, 1)
     go_on(upgraded)
     found = documents(local)
     for name in ("script", "plan-2"):

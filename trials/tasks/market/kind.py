@@ -171,9 +171,13 @@ class MarketTask(AgentTask):
             f"for {self.min_trades}"
         )
 
+    def implied_params(self) -> Params:
+        return {} if self.lacking_traits() else {KEPT_TILT.name: 1.0}
+
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         from trials.bars.builtin import BUILTIN
 
+        written = written | {"no_trade_band": self.terms.no_trade_band}
         dataset = written.get("dataset")
         if isinstance(dataset, str) and dataset in BUILTIN and not self.joined:
             return written
