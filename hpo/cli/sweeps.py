@@ -187,5 +187,7 @@ def trigger_schedule(
         output.say(orders_sentence(given))
         if given.record:
             output.say(champion_sentence(given.record))
-    if schedule.firings[0].outcome == "failed":
+    for problem in schedule.firings[0].problems:
+        output.note(f"Warning: {problem}", "yellow")
+    if schedule.firings[0].outcome == "failed" or schedule.firings[0].problems:
         raise typer.Exit(output.FAILED)

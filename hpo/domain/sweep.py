@@ -45,6 +45,7 @@ class Firing(BaseModel):
     outcome: Literal["started", "skipped", "failed"]
     reason: str | None = None
     run: int | None = None
+    problems: list[str] = Field([], description="The cells whose bars or orders failed, and why.")
 
 
 class CellOrder(BaseModel):

@@ -15,6 +15,7 @@ from hpo.domain.documents import (
     TrialDocument,
 )
 from hpo.domain.sweep import CellOrders
+from trials.bars.segments import LEAST_SCORED
 from trials.choices import as_text
 from trials.contract import Value
 from trials.files import without_hash
@@ -26,8 +27,6 @@ CORRECTION = (
 )
 
 _MOST_TARGETS = 100
-LEAST_SCORED = 50
-"""No sentence gives a Sharpe ratio of fewer bars, which is the least that a test may have."""
 
 
 def value_text(value: Value | None) -> str:

@@ -36,7 +36,7 @@ _UNQUOTED_REASONS = (
 )
 _SETTINGS = ("spec", "settings", "values")
 _SECRET_KEYS, _PATH_KEYS = ("command", "cwd", "optuna"), ("data", "file")
-_PROSE = ("error", "message", "detail", "warnings", "reason", "last_outcome", "problem")
+_PROSE = ("error", "message", "detail", "warnings", "reason", "last_outcome", "problem", "problems")
 _FOLDERS = re.compile(r"(?<![\w.:/<…-])~?/(?!v1/)(?:[\w.@+~-]+/)+")
 _SHORTEST_SECRET = 6
 

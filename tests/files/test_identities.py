@@ -53,7 +53,25 @@ def test_the_new_listing_keeps_the_ticker_and_gets_the_orders(tmp_path):
 def test_a_halt_or_a_gap_in_every_instrument_parts_nothing(tmp_path):
     table = TABLE[["A", "B"]].drop(TABLE.index[200:300])
     table.iloc[600:620, 1] = None
+    table.iloc[620:, 1] *= 0.3
     assert counts(tmp_path, table.reset_index())[0] == {"A": 1_000, "B": 980}
+
+
+def test_a_gap_that_was_filled_in_parts_a_ticker_and_an_identifier_prevents_that(tmp_path):
+    table = TABLE[["A", "B"]].copy()
+    table.iloc[500:, 1] *= 20
+    table.iloc[400:500, 1] = None
+    assert list(counts(tmp_path, table.ffill().reset_index())[0].values()) == [1_100, 600, 500]
+    long = pd.concat(rows(table[s], ticker=s, security_id=n) for n, s in enumerate("AB"))
+    assert counts(tmp_path, long)[0] == {"A": 1_100, "B": 1_000}
+
+
+def test_a_ticker_that_moves_on_after_the_study_keeps_its_past_and_gets_no_order(tmp_path):
+    table = TABLE[["A", "B"]].copy()
+    policy = random_policy(tmp_path, counts(tmp_path, table[:700].reset_index())[1])
+    table.iloc[750:800, 1] = None
+    reused, ended = (policy.predict(each) for each in (table, table.assign(B=table["B"][:750])))
+    assert reused.table.equals(ended.table) and [order.symbol for order in reused.orders] == ["A"]
 
 
 def test_one_instrument_that_comes_back_at_another_price_is_refused(tmp_path):
@@ -62,6 +80,9 @@ def test_one_instrument_that_comes_back_at_another_price_is_refused(tmp_path):
     )
     with pytest.raises(InputError, match="two instruments under one name"):
         pin(tmp_path, data="a.csv")
+    rows(TABLE["A"]).to_csv(tmp_path / "b.csv", index=False)
+    with pytest.raises(InputError, match="two instruments under one name"):
+        random_policy(tmp_path, pin(tmp_path, data="b.csv")).predict(tmp_path / "a.csv")
 
 
 def crsp(column="PERMNO"):
@@ -79,6 +100,8 @@ def test_an_identifier_outranks_a_ticker_that_disagrees_with_it(tmp_path, column
     assert counts(tmp_path, crsp(column))[0] == {"10001": 1_100, "10002": 500, "10003": 600}
     assert counts(tmp_path, crsp(column), symbols=[10001, 10003])[0].keys() == {"10001", "10003"}
     assert len(read_bars(crsp(column)[:1_100]).bars) == 1_100
+    assert counts(tmp_path, crsp(column), symbols=["OLD", 10002])[0] == {"10002": 500, "OLD": 1_100}
+    assert len(read_bars(crsp(column), hints=Hints(symbol="new")).bars) == 1_100
     with pytest.raises(InputError, match=f"'BBB' has been the TICKER of .* by their {column}"):
         read_bars(crsp(column), hints=Hints(symbol="BBB"))
     with pytest.raises(InputError, match="'BBB' has been the TICKER"):
@@ -88,6 +111,8 @@ def test_an_identifier_outranks_a_ticker_that_disagrees_with_it(tmp_path, column
 def test_tickers_stay_the_names_where_the_identifier_agrees(tmp_path):
     table = pd.concat(rows(TABLE[s], isin=f"US{n}", ticker=s) for n, s in enumerate("AB"))
     assert list(counts(tmp_path, table)[0]) == ["A", "B"]
+    table = table.assign(cusip=np.arange(len(table)) // 900, permno=(table["ticker"] == "B") + 1)
+    assert counts(tmp_path, table)[0] == {"1": 1_100, "2": 1_100}
 
 
 @pytest.mark.parametrize("file", ["a.csv", "a.parquet", "a.xlsx"])
@@ -111,6 +136,8 @@ def test_case_decides_which_instrument_a_position_or_a_symbol_means(tmp_path):
     orders = policy.predict(table, positions={"BCpC": 0.2}).orders
     assert [(order.symbol, order.position) for order in orders] == [("BCPC", 0), ("BCpC", 0.2)]
     assert [order.symbol for order in policy.predict(table[["BCpC"]]).orders] == ["BCpC"]
+    with pytest.raises(InputError, match="'BCPC', which is not among"):
+        policy.predict(table[["BCpC"]], positions={"BCPC": 0.2})
     with pytest.raises(InputError, match="'bcpc' could be any of"):
         counts(tmp_path, table.reset_index(), symbols=["bcpc"])
 
@@ -131,3 +158,28 @@ def test_stamps_that_are_offset_do_not_inflate_a_sharpe(tmp_path, step, bar, off
         task = pin(tmp_path, data="*.csv", split=[0.2, 0.1, 0.7], tick_size=0)
         found.append(baselines(tmp_path, task)["buy_and_hold"])
     assert found[1] == pytest.approx(found[0], rel=0.06)
+
+
+@pytest.mark.parametrize(
+    ("starts", "ends"),
+    [("W-MON", pd.offsets.Day(6)), ("MS", pd.offsets.MonthEnd()), ("h", pd.offsets.Second(3_599))],
+)
+def test_nor_do_stamps_at_the_start_and_at_the_end_of_one_bar(tmp_path, starts, ends):
+    times = pd.date_range("1900-01-01", periods=1_400, freq=starts, name="time")
+    close, found = np.exp(np.random.default_rng(0).normal(2e-3, 0.02, len(times)).cumsum()), []
+    for other in (times, times + ends):
+        for name, index in enumerate((times, other)):
+            pd.Series(close, index, name="close").to_csv(tmp_path / f"{name}.csv")
+        task = pin(tmp_path, data="*.csv", split=[0.3, 0.1, 0.6], tick_size=0)
+        found.append(baselines(tmp_path, task)["buy_and_hold"])
+    assert found[1] == pytest.approx(found[0], rel=0.06)
+
+
+@pytest.mark.parametrize("kept", [1, 2])
+def test_a_file_that_ends_within_its_last_close_is_refused(tmp_path, kept):
+    head, _, close = (500 + rows(TABLE["A"]).set_index("Date") / 9).to_csv().strip().rpartition(",")
+    (path := tmp_path / "a.csv").write_text(f"{head},{close}")
+    assert len(read_bars(path).bars) == 1_100
+    path.write_text(f"{head},{close[:kept]}")
+    with pytest.raises(InputError, match="half written"):
+        read_bars(path)

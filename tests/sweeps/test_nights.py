@@ -129,12 +129,17 @@ def test_orders_reach_the_route_the_page_and_the_webhook_and_outlast_a_missing_f
     assert f"{target:+.4f}" in page.locator("#orders td").all_inner_texts()
 
     nights.file("a").unlink()
+    assert "no such file" in workspace.hpo("schedule", "trigger", "n", status=1).stderr
     for _ in range(3):
         nights.timetable.trigger_schedule("n", force=True)
         nights.finish()
         retention.close_runs(workspace.context())
     assert "missing" in service.client.orders("n", "a").problem
     assert service.http.get("/v1/schedules/n/cells/a/champion").status_code == 200
+    nights.spec["study"]["task"]["long_only"] = True
+    nights.timetable.add_schedule_file(workspace.write(nights.spec))
+    given = nights.timetable.trigger_schedule("n").orders[1]
+    assert given.orders == [] and "before task.long_only changed" in given.problem
     nights.now += 100 * 86_400
     with pytest.raises(NotFoundError, match="has no champion"):
         nights.timetable.orders("n", "a")
@@ -183,9 +188,19 @@ def test_a_cut_file_is_refused_however_it_was_cut_and_however_long_it_stays_so(w
     nights.save("a", 1_300)
     for night in range(1, 13):
         nights.save("b", 1_400 + night, night)
-        assert (nights.fire().run, nights.searched()) == (night + 1, ["b"])
+        firing = nights.fire()
+        assert (firing.run, nights.searched(), len(firing.problems)) == (night + 1, ["b"], 1)
     assert (nights.fire(force=True).run, nights.searched()) == (14, ["a", "b"])
     assert nights.fire().outcome == "skipped"
+
+
+def test_a_features_file_that_was_cut_is_refused(workspace):
+    rates = BARS["b"].set_index("Date")["Volume"]
+    rates.to_csv(workspace.folder / "rates.csv")
+    nights = Nights(workspace, task={"features": [{"file": "rates.csv"}]})
+    nights.fire()
+    rates[:-150].to_csv(workspace.folder / "rates.csv")
+    assert "'feature rates' ends at" in nights.fire().reason
 
 
 def test_a_sweep_that_is_run_again_refuses_a_cut_file_unless_forced(workspace):

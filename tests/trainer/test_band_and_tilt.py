@@ -1,6 +1,7 @@
 """The no-trade band and the kept tilt, against plain loops and mirrored prices."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -101,3 +102,12 @@ def test_a_policy_keeps_as_much_of_its_tilt_as_it_is_told(tmp_path):
         tilts[kept] = abs(pd.Series(policy(seen) // 3 - 2).mean())
     assert 0 == tilts[0] < tilts[0.5] < tilts[1]
     assert with_kept_tilt(seed, task.terms, trading()) is seed  # Stored studies name no share.
+
+
+def test_each_nights_orders_start_from_the_last_nights_targets(tmp_path):
+    (table := TABLE[["A", "D"]].ffill()).to_csv(tmp_path / "a.csv")
+    policy = random_policy(tmp_path, task := pin(tmp_path, data="a.csv", symbols="all"))
+    policy._policy = lambda seen: torch.full((len(seen),), task.terms.actions.index(38))
+    nights = [policy.predict(table[:end]).orders for end in range(1_060, 1_100)]
+    for last, next_one in pairwise(nights):
+        assert [o.position for o in next_one] == pytest.approx([o.target for o in last])

@@ -211,12 +211,12 @@ def test_tonights_orders_lead_to_tomorrows_positions(studied, tmp_path):
 
 
 @settings(max_examples=8)
-@given(st.integers(0, 200), st.sampled_from([-0.2, 0.03]), st.booleans())
-def test_any_history_of_the_stated_length_gives_the_same_orders(studied, extra, position, known):
+@given(st.integers(0, 200), st.sampled_from([-0.2, 0.03]))
+def test_any_history_of_the_stated_length_gives_the_same_orders(studied, extra, position):
     _, _, policy = studied
     whole = {symbol: TABLE[symbol].dropna().rename("Close").to_frame() for symbol in "AD"}
     recent = {symbol: table[-policy.history_bars - extra :] for symbol, table in whole.items()}
-    held = {"A": position} if known else None
+    held = {"A": position}
     one, other = (policy.predict(bars, positions=held).orders for bars in (whole, recent))
     assert [(o.action, o.size) for o in one] == [(o.action, o.size) for o in other]
 

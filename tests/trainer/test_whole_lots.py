@@ -57,6 +57,10 @@ def test_positions_may_be_given_in_units(predict):
     order = predict(held="symbol,units\na,-3\n").orders[0]
     assert order.position == pytest.approx(-3 * WORTH["A"] / 1e6)
     assert order.units == abs(order.target_units + 3)
+    for held in (150, -40, 12_345):
+        order = predict(held=f"symbol,units\nB,{held}\n").orders[1]
+        assert order.units == abs(order.target_units - held)
+        assert order.units % 100 == 0 or order.target_units == 0
 
 
 @pytest.mark.parametrize(

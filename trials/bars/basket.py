@@ -23,8 +23,7 @@ ALONE = ""
 
 # Some exchanges shut for ten days at the new year.
 _LONGEST_BREAK, _MISSED_BARS = 14 * DAY, 3
-# Months differ in length, and yet do not overlap.
-_OVERLAPPING = 0.85
+_OTHER_HOUR = DAY // 8
 
 _Time = TypeVar("_Time", int, NDArray[np.int64])
 
@@ -70,10 +69,15 @@ class Basket:
         listed, time = [b for b in self.instruments.values() if len(b) > 1], self.calendar.time
         if len(listed) < 2:
             return None
-        reach = _OVERLAPPING * np.median([bars.bar_seconds for bars in listed]) * NANOSECONDS
-        counts = np.arange(len(time)) - np.searchsorted(time, time - int(reach))
+        reach = int(np.median([bars.bar_seconds for bars in listed]) * NANOSECONDS)
+        skipped = np.zeros(len(time), np.intp)
+        for rows in (np.searchsorted(time, self.date(bars.time)) for bars in listed):
+            skipped[rows[1:]] = np.maximum(skipped[rows[1:]], np.diff(rows) - 1)
+        # A bar that follows a holiday skips dates too, but those are a whole bar away.
+        near = np.arange(len(time)) - np.searchsorted(time, time - reach, "right")
+        counts = np.minimum(skipped, near)
         hours = [np.median(bars.time % DAY) for bars in listed]
-        if self.daily and np.ptp(hours) > (1 - _OVERLAPPING) * DAY:
+        if self.daily and np.ptp(hours) > _OTHER_HOUR:
             counts = counts.clip(min=1)
         return counts if counts.any() else None
 

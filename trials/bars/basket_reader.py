@@ -85,7 +85,7 @@ def read_basket(
     readings: dict[str, Reading] = {}
     held: dict[str, str] = {}
     chosen: dict[str, str] = {}
-    short, rows, pinned = dict[str, int](), 0, False
+    short, rows = dict[str, int](), 0
     files = {source.name for source in sources}
     for source in sources:
         named = symbol_key(source.name) in map(symbol_key, wanted or ())
@@ -105,11 +105,7 @@ def read_basket(
                     continue
                 symbol = spellings[symbol]
             _claim(chosen, symbol, source)
-            found, pinned = (
-                _read_part(part, symbol, source, hints, features, adjusted),
-                isinstance(part, Reading),
-            )
-            if found:
+            if found := _read_part(part, symbol, source, hints, features, adjusted):
                 readings[symbol], rows = found, rows + len(found.bars)
                 _check_size(rows, bounds)
             else:
@@ -120,17 +116,11 @@ def read_basket(
             f"The symbols include {shown(missing[0])}, which {sources[0].label} does not hold. "
             + suggestion(missing[0].upper()[:100], dict.fromkeys(map(symbol_key, list(held)[:600])))
         )
-    readings, notes = (readings, []) if pinned or not readings else _by_listing(readings)
-    if not strict and wanted:
-        readings = {s: each for s, each in readings.items() if s in (symbols or ())}
+    readings, notes = _by_listing(readings) if readings else (readings, [])
     short = {s: len(e.bars) for s, e in readings.items() if len(e.bars) < least_bars} | short
     readings = {symbol: each for symbol, each in readings.items() if symbol not in short}
     lost = set(wanted or ()) - set(map(ticker_of, readings))
     notes += _shortness(short, least_bars, refuse=not readings or bool(lost and strict))
-    if not readings:
-        raise InputError(
-            f"{sources[0].label} holds only new listings of {listing(chosen)}. Check the bars."
-        )
     if symbols == ALL and len(held) == 1:
         notes.append(f"The basket has only one instrument, {listing(readings)}. Check its columns.")
     if strict:
@@ -152,7 +142,7 @@ def _by_listing(readings: dict[str, Reading]) -> tuple[dict[str, Reading], list[
     """Makes an instrument of each listing, so that no position passes from one to the next."""
     basket, parted, reused = BasketReading(readings, []).basket, {}, []
     for symbol, whole in readings.items():
-        if len(found := listings(symbol, basket)) == 1:
+        if whole.identified or len(found := listings(symbol, basket)) == 1:
             parted[symbol] = whole
             continue
         reused += list(found)[:-1]
@@ -221,7 +211,9 @@ def _parts(
             tables = {source.name: from_frame(content, bounds)}
         elif is_pinned(content):
             pinned = read_pinned(content, features).instruments.items()
-            return {symbol or source.name: Reading(bars) for symbol, bars in pinned}
+            return {
+                symbol or source.name: Reading(bars, identified=True) for symbol, bars in pinned
+            }
         else:
             tables = open_tables(content, bounds)
         if len(tables) > 1 and not parted:

@@ -16,7 +16,7 @@ from trials.bars.quality import data_warnings, foresight_warnings
 from trials.bars.reading import rows
 from trials.bars.reading.columns import find_column
 from trials.bars.reading.containers import open_table
-from trials.bars.reading.identities import of_one_instrument
+from trials.bars.reading.identities import is_identified, of_one_instrument
 from trials.bars.reading.numbers import Numbers, blank, is_numeric
 from trials.bars.reading.roles import Roles
 from trials.bars.reading.structured import from_frame
@@ -27,7 +27,7 @@ from trials.bars.series import Bars, Floats, iso_times
 from trials.errors import InputError, shown, suggestion
 
 _PRICES = ("open", "high", "low", "close", "adj_close")
-_MOST_SCREENED = 50
+_MOST_SCREENED, _RECENT, _CUT_MOVES = 50, 60, 2
 _FEW_BELOW_ZERO, _LATE = 0.01, 0.95
 
 Rows = NDArray[np.intp] | slice
@@ -41,6 +41,8 @@ class Reading:
     spellings: dict[str, str] = field(default_factory=dict)
     """It says how each of those columns was read, such as with a decimal comma."""
     warnings: list[str] = field(default_factory=list)
+    identified: bool = False
+    """It is true if a column such as PERMNO shows that all the bars are one instrument's."""
 
 
 def read_bars(
@@ -66,7 +68,7 @@ def read_bars(
         elif is_pinned(source):
             if not (pinned := read_pinned(source, features)).alone:
                 raise InputError("it is a study's copy of a basket. Set task.symbols to all.")
-            return Reading(pinned.calendar)
+            return Reading(pinned.calendar, identified=True)
         else:
             table = open_table(source, bounds, hints.symbol)
         return read_table(table, hints, features, adjusted, screen)
@@ -149,6 +151,7 @@ class _Interpreter:
             table.names[roles["close"]].lower() == "prc"
         ):  # CRSP negates a price that was only quoted.
             values[roles["close"]] = np.abs(values[roles["close"]])
+        _check_last_digits(table, roles["close"], values[roles["close"]])
         kept, features, lead = self._rows_to_keep(values, roles)
         given = {role: values[at][kept] for role, at in roles.items()}
         self._check_prices(given, roles, kept, lead, adjusted)
@@ -172,6 +175,7 @@ class _Interpreter:
             {"time": self._time_spelling}
             | {r: marks[numbers.marks.get(at)] for r, at in named.items()},
             self._notes + warnings,
+            is_identified(table),
         )
 
     def _rows_to_keep(
@@ -249,6 +253,15 @@ class _Interpreter:
             for at in unused
             if is_numeric(table, at)
         }
+
+
+def _check_last_digits(table: Table, column: int, closes: Floats) -> None:
+    """Refuses a close that ends the file without a line end, and is far below the one before."""
+    if table.lines[-1] == table.open_line and column == len(table.names) - 1:
+        moves = np.diff(np.log(closes[-_RECENT:]))
+        if len(moves) > 1 and moves[-1] < -_CUT_MOVES * np.abs(moves[:-1]).max():
+            advice = ", and no line end, so it may be half written. If it is whole, end its line."
+            raise table.refusal(len(table) - 1, column, advice)
 
 
 def _suspended(columns: dict[str, Floats]) -> Mask:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 SegmentName: TypeAlias = Literal["train", "validation", "test"]
 DEFAULT_SPLIT = (0.6, 0.2, 0.2)
-_LEAST_BARS = {"train": 150, "validation": 50, "test": 50}
+LEAST_SCORED = 50
+"""Fewer bars than this are given no Sharpe ratio."""
+_LEAST_BARS = {"train": 150, "validation": LEAST_SCORED, "test": LEAST_SCORED}
 # Few real strategies keep a higher Sharpe ratio than this.
 _PLAUSIBLE_SHARPE = 2.0
 
@@ -89,6 +91,7 @@ class DataSummary(BaseModel):
     detectable_sharpe: float
     warnings: list[str]
     instruments: list[Listing] = Field([], description="A basket's. Its segments count dates.")
+    features: list[Listing] = Field([], description="Those that have files of their own.")
     refits: list[str] = Field([], description="The first bar of each window of the test.")
     history_bars: int = Field(193, description="A live order needs them, and any for sizing.")
 

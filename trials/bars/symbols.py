@@ -13,7 +13,8 @@ from trials.bars.series import DAY, Bars
 from trials.errors import InputError, shown
 
 _LONGEST_HALT = 45 * DAY
-_JUMP_FACTOR, _JUMP_DEVIATIONS = 2, 5
+# A company may well lose two thirds of its price in a halt, and that loss must be taken.
+_LEAST_RISE, _LEAST_FALL, _JUMP_DEVIATIONS = 3, 10, 5
 
 
 def symbol_key(symbol: str) -> str:
@@ -42,26 +43,43 @@ def listings(symbol: str, basket: Basket) -> dict[str, Bars]:
     That is where it missed weeks on which others traded, or came back at quite another price.
     """
     bars, dates = basket.instruments[symbol], basket.calendar.time
-    longest, reborn = longest_break(bars, basket.daily), set(rebirths(bars).tolist())
-    cuts = []
+    longest = longest_break(bars, basket.daily)
+    cuts = set(rebirths(bars).tolist())
     for row in np.flatnonzero(np.diff(bars.time) > longest) + 1:
         before, after = np.searchsorted(dates, basket.date(bars.time[row - 1 : row + 1]))
         missed = dates[after - 1] - dates[before + 1] if after - before > 1 else 0
-        cuts += [int(row)] * bool(row in reborn or missed > max(longest, _LONGEST_HALT))
+        if missed > max(longest, _LONGEST_HALT):
+            cuts.add(int(row))
     parts = [
         _opened(bars[first:end]) if first else bars[:end]
-        for first, end in pairwise([0, *cuts, len(bars)])
+        for first, end in pairwise([0, *sorted(cuts), len(bars)])
     ]
     earlier = {f"{symbol} (to {part.timestamp(-1)[:10]})": part for part in parts[:-1]}
     return earlier | {symbol: parts[-1]}
 
 
 def rebirths(bars: Bars) -> NDArray[np.intp]:
-    """Finds the bars that end a long gap at a price which its length does not explain."""
-    waits, moves = np.diff(bars.time), np.abs(np.diff(np.log(bars.close)))
-    reach = _JUMP_DEVIATIONS * 1.4826 * np.median(moves) * np.sqrt(waits / np.median(waits))
-    jumped = moves > np.maximum(reach, np.log(_JUMP_FACTOR))
-    return np.flatnonzero(jumped & (waits > longest_break(bars, daily=True))) + 1
+    """Finds the bars that end a long gap at a price which its length does not explain.
+
+    A close that stands still counts as part of the gap, since a vendor may have filled that in.
+    """
+    rows = np.flatnonzero(np.diff(bars.close, prepend=0))
+    if len(rows) < 2:
+        return rows[:0]
+    waits, moves = np.diff(bars.time[rows]), np.diff(np.log(bars.close[rows]))
+    reach = _JUMP_DEVIATIONS * 1.4826 * np.median(abs(moves)) * np.sqrt(waits / np.median(waits))
+    jumped = (abs(moves) > reach) & ((moves > np.log(_LEAST_RISE)) | (-moves > np.log(_LEAST_FALL)))
+    return rows[1:][jumped & (waits > longest_break(bars, daily=True))]
+
+
+def check_one_listing(bars: Bars, label: str) -> None:
+    for row in rebirths(bars)[-1:]:
+        raise InputError(
+            f"{label} stops at a price of {bars.close[row - 1]:g}, and after a long gap goes on "
+            f"from {bars.timestamp(row)} at {bars.close[row]:g}. That looks like two instruments "
+            "under one name. Keep the rows on one side of the gap or, if they are one, add a "
+            "column security_id with one value."
+        )
 
 
 def _opened(bars: Bars) -> Bars:

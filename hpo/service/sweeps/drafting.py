@@ -51,12 +51,16 @@ class SweepDraft:
     resting: tuple[str, ...] = ()
     """These are the keys of further cells, which its run leaves out."""
 
+    @property
+    def errors(self) -> dict[str, str]:
+        return {cell.key: cell.error for cell in self.cells if cell.error}
+
     def has_data_of(self, run: Run) -> bool:
         """Says whether every cell has the same data as it had in `run`.
 
         A file that was reported as unreadable, and has been missing since, is no change.
         """
-        now = {cell.key: cell.content for cell in self.cells}
+        now = {cell.key: cell.content for cell in self.cells if cell.key not in run.body.resting}
         return now == {c.key: c.content for c in run.body.cells if c.key in now or not c.unread}
 
     def edits_since(self, studies: Iterable[tuple[Run, str, Study]]) -> list[str]:

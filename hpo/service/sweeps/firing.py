@@ -36,6 +36,9 @@ def fire(context: Context, schedule: Schedule, now: float, store: Store, *, forc
     body, time = schedule.body, iso_time(now)
 
     def record(connection: Connection, firing: Firing, **changes: object) -> None:
+        problems = {key: each.problem for key, each in body.orders.items() if each.problem}
+        problems |= {} if isinstance(draft, str) else draft.errors
+        firing.problems = [f"{key}: {why}" for key, why in problems.items()][:_PROBLEMS_TOLD]
         changes["firings"] = [firing, *body.firings][:_FIRINGS_KEPT]
         store(connection, replace(schedule, body=body.model_copy(update=changes)))
         if body.published != schedule.body.published and context.operator.webhook:
@@ -105,7 +108,7 @@ def _decide(
     outcome = partial(Firing, time=iso_time(now))
     if last is None:
         return outcome(outcome="started", run=1), draft
-    errors = {cell.key: cell.error for cell in draft.cells if cell.error}
+    errors = draft.errors
     told = errors.items() <= {cell.key: cell.content for cell in last.body.cells}.items()
     rests = {
         c.key: why for c in draft.cells if (why := freshness.why_rest(draft, c, searches, now))

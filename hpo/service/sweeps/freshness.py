@@ -15,7 +15,7 @@ from trials.errors import shown
 Searches = Mapping[str, tuple[Run, Study]]
 """It has each cell's latest study, with the run that it belongs to."""
 
-_LEAST_KEPT = 0.75
+_LEAST_KEPT = 0.85
 
 
 def names_other_data(before: dict[str, object], after: dict[str, object]) -> bool:
@@ -26,7 +26,9 @@ def names_other_data(before: dict[str, object], after: dict[str, object]) -> boo
 
 def extents(draft: SweepDraft) -> dict[str, list[Listing]]:
     summaries = {cell.key: cell.draft.plan.task.summary for cell in draft.cells}
-    return {key: summary.listings for key, summary in summaries.items() if summary}
+    return {
+        key: summary.listings + summary.features for key, summary in summaries.items() if summary
+    }
 
 
 def without_cut_files(
@@ -37,9 +39,10 @@ def without_cut_files(
     A file cut off at the end of a line reads cleanly, so nothing else would show it.
     """
     searched = {
-        key: study.plan.task.summary.listings
+        key: summary.listings + summary.features
         for key, (run, study) in searches.items()
-        if study.plan.task.summary and not names_other_data(run.body.written, draft.written)
+        if (summary := study.plan.task.summary)
+        and not names_other_data(run.body.written, draft.written)
     }
     before, now, cells = searched | dict(seen), extents(draft), []
     for cell in draft.cells:
@@ -54,7 +57,7 @@ def _shrinkage(before: list[Listing], now: list[Listing]) -> str | None:
     for ticker, (end, bars) in _by_ticker(before).items():
         subject = shown(ticker) if ticker else "The file of bars"
         if ticker not in held:
-            return f"{subject} has gone from the basket, whose file may be half written"
+            return f"{subject} has gone from the data, whose file may be half written"
         if held[ticker][0] < end:
             return (
                 f"{subject} ends at {held[ticker][0]}, and earlier it went on to {end}, so it may "

@@ -14,16 +14,20 @@ from pathlib import Path
 from typing import Any
 
 from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.sweep import CellOrders, ScheduleBody
+from hpo.domain.sweep import CellOrders, Run, ScheduleBody
 from hpo.service import export
 from hpo.service.context import Context
 from hpo.service.sweeps.champions import champions
 from hpo.service.sweeps.drafting import CellDraft, SweepDraft
+from hpo.specs.changes import sweep_changes
+from hpo.store import schema, sweeps
 from hpo.store.database import seconds_now
 
 _log = logging.getLogger(__name__)
 
 _SECONDS_A_CELL = 300
+_ACCOUNT_KEYS = ("task.long_only", "task.leverage", "task.volatility_target")
+_INSTRUMENT_KEYS = ("task.data", "task.dataset", "task.symbol")
 
 
 def with_orders(
@@ -34,21 +38,43 @@ def with_orders(
     A cell whose bars cannot be traded keeps its last orders, with their time and the `problem`.
     """
     with context.database.reading() as connection:
-        reigning = champions(connection, str(body.written["name"]), now)
+        reigning = champions(connection, name := str(body.written["name"]), now)
+        numbers = schema.sweeps.c.run.in_([each.run for each in reigning.values()])
+        runs = {
+            r.number: r
+            for r in sweeps.runs_where(connection, numbers, schema.sweeps.c.name == name)
+        }
     cells = {} if isinstance(draft, str) else {cell.key: cell for cell in draft.cells}
     absence = draft if isinstance(draft, str) else "Its file is missing, or has left the sweep."
     found = {key: {"problem": absence} for key in reigning}
-    studies = {key: champion.study for key, champion in reigning.items() if key in cells}
+    studies, outdated = {}, set()
+    for key in reigning.keys() & cells.keys():
+        if changed := _outdated(runs[reigning[key].run], cells[key], body):
+            found[key] = {"problem": f"Its champion was found before {changed} changed."}
+            outdated.add(key)
+        else:
+            studies[key] = reigning[key].study
     found |= _predict(context, studies, cells)
     orders = {}
     for key, fields in sorted(found.items()):
-        last = body.orders.get(key) if "problem" in fields else None
+        last = body.orders.get(key) if "problem" in fields and key not in outdated else None
         kept = dict(last) if last else {"cell": key, "study": reigning[key].study}
         orders[key] = CellOrders(**kept | fields)
     with context.database.reading() as connection:
         news = _gist(orders) != _gist(body.orders)
         published = seconds_now(connection) if news else body.published
     return body.model_copy(update={"orders": orders, "published": published})
+
+
+def _outdated(run: Run, cell: CellDraft, body: ScheduleBody) -> str | None:
+    """Names a change to the sweep since `run` that rules out trading its policy, if there is one.
+
+    A basket's policy knows its own instruments among others.
+    """
+    summary = cell.draft.plan.task.summary
+    keys = _ACCOUNT_KEYS + _INSTRUMENT_KEYS * bool(summary and not summary.instruments)
+    changes = sweep_changes(run.body.written, body.written)
+    return next((key for key in keys if f"study.{key}" in changes), None)
 
 
 def _gist(orders: dict[str, CellOrders]) -> list[object]:

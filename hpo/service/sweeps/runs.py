@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -106,6 +107,7 @@ class Sweeps:
         audit.record(connection, self.context.actor, action, "sweep", name)
 
     def _extend(self, draft: drafting.SweepDraft, run: Run) -> None:
+        draft = replace(draft, cells=[c for c in draft.cells if c.key not in run.body.resting])
         if not draft.has_data_of(run):
             raise ConflictError(
                 f"Run {run.number} of {run.name!r} is unfinished, and its bars have changed, so it "

@@ -106,6 +106,7 @@ def read_delimited(path: Path, scratch: Path, bounds: Bounds) -> Table:
         misfits,
         unfinished=last[-1:] not in b"\r\n"
         and misfits.get(int(numbers[-1]), heading.width) < heading.width,
+        open_line=None if last[-1:] in b"\r\n" else int(numbers[-1]),
     )
     if len(table) < count:
         _check_quotes(table)

@@ -10,7 +10,7 @@ from trials.bars.hints import Hints
 from trials.bars.reading.columns import find_column
 from trials.bars.reading.numbers import blank, is_numeric, trimmed
 from trials.bars.reading.table import Cells, Mask, Table, as_mask, is_text
-from trials.bars.reading.vocabulary import Meaning, is_identifier, meaning
+from trials.bars.reading.vocabulary import LASTING, Meaning, identifier_rank, meaning
 from trials.bars.symbols import find_symbol
 from trials.errors import InputError, shown
 
@@ -39,19 +39,32 @@ def _holds_names(table: Table, at: int, found: Meaning, time: list[int]) -> bool
     return _count(table, *time) < 0.9 * len(table)
 
 
-def _identifier(table: Table, column: int, time: list[int]) -> int | None:
-    """Finds a column such as PERMNO that tells the instruments apart otherwise than `column`.
+def _identifier(table: Table) -> tuple[int, int] | None:
+    """Finds the best of the columns such as PERMNO, and returns its rank and its index."""
+    ranks = ((identifier_rank(name), at) for at, name in enumerate(table.names))
+    return min(((rank, at) for rank, at in ranks if rank is not None), default=None)
+
+
+def is_identified(table: Table) -> bool:
+    if not (found := _identifier(table)):
+        return False
+    return _count(table, found[1]) == 1 and bool(is_name(names_in(table, found[1])[:1]).all())
+
+
+def _truer(table: Table, column: int, time: list[int]) -> int | None:
+    """Finds an identifier that should name the instruments in place of `column`.
 
     A ticker may be given to another company, and a company may take another ticker.
     """
-    for at in (at for at, name in enumerate(table.names) if at != column and is_identifier(name)):
-        bars = table.only(dated_rows(table, time))
-        alike = _count(bars, at) == _count(bars, column) == _count(bars, at, column)
-        # One that several listings share, as an ISIN may be, is no use.
-        parts = not alike and _count(bars, at, *time) >= _count(bars, column, *time)
-        if parts and is_name(names_in(bars, at)).all():
-            return at
-    return None
+    rank, at = _identifier(table) or (0, column)
+    if at == column:
+        return None
+    bars = table.only(dated_rows(table, time))
+    alike = _count(bars, at) == _count(bars, column) == _count(bars, at, column)
+    # One that several listings share, as an ISIN may be, is no use.
+    parts = _count(bars, at, *time) >= _count(bars, column, *time)
+    named = parts and is_name(names_in(bars, at)).all()
+    return at if named and (rank < LASTING or not alike) else None
 
 
 def symbol_columns(table: Table, hints: Hints, time: list[int]) -> list[int]:
@@ -67,8 +80,7 @@ def symbol_columns(table: Table, hints: Hints, time: list[int]) -> list[int]:
         if found and found.role == "symbol" and _holds_names(table, at, found, time)
     }
     columns = sorted(ranks, key=ranks.__getitem__)
-    named = len(columns) > 1 and not is_identifier(table.names[columns[0]])
-    truer = _identifier(table, columns[0], time) if named else None
+    truer = _truer(table, columns[0], time) if columns else None
     return columns if truer is None else [*dict.fromkeys([truer, *columns])]
 
 
@@ -78,25 +90,34 @@ def dated_rows(table: Table, time: list[int]) -> Mask:
     return dated & ~np.isin(table.lines, list(table.misfits))
 
 
-def rows_naming(table: Table, column: int, symbols: Sequence[str]) -> Mask:
-    names = names_in(table, column)
-    held = set(pc.unique(names).to_pylist())
-    found = [each for symbol in symbols if (each := find_symbol(symbol.strip(), held))]
-    return as_mask(pc.is_in(names, pa.array(found, pa.string())))
+def holders(table: Table, columns: Sequence[int], symbols: Sequence[str]) -> dict[str, str]:
+    """Maps each of the `symbols` that the `columns` hold to its name in the first of them.
+
+    Where that is an identifier, a ticker thus follows its company through a change of name.
+    """
+    found: dict[str, str] = {}
+    for at in columns:
+        pairs = pa.table({"name": names_in(table, at), "holder": names_in(table, columns[0])})
+        grouped = pairs.group_by("name").aggregate([("holder", "distinct")]).to_pydict()
+        held = dict(zip(grouped["name"], grouped["holder_distinct"], strict=True))
+        for symbol in symbols:
+            if symbol in found or not (name := find_symbol(symbol.strip(), held)):
+                continue
+            if len(held[name]) > 1:
+                raise InputError(
+                    f"{shown(name)} has been the {table.label(at)} of {shown(sorted(held[name]))}. "
+                    f"Name the instruments by their {table.label(columns[0])}, or if these are "
+                    f"one, set task.columns.symbol to {table.label(at)}."
+                )
+            found[symbol] = held[name][0]
+    return found
 
 
-def check_one_each(table: Table, column: int, symbols: Sequence[str], time: list[int]) -> None:
-    """Refuses a symbol in `column` under which an identifier shows several instruments."""
-    chosen = table.only(rows_naming(table, column, symbols))
-    at = None if is_identifier(table.names[column]) else _identifier(chosen, column, time)
-    if at is not None and _count(chosen, at, column) > _count(chosen, column):
-        pairs = pa.table({"name": names_in(chosen, column), "id": names_in(chosen, at)})
-        holders = pairs.group_by("name").aggregate([("id", "distinct")]).to_pylist()
-        name, ids = max(holders, key=lambda each: len(each["id_distinct"])).values()
-        raise InputError(
-            f"{shown(name)} has been the {table.label(column)} of {shown(sorted(ids), 200)}. "
-            f"Name the instruments by their {table.label(at)}."
-        )
+def aliases(table: Table, columns: list[int]) -> list[int]:
+    """Keeps the first of the columns that name instruments, and the others if it outranks them."""
+    return (
+        columns if columns and identifier_rank(table.names[columns[0]]) is not None else columns[:1]
+    )
 
 
 def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
@@ -110,10 +131,11 @@ def of_one_instrument(table: Table, hints: Hints, time: list[int]) -> Mask:
     columns = symbol_columns(table, hints, time)
     if hints.symbol:
         texts = (at for at in range(min(len(table.names), 40)) if is_text(table.columns[at]))
-        for at in [*columns, *(at for at in texts if at not in time and not is_numeric(table, at))]:
-            if (chosen := rows_naming(table, at, [hints.symbol])).any():
-                check_one_each(table, at, [hints.symbol], time)
-                return chosen | as_mask(pc.equal(names_in(table, at), ""))
+        others = [at for at in texts if at not in time and not is_numeric(table, at)]
+        for tried in filter(None, [aliases(table, columns), *([at] for at in columns + others)]):
+            if found := holders(table, tried, [hints.symbol]):
+                chosen = pa.array([*found.values(), ""])
+                return as_mask(pc.is_in(names_in(table, tried[0]), chosen))
     for at in columns[:1]:
         names = names_in(table, at)
         named = dated_rows(table, time) & is_name(names)

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from trials.bars.hints import Hints
 from trials.bars.reading.columns import find_column, sample_texts
 from trials.bars.reading.identities import (
-    check_one_each,
+    aliases,
     dated_rows,
+    holders,
     is_name,
     names_in,
-    rows_naming,
     symbol_columns,
 )
 from trials.bars.reading.numbers import blank, is_numeric
@@ -41,25 +41,23 @@ def by_instrument(
 ) -> dict[str, Table]:
     """Returns each instrument's own table, or nothing if the table names no instruments.
 
-    Of several columns that name them, it prefers one that holds the `wanted` symbols.
+    One that is `wanted` under another of its names goes by that.
     """
     time = time_columns(table, hints)
-    for at in _naming_columns(table, hints, time, wanted):
+    named = symbol_columns(table, hints, time)
+    for at in _naming_columns(table, hints, time, named):
         if found := _by_rows(table, at, time):
-            return found
+            columns = aliases(table, named) if named[:1] == [at] else []
+            asked = holders(table, columns, wanted) if wanted and columns[1:] else {}
+            renamed = {name: symbol for symbol, name in asked.items() if symbol not in found}
+            return {renamed.get(name, name): part for name, part in found.items()}
     return dict(_by_columns(table, time, features))
 
 
-def _naming_columns(
-    table: Table, hints: Hints, time: list[int], wanted: Sequence[str]
-) -> Iterator[int]:
+def _naming_columns(table: Table, hints: Hints, time: list[int], named: list[int]) -> Iterator[int]:
     repeats = pc.count_distinct(table.columns[time[0]]).as_py() < 0.75 * len(table)
     # A column of closes may be headed by the ticker SYM.
-    columns = symbol_columns(table, hints, time)
-    if wanted and len(columns) > 1:
-        columns.sort(key=lambda at: not rows_naming(table, at, wanted).any())
-        check_one_each(table, columns[0], wanted, time)
-    yield from (at for at in columns[:1] if repeats or not is_numeric(table, at))
+    yield from (at for at in named[:1] if repeats or not is_numeric(table, at))
     # Where each time comes again and again, a column of words tells the instruments apart.
     if hints.columns.get("symbol") is None and len(time) == 1 and repeats:
         for at in range(min(len(table.names), 40)):
@@ -143,6 +141,7 @@ def _by_columns(
             columns=[table.columns[at] for at in (*shared, *places)],
             qualifiers=[],
             misfits={},
+            open_line=table.open_line if len(table.names) - 1 in places else None,
         )
         # Another instrument's trading day, or a day before this one's listing, is no fault.
         yield symbol, part.only(~np.all([blank(table.columns[at]) for at in places], axis=0))

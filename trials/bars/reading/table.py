@@ -50,6 +50,8 @@ class Table:
     """It maps each line that has too few or too many fields to its number of fields."""
     unfinished: bool = False
     """It is true if the last line is short and has no line end."""
+    open_line: int | None = None
+    """It is the number of the last line if that has no line end, and so may have lost digits."""
 
     def __len__(self) -> int:
         return len(self.lines)

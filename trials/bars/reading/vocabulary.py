@@ -25,10 +25,13 @@ _SPELLINGS = {
     "volume": """volume v vol volumen volumi wolumen volym hacim stuck stucke qty quantity shares
         tickvol объем 成交量 交易量 出来高 売買高 거래량 umsatz""",
     "symbol": """symbol ticker instrument pair code isin ric sym asset security stock contract
-        name wkn permno lpermno permid secid figi gvkey cusip sedol
+        name wkn permno lpermno permid permaticker secid figi gvkey cusip sedol
         simbolo symbole тикер 代码 股票代码 銘柄 종목코드""",
 }
-_IDENTIFIERS = set("permno lpermno permid secid figi gvkey isin cusip sedol wkn".split())
+# The first few last for an instrument's life. The others may change, as at a reverse split.
+_IDENTIFIERS = """permno lpermno permid permaticker secid gvkey
+    securityid companyid figi isin cusip sedol wkn""".split()
+LASTING = _IDENTIFIERS.index("securityid")
 _ADJUSTED = {"adj", "adjusted", "ajuste", "ajustado", "bereinigt", "bereinigter", "angepasst"}
 _GLUED = re.compile(r"(adj|adjusted|bid|ask|mid|px|price)?(open|high|low|close)(price|px|time)?")
 # A name with one of these is about some other number.
@@ -68,9 +71,11 @@ LOOSE_CLOSE = _RANKS["price"][1]
 """From this rank on, a word means the close only for want of a better one."""
 
 
-def is_identifier(name: str) -> bool:
-    """Says whether a column of this name stays with an instrument when its ticker changes."""
-    return bool(_IDENTIFIERS & set(re.findall(r"[^\W_]+", plain(name[:200]))))
+def identifier_rank(name: str) -> int | None:
+    """Ranks a column that stays with an instrument when its ticker changes. Others give None."""
+    words = re.findall(r"[^\W_]+", plain(name[:200]))
+    known = (rank for rank, word in enumerate(_IDENTIFIERS) if word in (*words, "".join(words)))
+    return next(known, None)
 
 
 class Meaning(NamedTuple):

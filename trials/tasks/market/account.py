@@ -3,7 +3,7 @@
 import csv
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -38,6 +38,8 @@ class Account:
     equity: float
     contracts: dict[str, Contract]
     basket: Basket
+    held: dict[str, float] = field(default_factory=dict)
+    """It has the positions that were given in units, which need be no whole lots."""
 
     def worth(self, symbol: str) -> Floats:
         """Returns one unit's value at each close, as a share of the equity."""
@@ -61,11 +63,17 @@ class Account:
         return table.assign(units=pd.array(units, "Int64" if whole else "Float64"))
 
     def in_lots(self, order: Order) -> Order:
-        before, after = (
-            float(self.units(order.symbol or ALONE, np.array([position]))[0])
-            for position in (order.position, order.filled)
+        symbol = order.symbol or ALONE
+        worth, held = self.worth(symbol)[-1], self.held.get(symbol)
+        if held is None:
+            held = self.units(symbol, np.array([order.position]))[0]
+        change = self.units(symbol, np.array([order.filled - held * worth]))[0]
+        # An odd lot is closed as it is, where whole ones would leave the wrong side or a stub.
+        wrong = order.side != "hold" and np.sign(held + change) != np.sign(round(order.filled, 12))
+        change = -held if wrong else change
+        return replace(
+            order, units=float(abs(change)), target_units=float(round(held + change, 10))
         )
-        return replace(order, units=round(abs(after - before), 10), target_units=after)
 
     def rounding_loss(self, orders: list[Order]) -> float:
         """Returns how far whole lots fall from the orders' positions, as a share of those."""
@@ -114,7 +122,9 @@ def read_account(
     return Account(equity, found, basket)
 
 
-def read_positions(given: Positions, basket: Basket, account: Account | None) -> dict[str, float]:
+def read_positions(
+    given: Positions, basket: Basket, symbols: list[str], account: Account | None
+) -> dict[str, float]:
     """Checks the positions held. With an account, their file may give `units` in their place."""
     held: dict[str, float] = {}
     for row in _records(given, "--positions", "position", *["units"] * bool(account)):
@@ -122,7 +132,8 @@ def read_positions(given: Positions, basket: Basket, account: Account | None) ->
         which = f"The {column} in {shown(symbol)}" if symbol else column
         form = "a multiple of equity, such as -0.5" if column == "position" else "a number"
         position = _number(row[column], which, form)
-        if (name := find_symbol(symbol, basket.instruments)) in held:
+        name = find_symbol(symbol, symbols or [ALONE])
+        if (name := name if name in basket.instruments else None) in held:
             raise InputError(f"The positions name {shown(symbol)} twice. Add its rows up.")
         if name is None and position:
             raise InputError(
@@ -130,25 +141,26 @@ def read_positions(given: Positions, basket: Basket, account: Account | None) ->
                 f"in these bars: {listing(basket.instruments)}. Add its bars, or leave it out."
             )
         if name is not None:
-            counted = account and column == "units" and name in account.contracts
-            held[name] = position * (account.worth(name)[-1] if account and counted else 1)
+            held[name] = position
+            if account and column == "units" and name in account.contracts:
+                account.held[name], held[name] = position, position * account.worth(name)[-1]
     return held
 
 
-def _number(text: Any, field: str, form: str) -> float:
+def _number(text: Any, which: str, form: str) -> float:
     try:
         number = float(text)
     except (TypeError, ValueError):
         number = math.nan
     if not math.isfinite(number) or (form == _POSITIVE and not 1e-9 < number < 1e15):
-        raise InputError(f"{field} is {shown(text)}. Give {form}.")
+        raise InputError(f"{which} is {shown(text)}. Give {form}.")
     return number
 
 
 def _records(given: Positions, flag: str, *columns: str) -> Iterable[dict[str, Any]]:
     """Reads a CSV file that has `symbol` and one of the `columns`. A mapping gives the first."""
     if isinstance(given, Mapping):
-        return [{"symbol": symbol, columns[0]: value} for symbol, value in given.items()]
+        return [{"symbol": str(symbol), columns[0]: value} for symbol, value in given.items()]
     try:
         text = Path(given).read_text(encoding="utf-8-sig")
         separator = max(",;\t", key=text.partition("\n")[0].count)

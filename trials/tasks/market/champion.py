@@ -64,4 +64,8 @@ def champion_orders(archive: Path, bars: Path) -> dict[str, Any]:
 if __name__ == "__main__":
     tune_process()
     for pair in json.load(sys.stdin):
-        print(json.dumps(champion_orders(*map(Path, pair))), flush=True)
+        try:
+            answer = champion_orders(*map(Path, pair))
+        except Exception as error:  # One champion's fault must not cost the others their orders.
+            answer = {"problem": f"The champion could not be run: {error!r}"}
+        print(json.dumps(answer), flush=True)

@@ -2,17 +2,20 @@
 
 import glob
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
 from trials.bars.basket import ALONE, Basket
-from trials.bars.basket_reader import Source, read_basket
+from trials.bars.basket_reader import Source, listing, read_basket
 from trials.bars.hints import Hints
 from trials.bars.reader import is_pinned, read_bars
 from trials.bars.reading.table import Bounds
+from trials.bars.symbols import check_one_listing, ticker_of
 from trials.errors import InputError, shown, suggestion
 from trials.files import files_matching, symbol_of
 from trials.tasks.market.sources import read_feature, with_features
@@ -33,8 +36,12 @@ def read_fresh(
     joined: Sequence[JoinedFeature],
     feature_files: Mapping[str, Table],
     history_bars: int,
+    ends: Mapping[str, int],
 ) -> tuple[Basket, list[str]]:
-    """Reads bars as the study read its own, and returns them with any warnings."""
+    """Reads bars as the study read its own, and returns them with any warnings.
+
+    `ends` has the time of each instrument's last bar in the study.
+    """
     sources = sources_of(given)
     first, titles = sources[0].content, [each.title for each in joined]
     for name in feature_files.keys() - set(titles):
@@ -48,11 +55,13 @@ def read_fresh(
         many = read_basket(
             sources, symbols, features=own, adjusted=terms.adjusted, hints=hints, strict=False
         )
-        basket, warnings = many.basket, many.warnings
+        basket, warnings = _studied(many.basket, symbols, ends), many.warnings
     elif len(sources) > 1:
         raise InputError(f"The policy trades one instrument, and was given {len(sources)} files.")
     else:
         one = read_bars(first, features=own, adjusted=terms.adjusted, hints=hints)
+        if not one.identified:
+            check_one_listing(one.bars, sources[0].label)
         basket, warnings = Basket({ALONE: one.bars}), list(one.warnings)
     series = [
         read_feature(each, _feature_source(each, feature_files, sources, terms), Bounds())
@@ -61,6 +70,21 @@ def read_fresh(
     basket, notes = with_features(basket, series, 2)
     _check_fit(basket, terms, history_bars)
     return basket, warnings + notes
+
+
+def _studied(basket: Basket, symbols: list[str], ends: Mapping[str, int]) -> Basket:
+    """Keeps the listings that the study had, under its names. A ticker may have moved on since."""
+    kept, listed = {}, defaultdict(list)
+    for name, bars in basket.instruments.items():
+        listed[ticker_of(name)].append(bars)
+    for symbol in symbols:
+        end = ends.get(symbol)
+        same = (b for b in listed[ticker_of(symbol)] if end and b.time[0] <= end <= b.time[-1])
+        if own := next(same, basket.instruments.get(symbol)):
+            kept[symbol] = own
+    if not kept:
+        raise InputError(f"The bars hold only other listings of {listing(symbols)}. Check them.")
+    return replace(basket, instruments=kept)
 
 
 def _content(table: Table) -> Path | pd.DataFrame:

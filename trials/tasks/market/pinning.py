@@ -77,6 +77,7 @@ def pin_market(task: MarketSpec, origin: Origin) -> Pinned:
         detectable_sharpe=detectable_sharpe(bars=len(spans["test"]), bars_per_year=yearly),
         warnings=found + costs.warnings + brevity_warnings(described["test"]),
         instruments=[Listing.of(s, bars) for s, bars in basket.instruments.items() if s != ALONE],
+        features=data.features,
         refits=[calendar.timestamp(each.end) for each in windows[:-1]],
         history_bars=terms.history_bars,
     )

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from trials.bars.basket import ALONE, Basket
 from trials.bars.basket_reader import gathered, listing
+from trials.bars.segments import LEAST_SCORED
 from trials.bars.series import Bars, Floats
 from trials.errors import InputError, shown
 from trials.policy.folder import ExportedPolicy, Manifest, manifest_part
@@ -49,7 +50,7 @@ class Prediction:
     searched_bars: int | None
     """The policy was trained or chosen on this many of those dates. It is None if unknown."""
     unseen_sharpe: float | None
-    """It is the Sharpe ratio on the dates after them, if there are any."""
+    """It is the Sharpe ratio on the dates after them, if there are enough."""
     unseen_bars: int
     bars_per_year: float
     rounding_loss: float | None
@@ -75,6 +76,7 @@ class TradingPolicy(ExportedPolicy):
         fields = manifest_part(folder, _Fields, manifest.model_dump())
         self._terms, self._config, self._joined = fields.market, fields.params, fields.joined
         self._known = {ALONE: fields.provenance} if fields.provenance else fields.provenances
+        self._ends = {symbol: known.landmarks[-1][0] for symbol, known in self._known.items()}
         self._hints = manifest.reading
         seeds = read_exported(folder, manifest, lambda config: market_shape(self._terms))
         self._policy = with_kept_tilt(seeds, self._terms, self._config)
@@ -127,9 +129,7 @@ class TradingPolicy(ExportedPolicy):
 
         `exposure` is the position that is held, as a signed share of the largest.
         """
-        basket, _ = read_fresh(
-            bars, self._terms, self._hints, self._joined, features or {}, self.history_bars
-        )
+        basket, _ = self._read(bars, features)
         portfolio, tables = Portfolio(basket, self._terms), {}
         for symbol, own in basket.instruments.items():
             times = pd.to_datetime(own.time[self._terms.lookback :], utc=True).rename("time")
@@ -145,13 +145,17 @@ class TradingPolicy(ExportedPolicy):
             self._policy, {"observation": torch.zeros(3, self._terms.observation_size)}, path
         )
 
+    def _read(
+        self, bars: BarSource, features: Mapping[str, Table] | None
+    ) -> tuple[Basket, list[str]]:
+        how = self._terms, self._hints, self._joined, features or {}
+        return read_fresh(bars, *how, self.history_bars, self._ends)
+
     def _next(
         self, bars: BarSource, positions: Positions, features: Mapping[str, Table] | None
     ) -> list[Order]:
-        basket, _ = read_fresh(
-            bars, self._terms, self._hints, self._joined, features or {}, self.history_bars
-        )
-        held = read_positions(positions, basket, None)
+        basket, _ = self._read(bars, features)
+        held = read_positions(positions, basket, self.symbols, None)
         short = {s: self._history_warnings(each) for s, each in basket.instruments.items()}
         for warning in gathered(short) + self._absences(basket, held):
             warn(warning, stacklevel=3)
@@ -177,19 +181,21 @@ class TradingPolicy(ExportedPolicy):
             raise InputError("The policy trades a basket. Give --positions FILE, not --position.")
         if not self.symbols and positions is not None:
             raise InputError("The policy trades one instrument. Give --position, not --positions.")
-        basket, warnings = read_fresh(
-            bars, self._terms, self._hints, self._joined, features or {}, self.history_bars
-        )
+        basket, warnings = self._read(bars, features)
         positions = positions if position is None else {ALONE: position}
         account = read_account(
             equity, contracts, basket, self._hints.symbol or sources_of(bars)[0].name
         )
-        held = None if positions is None else read_positions(positions, basket, account)
+        held = (
+            None if positions is None else read_positions(positions, basket, self.symbols, account)
+        )
         time = self._start(basket, start, warnings)
         portfolio = Portfolio(basket, self._terms)
         books = portfolio.run([(time, self._policy)], self._config)
         own = closing_orders(self._policy, portfolio, books, self._config)
-        orders = self._live(basket, time, held)
+        # A band remembers the position for good, so the latest bars alone cannot give it.
+        remembered = held is None and self._terms.no_trade_band
+        orders = self._warned(basket, own) if remembered else self._live(basket, time, held)
         warnings += gathered({each.symbol or ALONE: each.warnings for each in orders})
         warnings += self._absences(basket, held or {})
         warnings += self._drift(orders, own) if held is None else []
@@ -222,11 +228,19 @@ class TradingPolicy(ExportedPolicy):
             return None, None, 0
         first, end = map(dates.row_at, times)
         unseen = books.sharpe(books.net, self._terms.yearly(dates[end:]), slice(end, None))
-        return max(0, end - first), unseen if len(dates) - end > 1 else None, len(dates) - end
+        return (
+            max(0, end - first),
+            unseen if len(dates) - end >= LEAST_SCORED else None,
+            len(dates) - end,
+        )
 
     def _live(self, basket: Basket, start: int, held: dict[str, float] | None) -> list[Order]:
+        orders = live_orders(self._policy, basket, self._terms, self._config, start, held)
+        return self._warned(basket, orders)
+
+    def _warned(self, basket: Basket, orders: list[Order]) -> list[Order]:
         terms, placed = self._terms.each(), []
-        for order in live_orders(self._policy, basket, self._terms, self._config, start, held):
+        for order in orders:
             symbol = order.symbol or ALONE
             bars, own, known = basket.instruments[symbol], terms[symbol], self._known.get(symbol)
             warnings = self._history_warnings(bars) + staleness_warnings(bars, own)
@@ -249,7 +263,7 @@ class TradingPolicy(ExportedPolicy):
 
     def _absences(self, basket: Basket, held: dict[str, float]) -> list[str]:
         """Says which of a basket's instruments get no order, and why."""
-        ends = {symbol: known.landmarks[-1][0] for symbol, known in self._known.items()}
+        ends = self._ends
         ended = Basket({s: Bars.at(np.array([end - 1, end])) for s, end in ends.items()}, True)
         expected = [s for s in self.symbols if s not in ended.delisted or held.get(s)]
         present = basket.instruments

@@ -13,8 +13,9 @@ from trials.bars.joined_features import Series, joined, read_series
 from trials.bars.quality import foresight_warnings
 from trials.bars.reader import read_bars
 from trials.bars.reading.table import Bounds
-from trials.bars.series import iso_times
-from trials.bars.symbols import rebirths
+from trials.bars.segments import Listing
+from trials.bars.series import Bars, iso_times
+from trials.bars.symbols import check_one_listing
 from trials.errors import InputError, shown
 from trials.files import symbol_of, without_hash
 from trials.tasks.market.spec import JoinedFeature, MarketSpec, hints_of
@@ -27,6 +28,7 @@ class MarketData:
     warnings: list[str]
     first: Source
     label: str
+    features: list[Listing]
 
 
 def read_market(task: MarketSpec, origin: Origin) -> MarketData:
@@ -60,17 +62,13 @@ def read_market(task: MarketSpec, origin: Origin) -> MarketData:
             label=label,
             bounds=bounds,
         )
-        for row in rebirths(one.bars)[-1:]:
-            before, after = (one.bars[at : at + 1] for at in (row - 1, row))
-            raise InputError(
-                f"{label} stops at {before.timestamp(0)}, priced at {before.close[0]:g}, and goes "
-                f"on at {after.timestamp(0)}, at {after.close[0]:g}. That looks like two "
-                "instruments under one name. Keep the rows on one side of the gap."
-            )
+        if not one.identified:
+            check_one_listing(one.bars, label)
         basket, warnings = Basket({ALONE: one.bars}), one.warnings
     series = [read_feature(each, _feature_source(each, origin), bounds) for each in task.joined]
     basket, notes = with_features(basket, series, 2 if basket.alone else LEAST_BARS)
-    return MarketData(basket, warnings + notes, sources[0], label)
+    features_read = [Listing.of(f"feature {each.name}", Bars.at(each.time)) for each in series]
+    return MarketData(basket, warnings + notes, sources[0], label, features_read)
 
 
 def _sources(task: MarketSpec, origin: Origin) -> tuple[list[Source], bool]:

@@ -13,8 +13,8 @@ from hpo.results.kinds.market.predictions import (
     record_sentence,
 )
 from hpo.results.meaning import Chart, Meaning
-from hpo.results.sentences import LEAST_SCORED, champion_sentence, counted, moment, scores_text
-from trials.bars.segments import DataSummary
+from hpo.results.sentences import champion_sentence, counted, moment, scores_text
+from trials.bars.segments import LEAST_SCORED, DataSummary
 from trials.tasks.market.dimensions import TradingConfig
 
 if TYPE_CHECKING:

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from hpo.results.sentences import LEAST_SCORED, counted
+from hpo.results.sentences import counted
+from trials.bars.segments import LEAST_SCORED
 
 if TYPE_CHECKING:
     from trials.tasks.market.live import Order
@@ -27,7 +28,7 @@ def record_sentence(prediction: "Prediction") -> str:
         seen = counted(prediction.searched_bars, "bar")
         said += f" That is no evidence, since it includes {seen} of its training and validation."
         later, score = prediction.unseen_bars, prediction.unseen_sharpe
-        if score is not None and later >= LEAST_SCORED:
+        if score is not None:
             said += f" On the later bars alone it is {_with_margin(score, later, prediction)}."
         elif later:
             said += f" Only {counted(later, 'bar')} came later, too few for a Sharpe."
