@@ -36,7 +36,7 @@ def add_verdict(
     looks = seals.break_seal(db, tested, set(lineage_of(db, home, study)))
     result.earlier_tests, result.seen_test_bars = looks.tests + looks.searches, looks.bars
     result.tries = study.tally.tries + (inherited.tries if inherited else 0)
-    result.deflated_sharpe = _deflated(leader, task, result.tries) if leader.rank[0] else None
+    result.deflated_sharpe = _deflated(leader, task, result.tries)
     result.detectable_sharpe = task.summary.detectable_sharpe
     limit = TradingConfig.model_validate(result.params).position_limit
     result.leverage = min(limit, task.terms.leverage or limit)
@@ -95,9 +95,11 @@ def _warnings(result: Result, leader: Leader, looks: seals.EarlierLooks) -> list
     return warnings
 
 
-def _deflated(leader: Leader, task: MarketTask, tries: int) -> float:
+def _deflated(leader: Leader, task: MarketTask, tries: int) -> float | None:
     assert leader.epoch is not None
     metrics = leader.epoch.metrics
+    if not leader.rank[0] or metrics.get("trades") == 0:
+        return None
     return deflated_sharpe(
         per_bar=metrics.get("sharpe", leader.best.score) / math.sqrt(task.yearly("validation")),
         bars=int(metrics["bars"]),
