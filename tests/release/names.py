@@ -13,7 +13,7 @@ import hpo
 from hpo.cli.app import app
 
 _MODULES = ("hpo", "hpo.client")
-_MATHS = ("returns", "distributions", "clipping", "performance", "verdict")
+_MATHS = ("returns", "distributions", "clipping", "performance")
 _PRINTED = {
     "train": ("train", "market.json"),
     "export": ("export", "market", "-o", "named"),

@@ -263,7 +263,8 @@ def test_no_released_name_has_gone(release, tmp_path):
         service = Service(workspace, workers=0).ready()
         names = public_names(workspace, service)
         for part, released in read(release / "names.json").items():
-            gone = set(released) - set(names[part])
+            # The record has that module, but no release's manual shows it.
+            gone = {name for name in released if ".maths.verdict." not in name} - set(names[part])
             assert sorted(name for name in gone if not name.endswith(": keys)")) == []  # `**keys`
         manifests = (tmp_path / name / "policy.json" for name in ("named", "policies/market-ppo"))
         assert set(read(next(manifests))) >= set(read(next(manifests)))

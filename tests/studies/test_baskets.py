@@ -12,12 +12,14 @@ import hpo
 from hpo.service.running import start_controller
 from hpo.store.studies import changing
 from tests.support.baskets import basket_study, closes, sharpe_of_rows, write_files
-from tests.support.product import market_study
+from tests.support.product import TINY_MARKET, market_study
 
 TABLE = closes()
 SPLIT = {"validation": "2023-01-01", "test": "2023-10-01"}
 REFITTED = {"split": SPLIT, "refit": "6mo", "features": [{"file": "vix.csv", "name": "vix"}]}
 ONE_FINALIST = {"count": 1, "seeds": 2}
+# So brief a training learns nothing but a tilt, without which it would stay flat.
+TILTED = TINY_MARKET["space"] | {"kept_tilt": 0.9}
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,9 @@ def done(module_workspace):
     TABLE["A"].pct_change().abs().rolling(9).mean().dropna().to_csv(
         module_workspace.folder / "vix.csv"
     )
-    study, _ = module_workspace.run(basket_study(task=REFITTED, finalists=ONE_FINALIST))
+    study, _ = module_workspace.run(
+        basket_study(task=REFITTED, finalists=ONE_FINALIST, space=TILTED)
+    )
     assert study.state == "finished", study.error
     return module_workspace
 
@@ -54,15 +58,16 @@ def test_the_report_draws_the_rules_and_the_parts(done, page):
     done.hpo("report", "basket", "-o", "report.html")
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto((done.folder / "report.html").as_uri())
-    for chart in ("rules", "windows", "years", "instruments"):
+    for chart in ("rules", "windows", "instruments"):
         page.wait_for_selector(f"#{chart} .main-svg")
+    assert page.locator("#years").count() == 0  # The test has only a quarter of its first year.
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_the_export_is_the_last_refit_and_gives_tonights_orders(done):
     done.hpo("export", "basket", "-o", "policy")
     manifest = json.loads((done.folder / "policy/policy.json").read_text())
-    assert (manifest["format_version"], manifest["seeds"]) == (2, 2)
+    assert (manifest["format_version"], manifest["seeds"]) == (4, 2)
     kept = {path.parent.name for path in done.home.glob("studies/*/refit-*/checkpoints")}
     assert kept == {"refit-3", "refit-7"}
     (done.folder / "held.csv").write_text("symbol,position\nA,0.25\n")
@@ -106,7 +111,9 @@ def test_a_baskets_trial_replays_score_for_score(done):
 
 def test_refits_that_are_killed_and_paused_give_the_same_result(done):
     local = done.local()
-    local.submit_file(done.write(basket_study("broken", task=REFITTED, finalists=ONE_FINALIST)))
+    local.submit_file(
+        done.write(basket_study("broken", task=REFITTED, finalists=ONE_FINALIST, space=TILTED))
+    )
     controller = start_controller(local.context, 1)
 
     def step_until(condition):

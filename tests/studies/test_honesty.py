@@ -165,6 +165,7 @@ def test_a_markets_sentences_agree_with_its_figures(workspace):
     result, meaning = study.result, meaning_for("market")
     test, said = result.test, " ".join([*meaning.sentences(result, 1), *result.warnings])
     assert (len(test.years), test.years[-1].bars) == (6, 1) and " of 5 years" in said
+    assert "years" in [chart[0] for chart in meaning.charts(result, {})]
     assert test.trades and "flat" not in said.replace("deflated", "")
     assert result.deflated_sharpe is None and "deflated" not in said
     assert f"volatility of {test.volatility:.1%}, and its worst drawdown" in said

@@ -53,6 +53,13 @@ def test_a_small_account_is_told_what_it_cannot_hold(predict):
     assert "that is 0 orders" in lots_text(found) and "of under half a lot" in lots_text(found)
 
 
+def test_a_misspelt_contract_that_leaves_an_instrument_to_the_default_is_pointed_out(predict):
+    assert "names AA, and not A" in " ".join(
+        predict(CONTRACTS.replace("A", "AA") + "default,1").warnings
+    )
+    assert "--contracts" not in " ".join(predict(CONTRACTS + "ZZ,1").warnings)
+
+
 def test_positions_may_be_given_in_units(predict):
     order = predict(held="symbol,units\na,-3\n").orders[0]
     assert order.position == pytest.approx(-3 * WORTH["A"] / 1e6)
@@ -67,6 +74,7 @@ def test_positions_may_be_given_in_units(predict):
     "text",
     [
         "\ufeffSymbol;Lot;Multiplier\r\n a ;;50\r\nB;100;1\r\n\r\nD;1;4e3\r\nZZ;1;1\r\n",
+        "Contracts, 2026\nsep=;\nsymbol;multiplier;lot\nA;50,0;1\nB;1;100\nD;4000;1\n",
         'symbol,name,multiplier,lot\nA,"S&P, mini",50\ndefault,,1,100\nD,,4000',
     ],
 )
@@ -83,6 +91,7 @@ def test_a_file_of_contracts_may_be_saved_in_many_ways(predict, text):
         ({"equity": float("nan")}, "--equity is nan"),
         ({"contracts": "symbol,multiplier\nA,1\n"}, "no row for B, D"),
         ({"contracts": "symbol,size\nA,1\n"}, "the columns symbol and multiplier"),
+        ({"contracts": "symbol;multiplier\nA;1.000\n"}, "decimals or for thousands"),
         ({"contracts": CONTRACTS + "A,5\n"}, "'A' twice"),
         ({"contracts": CONTRACTS.replace("50", '"1,000"')}, "multiplier of 'A' is '1,000'"),
         ({"contracts": CONTRACTS.replace("100", "-1")}, "lot of 'B' is '-1'"),

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -38,6 +39,7 @@ class Account:
     equity: float
     contracts: dict[str, Contract]
     basket: Basket
+    warnings: list[str]
     held: dict[str, float] = field(default_factory=dict)
     """It has the positions that were given in units, which need be no whole lots."""
 
@@ -119,7 +121,10 @@ def read_account(
             f"--contracts has no row for {listing(each or name for each in lacking)}. Add each, or "
             f"a row named {_DEFAULT} for all that it does not name."
         )
-    return Account(equity, found, basket)
+    rest = [s or name for s in found if found[s] is listed.get(find_symbol(_DEFAULT, others) or "")]
+    strays = [s for s, each in listed.items() if not any(each is own for own in found.values())]
+    said = f"--contracts names {listing(strays)}, and not {listing(rest)}. Check the spelling."
+    return Account(equity, found, basket, [said] * bool(rest and strays))
 
 
 def read_positions(
@@ -162,9 +167,16 @@ def _records(given: Positions, flag: str, *columns: str) -> Iterable[dict[str, A
     if isinstance(given, Mapping):
         return [{"symbol": str(symbol), columns[0]: value} for symbol, value in given.items()]
     try:
-        text = Path(given).read_text(encoding="utf-8-sig")
-        separator = max(",;\t", key=text.partition("\n")[0].count)
-        header, *rows = list(csv.reader(text.splitlines(), delimiter=separator)) or [[]]
+        lines = Path(given).read_text(encoding="utf-8-sig").splitlines() or [""]
+        # A title may stand above the header.
+        headers = (
+            at
+            for at, line in enumerate(lines)
+            if "symbol" in line.lower() and any(c in line.lower() for c in columns)
+        )
+        lines = lines[next(headers, 0) :]
+        separator = max(",;\t", key=lines[0].count)
+        header, *rows = csv.reader(lines, delimiter=separator)
     except (OSError, UnicodeError, csv.Error) as error:
         why = getattr(error, "strerror", None) or "it is not CSV in UTF-8"
         raise InputError(f"{flag} is {str(given)!r}, which cannot be read: {why}.") from None
@@ -181,5 +193,13 @@ def _records(given: Positions, flag: str, *columns: str) -> Iterable[dict[str, A
         )
     cells = ([*map(str.strip, row), *[""] * len(names)] for row in rows if any(map(str.strip, row)))
     records = [dict(zip(names, row, strict=False)) for row in cells]
+    for each in records if separator == ";" else ():  # Such a file may have decimal commas.
+        for column in each.keys() & {*columns, "lot"}:
+            if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", each[column]):
+                raise InputError(
+                    f"{flag} {str(given)!r} has {shown(each[column])}, whose mark may be for "
+                    "decimals or for thousands. Write it without the mark, or add a 0."
+                )
+            each[column] = each[column].replace(",", ".")
     # An apostrophe is how our own CSV keeps a spreadsheet from running a symbol.
     return [each | {"symbol": each["symbol"].lstrip("'")} for each in records]

@@ -202,6 +202,7 @@ class TradingPolicy(ExportedPolicy):
         dates = Bars.at(books.time)
         table = rows_of(portfolio, books, {each.symbol or ALONE: each.action for each in own})
         if account:
+            warnings += account.warnings
             table, orders = account.with_units(table), [account.in_lots(each) for each in orders]
         return Prediction(
             table,

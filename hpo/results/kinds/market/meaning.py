@@ -238,13 +238,11 @@ def _advice(result: Result, test: SealedResult) -> str:
     timing = f"{test.timing_low:.2f} to {test.timing_high:.2f}"
     alpha = "" if test.alpha is None else f"{test.alpha_low:.2f} to {test.alpha_high:.2f}"
     if result.verdict == "edge":
+        also = f", and after a regression on the scaled long ({alpha})" * bool(alpha)
         return (
-            "The interval is above zero, and stays so once the policy's usual exposure is taken "
-            f"out ({timing})"
-            + f", and once its part in the scaled long is ({alpha})"
-            * bool(alpha)
-            + ", so its timing earned this. Fills are simulated with no market impact: trade it on "
-            "paper first."
+            f"The interval is above zero. It stays so without the usual exposure ({timing})"
+            f"{also}, so its timing earned this. Fills are simulated with no market impact: trade "
+            "it on paper first."
         )
     if result.doubts:
         return (
