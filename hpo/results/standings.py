@@ -37,7 +37,7 @@ def sweep_document(
     tested = {name: p_value for name, p_value in p_values.items() if p_value is not None}
     # A deleted study still counts as a test, but one whose data could not be read does not.
     untried = [s for s in studies if not meanings[s.name].gives_verdict or s.plan.task == UNPINNED]
-    # So does a resting cell, or one that is searched alone would pass too easily.
+    # A resting cell counts too, or one that is searched alone would pass too easily.
     tests = len(run.body.cells) + len(run.body.resting) - len(untried)
     corrected = dict(zip(tested, holm(list(tested.values()), tests), strict=True))
     cells = {cell.study: cell for cell in run.body.cells}

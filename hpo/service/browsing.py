@@ -88,7 +88,7 @@ def latest_run(context: Context, name: str) -> int:
 
 def has_schedule(context: Context, name: str) -> bool:
     with context.database.reading() as connection:
-        return bool(sweeps.schedules_where(connection, schema.schedules.c.name == name))
+        return sweeps.find_schedule(connection, name) is not None
 
 
 def sweep_summaries(

@@ -94,9 +94,14 @@ def schedules_where(
     return [_schedule(row) for row in connection.execute(query)]
 
 
+def find_schedule(connection: Connection, name: str) -> Schedule | None:
+    found = schedules_where(connection, schedules.c.name == queries.storable(name))
+    return found[0] if found else None
+
+
 def schedule(connection: Connection, name: str) -> Schedule:
-    if found := schedules_where(connection, schedules.c.name == queries.storable(name)):
-        return found[0]
+    if found := find_schedule(connection, name):
+        return found
     raise NotFoundError(
         f"There is no schedule named {shown(name)}. `hpo schedule list` lists them."
     )

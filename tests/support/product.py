@@ -18,6 +18,7 @@ from hpo.controller.controller import Controller
 from hpo.service.context import Context
 from hpo.service.local import Local
 from hpo.service.running import start_controller
+from hpo.store.studies import changing
 from tests.support.warm import WarmBackend
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -61,6 +62,14 @@ def market_study(name="tiny", data="bars.csv", task=None, **keys):
         **TINY_MARKET,
         **keys,
     }
+
+
+def finish_queued(local, sweep):
+    """Ends the waiting studies of a sweep's latest run, without training them."""
+    for entry in local.sweep(sweep).studies:
+        with changing(local.context.database, entry.name) as change:
+            if change.study.state == "queued":
+                change.study.finish()
 
 
 def wait_for(condition, seconds=60):

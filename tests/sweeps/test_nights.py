@@ -13,9 +13,8 @@ import hpo
 from hpo.domain.errors import NotFoundError
 from hpo.service.sweeps import retention, webhooks
 from hpo.service.sweeps.scheduler import Scheduler
-from hpo.store.studies import changing
 from tests.support.baskets import closes, write_files
-from tests.support.product import Service, toy_study
+from tests.support.product import Service, finish_queued, toy_study
 from tests.sweeps.test_champions import LEARNS
 from trials.bars.builtin import planted
 from trials.errors import InputError
@@ -50,10 +49,7 @@ class Nights:
         return firing
 
     def finish(self):
-        for entry in self.local.sweep("n").studies:
-            with changing(self.local.context.database, entry.name) as change:
-                if change.study.state == "queued":
-                    change.study.finish()
+        finish_queued(self.local, "n")
 
     def searched(self):
         return sorted(e.cell for e in self.local.sweep("n").studies if e.state != "failed")

@@ -17,7 +17,7 @@ from hpo.service.sweeps.scheduler import Scheduler
 from hpo.store import schema, sweeps
 from hpo.store.studies import changing
 from tests.support.markets import frame
-from tests.support.product import Service, market_study, named, toy_study, wait_for
+from tests.support.product import Service, finish_queued, market_study, named, toy_study, wait_for
 from trials.errors import InputError
 
 
@@ -55,10 +55,7 @@ class Desk:
         return self.firings()
 
     def finish_run(self):
-        for entry in self.local.sweep("nightly").studies:
-            with changing(self.local.context.database, entry.name) as change:
-                if change.study.state == "queued":
-                    change.study.finish()
+        finish_queued(self.local, "nightly")
 
     def firings(self):
         return self.timetable.schedule("nightly").firings[::-1]

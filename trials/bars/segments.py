@@ -102,6 +102,11 @@ class DataSummary(BaseModel):
         whole = Listing(symbol="", bars=bars, start=parts["train"].start, end=parts["test"].end)
         return self.instruments or [whole]
 
+    @property
+    def extent(self) -> list[Listing]:
+        """Lists all that was read, which a later reading must not fall short of."""
+        return self.listings + self.features
+
 
 def _rows_at(bars: "Bars", split: SplitDates) -> tuple[int, int]:
     if split.time("validation") >= split.time("test"):

@@ -21,8 +21,8 @@ def champions(
     """Returns the reigning champions of a sweep's `cells`, or of any that its runs have had."""
     if (last := sweeps.find_run(connection, name)) is None:
         return {}
-    scheduled = sweeps.schedules_where(connection, schema.schedules.c.name == name)
-    written = (scheduled[0] if scheduled else last).body.written.get("schedule")
+    scheduled = sweeps.find_schedule(connection, name)
+    written = (scheduled or last).body.written.get("schedule")
     if not written:
         return {}
     age, columns = ScheduleSpec(**written).champion_age, schema.sweeps.c

@@ -71,15 +71,15 @@ def refresh_orders(context: Context, name: str) -> None:
     """Has a champion that a run has just brought give its orders, without waiting for a firing."""
     while True:
         with context.database.reading() as connection:
-            found = sweeps.schedules_where(connection, schema.schedules.c.name == name)
-            now = seconds_now(connection)
+            if not (schedule := sweeps.find_schedule(connection, name)):
+                return
+            now, body = seconds_now(connection), schedule.body
             reigning = {key: each.study for key, each in champions(connection, name, now).items()}
-        if not found or reigning == {k: each.study for k, each in found[0].body.orders.items()}:
+        if reigning == {key: each.study for key, each in body.orders.items()}:
             return
-        body = found[0].body
         body = with_orders(context, body, _read(context, body, force=False)[0], now)
         with suppress(StaleScheduleError), context.database.writing() as connection:
-            return sweeps.save_schedule(connection, replace(found[0], body=body))
+            return sweeps.save_schedule(connection, replace(schedule, body=body))
 
 
 def _read(

@@ -26,9 +26,7 @@ def names_other_data(before: dict[str, object], after: dict[str, object]) -> boo
 
 def extents(draft: SweepDraft) -> dict[str, list[Listing]]:
     summaries = {cell.key: cell.draft.plan.task.summary for cell in draft.cells}
-    return {
-        key: summary.listings + summary.features for key, summary in summaries.items() if summary
-    }
+    return {key: summary.extent for key, summary in summaries.items() if summary}
 
 
 def without_cut_files(
@@ -39,7 +37,7 @@ def without_cut_files(
     A file cut off at the end of a line reads cleanly, so nothing else would show it.
     """
     searched = {
-        key: summary.listings + summary.features
+        key: summary.extent
         for key, (run, study) in searches.items()
         if (summary := study.plan.task.summary)
         and not names_other_data(run.body.written, draft.written)

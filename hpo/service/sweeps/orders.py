@@ -20,7 +20,7 @@ from hpo.service.context import Context
 from hpo.service.sweeps.champions import champions
 from hpo.service.sweeps.drafting import CellDraft, SweepDraft
 from hpo.specs.changes import sweep_changes
-from hpo.store import schema, sweeps
+from hpo.store import sweeps
 from hpo.store.database import seconds_now
 
 _log = logging.getLogger(__name__)
@@ -38,12 +38,9 @@ def with_orders(
     A cell whose bars cannot be traded keeps its last orders, with their time and the `problem`.
     """
     with context.database.reading() as connection:
-        reigning = champions(connection, name := str(body.written["name"]), now)
-        numbers = schema.sweeps.c.run.in_([each.run for each in reigning.values()])
-        runs = {
-            r.number: r
-            for r in sweeps.runs_where(connection, numbers, schema.sweeps.c.name == name)
-        }
+        name = str(body.written["name"])
+        reigning = champions(connection, name, now)
+        runs = {n: sweeps.run(connection, name, n) for n in {c.run for c in reigning.values()}}
     cells = {} if isinstance(draft, str) else {cell.key: cell for cell in draft.cells}
     absence = draft if isinstance(draft, str) else "Its file is missing, or has left the sweep."
     found = {key: {"problem": absence} for key in reigning}

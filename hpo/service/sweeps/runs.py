@@ -57,8 +57,8 @@ class Sweeps:
             last = sweeps.find_run(connection, name)
             going = last is not None and sweeps.is_going(connection, last)
             edits = draft.edits_since(drafting.cell_studies(connection, [last] if last else []))
-            scheduled = sweeps.schedules_where(connection, schema.schedules.c.name == name)
-        actor, held = self.context.actor, last or next(iter(scheduled), None)
+            scheduled = sweeps.find_schedule(connection, name)
+        actor, held = self.context.actor, last or scheduled
         if held:
             actor.require_owner("sweep", name, held.owner, creating=not may_change)
         if held and not last and sweep_changes(held.body.written, written):
@@ -75,7 +75,7 @@ class Sweeps:
             )
         if last is None or (may_change and fresh and not going):
             if not force:
-                self._refuse_cut_files(draft, scheduled[0].body.seen if scheduled else {})
+                self._refuse_cut_files(draft, scheduled.body.seen if scheduled else {})
             try:
                 number, owner = last.number + 1 if last else 1, held.owner if held else actor.name
                 recording = partial(self._record, action="run", name=name)

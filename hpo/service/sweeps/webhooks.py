@@ -65,9 +65,9 @@ def deliver_webhooks(context: Context) -> None:
 def _message(connection: Connection, run: Run) -> tuple[str, str]:
     """Returns the idempotency key and the JSON. It has a `text`, without which Slack refuses it."""
     board, key = describe(connection, run), f"hpo-run-{run.id}"
-    scheduled = sweeps.schedules_where(connection, schema.schedules.c.name == run.name)
-    orders = list(scheduled[0].body.orders.values()) if scheduled else []
-    published = scheduled[0].body.published if scheduled else 0
+    scheduled = sweeps.find_schedule(connection, run.name)
+    orders = list(scheduled.body.orders.values()) if scheduled else []
+    published = scheduled.body.published if scheduled else 0
     if ended := published <= (run.ended or 0):
         finished = [each.name for each in board.studies if each.state == "finished"]
         text = f"Run {run.number} of {run.name} has ended. Studies finished: {len(finished)} of "
