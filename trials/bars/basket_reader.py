@@ -86,9 +86,9 @@ def read_basket(
     held: dict[str, str] = {}
     chosen: dict[str, str] = {}
     short, rows = dict[str, int](), 0
-    files = {source.name for source in sources}
+    files, keys = {source.name for source in sources}, set(map(symbol_key, wanted or ()))
     for source in sources:
-        named = symbol_key(source.name) in map(symbol_key, wanted or ())
+        named = symbol_key(source.name) in keys
         by_name = len(sources) > 1 or named
         try:
             parts = _parts(source, symbols, by_name, hints, features, bounds)
@@ -110,7 +110,8 @@ def read_basket(
                 _check_size(rows, bounds)
             else:
                 short[symbol] = 0
-    missing = [symbol for symbol in wanted or () if symbol not in map(ticker_of, chosen)]
+    tickers = set(map(ticker_of, chosen))
+    missing = [symbol for symbol in wanted or () if symbol not in tickers]
     if missing and (strict or len(missing) == len(wanted or ())):
         raise InputError(
             f"The symbols include {shown(missing[0])}, which {sources[0].label} does not hold. "
@@ -147,7 +148,8 @@ def _by_listing(readings: dict[str, Reading]) -> tuple[dict[str, Reading], list[
             continue
         reused += list(found)[:-1]
         warned = partial(data_warnings, unused_adjustment=None, has_open="open" in whole.columns)
-        kept = [each for each in whole.warnings if each not in warned(whole.bars)]
+        stale = warned(whole.bars)
+        kept = [each for each in whole.warnings if each not in stale]
         parted |= {s: replace(whole, bars=b, warnings=kept + warned(b)) for s, b in found.items()}
     said = (
         f"These are closed at their last price, as delisted: {listing(reused)}. The bars that come "

@@ -147,11 +147,10 @@ class _Interpreter:
             at: numbers.read(at)
             for at in dict.fromkeys([*roles.values(), *self._features.values()])
         }
-        if (
-            table.names[roles["close"]].lower() == "prc"
-        ):  # CRSP negates a price that was only quoted.
-            values[roles["close"]] = np.abs(values[roles["close"]])
-        _check_last_digits(table, roles["close"], values[roles["close"]])
+        close = roles["close"]
+        if table.names[close].lower() == "prc":  # CRSP negates a price that was only quoted.
+            values[close] = np.abs(values[close])
+        _check_last_digits(table, close, values[close])
         kept, features, lead = self._rows_to_keep(values, roles)
         given = {role: values[at][kept] for role, at in roles.items()}
         self._check_prices(given, roles, kept, lead, adjusted)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Protocol
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from trials.agents.base import Network
 from trials.agents.registry import AGENTS, AgentConfig
-from trials.environments import TaskShape
+from trials.environments import Policy, TaskShape
 from trials.nets.layout import Weights
 from trials.policy.folder import (
     MANIFEST,
@@ -43,8 +44,12 @@ class Trained:
     network: Network
     weights: Weights
 
+    @cached_property
+    def _policy(self) -> Policy:
+        return self.network.policy(self.weights)
+
     def __call__(self, observations: Tensor) -> Tensor:
-        return self.network.policy(self.weights)(observations)
+        return self._policy(observations)
 
     def ratings(self, observations: Tensor) -> Tensor:
         return self.network.ratings(self.weights, observations)

@@ -33,12 +33,16 @@ def _opened(archive: Path) -> Iterator[tuple[str, TradingPolicy]]:
 def champion_record(archive: Path, bars: Path) -> dict[str, Any]:
     """Takes the champion's exported policy as a zip file, and a copy of later bars."""
     with _opened(archive) as (study, policy):
-        assert policy.result is not None
-        record = {"study": study, "since": policy.result["test"]["end"]}
-        try:
-            later = policy.predict(bars, start=record["since"])
-        except InputError as error:
-            return record | {"problem": str(error).replace(f"{bars}: ", "")}
+        return _record(study, policy, bars)
+
+
+def _record(study: str, policy: TradingPolicy, bars: Path) -> dict[str, Any]:
+    assert policy.result is not None
+    record = {"study": study, "since": policy.result["test"]["end"]}
+    try:
+        later = policy.predict(bars, start=record["since"])
+    except InputError as error:
+        return record | _problem(error, bars)
     net = later.returns[1:]
     return record | {
         "bars": len(net),
@@ -49,16 +53,20 @@ def champion_record(archive: Path, bars: Path) -> dict[str, Any]:
 
 def champion_orders(archive: Path, bars: Path) -> dict[str, Any]:
     try:
-        with _opened(archive) as (_, policy):
-            found = policy.predict(bars)
+        with _opened(archive) as (study, policy):
+            found, record = policy.predict(bars), _record(study, policy, bars)
     except InputError as error:
-        return {"problem": str(error).replace(f"{bars}: ", "")}
+        return _problem(error, bars)
     return {
         "time": found.table["time"].iloc[-1],
         "orders": [asdict(order) for order in found.orders],
         "warnings": found.warnings,
-        "record": champion_record(archive, bars),
+        "record": record,
     }
+
+
+def _problem(error: InputError, bars: Path) -> dict[str, Any]:
+    return {"problem": str(error).replace(f"{bars}: ", "")}
 
 
 if __name__ == "__main__":
