@@ -110,20 +110,22 @@ def read_account(
         )
     alone = next(iter(listed)) if len(listed) == 1 else name
     others = listed.keys() - basket.instruments.keys()  # Another's own row is not ours in any case.
-    found = {}
+    rows = {}
     for symbol in basket.instruments:
         ticker = ticker_of(symbol) or alone
         own = ticker if ticker in listed else find_symbol(ticker, others)
         if own := own or find_symbol(_DEFAULT, others):
-            found[symbol] = listed[own]
-    if lacking := sorted(basket.instruments.keys() - found.keys() - basket.delisted):
+            rows[symbol] = own
+    if lacking := sorted(basket.instruments.keys() - rows.keys() - basket.delisted):
         raise InputError(
             f"--contracts has no row for {listing(each or name for each in lacking)}. Add each, or "
             f"a row named {_DEFAULT} for all that it does not name."
         )
-    rest = [s or name for s in found if found[s] is listed.get(find_symbol(_DEFAULT, others) or "")]
-    strays = [s for s, each in listed.items() if not any(each is own for own in found.values())]
+    default, used = find_symbol(_DEFAULT, others), set(rows.values())
+    rest = [symbol or name for symbol, own in rows.items() if own == default]
+    strays = [each for each in listed if each not in used]
     said = f"--contracts names {listing(strays)}, and not {listing(rest)}. Check the spelling."
+    found = {symbol: listed[own] for symbol, own in rows.items()}
     return Account(equity, found, basket, [said] * bool(rest and strays))
 
 

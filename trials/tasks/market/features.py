@@ -109,19 +109,11 @@ def mirror_signs(terms: MarketTerms) -> list[float]:
 
     A user's feature is taken for a signal of direction, and the exposure is mirrored as well.
     """
-    returns, volatilities, clock = (
-        [-1.0] * (RECENT_RETURNS + len(_MOMENTUM_BARS)),
-        [1.0] * 3,
-        [1.0] * 4,
-    )
-    place, volume, slow = -1.0, 1.0, [-1.0, -1.0, -1.0, 1.0] * terms.scaled
     return [
-        *returns,
-        *volatilities,
-        place,
-        volume,
-        *clock,
-        *slow,
-        *[-1.0] * len(terms.features),
-        -1.0,
+        *[-1.0] * (RECENT_RETURNS + len(_MOMENTUM_BARS)),
+        *[1.0] * 3,  # Volatilities and the range.
+        -1.0,  # Where the bar closed in it.
+        *[1.0] * 5,  # Volume and the clock.
+        *[-1.0, -1.0, -1.0, 1.0] * terms.scaled,  # Trends and the cost.
+        *[-1.0] * (len(terms.features) + 1),
     ]

@@ -97,7 +97,7 @@ def closing_orders(
         seen = portfolio.market.observe(row, torch.tensor([float(exposure)]))
         action = terms.actions[int(policy(seen))]
         target, order_type, urgency = orders.decode(action)
-        share = orders.MARKET_SHARES[urgency] if order_type == "market" else 1
+        share = orders.SHARES[action % orders.STYLES]
         if terms.scaled:  # The step toward the target and the rescaling make one order.
             target, share = exposure + share * (target - exposure), 1
         target *= full

@@ -1,4 +1,4 @@
-"""Reads what an exported policy is given: fresh bars, features' files and the positions held."""
+"""Reads what an exported policy is given: fresh bars, and features' files."""
 
 import glob
 import math
