@@ -81,6 +81,14 @@ def studied(tmp_path_factory):
     return folder, task, random_policy(folder, task)
 
 
+@pytest.fixture(scope="module")
+def without_band(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("no-band")
+    write_files(folder / "bars", TABLE)
+    task = pin(folder, data="bars/*", no_trade_band=0, **ACCOUNT)
+    return folder, task, random_policy(folder, task)
+
+
 def test_the_simple_rules_match_plain_pandas(tmp_path):
     table = TABLE[["A", "B"]]
     table.to_csv(tmp_path / "a.csv")
@@ -121,8 +129,8 @@ def test_timing_takes_out_the_mean_exposure_of_all_earlier_bars(studied):
     np.testing.assert_allclose(test._passive()[1:], plain, atol=2e-5)
 
 
-def test_a_fixed_book_of_longs_and_shorts_has_no_timing(studied):
-    folder, task, _ = studied
+def test_a_fixed_book_of_longs_and_shorts_has_no_timing(without_band):
+    folder, task, _ = without_band
     test = SealedTest(task, final_test(folder, task), bool)
     sides = {"A": (38, 1.0), "B": (2, -1.0), "C": (38, 1.0), "D": (2, -1.0)}
     walks = {}
@@ -130,10 +138,12 @@ def test_a_fixed_book_of_longs_and_shorts_has_no_timing(studied):
         bar, (code, side) = torch.arange(span.start, span.stop), sides[symbol]
         action = torch.full_like(bar, task.terms.actions.index(code))
         walks[symbol] = Walk(bar, action, side * (bar > span.start).double())
-    books = test.portfolio.books(walks, trading(), test.starts[0])
+    test.books = books = test.portfolio.books(walks, trading(), test.starts[0])
     earlier = {symbol: np.full(500, side) for symbol, (_, side) in sides.items()}
     gross = books.total_of(lambda run: run.gross)
-    assert (gross - test.portfolio.passive(books, earlier, trading())).std() < 0.15 * gross.std()
+    test._passive = lambda: test.portfolio.passive(books, earlier, trading())
+    assert (gross - test._passive()).std() < 0.02 * gross.std()
+    assert not test.verdict()["passed"]
 
 
 def test_the_training_reward_is_the_books_in_units_of_the_target(tmp_path):
@@ -211,12 +221,14 @@ def test_tonights_orders_lead_to_tomorrows_positions(studied, tmp_path):
 
 
 @settings(max_examples=8)
-@given(st.integers(0, 200), st.sampled_from([-0.2, 0.03]))
-def test_any_history_of_the_stated_length_gives_the_same_orders(studied, extra, position):
-    _, _, policy = studied
+@given(st.integers(0, 200), st.sampled_from([-0.2, 0.03]), st.booleans())
+def test_any_history_of_the_stated_length_gives_the_same_orders(
+    studied, without_band, extra, position, known
+):
+    _, _, policy = studied if known else without_band  # A band remembers an unknown position.
     whole = {symbol: TABLE[symbol].dropna().rename("Close").to_frame() for symbol in "AD"}
     recent = {symbol: table[-policy.history_bars - extra :] for symbol, table in whole.items()}
-    held = {"A": position}
+    held = {"A": position} if known else None
     one, other = (policy.predict(bars, positions=held).orders for bars in (whole, recent))
     assert [(o.action, o.size) for o in one] == [(o.action, o.size) for o in other]
 
