@@ -5,9 +5,15 @@ import torch
 from torch import Tensor
 
 from trials.kernels.kernel import ONE, ZERO, Matrix, Vector, helper, kernel
-from trials.kernels.layers import rectified, store_rectified_gradients
 from trials.nets.encoders import MlpEncoder, Onward, Traced
-from trials.nets.layers import LayerNorm, Linear, Normalisation, RmsNorm, SpectralLinear
+from trials.nets.layers import (
+    LayerNorm,
+    Linear,
+    Normalisation,
+    RmsNorm,
+    SpectralLinear,
+    relu_backward,
+)
 from trials.nets.layout import Weights
 from trials.nets.products import affine, store_product
 
@@ -137,7 +143,7 @@ class _Pass:
             _divide_by_largest(weight, *self._spectrum, weights[layer.weight])
         self._weights = weights
         if not isinstance(norm, LayerNorm | RmsNorm):
-            self.output = rectified(layer, weights, x)
+            self.output = Linear.__call__(layer, weights, x).relu_()
             return
         self._normalised, self._scales = affine(x, weights[layer.weight]), torch.empty(len(x))
         self.output = torch.empty_like(self._normalised)
@@ -147,8 +153,8 @@ class _Pass:
     def _shift(self, tensors: Weights) -> Tensor:
         return tensors[self._norm.shift] if isinstance(self._norm, LayerNorm) else _NONE
 
-    def store_gradients(self, gradients: Weights, slope: Tensor) -> None:
-        """Overwrites `slope`, the output's gradient, with what `input_gradient` takes."""
+    def store_gradients(self, gradients: Weights, slope: Tensor) -> Tensor:
+        """Takes the output's gradient, may overwrite it, and returns that before the ReLU."""
         layer, norm, weights = self._layer, self._norm, self._weights
         if isinstance(norm, LayerNorm | RmsNorm):
             kept = self._normalised, self._scales, self.output, weights[norm.gain]
@@ -156,9 +162,10 @@ class _Pass:
             _through_normalisation(slope, *kept, *written)
             store_product(self._x.T, slope, gradients[layer.weight])
         else:
-            store_rectified_gradients(layer, gradients, x=self._x, output=self.output, slope=slope)
+            layer.store_gradients(gradients, self._x, slope := relu_backward(slope, self.output))
         if isinstance(layer, SpectralLinear):
             _through_largest(weights[layer.weight], *self._spectrum, gradients[layer.weight])
+        return slope
 
     def input_gradient(self, slope: Tensor) -> Tensor:
         return self._layer.input_gradient(self._weights, slope)
@@ -175,9 +182,9 @@ class CompiledEncoder(MlpEncoder):
         last = _Pass(self.last, self.last_norm, weights, first.output)
 
         def backward(gradients: Weights, given: Tensor) -> None:
-            last.store_gradients(gradients, slope := given.clone() if self.skips else given)
+            slope = last.store_gradients(gradients, given.clone() if self.skips else given)
             slope = last.input_gradient(slope)
-            first.store_gradients(gradients, slope.add_(given) if self.skips else slope)
+            slope = first.store_gradients(gradients, slope.add_(given) if self.skips else slope)
             if onward:
                 onward(gradients, first.input_gradient(slope))
 

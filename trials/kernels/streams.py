@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from trials.kernels.kernel import Cube, Matrix, kernel
-from trials.kernels.layers import rectified, store_rectified_gradients
 from trials.kernels.picked_rows import PickedRows
 from trials.nets.layers import Backward
 from trials.nets.layout import Weights
@@ -28,10 +27,6 @@ def _mean_rows(tables: Cube, means: Matrix) -> None:
 
 
 class CompiledStream(Stream):
-    def hidden_units(self, weights: Weights, features: Tensor) -> Tensor:
-        hidden = rectified(self.hidden, weights, features)
-        return hidden.view(len(features), self.heads, -1).transpose(0, 1)
-
     def traced(self, weights: Weights, features: Tensor) -> tuple[Tensor, Backward]:
         if self.outputs > 1:
             return super().traced(weights, features)
@@ -51,13 +46,6 @@ class CompiledStream(Stream):
             return self._through(weights, gradients, features, hidden, slope.transpose(0, 1))
 
         return picked.outputs(weights[self.bias]), backward
-
-    def _through(
-        self, weights: Weights, gradients: Weights, features: Tensor, hidden: Tensor, slope: Tensor
-    ) -> Tensor:
-        hidden, slope = (each.transpose(0, 1).flatten(1).contiguous() for each in (hidden, slope))
-        store_rectified_gradients(self.hidden, gradients, x=features, output=hidden, slope=slope)
-        return self.hidden.input_gradient(weights, slope)
 
 
 class CompiledActionStream(CompiledStream, ActionStream):
