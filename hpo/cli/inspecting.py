@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 
 from hpo.cli import output
-from hpo.cli.options import Columns, DateFormat, Decimal, Name, Settings, Symbol, Timezone
+from hpo.cli.options import Columns, DateFormat, Decimal, Encoding, Name, Settings, Symbol, Timezone
 from trials.errors import InputError
 from trials.files import replacing
 
@@ -162,6 +162,7 @@ def check_data(
         str | None, typer.Option(help="For a basket in one file: all, or a list such as SPY,TLT.")
     ] = None,
     decimal: Decimal = None,
+    encoding: Encoding = None,
     features: Annotated[
         list[str] | None,
         typer.Option(
@@ -189,7 +190,12 @@ def check_data(
     from trials.files import symbol_of
 
     hints = hints_from(
-        columns, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
+        columns,
+        date_format=date_format,
+        timezone=timezone,
+        symbol=symbol,
+        decimal=decimal,
+        encoding=encoding,
     )
     parts = split.split(",") if split else None
     dates = (

@@ -47,6 +47,7 @@ DateFormat = Annotated[str | None, _option("Such as %d/%m/%Y; or s, ms, us, ns o
 Timezone = Annotated[str | None, _option("Of times without an offset; by default UTC.")]
 Symbol = Annotated[str | None, _option("The instrument, in a file that holds several.")]
 Decimal = Annotated[str | None, _option("The decimal mark, '.' or ','.")]
+Encoding = Annotated[str | None, _option("The code page of a text file, such as cp1250.")]
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from hpo.cli import output
-from hpo.cli.options import Columns, DateFormat, Decimal, Name, Settings, Symbol, Timezone
+from hpo.cli.options import Columns, DateFormat, Decimal, Encoding, Name, Settings, Symbol, Timezone
 from hpo.cli.saving import export_policy, write_text, writing
 from trials.errors import InputError, shown
 from trials.extras import require_extra
@@ -118,6 +118,7 @@ def predict(
     timezone: Timezone = None,
     symbol: Symbol = None,
     decimal: Decimal = None,
+    encoding: Encoding = None,
 ) -> None:
     """Run an exported policy over fresh bars, and say what orders it would place now."""
     from hpo.domain.documents import Result
@@ -130,7 +131,12 @@ def predict(
 
     manifest = read_manifest(folder)
     given = hints_from(
-        columns, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
+        columns,
+        date_format=date_format,
+        timezone=timezone,
+        symbol=symbol,
+        decimal=decimal,
+        encoding=encoding,
     )
     manifest.reading = manifest.reading.model_copy(update=given.model_dump(exclude_defaults=True))
     result = manifest.result and validated(Result, manifest.result, f"{folder}: result")

@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.spellings import NAMES, NUMBERS, TIMES, assert_same, rows_of, sample, text_of
+from trials.bars.hints import Hints
 from trials.bars.reader import read_bars
 from trials.errors import InputError
 
@@ -97,7 +98,6 @@ def test_any_table_survives_any_spelling(
         (["Day", "Open", "Day High", "Day Low", "Close", "Volume"], "utf-8"),
         (["t", "o", "h", "l", "c", "v"], "utf-8"),
         (["Datum", "Eröffnung", "Hoch", "Tief", "Schluss", "Stücke"], "cp1252"),
-        (["Date", "Ouverture", "Plus haut", "Plus bas", "Clôture", "Volume"], "mac_roman"),
         (["Fecha", "Apertura", "Máximo", "Mínimo", "Último", "Vol."], "cp1252"),
         (["Дата", "Откр.", "Макс.", "Мин.", "Цена", "Объём"], "cp1251"),
         (["日期", "开盘价", "最高价", "最低价", "收盘价", "成交量"], "gb18030"),
@@ -106,6 +106,23 @@ def test_any_table_survives_any_spelling(
 )
 def test_columns_are_known_by_name(read, names, encoding):
     reading = read(text_of([names, *BODY]).encode(encoding))
+    assert_same(reading.bars, BARS)
+    assert not reading.warnings
+
+
+@pytest.mark.parametrize(
+    ("names", "encoding"),
+    [
+        (["Date", "Ouverture", "Plus haut", "Plus bas", "Clôture", "Volume"], "mac_roman"),
+        (["날짜", "시가", "고가", "저가", "종가", "거래량"], "cp949"),
+    ],
+)
+def test_another_code_page_asks_for_the_encoding_and_is_read_with_it(read, names, encoding):
+    content = text_of([names, *BODY]).encode(encoding)
+    assert "set task.encoding" in read(content).warnings[-1]
+    with pytest.raises(InputError, match=r"set task\.encoding"):
+        read(content, hints=Hints(columns={"close": names[4]}))
+    reading = read(content, hints=Hints(encoding=encoding))
     assert_same(reading.bars, BARS)
     assert not reading.warnings
 

@@ -217,7 +217,7 @@ def _parts(
                 symbol or source.name: Reading(bars, identified=True) for symbol, bars in pinned
             }
         else:
-            tables = open_tables(content, bounds)
+            tables = open_tables(content, bounds, hints)
         if len(tables) > 1 and not parted:
             raise InputError(f"it holds {shown(list(tables), 200)}. Set task.symbols to all.")
         if len(tables) > 1:

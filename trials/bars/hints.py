@@ -27,6 +27,16 @@ class Hints(BaseModel):
     timezone: str | None = None
     symbol: str | None = None
     decimal: Literal[".", ","] | None = None
+    encoding: str | None = Field(None, max_length=40)
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            b"date".decode(name or "utf-8", "replace")
+        except (LookupError, ValueError):
+            raise ValueError("Use a name such as cp1250, shift_jis or mac_roman") from None
+        return name
 
     @field_validator("columns", mode="before")
     @classmethod

@@ -64,7 +64,7 @@ def read_series(
     if isinstance(source, pd.DataFrame):
         table = from_frame(source, bounds)
     else:
-        table = open_table(source, bounds, hints.symbol)
+        table = open_table(source, bounds, hints)
     time = time_columns(table, hints)
     at = _only_figure(table, time) if column is None else find_column(table, column, "column")
     table = table.only(of_one_instrument(table, hints, time))

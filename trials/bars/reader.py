@@ -23,6 +23,7 @@ from trials.bars.reading.structured import from_frame
 from trials.bars.reading.table import Bounds, Mask, Table
 from trials.bars.reading.time_columns import time_columns
 from trials.bars.reading.times import UNREAD, read_times
+from trials.bars.reading.vocabulary import meaning
 from trials.bars.series import Bars, Floats, iso_times
 from trials.errors import InputError, shown, suggestion
 
@@ -70,7 +71,7 @@ def read_bars(
                 raise InputError("it is a study's copy of a basket. Set task.symbols to all.")
             return Reading(pinned.calendar, identified=True)
         else:
-            table = open_table(source, bounds, hints.symbol)
+            table = open_table(source, bounds, hints)
         return read_table(table, hints, features, adjusted, screen)
     except InputError as error:
         raise InputError(f"{label}: {error}") from None
@@ -79,8 +80,20 @@ def read_bars(
 def read_table(
     table: Table, hints: Hints, features: Sequence[str], adjusted: bool, screen: bool = False
 ) -> Reading:
-    with np.errstate(all="ignore"):
-        return _Interpreter(table, hints, features).read(adjusted, screen)
+    doubt = table.code_page and (
+        f"It was read as {table.code_page}. If that garbles its column names, set task.encoding "
+        "(--encoding) to its own code page, such as cp1250."
+    )
+    try:
+        with np.errstate(all="ignore"):
+            reading = _Interpreter(table, hints, features).read(adjusted, screen)
+    except InputError as error:
+        raise InputError(f"{error} {doubt}".strip()) from None
+    unknown = {name for name in table.names if not (name.isascii() or meaning(name))}
+    named = {role for role, name in reading.columns.items() if name not in unknown}
+    if doubt and unknown and not named >= {"open", "high", "low", "close", "volume"}:
+        reading.warnings.append(doubt)
+    return reading
 
 
 def is_pinned(path: Path) -> bool:

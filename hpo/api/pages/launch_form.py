@@ -91,7 +91,9 @@ class LaunchForm(ReadingFields):
             named = task.pop("dataset")
             form.dataset = named if isinstance(named, list) else [named]
         places = {"agent": rest, "priority": rest, "trials": budget, "time": budget}
-        places |= dict.fromkeys((*_PLAIN_TASK_FIELDS, "symbol", "date_format", "timezone"), task)
+        places |= dict.fromkeys(
+            (*_PLAIN_TASK_FIELDS, "symbol", "date_format", "timezone", "encoding"), task
+        )
         for field, section in places.items():
             if isinstance(section.get(field), str | int | float):
                 setattr(form, field, str(section.pop(field)))

@@ -30,6 +30,7 @@ class ReadingFields(BaseModel):
     date_format: str = ""
     timezone: str = ""
     decimal: str = ""
+    encoding: str = ""
     columns: str = ""
 
     def reading(self) -> dict[str, Any]:

@@ -40,6 +40,7 @@ async def put_dataset(
     timezone: str | None = None,
     symbol: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
     symbols: Annotated[str | None, Query(description="`all`, to check it as a basket.")] = None,
     feature: Annotated[str | None, Query(description="The column, if it holds a feature.")] = None,
 ) -> DatasetDocument:
@@ -49,7 +50,12 @@ async def put_dataset(
     read an ambiguous file, for this check only: a study gives them again in `task`.
     """
     hints = hints_from(
-        column, date_format=date_format, timezone=timezone, symbol=symbol, decimal=decimal
+        column,
+        date_format=date_format,
+        timezone=timezone,
+        symbol=symbol,
+        decimal=decimal,
+        encoding=encoding,
     )
     datasets.check_upload_name(service.context, name)
     with datasets.receiving(service.context) as upload:

@@ -7,9 +7,11 @@ import re
 import tempfile
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
+from trials.bars.hints import Hints
 from trials.bars.reading import structured
 from trials.bars.reading.delimited import as_utf8, read_delimited
 from trials.bars.reading.table import Bounds, Table
@@ -41,17 +43,19 @@ Choose: TypeAlias = Callable[[list[str], str], list[str]]
 """It keeps some of the names of a file's parts. Its second argument says what kind they are."""
 
 
-def open_table(path: Path, bounds: Bounds, symbol: str | None) -> Table:
+def open_table(path: Path, bounds: Bounds, hints: Hints) -> Table:
     """Reads a file of any supported format into a table.
 
-    `symbol` chooses among an archive's files, a workbook's sheets or a JSON file's tables.
+    `hints.symbol` chooses among an archive's files, a workbook's sheets or a JSON file's tables.
     """
-    tables = open_tables(path, bounds, lambda names, kind: [structured.pick(names, symbol, kind)])
+    tables = open_tables(
+        path, bounds, hints, lambda names, kind: [structured.pick(names, hints.symbol, kind)]
+    )
     return next(iter(tables.values()))
 
 
 def open_tables(
-    path: Path, bounds: Bounds, choose: Choose = lambda names, kind: names
+    path: Path, bounds: Bounds, hints: Hints, choose: Choose = lambda names, kind: names
 ) -> dict[str, Table]:
     """Reads an archive's files, a workbook's sheets or a JSON file's tables, by their names."""
     try:
@@ -59,7 +63,7 @@ def open_tables(
             raise InputError("there is no such file. Check the path.")
         bounds.check_bytes(path.stat().st_size)
         with tempfile.TemporaryDirectory() as scratch:
-            tables = _Opener(Path(scratch), bounds, choose).open(path, "", 0)
+            tables = _Opener(Path(scratch), bounds, hints.encoding, choose).open(path, "", 0)
     except OSError as error:
         raise InputError(f"it cannot be read ({error.strerror}). Check the path.") from None
     bounds.check_bars(sum(map(len, tables.values())))
@@ -67,7 +71,8 @@ def open_tables(
 
 
 class _Opener:
-    def __init__(self, scratch: Path, bounds: Bounds, choose: Choose) -> None:
+    def __init__(self, scratch: Path, bounds: Bounds, encoding: str | None, choose: Choose) -> None:
+        self._encoding = encoding
         self._scratch, self._bounds, self._choose = scratch, bounds, choose
         self._unpacked = [0] * (_DEEPEST + 1)
         """These count the bytes that were unpacked at each depth."""
@@ -90,12 +95,13 @@ class _Opener:
         if found:
             return found
         folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        text = as_utf8(path, folder)
+        text, encoding = as_utf8(path, folder, self._encoding)
         with text.open(encoding="utf-8") as file:
             is_json = _JSON.match(file.read(1_000))
         if is_json:
             return self._chosen(structured.read_json(text, self._bounds), "tables", name)
-        return {name: read_delimited(text, folder, self._bounds)}
+        guessed = "" if self._encoding or encoding.startswith("utf") else encoding
+        return {name: replace(read_delimited(text, folder, self._bounds), code_page=guessed)}
 
     def _chosen(self, tables: dict[str, Table], kind: str, name: str) -> dict[str, Table]:
         kept = {each: tables[each] for each in self._choose(list(tables), kind)}

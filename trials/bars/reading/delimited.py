@@ -2,16 +2,16 @@
 
 import codecs
 import csv
-import json
+import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from charset_normalizer import from_bytes
 
 from trials.bars.reading import arrow_text, headers
 from trials.bars.reading.headers import HEAD_ROWS, Heading, Row
@@ -21,7 +21,10 @@ from trials.bars.reading.vocabulary import meaning
 from trials.errors import InputError, shown
 
 _SEPARATORS = ",;\t|"
-_LEGACY = ("cp1252", "cp1251", "gb18030", "cp932", "big5", "cp949", "cp1250", "cp1254", "mac_roman")
+_ENCODINGS = [
+    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"),
+    *("cp1252", "cp1251", "gb18030", "cp932", "big5"),
+]
 _HEAD_BYTES = 1 << 20
 _CHUNK = 1 << 18
 _LONGEST_LINE = 100_000
@@ -45,21 +48,15 @@ def _head(path: Path) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
-def as_utf8(path: Path, scratch: Path) -> Path:
-    head = _head(path)
-    encoding: str = json.detect_encoding(head[:4])
-    if encoding.startswith("utf-8"):
-        with suppress(UnicodeDecodeError):
-            for _ in codecs.iterdecode(_chunks(path), "utf-8"):
-                pass
-            return path
-        # The right code page is the one in which the header makes sense.
-        words = (re.split(r"[,;\t|\r\n]", head[:4_000].decode(each, "replace")) for each in _LEGACY)
-        scores = list(map(headers.named_roles, words))
-        encoding = _LEGACY[scores.index(max(scores))]
+def as_utf8(path: Path, scratch: Path, encoding: str | None) -> tuple[Path, str]:
+    """Returns a copy of the file in UTF-8, and the encoding that it was read with."""
+    if encoding is None:
+        whole_characters = _head(path).rstrip(bytes(range(128, 256)))
+        found = from_bytes(whole_characters, cp_isolation=_ENCODINGS, threshold=math.inf).best()
+        encoding = found.encoding if found else "utf_8"
     with (converted := scratch / "utf-8").open("w", encoding="utf-8", newline="") as file:
         file.writelines(codecs.iterdecode(_chunks(path), encoding, "replace"))
-    return converted
+    return converted, encoding
 
 
 def read_delimited(path: Path, scratch: Path, bounds: Bounds) -> Table:

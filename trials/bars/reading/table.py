@@ -52,6 +52,8 @@ class Table:
     """It is true if the last line is short and has no line end."""
     open_line: int | None = None
     """It is the number of the last line if that has no line end, and so may have lost digits."""
+    code_page: str = ""
+    """The code page that was guessed for a file that is not Unicode."""
 
     def __len__(self) -> int:
         return len(self.lines)
