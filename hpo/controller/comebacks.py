@@ -52,7 +52,7 @@ class Comebacks:
             return True
         unproven = trial.number in self._brought_back and trial.replayed is None
         self._brought_back.discard(trial.number)
-        if not plan.adaptive or not report.resumable:
+        if not report.resumable:
             return True
         # By epoch 2, a trainer that saves after it reports has saved too.
         unseen = tally.resumes is None and plan.task.resumes is None

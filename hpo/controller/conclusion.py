@@ -46,8 +46,7 @@ def result_of(
         + _constraint_warnings(winner.runs, plan.goal)
         + (_refit_warnings(study, refitted) if refitted else _policy_warnings(winner.policy)),
     )
-    if study.plan.adaptive:
-        add_tuning_gain(result, finals, study.plan, compared)
+    add_tuning_gain(result, finals, study.plan, compared)
     return result
 
 

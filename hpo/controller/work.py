@@ -47,9 +47,7 @@ def sized(needs: Needs, plan: Plan, study: str, work: Assignment | FinalTest) ->
 
 def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None) -> Assignment:
     """Describes the trial's next attempt. `folder` holds the study's inputs."""
-    agent = plan.spec.agent_type
-    older = agent.older_plans if agent and plan.task.uses_agent and not plan.adaptive else {}
-    params, inactive = trial.params | older, {}
+    params, inactive = trial.params, {}
     if plan.spec.task.declares_space:  # An opening may hold what the space does not have yet.
         opening = plan.openings[trial.number : trial.number + (trial.role == "search")]
         params = (opening[0] if opening else {}) | params

@@ -34,14 +34,13 @@ class WarmStart(BaseModel):
     failures: tuple[Failure, ...]
     tries: int
     lineage: tuple[str, ...] = ()
-    """These are the uids of the source and of every study before it. Older plans lack them."""
+    """These are the uids of the source and of every study before it."""
 
 
 class Plan(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    version: Literal[2, 3] = 3
-    """A study goes on under the rules of the version that it began with: see `adaptive`."""
+    version: Literal[4] = 4
     spec: StudySpec
     space: Space
     trials: int
@@ -64,11 +63,6 @@ class Plan(BaseModel):
     def changed(self, **fields: Any) -> "Plan":
         """Returns a copy with these fields replaced, and nothing cached from the old ones."""
         return Plan(**{name: getattr(self, name) for name in Plan.model_fields} | fields)
-
-    @property
-    def adaptive(self) -> bool:
-        """Says whether the study samples near what is known, and spends its budget by evidence."""
-        return self.version >= 3
 
     @cached_property
     def sign(self) -> int:
@@ -125,7 +119,7 @@ class Plan(BaseModel):
         return math.isclose(trial.span, self.span, rel_tol=0.1)
 
     def is_defaults(self, trial: Trial) -> bool:
-        return trial.params == self.defaults
+        return self.has_defaults and self.space.configure(trial.params) == self.defaults
 
     @cached_property
     def openings(self) -> list[Params]:

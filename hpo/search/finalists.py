@@ -105,5 +105,5 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
         for each in finalists
     ]
     policy = max(runs, key=lambda run: result_rank(run, plan))
-    measured = plan.adaptive and not repeats_itself(finalists, reruns, plan)
+    measured = not repeats_itself(finalists, reruns, plan)
     return Winner(source, runs, policy, table, race.noise if measured else None)

@@ -36,7 +36,7 @@ def set_pace(history: History, plan: Plan, workers: int) -> Pace:
     if time is None:
         return Pace()
     tested = plan.kind.uses_agent and plan.finalist_runs > 0
-    policies = 2 * plan.spec.finalists.seeds / _USUAL_SEEDS if plan.adaptive else 1
+    policies = 2 * plan.spec.finalists.seeds / _USUAL_SEEDS
     refits_end = time - min(tested * max(1, policies) * plan.task.test_seconds(), time / 5)
     reruns = plan.finalist_runs + plan.defaults_runs
     if plan.races and reruns:  # The leader gets its seeds, and each rival at least one.

@@ -69,7 +69,7 @@ def decide_pruning(
         return None
     own, *peers = compared(dict(enumerate([own, *peers])), plan).values()
     rung = passed[-1]
-    if plan.adaptive and spec.search.pruner == "auto":
+    if spec.search.pruner == "auto":
         rung = _as_trusted(rung, others, plan.training.epochs, standings)
     if not _falls_short(own, peers, rung):
         return None

@@ -109,7 +109,7 @@ def sampler_rank(trial: Trial, plan: Plan) -> SamplerRank:
     stood = None if own else standing(trial, trial.last_epoch, plan)
     progress = math.inf if trial.state == "complete" else trial.last_epoch
     rank = True, trial.admissible, progress, stood[1] if stood else plan.sign * trial.score
-    if plan.adaptive and plan.spec.score == "best" and stood:
+    if plan.spec.score == "best" and stood:
         # Where many trials touch a task's ceiling, those that stay there longest are the surest.
         return *rank, sum(plan.sign * each.score / len(trial.epochs) for each in trial.epochs)
     return rank

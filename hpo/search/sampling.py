@@ -39,7 +39,6 @@ _TELLING_RATE = 0.2
 _AFFORDABLE_OPERATIONS = 3
 _COVERAGE = 1.4
 _TRIALS_BEFORE_COVERING = 12
-_PERTURBED_SHARE = 0.3
 
 
 class Sampler:
@@ -51,7 +50,7 @@ class Sampler:
         self._openings = plan.openings
         self._rank = Remembered(partial(sampler_rank, plan=plan))
         self._standings, self._costs = Standings(plan), Costs(plan)
-        proposes = plan.adaptive and self._kind == "auto"
+        proposes = self._kind == "auto"
         self._proposer = Proposer(plan, self._rank) if proposes else None
         self._stand_ins: dict[int, Params] = {}
 
@@ -77,14 +76,11 @@ class Sampler:
         else:
             running = [trial for trial in history if trial.state == "running"]
             values = self._propose(number, ended, running, rng)
-            if self._kind == "auto":
-                self._perturb(values, number, rng)
-                self._cover(values, history, rng)
         if self._kind == "auto":
             values = self._economise(values, ended, seconds, rng)
         findings = self._findings(ended)
         self._steer(values, number, findings, rng)
-        return self._distinct(values, history, findings if self._plan.adaptive else [], rng)
+        return self._distinct(values, history, findings, rng)
 
     def _draw(self, rng: random.Random) -> Params:
         return {each.name: each.value_at(rng.random()) for each in self._dimensions}
@@ -93,7 +89,7 @@ class Sampler:
         self, number: int, ended: list[Trial], running: list[Trial], rng: random.Random
     ) -> Params:
         informative = [trial for trial in ended if not trial.interrupted]
-        if len(informative) < self._random_trials() or not self._dimensions:
+        if len(informative) < 10 or not self._dimensions:
             return self._draw(rng)
         # Ranks stand in for scores: they put broken trials last, and no outlier can skew them.
         keyed = zip(
@@ -116,28 +112,11 @@ class Sampler:
         )
         return {each.name: each.nearest(proposed[each.name]) for each in self._dimensions}
 
-    def _random_trials(self) -> int:
-        """Returns how many trials are drawn at random before the model takes over.
-
-        A model of many dimensions has nothing to go on until it has seen more trials.
-        """
-        if self._kind != "auto":
-            return 10
-        if self._plan.warm_start and self._plan.warm_start.winners:
-            return len(self._openings)
-        return max(5, min(6 + 2 * len(self._dimensions), 30, self._plan.trials // 3))
-
     def _model(self, seed: int) -> BaseSampler:
         with warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
             if self._kind == "gp":
                 return GPSampler(seed=seed, n_startup_trials=0)
             return TPESampler(seed=seed, n_startup_trials=0, multivariate=True)
-
-    def _perturb(self, values: Params, number: int, rng: random.Random) -> None:
-        """Redraws some dimensions: on few, noisy scores, TPE circles a trial that was lucky."""
-        roomy = min(1, (len(self._dimensions) - 2) / 6)
-        chance = _PERTURBED_SHARE * roomy * min(1, 2 * self._random_trials() / number)
-        values |= {name: value for name, value in self._draw(rng).items() if rng.random() < chance}
 
     def _filled_in(self, trial: Trial) -> Params:
         """Returns a trial's parameters, with random values for its inactive dimensions.
@@ -148,13 +127,6 @@ class Sampler:
             return self._stand_ins[trial.number]
         drawn = self._draw(random.Random(f"inactive {trial.number}"))
         return {name: trial.params.get(name, value) for name, value in drawn.items()}
-
-    def _cover(self, values: Params, history: Sequence[Trial], rng: random.Random) -> None:
-        """Gives every choice about sqrt(n) trials: TPE drops one for good after a poor start."""
-        for dimension in self._dimensions:
-            neglected = _neglected(dimension.name, dimension.choices or (), history)
-            if neglected and rng.random() < 0.5:
-                values[dimension.name] = rng.choice(neglected)
 
     def _cover_one(self, values: Params, history: Sequence[Trial], rng: random.Random) -> None:
         """Does the same for one value at most, so that the trial stays near its start."""
@@ -229,7 +201,7 @@ class Sampler:
                 early = number < min(40, self._plan.trials / 2)
                 chance = _EARLY_TEST_CHANCE if early else _LATE_TEST_CHANCE
                 # Near what is known, a search seldom meets a fault again unless it looks for it.
-                if rng.random() < chance * (1 + self._plan.adaptive):
+                if rng.random() < 2 * chance:
                     _move(values, dimension, finding, rng, inside=True)
 
     def _distinct(

@@ -78,9 +78,7 @@ class Search:
 
         So a suggestion is the same when it is made ahead of time, or after an interruption.
         """
-        adaptive, tally = self.plan.adaptive, self.study.tally
-        latest = tally.latest if adaptive else tally.counts.total - 1
-        trials = self.history.repeatable(latest) if adaptive else self.history
+        trials = self.history.repeatable(latest := self.study.tally.latest)
         return [
             Trial(t.number, t.params, t.seed) if t.number == latest else _unchanging(t)
             for t in trials
@@ -101,7 +99,7 @@ class Search:
         """Says whether a trial that falls behind waits at its checkpoint, and is not pruned."""
         plan, seen = self.plan, self.study.tally.resumes
         resumes = plan.task.resumes if seen is None else seen
-        return bool(plan.adaptive and plan.spec.search.pruner == "auto" and resumes)
+        return bool(plan.spec.search.pruner == "auto" and resumes)
 
     def upcoming(self, epochs_left: float, busy: set[int]) -> Trial | Literal["new"] | None:
         """Says what a free worker should train: a trial that was set aside, a new one, or nothing.
@@ -151,7 +149,7 @@ class Search:
         if not plan.comparable(trial) or _MISLEADING in self.study.tally.warnings:
             return None
         if not self.sets_aside:
-            peers = self.history.recent() if plan.adaptive else list(self.history)
+            peers = self.history.recent()
             return decide_pruning(trial, since, peers, plan, self._standings)
         if trial.last_epoch >= plan.training.epochs:
             return None

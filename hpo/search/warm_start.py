@@ -26,6 +26,7 @@ def inherit(earlier: Study, trials: list[Trial], plan: Plan) -> WarmStart:
         winners=fitted_winners(ranked, plan),
         failures=tuple(each for each in failures.values() if each.param in plan.space.by_name),
         tries=earlier.tally.tries + (before.tries if before else 0),
+        lineage=(earlier.uid, *(before.lineage if before else ())),
     )
 
 

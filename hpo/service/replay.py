@@ -14,7 +14,7 @@ def replay_spec(context: Context, study: Study, trial: Trial) -> dict[str, Any]:
     plan = study.plan
     task = plan.spec.task.model_dump(mode="json", exclude_none=True)
     goal = plan.spec.model_dump(include={"objectives", "constraints"}, exclude_none=True)
-    params = plan.task.implied_params() | trial.params
+    params = plan.space.configure(trial.params)
     fixed = {name: _fixed(value) for name, value in params.items()}
     for name in fixed.keys() & plan.task.switches(plan.space):  # Only its choices show it is one.
         fixed[name] = {

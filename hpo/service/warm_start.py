@@ -2,7 +2,7 @@
 
 from hpo.domain.errors import NotFoundError
 from hpo.domain.plan import Plan
-from hpo.results.lineage import lineage_from
+from hpo.results.meaning import meaning_for
 from hpo.search.history import ELITE, RECENT
 from hpo.search.warm_start import inherit
 from hpo.service.context import Context
@@ -18,6 +18,5 @@ def warmed(context: Context, plan: Plan, name: str) -> Plan:
             raise InputError(f"warm_start: {error}") from None
         trials = queries.history(connection, earlier, recent=RECENT, elite=ELITE)
     with context.database.writing() as connection:
-        lineage = lineage_from(connection, context.home, earlier)
-    inherited = inherit(earlier, trials, plan).model_copy(update={"lineage": lineage})
-    return plan.changed(warm_start=inherited)
+        meaning_for(earlier.plan.kind.name).record_search(earlier, context.home, connection)
+    return plan.changed(warm_start=inherit(earlier, trials, plan))

@@ -23,7 +23,7 @@ from hpo.domain.access import ADMIN_NAME, TokenRole
 from hpo.domain.documents import EventKind, Stage, StudyState
 from hpo.domain.trial import Role, State
 
-REVISION = "0008"
+REVISION = "0009"
 VERSION_TABLE = "hpo_alembic_version"
 
 metadata = MetaData()

@@ -10,14 +10,12 @@ import subprocess
 import sys
 import tarfile
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 
 import hpo
-from hpo.service.planning import draft_study
 from hpo.service.sweeps import retention
 from tests.release.names import public_names
 from tests.support.baskets import closes, write_files
@@ -170,10 +168,6 @@ def _fill(workspace):
     local.trigger_schedule("nightly")
     workspace.drive(workers=1)
     retention.close_runs(local.context)
-    # Studies of the first release are stored under this version of the plan.
-    draft = draft_study({"name": "plan-2", **BATCH["study"]}, local.context, workspace.folder)
-    local.submit_draft(replace(draft, plan=draft.plan.changed(version=2)), to_run_here=True)
-    workspace.drive(workers=1)
     tune(workspace, 3)
     for name, study in STUDIES.items():
         local.submit_file(workspace.write({"name": name, **study}))

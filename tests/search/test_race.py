@@ -83,15 +83,6 @@ def test_close_finalists_get_more_seeds_than_those_that_are_told_apart():
     assert close.seed_noise == pytest.approx(1, abs=0.5)
 
 
-def test_a_released_plan_has_no_race_and_no_gain():
-    plan = simulated_plan(budget={"trials": 6})
-    released = type(plan)(version=2, spec=plan.spec, space=plan.space, trials=6)
-    done = Simulation(released, lambda t: [Epoch(epoch=1, score=t.number)], resumes=True)
-    result = done.run().result()
-    assert [(each.trial, len(each.seeds)) for each in result.finalists] == [(5, 3), (4, 3), (3, 3)]
-    assert result.tuning_gain is result.tuning is None
-
-
 @pytest.mark.parametrize(("gain", "seeds"), [(1, 6), (100, 3)])
 def test_a_gain_near_the_noise_gets_more_seeds_for_the_test(gain, seeds):
     plan = simulated_plan(task={"kind": "gym", "env": "CartPole-v1"}, budget={"trials": 40})

@@ -13,7 +13,6 @@ from hpo.cli import views
 from hpo.controller.conclusion import result_of
 from hpo.domain.trial import Ending
 from hpo.results import charts
-from hpo.results.lineage import lineage_of
 from hpo.results.meaning import headline, meaning_for, result_sentences
 from hpo.results.sentences import leaderboard_warnings
 from hpo.search.finalists import choose_finalists
@@ -80,18 +79,15 @@ def test_the_seal_counts_what_any_forebear_searched_on_even_when_it_is_gone(work
     assert other.earlier_tests + local.study("cold").result.earlier_tests == 1  # Each other's test.
 
 
-def test_a_chain_from_an_older_plan_or_without_its_files_still_counts(workspace):
+def test_a_warm_start_from_a_study_without_its_files_still_counts(workspace):
     local = workspace.local()
     local.submit_file(workspace.write(market_study("first")))
-    local.submit_file(workspace.write(toy_study("second", warm_start="first")))
     with changing(local.context.database, "first") as change:
         change.study.tally.counts.complete = 1
     lifecycle.remove_files(local.context, first := local.stored("first"))
-    second = local.stored("second")
-    older = second.plan.warm_start.model_copy(update={"lineage": ()})
-    second.plan = second.plan.model_copy(update={"warm_start": older})
+    local.submit_file(workspace.write(toy_study("second", warm_start="first")))
     with local.context.database.writing() as connection:
-        lineage = lineage_of(connection, local.context.home, second)
+        lineage = local.stored("second").plan.warm_start.lineage
         assert lineage == (first.uid,)
         assert break_seal(connection, Basket({ALONE: bars_of(frame())[700:]}), lineage) == (
             0,

@@ -71,7 +71,7 @@ def test_an_exported_policy_acts_as_it_did_in_its_test(workspace, env, agent, ta
             seen, reward, *ends, info = played.step(action)
             returns[-1] += reward
     assert study.result.test.score == pytest.approx(statistics.fmean(returns), abs=1e-5)
-    assert json.loads((folder / "policy.json").read_text())["format_version"] == 3
+    assert json.loads((folder / "policy.json").read_text())["format_version"] == 4
     if env == "Doors":
         with pytest.raises(hpo.InputError, match=r"policy.act\(observation, info\)"):
             policy.act(seen)

@@ -21,7 +21,6 @@ def test_a_wide_range_of_actions_is_scaled_and_only_no_bound_is_not():
     terms = habit("Budget").terms
     actions = Actions(terms)(np.float32([[-1, -1], [0.5, 3]]))
     assert np.array(actions).tolist() == [[0, -1], [3.75e8, 3]]
-    assert (terms.format_version, habit("Aim").terms.format_version) == (4, 3)
     for kind in (np.finfo(np.float32), np.finfo(np.float64), np.iinfo(np.int32)):
         unbounded = spaces.Box(0, kind.max, (1,), kind.dtype)
         assert scaling(action_terms(unbounded)["vector"]) == (0, 1)

@@ -157,11 +157,9 @@ def test_changing_a_dimension_changes_the_trial(task, baselines, agent, name, tm
 
 
 @pytest.mark.parametrize("n_steps", [1, 3, 5])
-@pytest.mark.parametrize("released", [False, True])
-def test_each_step_of_a_return_earns_curiositys_weight(task, n_steps, released):
+def test_each_step_of_a_return_earns_curiositys_weight(task, n_steps):
     work = assignment(task, {"curiosity_weight": 0.4, "n_steps": n_steps, "batch_size": 128})
-    older = {"curious_at_first_step": released}
-    trainer = Trainer(work.model_copy(update={"params": work.params | older}), capture=False)
+    trainer = Trainer(work, capture=False)
     trainer.train_epoch(1)
     agent = trainer.agent
     windows = agent.ring.windows(torch.arange(200))
@@ -169,7 +167,7 @@ def test_each_step_of_a_return_earns_curiositys_weight(task, n_steps, released):
     with torch.inference_mode():
         agent._add_curiosity(agent._curiosity, windows)
     a_step = (windows.reward.sum().item() - earned) / windows.reward.numel()
-    assert a_step == pytest.approx(0.4 / n_steps if released else 0.4, rel=0.3)
+    assert a_step == pytest.approx(0.4, rel=0.3)
 
 
 @pytest.mark.parametrize("training", [{"target_update": "hard"}, {"precision": "bf16"}])

@@ -59,8 +59,6 @@ class AgentType:
     """Every configuration reports these, beside `loss` and `grad_norm`."""
     takes_vectors: bool = False
     """It is true if an action may be several choices at once, or continuous."""
-    older_plans: Params = field(default_factory=dict)
-    """These join the parameters in a plan before version 3, so that it trains as it began."""
     warm_up: str | None = None
     """This `module:function` of the config, training and device loads what such a trial needs."""
 

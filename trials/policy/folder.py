@@ -13,11 +13,7 @@ from trials.bars.hints import Hints
 from trials.contract import Params
 from trials.errors import InputError, shown
 
-FORMAT_VERSIONS = (1, 2, 3, 4)
-"""A policy is written in the oldest that can hold it.
-
-The second counts its `seeds`. The third adds masks, images, wrappers and actions that are arrays.
-"""
+FORMAT_VERSION = 4
 MANIFEST = "policy.json"
 WEIGHTS = "weights.safetensors"
 POLICY_PREFIX = "policy."
@@ -28,7 +24,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 class Manifest(BaseModel, extra="allow"):
     """Describes a policy. Its task's terms are a further field, named for the kind of task."""
 
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     agent: str = "rainbow"
     study: str
     trial: int
@@ -43,7 +39,7 @@ class Manifest(BaseModel, extra="allow"):
     """It says what is wrong with an untested policy, such as that it is only partly trained."""
     weights_sha256: str = ""
     sha256: str | None = None
-    """It is the checksum of all the other fields. The first release wrote none."""
+    """It is the checksum of all the other fields. Format 1 may lack it."""
 
     def terms(self, kind: str) -> Any:
         return (self.model_extra or {}).get(kind)
@@ -87,9 +83,7 @@ def export_files(checkpoints: Sequence[Path], manifest: Manifest) -> dict[str, b
             names = [name for name in file.keys() if name.startswith(POLICY_PREFIX)]  # noqa: SIM118
             tensors |= {seed_prefix(index) + name: file.get_tensor(name) for name in names}
     weights = save(tensors)
-    facts: dict[str, Any] = {"weights_sha256": hashlib.sha256(weights).hexdigest()}
-    if len(checkpoints) > 1 or manifest.format_version > 1:
-        facts |= {"format_version": max(2, manifest.format_version), "seeds": len(checkpoints)}
+    facts = {"weights_sha256": hashlib.sha256(weights).hexdigest(), "seeds": len(checkpoints)}
     sealed = manifest.model_copy(update=facts)
     sealed.sha256 = _checksum(json.loads(sealed.model_dump_json()))
     return {WEIGHTS: weights, MANIFEST: sealed.model_dump_json(indent=1).encode() + b"\n"}
@@ -116,10 +110,10 @@ def read_manifest(folder: Path) -> Manifest:
         version = fields["format_version"]
     except (ValueError, KeyError, TypeError):
         raise damaged(path, "it is not the JSON of a policy") from None
-    if version not in FORMAT_VERSIONS:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
             f"{path} has format_version {shown(version)}, and this release reads "
-            f"up to {FORMAT_VERSIONS[-1]}. Upgrade rainbow-hpo."
+            f"up to {FORMAT_VERSION}. Upgrade rainbow-hpo."
         )
     if version > 1 and not fields.get("seeds"):
         raise InputError(

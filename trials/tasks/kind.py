@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, SerializeAsAny
 
 from trials.agents.registry import AgentType, Preset
 from trials.bars.segments import DataSummary
-from trials.contract import Epoch, Message, Params, Report, ScoreRule, Training
+from trials.contract import Epoch, Message, Report, ScoreRule, Training
 from trials.fields import Section
 from trials.goals import Goal
 from trials.registry import Registry
@@ -154,10 +154,6 @@ class Task(Message):
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         """Changes the `task` of a study file so that it gives this task from any folder."""
         return written
-
-    def implied_params(self) -> Params:
-        """Gives the values of dimensions that a stored study's space may lack."""
-        return {}
 
     def export(
         self, seeds: Sequence[Path], manifest: "Manifest", folder: Path

@@ -10,8 +10,7 @@ from trials.tasks.link import Note
 
 
 class Numbering:
-    def __init__(self, note: Callable[[Note], None], *, from_zero: bool | None) -> None:
-        """Takes whether the trainer is known to count `from_zero`, or None if it may not."""
+    def __init__(self, note: Callable[[Note], None], *, from_zero: bool) -> None:
         self._note, self._from_zero = note, from_zero
         self.latest = 0
 
@@ -26,10 +25,10 @@ class Numbering:
             number = float(written if isinstance(written, str) else as_number(written))  # type: ignore[arg-type]
         except (TypeError, ValueError):
             number = math.nan
-        if number == 0 and self._from_zero is False and not self.latest:
+        if number == 0 and not (self._from_zero or self.latest):
             self._from_zero = True
             self._note(Note(counts_from_zero=True))
-        number += bool(self._from_zero)
+        number += self._from_zero
         if not (number.is_integer() and number >= 1):
             raise ReportError(f"has the epoch {shown(written)}; count in whole numbers from 1")
         self.latest = int(number)

@@ -50,7 +50,6 @@ class Rainbow:
         follow = HardUpdate if training.target_update == "hard" else SoftUpdate
         self._update_target = follow(config.tau)
         self._curiosity = Curiosity(envs.shape, curiosity, seed + 1, device) if curiosity else None
-        self._curious_steps = 1 if config.curious_at_first_step else config.n_steps
         averaged_over = max(1.0, envs.shape.averaging_share * updates)
         self._averaging_gap = max(1, int(averaged_over / _AVERAGED_SAMPLES))
         self._averaging_rate = self._averaging_gap / averaged_over
@@ -182,7 +181,7 @@ class Rainbow:
 
     def _add_curiosity(self, curiosity: Curiosity, windows: Windows) -> None:
         """Rewards each step of a window, so that a longer return does not dilute the weight."""
-        state, next_state, action, reward = (field[: self._curious_steps] for field in windows[:4])
+        state, next_state, action, reward = windows[:4]
         reward += curiosity.reward(
             seen=self._envs.observe(state.flatten(0, 1)),
             action=action.flatten().long(),

@@ -16,8 +16,6 @@ class RainbowConfig(AgentConfig, EncoderConfig, ValueHeadConfig, frozen=True):
     tau: float
     entropy_coefficient: float
     curiosity_weight: float
-    curious_at_first_step: bool = False
-    """If it is true, only the first step of a multi-step return gets an intrinsic reward."""
     hindsight_ratio: float = 0
     use_dueling: bool
     dueling_hidden_dim: int

@@ -53,6 +53,5 @@ agents = [
         check_space=_check_support,
         costly_choices=_each_head,
         ceilings=_ceilings,
-        older_plans={"curious_at_first_step": True},
     )
 ]

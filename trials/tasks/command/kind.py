@@ -75,8 +75,6 @@ class CommandTask(Task):
     cwd: Path
     said_to_resume: bool | None = None
     score_pattern: str | None = None
-    literal: bool = True
-    """It is true in a study from before placeholders, whose epochs also count from 1 alone."""
 
     @property
     def resumes(self) -> bool | None:
@@ -189,7 +187,6 @@ def _resolved(task: CommandSpec, origin: Origin) -> CommandTask:
         score_pattern=task.score_pattern,
         counts_steps=STEP in re.compile(task.score_pattern or "").groupindex,
         identity=command_files(command, cwd),
-        literal=False,
     )
 
 

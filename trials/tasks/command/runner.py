@@ -59,7 +59,7 @@ def run_command(
 def _reader(work: Assignment, note: Callable[[Note], None]) -> Reports:
     task = work.task
     assert isinstance(task, CommandTask)
-    numbering = Numbering(note, from_zero=None if task.literal else work.counts_from_zero)
+    numbering = Numbering(note, from_zero=work.counts_from_zero)
     if task.score_pattern is None:
         return Reports(work.goal, numbering, note)
     start = work.last_epoch if task.resumes else 0
@@ -88,10 +88,9 @@ def _start(assignment: Assignment, folder: Path) -> "subprocess.Popen[bytes]":
     told = {"number", "source", "params", "seed", "attempt", "last_epoch", "score"}
     fields = assignment.model_dump(include=told)
     fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
-    fields["params"], command = unpacked_params(assignment.params), list(assignment.task.command)
-    if not assignment.task.literal:
-        own = {name: fields[name] for name in OF_THE_TRIAL}
-        command = filled(command, own | assignment.inactive | assignment.params, assignment.omitted)
+    fields["params"] = unpacked_params(assignment.params)
+    values = {name: fields[name] for name in OF_THE_TRIAL} | assignment.inactive | assignment.params
+    command = filled(assignment.task.command, values, assignment.omitted)
     write_atomically(brief, json.dumps(fields, indent=1).encode())
     environment = processes.without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
     if assignment.device == "cpu":

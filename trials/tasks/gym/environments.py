@@ -11,7 +11,7 @@ from trials.environments import Outcome, TaskShape, Transitions
 from trials.tasks.gym.copies import LocalCopies
 from trials.tasks.gym.hindsight import Hindsight
 from trials.tasks.gym.kind import LONGEST_SEQUENCE, GymTask
-from trials.tasks.gym.lanes import CopyLanes, EpochLanes, Lanes, VectorLanes
+from trials.tasks.gym.lanes import CopyLanes, Lanes, VectorLanes
 from trials.tasks.gym.parallel import copies_of
 from trials.tasks.gym.terms import GymTerms
 from trials.tasks.work import Assignment
@@ -69,8 +69,7 @@ class GymEnvironments:
             self._lanes = VectorLanes(task, training)
         else:
             copies = self.only_copy or copies_of(task, training.envs, work.cores)
-            lanes = CopyLanes if task.whole_episodes else EpochLanes
-            self._lanes = lanes(task, training, copies, self._hindsight)
+            self._lanes = CopyLanes(task, training, copies, self._hindsight)
 
     def begin_epoch(self, seed: int) -> None:
         if self._hindsight:
@@ -85,7 +84,7 @@ class GymEnvironments:
         return observed(self._terms, states)
 
     def advance(self, actions: Tensor, *, last: bool) -> None:
-        arrivals = self._lanes.advance(actions.cpu().numpy(), last=last)
+        arrivals = self._lanes.advance(actions.cpu().numpy())
         self._arrived.copy_(torch.from_numpy(np.concatenate(arrivals, axis=1, dtype=np.float32)))
 
     def step(self, actions: Tensor) -> Outcome:

@@ -83,7 +83,7 @@ class GymTask(AgentTask):
     module: Path | None = None
     """This is the user's file or package that registers the environment."""
     sources: Path | None = None
-    """In a worker, this is the study's copy of that code. The first release kept none."""
+    """In a worker, this is the study's copy of that code."""
     folder: Path | None = None
     """The environment runs here, if it is one that could open files."""
     step_seconds: float = 0.0
@@ -96,8 +96,6 @@ class GymTask(AgentTask):
     """It is true if copies may share something, such as a simulator, so only one is ever open."""
     draws_globally: bool = False
     """It is true if the environment was seen to use Python's or NumPy's global generator."""
-    whole_episodes: bool = False
-    """It is true if episodes outlast epochs. In the first release's plans they do not."""
     our_limit: bool = False
     """It is true if neither the environment nor the study gave `max_episode_steps`."""
     warnings: tuple[str, ...] = ()
@@ -165,7 +163,7 @@ class GymTask(AgentTask):
         return [path]
 
     def manifest_fields(self, params: Params, folder: Path, *, tested: bool) -> dict[str, Any]:
-        return {"gym": self.terms, "format_version": self.terms.format_version}
+        return {"gym": self.terms}
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         own = self.folder or (self.module and self.module.parent)

@@ -44,7 +44,7 @@ class Lanes(Protocol):
     def begin_epoch(self, seed: int) -> Rows:
         """Returns the states to act on."""
 
-    def advance(self, outputs: NDArray[Any], *, last: bool) -> Arrivals: ...
+    def advance(self, outputs: NDArray[Any]) -> Arrivals: ...
 
     def close(self) -> None: ...
 
@@ -93,7 +93,7 @@ class CopyLanes:
                 self._restart(range(self._count))
         return self._rows
 
-    def advance(self, outputs: NDArray[Any], *, last: bool) -> Arrivals:
+    def advance(self, outputs: NDArray[Any]) -> Arrivals:
         self._history[self._lengths, self._lanes] = outputs.reshape(self._count, -1)
         self._lengths += 1
         steps = self._step(range(self._count), outputs)
@@ -145,31 +145,6 @@ class CopyLanes:
         _check_replay(self._rows, saved)
 
 
-class EpochLanes(CopyLanes):
-    """Cuts every episode as an epoch ends. The first release did, and its studies go on so."""
-
-    def __init__(
-        self, task: GymTask, training: Training, copies: Copies, hindsight: Hindsight | None
-    ) -> None:
-        super().__init__(task, training, copies, hindsight)
-        self.saved = {}
-
-    def begin_epoch(self, seed: int) -> Rows:
-        self._random = np.random.default_rng(seed)
-        self._restart(range(self._count))
-        return self._rows
-
-    def advance(self, outputs: NDArray[Any], *, last: bool) -> Arrivals:
-        steps = self._copies.step(dict(enumerate(self._actions(outputs))))
-        steps = [each._replace(ended=True) for each in steps] if last else steps
-        for lane, step in enumerate(steps if self._hindsight else ()):
-            self._hindsight.record(lane, int(outputs[lane]), step)  # type: ignore[union-attr]
-        self._rows[:] = reached = self._rows_of(steps)
-        if ended := [lane for lane, step in enumerate(steps) if step.ended and not last]:
-            self._reset(dict.fromkeys(ended))
-        return Arrivals(self._rows, reached, [(s.reward, s.terminated, not s.ended) for s in steps])
-
-
 class VectorLanes:
     """Steps an environment's own vectorised form, which spends a step on each reset.
 
@@ -202,7 +177,7 @@ class VectorLanes:
                 _check_replay(self._rows, saved)
         return self._rows
 
-    def advance(self, outputs: NDArray[Any], *, last: bool) -> Arrivals:
+    def advance(self, outputs: NDArray[Any]) -> Arrivals:
         self._history[self._length[0]] = outputs.reshape(len(outputs), -1)
         self._length += 1
         return Arrivals(self._rows, self._rows, self._step(outputs))

@@ -95,7 +95,6 @@ def describe(question: Question, usual_limit: int = DEFAULT_EPISODE_STEPS) -> Gy
         vector_arguments=vector_arguments,
         one_copy=one_copy,
         draws_globally=played.draws_globally,
-        whole_episodes=True,
         our_limit=our_limit,
         warnings=(*said, *[_UNREPEATABLE] * (not _repeats(terms, counts, played.step_seconds))),
     )

@@ -128,13 +128,3 @@ class GymTerms(Recipe):
     @property
     def state_size(self) -> int:
         return self.plain_inputs + (self.image.words if self.image else 0)
-
-    @property
-    def format_version(self) -> int:
-        """Returns the first format of an exported policy that can hold these terms."""
-        pictures, vector = self.image.pictures if self.image else (), self.vector
-        ranges = zip(vector.low, vector.high, strict=True) if vector else ()
-        wide = vector and any(1e6 <= high - low < vector.widest for low, high in ranges)
-        if wide or any(isinstance(each.gain, tuple) for each in pictures):
-            return 4
-        return 3 if self.image or self.vector or self.mask or self.wrappers else 1

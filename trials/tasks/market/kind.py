@@ -155,14 +155,13 @@ class MarketTask(AgentTask):
         config = TradingConfig.model_validate(params)
         history = terms.history_bars + config.sizing_bars
         fields = {"market": terms, "reading": self.reading, "history_bars": history}
-        account = terms.leverage or terms.funding_bps or terms.borrow_bps
-        if terms.scaled or terms.long_only or account or self.joined:
-            fields |= {"format_version": 2, "joined": self.joined}
-        if terms.no_trade_band or config.kept_tilt < 1:
-            fields["format_version"] = 4
         path = self.inputs(folder, test=True)["bars"]
         basket = Basket.load(path) if is_whole(path) else None
-        return fields | provenance_fields(basket, searched or self.test_start)
+        return (
+            fields
+            | {"joined": self.joined}
+            | provenance_fields(basket, searched or self.test_start)
+        )
 
     def inactivity(self, epochs: list[Epoch]) -> str:
         trades = max((epoch.metrics.get("trades", 0) for epoch in epochs), default=0)
@@ -170,9 +169,6 @@ class MarketTask(AgentTask):
             f"its policy made at most {trades} trades on validation, and task.min_trades asks "
             f"for {self.min_trades}"
         )
-
-    def implied_params(self) -> Params:
-        return {} if self.lacking_traits() else {KEPT_TILT.name: 1.0}
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         from trials.bars.builtin import BUILTIN

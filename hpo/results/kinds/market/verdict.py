@@ -9,7 +9,6 @@ from sqlalchemy import Connection
 from hpo.domain.documents import ChampionRecord, Result, SealedResult
 from hpo.domain.home import Home
 from hpo.domain.study import Leader, Study
-from hpo.results.lineage import lineage_of
 from hpo.results.sentences import counted
 from hpo.store import seals
 from trials.bars.basket import Basket
@@ -33,7 +32,7 @@ def add_verdict(
     result.doubts = found["doubts"]
     result.verdict = "edge" if found["passed"] and not result.doubts else "no_edge"
     tested = basket.since(int(basket.calendar.time[task.test_start]))
-    looks = seals.break_seal(db, tested, set(lineage_of(db, home, study)))
+    looks = seals.break_seal(db, tested, inherited.lineage if inherited else ())
     result.earlier_tests, result.seen_test_bars = looks.tests + looks.searches, looks.bars
     result.tries = study.tally.tries + (inherited.tries if inherited else 0)
     result.deflated_sharpe = _deflated(leader, task, result.tries)
