@@ -25,7 +25,7 @@ RUN python -m pip install . \
 USER 10001
 WORKDIR /data
 # As the user who trains, since Numba ignores a cache that it cannot write to.
-RUN python -P -m trials.agents.rainbow.compiled
+RUN python -P -m trials.rl.agents.rainbow.compiled
 VOLUME /data
 EXPOSE 8000
 HEALTHCHECK --interval=15s --timeout=10s --start-period=30s \

@@ -12,7 +12,7 @@ setup: .venv/.ready
 	$(PYTHON) -m venv .venv
 	sh scripts/install-torch.sh $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
-	$(BIN)/python -m trials.agents.rainbow.compiled
+	$(BIN)/python -m trials.rl.agents.rainbow.compiled
 	touch $@
 
 demo: setup

@@ -14,8 +14,8 @@ import numpy as np
 
 from benchmarks.common import EXAMPLES, planned, plus_minus
 from benchmarks.speed import in_turns, our_turns, rates
-from trials.runtime import tune_process
-from trials.training import Trainer
+from trials.rl.runtime import tune_process
+from trials.rl.training import Trainer
 
 SEEDS = range(6)
 # Hindsight and curiosity would each do part of the work of what is being measured.

@@ -10,10 +10,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from benchmarks.common import planned
-from trials.agents.rainbow import building
-from trials.runtime import tune_process
+from trials.rl.agents.rainbow import building
+from trials.rl.runtime import tune_process
+from trials.rl.training import Trainer
 from trials.selfcheck import STRETCHES, difference
-from trials.training import Trainer
 
 _SHORT_ROLLOUT = {"rollout_steps": 4}
 CHECKED: dict[str, dict[str, Any]] = {

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from benchmarks.common import Targets
 from hpo.backends import machine
-from hpo.domain.trial import Ending
+from hpo.schemas.run import Ending
 from hpo.search.search import Search
 from hpo.service import lifecycle
 from hpo.service.planning import draft_study
-from hpo.store import studies
+from hpo.storage import studies
 from tests.support.postgres import Postgres
 from tests.support.product import Service, Workspace, wait_for
-from trials.contract import Epoch
+from trials.common.contract import Epoch
 
 REQUESTS = 60
 SWEPT = 4

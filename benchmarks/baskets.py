@@ -12,7 +12,7 @@ import pandas as pd
 
 from benchmarks.common import Saved, Targets, hpo
 from hpo.backends import machine
-from trials.bars.builtin import TREND_MEMORY, planted_basket
+from trials.market.io.builtin import TREND_MEMORY, planted_basket
 
 DATES, INSTRUMENTS, TREND, DRIFT = 10_000, 60, 0.05, 0.03
 SPLIT = (0.45, 0.15, 0.4)

@@ -16,9 +16,9 @@ from scipy import stats
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
 from hpo.service.train_once import first_assignment
-from trials.agents.registry import AGENTS
-from trials.tasks.kind import KINDS
-from trials.tasks.work import Assignment
+from trials.common.task import KINDS
+from trials.rl.agents.registry import AGENTS
+from trials.rl.work import Assignment
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 RELEASE = "5b33c7e"

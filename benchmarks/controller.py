@@ -21,13 +21,13 @@ import optuna
 
 from benchmarks.common import RAINBOW, Targets, run_sections
 from hpo.backends.protocol import Ended, Event, Job, Needs, Reported, Started, WorkerState
+from hpo.config.distributions import distribution
 from hpo.controller.controller import Controller
 from hpo.search.coordinates import share_of
 from hpo.service.context import Context
-from hpo.service.local import Local
-from hpo.specs.distributions import distribution
+from hpo.sweeps.schedules import Local
 from tests.support.postgres import Postgres
-from trials.contract import Epoch, Params, Report, Training
+from trials.common.contract import Epoch, Params, Report, Training
 
 TRIALS, STOCK_TRIALS, EPOCHS = int(os.environ.get("TRIALS", 2_000)), 100, Training().epochs
 WORKERS, TRIAL_SECONDS, WARM_SECONDS, BUSY_SECONDS = 200, 8, 30, 30

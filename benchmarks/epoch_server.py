@@ -7,8 +7,8 @@ import time
 from pathlib import Path
 
 from benchmarks.common import planned
-from trials.runtime import tune_process
-from trials.training import Trainer
+from trials.rl.runtime import tune_process
+from trials.rl.training import Trainer
 
 
 def main(folder: Path) -> None:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from benchmarks.common import Saved, Targets
 from benchmarks.simulation import Simulation, simulated_plan
-from hpo.domain.trial import Ending, Trial
-from trials.contract import Epoch, Params
+from hpo.schemas.run import Ending, Trial
+from trials.common.contract import Epoch, Params
 
 TRIALS, SETTLED = 100, 40
 _BATCH = 20
@@ -78,7 +78,7 @@ def _outcome(name: str, seed: int, trials: int = TRIALS) -> tuple[int, list[str]
     everywhere = Fault(None, lambda _: True, chance, any_epoch=RANDOM.get(name, False))
     done = simulate(FAULTS.get(name, everywhere), seed, trials)
     late = sum(trial.state == "failed" for trial in done.trials[SETTLED:])
-    return late, [finding.param for finding in done.study.tally.failures]
+    return late, [finding.param for finding in done.study.progress.failures]
 
 
 def _blames(name: str, trials: int, seed: int) -> bool:

@@ -12,9 +12,9 @@ from multiprocessing import Pool
 
 from benchmarks.common import Targets
 from benchmarks.simulation import Simulation, simulated_plan
-from hpo.domain.trial import Trial
+from hpo.schemas.run import Trial
 from hpo.search.gain import estimate_gain
-from trials.contract import Epoch
+from trials.common.contract import Epoch
 
 SPACE = {name: {"low": 0.0, "high": 1.0, "default": 0.2} for name in "abcdef"}
 BUDGETS = {"40 trials": {"trials": 40}, "the time of 32 trainings": {"time": 32 * 8}}

@@ -16,8 +16,8 @@ import optuna
 
 from benchmarks.common import Targets, mean_interval, plus_minus
 from benchmarks.simulation import Simulation, simulated_plan
-from hpo.domain.trial import Trial
-from trials.contract import Epoch
+from hpo.schemas.run import Trial
+from trials.common.contract import Epoch
 
 EPOCHS, REFERENCE = 20, (1.1, 4.0)
 NAMES = ["size", "speed", *"abcde"]
@@ -71,10 +71,10 @@ def our_front(problem: Problem, trainings: int, seed: int, resumes: bool) -> lis
 
     def trainer(trial: Trial) -> Iterator[Epoch]:
         for epoch, (size, error) in enumerate(problem.curve(trial.params, trial.seed), start=1):
-            yield plan.goal.epoch(epoch, {"error": error, "size": size})
+            yield plan.objectives.epoch(epoch, {"error": error, "size": size})
 
     done = Simulation(plan, trainer, resumes=resumes).run(trainings * EPOCHS)
-    return [done.trials[number].params for number in done.study.tally.front]
+    return [done.trials[number].params for number in done.study.progress.front]
 
 
 def peer_front(problem: Problem, trainings: int, seed: int, peer: str) -> list[dict]:

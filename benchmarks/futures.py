@@ -15,10 +15,10 @@ import pandas as pd
 from benchmarks.common import Saved, hpo, hpo_json
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
-from trials.bars.basket import Basket
+from trials.market.data.basket import Basket
+from trials.market.evaluation.portfolio import Portfolio
+from trials.market.evaluation.rules import simple_rules
 from trials.maths.verdict import judge
-from trials.tasks.market.portfolio import Portfolio
-from trials.tasks.market.rules import simple_rules
 
 SEEDS = (0, 1, 2)
 
@@ -43,7 +43,9 @@ def _rules(data: Path, folder: Path) -> pd.DataFrame:
     task = draft.plan.task
     basket = Basket.load(task.inputs(folder, test=True)["bars"])
     start = int(basket.calendar.time[task.test_start])
-    found = simple_rules(Portfolio(basket.since(start, task.terms.lead), task.terms), basket, start)
+    found = simple_rules(
+        Portfolio(basket.since(start, task.config.lead), task.config), basket, start
+    )
     rules = pd.DataFrame({name: books.net for name, books in found.items()})
     return rules.assign(half_of_each=rules[["scaled_long", "momentum"]].mean(axis=1))
 

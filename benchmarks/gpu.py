@@ -25,7 +25,7 @@ from benchmarks.common import EXAMPLES, Saved, Targets, hpo, hpo_json, importing
 from hpo.backends import machine
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import MOST_TRIALS_PER_GPU, Job, Needs, Reported
-from trials.gpus.inventory import VISIBLE, find_gpus
+from trials.common.gpus import VISIBLE, find_gpus
 from trials.selfcheck import TOLERANCE
 
 Figures = dict[str, Any]

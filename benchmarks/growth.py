@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Engine, event
 
 from benchmarks.common import Targets, run_sections
-from hpo.domain.ask_tell import EpochReport, FinalReport
+from hpo.schemas.ask_tell import EpochReport, FinalReport
 from hpo.service import external
 from tests.support.product import Workspace, toy_study
 

@@ -23,11 +23,11 @@ from torch import nn
 
 from benchmarks.common import Targets
 from benchmarks.speed import EXTRAS_OFF, in_turns, our_turns, peer_turns, rates, spread
-from trials.nets.config import kernels_for
-from trials.runtime import tune_process
-from trials.tasks.gym.kind import GymTask
-from trials.tasks.gym.making import load_code, make
-from trials.tasks.work import Assignment
+from trials.gym.making import load_code, make
+from trials.gym.problem import GymProblem
+from trials.rl.nets.config import kernels_for
+from trials.rl.runtime import tune_process
+from trials.rl.work import Assignment
 
 LEAST = 1.5
 HERE = {"kind": "gym", "cwd": str(Path(__file__).parent)}
@@ -57,10 +57,10 @@ class SameConvolutions(BaseFeaturesExtractor):
         return self.layers(observations)
 
 
-def peer_environment(task: GymTask) -> gymnasium.Env[Any, Any]:
+def peer_environment(task: GymProblem) -> gymnasium.Env[Any, Any]:
     """Gives an image as bytes with the channels first, which is how the peer is fastest."""
-    env = make(task.terms)
-    if not (image := task.terms.image):
+    env = make(task.spec)
+    if not (image := task.spec.image):
         return env
     space = spaces.Box(0, 255, (image.shape[2], *image.shape[:2]), np.uint8)
     axes = (0, 1, 2) if image.pictures[0].rows_axis else (2, 0, 1)
@@ -69,11 +69,11 @@ def peer_environment(task: GymTask) -> gymnasium.Env[Any, Any]:
 
 def peer_for(work: Assignment) -> BaseAlgorithm:
     task, params, training = work.task, work.params, work.training
-    assert isinstance(task, GymTask)
+    assert isinstance(task, GymProblem)
     load_code(task)
     envs = DummyVecEnv([partial(peer_environment, task)] * training.envs)
     layers: dict[str, Any] = {"net_arch": [training.width] * 2, "activation_fn": nn.ReLU}
-    if task.terms.image:
+    if task.spec.image:
         layers["features_extractor_class"] = SameConvolutions
     shared = {"batch_size": params["batch_size"], "device": "cpu", "policy_kwargs": layers}
     if work.agent == "ppo":

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.common import Targets, hpo
-from hpo.domain.limits import Limits
-from hpo.specs.yaml_files import read_file
+from hpo.config.yaml_files import read_file
+from hpo.schemas.limits import Limits
 
 NARROWED = Path(__file__).with_name("narrowed")
 # A quantile moves by a bounded step, so it needs a high rate to reach values near 100.

@@ -12,13 +12,13 @@ from pathlib import Path
 import trials
 from benchmarks.common import planned
 from benchmarks.markets import edged_market
-from trials.bars.reader import read_bars
+from trials.market.env.dimensions import TradingConfig
+from trials.market.env.environments import market_shape
+from trials.market.env.ledger import Market
+from trials.market.evaluation.backtest import joined_books, stretch_bars, walk
+from trials.market.io.reader import read_bars
 from trials.maths.performance import sharpe
-from trials.policy.weights import read_policy
-from trials.tasks.market.backtest import joined_books, stretch_bars, walk
-from trials.tasks.market.dimensions import TradingConfig
-from trials.tasks.market.environments import market_shape
-from trials.tasks.market.ledger import Market
+from trials.rl.export.weights import read_policy
 
 EDGES = (
     ("momentum", 0.2),
@@ -39,13 +39,13 @@ def share_found(kind: str, strength: float, seed: int, keys: dict, folder: Path)
     work = planned({**keys, "task": task}, folder).model_copy(update={"folder": folder})
     *_, last = trials.run(work)
     table, reference = edged_market(kind, strength, FRESH_BARS, seed + 1_000)
-    fresh = Market.of(read_bars(table, features=features).bars, work.task.terms)
-    shape, bars = market_shape(fresh.terms), stretch_bars(64, FRESH_BARS)
+    fresh = Market.of(read_bars(table, features=features).bars, work.task.config)
+    shape, bars = market_shape(fresh.config), stretch_bars(64, FRESH_BARS)
     policy = read_policy(
         folder / last.checkpoint, work.agent, work.config, shape, work.training.width
     )
     net = joined_books(fresh, TradingConfig(**work.params), bars, *walk(policy, fresh, bars)).net
-    return sharpe(net, work.task.terms.bars_per_year) / reference
+    return sharpe(net, work.task.config.bars_per_year) / reference
 
 
 def main() -> None:

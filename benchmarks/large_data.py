@@ -18,7 +18,7 @@ from benchmarks.common import Targets, hpo_json, start_run
 
 SMALL, LARGE = 500_000, 5_000_000
 READERS = {
-    "ours": "from trials.bars.reader import read_bars as read",
+    "ours": "from trials.market.io.reader import read_bars as read",
     "pandas": "import pandas; read = lambda path: pandas.read_csv(path, parse_dates=['Date'])",
 }
 _TIMED = """

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.signal import lfilter
 
-from trials.bars.builtin import bars_along
+from trials.market.io.builtin import bars_along
 from trials.maths.performance import sharpe
 
 _DEVIATION, _MOVES, _COST, _DAYS_A_YEAR = 0.01, 64, 1e-4, 261

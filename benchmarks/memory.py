@@ -19,7 +19,7 @@ from hpo.service.planning import draft_study
 from hpo.service.train_once import first_assignment
 from tests.support.environments import HABITS
 from tests.support.memory import estimate_and_peak
-from trials.runtime import tune_process
+from trials.rl.runtime import tune_process
 
 _MARKET = {"kind": "market", "dataset": "planted"}
 _BASKET = {"kind": "market", "dataset": "planted-basket"}

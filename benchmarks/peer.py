@@ -10,9 +10,9 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from trials.environments import Environments, Policy
-from trials.tasks.market.session import MarketSession
-from trials.tasks.work import Assignment
+from trials.market.session import MarketSession
+from trials.rl.environments import Environments, Policy
+from trials.rl.work import Assignment
 
 
 class MarketVecEnv(VecEnv):

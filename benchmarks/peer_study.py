@@ -14,8 +14,8 @@ import torch
 
 from benchmarks.common import planned
 from benchmarks.peer import greedy, peer_for
-from trials.runtime import tune_process
-from trials.tasks.market.session import MarketSession
+from trials.market.session import MarketSession
+from trials.rl.runtime import tune_process
 
 
 def main(folder: Path, deadline: float) -> None:

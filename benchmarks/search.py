@@ -17,7 +17,7 @@ import optuna
 from benchmarks.common import Targets, mean_interval, plus_minus
 from benchmarks.simulation import Simulation, simulated_plan
 from benchmarks.tables import Table, load_table
-from trials.contract import Params
+from trials.common.contract import Params
 
 FULL_TRAININGS = 32
 PEERS = ("tpe + median", "tpe + hyperband")

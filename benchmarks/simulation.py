@@ -8,20 +8,20 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
+from hpo.config.plan import Plan
+from hpo.config.resolve import draft_plan
+from hpo.config.study_file import StudySpec
 from hpo.controller.conclusion import result_of
 from hpo.controller.trial_lifecycle import TrialLifecycle
-from hpo.domain.documents import Result
-from hpo.domain.plan import Plan
-from hpo.domain.spec import StudySpec
-from hpo.domain.study import Study
-from hpo.domain.trial import Ending, Trial
+from hpo.schemas.documents import Result
+from hpo.schemas.run import Ending, Trial
 from hpo.search.finals import Finals
 from hpo.search.pacing import epochs_left, set_pace
 from hpo.search.race import Room
 from hpo.search.search import Search
-from hpo.specs.plans import unpinned_plan
-from trials.contract import Epoch, Report
-from trials.fields import validated
+from hpo.storage.study import Study
+from trials.common.contract import Epoch, Report
+from trials.common.fields import validated
 
 Trainer = Callable[[Trial], Iterable[Epoch | Ending]]
 """Yields a trial's epochs from the first; an `Ending` is the death of its process."""
@@ -32,13 +32,13 @@ def simulated_plan(**keys: Any) -> Plan:
     task = {"kind": "command", "trainer": "simulated"}
     written = {"name": "simulated", "task": task, "score": "best", **keys}
     spec = validated(StudySpec, written)
-    return unpinned_plan(spec, spec.budget.trials or 100_000)
+    return draft_plan(spec, spec.budget.trials or 100_000)
 
 
 class Simulation:
     def __init__(self, plan: Plan, trainer: Trainer, *, resumes: bool = False) -> None:
         self.study = Study(plan.spec.name, {}, plan, uid="")
-        self.study.tally.resumes = resumes
+        self.study.progress.resumes = resumes
         self.search, self.finals = Search(self.study), Finals(self.study)
         self.trials: list[Trial] = []
         self.epochs = 0

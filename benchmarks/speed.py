@@ -18,12 +18,12 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import Targets, hpo, planned, run_sections
 from benchmarks.peer import peer_for
-from trials.agents.rainbow import building
-from trials.nets.products import affine
-from trials.runtime import tune_process
-from trials.tasks.market.session import MarketSession
-from trials.tasks.work import Assignment
-from trials.training import Trainer
+from trials.market.session import MarketSession
+from trials.rl.agents.rainbow import building
+from trials.rl.nets.products import affine
+from trials.rl.runtime import tune_process
+from trials.rl.training import Trainer
+from trials.rl.work import Assignment
 
 TURNS = 10
 EXTRAS_OFF = {

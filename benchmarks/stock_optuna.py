@@ -16,14 +16,14 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 import trials
+from hpo.config.plan import Plan
 from hpo.controller.work import assignment
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial
+from hpo.schemas.run import Trial
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
-from trials.contract import Params, Stopped
-from trials.spaces import Space
-from trials.tasks.work import FinalTest
+from trials.common.contract import Params, Stopped
+from trials.common.space import Space
+from trials.rl.work import FinalTest
 
 
 def suggest(trial: optuna.Trial, space: Space) -> Params:

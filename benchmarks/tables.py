@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.simulation import simulated_plan
-from hpo.domain.trial import Trial
-from trials.contract import Epoch, Params
+from hpo.schemas.run import Trial
+from trials.common.contract import Epoch, Params
 
 _NOT_SEARCHED = ["config_id", "seed", "budget", "return"]
 _MOST_CHOICES = 5

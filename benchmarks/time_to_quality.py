@@ -23,12 +23,12 @@ from benchmarks.common import Saved, Targets, hpo, hpo_json, planned
 from benchmarks.markets import write_market
 from benchmarks.peer import greedy, peer_for
 from hpo import load_policy
-from trials.bars.reader import read_bars
+from trials.market.env.dimensions import TradingConfig
+from trials.market.env.ledger import Market
+from trials.market.evaluation.backtest import straight_through
+from trials.market.io.reader import read_bars
 from trials.maths.performance import sharpe
-from trials.runtime import tune_process
-from trials.tasks.market.backtest import straight_through
-from trials.tasks.market.dimensions import TradingConfig
-from trials.tasks.market.ledger import Market
+from trials.rl.runtime import tune_process
 
 # The share of each return that carries over, and a seed. No default was chosen on this generator.
 MARKETS = ((0.2, 701), (0.25, 702), (-0.2, 703), (0.15, 704))
@@ -60,7 +60,7 @@ def theirs(folder: Path, minutes: float, first: int) -> dict[str, float]:
     work = planned(TASK, folder)
     peer = peer_for(work)
     peer.q_net.load_state_dict(torch.load(folder / "peer.pt", weights_only=True))
-    terms = work.task.terms
+    terms = work.task.config
     market = Market.of(read_bars(folder / "fresh.csv").bars, terms, np.float64)
     net = straight_through(
         greedy(peer), market, TradingConfig.model_validate(work.params), first

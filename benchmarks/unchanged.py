@@ -40,7 +40,7 @@ _OUTSIDE_WORKER = """
 import json, pathlib
 from hpo.service import external
 from hpo.service.context import Context
-from hpo.service.local import Local
+from hpo.sweeps.schedules import Local
 
 local, spec = Local(Context(pathlib.Path(".hpo"))), pathlib.Path("external.json")
 spec.write_text(json.dumps({"name": "external", "task": {"kind": "external"}}))

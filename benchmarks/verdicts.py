@@ -129,19 +129,19 @@ def main() -> None:
     parser.add_argument("--beside", metavar="COMMIT", help="also run the spoilt markets there")
     options, targets = parser.parse_args(), Targets()
     pairs = [(name, strength) for name, kind in KINDS.items() for strength in kind.strengths]
-    spoilt = [Case(*pair, seed) for seed, pair in enumerate(pairs, options.first_seed + 100)]
+    invalid = [Case(*pair, seed) for seed, pair in enumerate(pairs, options.first_seed + 100)]
     with tempfile.TemporaryDirectory() as scratch:
         saved = Saved(options.save)
         run = Runner(saved, EXAMPLES.parent, "here")
-        edges = _edges_by_kind(spoilt, run(spoilt))
-        claim = f"{edges.total()} of {len(spoilt)} spoilt markets say edge: {dict(edges)}"
+        edges = _edges_by_kind(invalid, run(invalid))
+        claim = f"{edges.total()} of {len(invalid)} spoilt markets say edge: {dict(edges)}"
         once = max(edges.values(), default=0) < 2
-        targets.check(edges.total() <= len(spoilt) / 10 and once, claim)
+        targets.check(edges.total() <= len(invalid) / 10 and once, claim)
         _check_honest(run, options.first_seed, targets)
         if commit := options.beside:
             earlier = Runner(saved, check_out(commit, Path(scratch, "earlier")), commit)
-            fooled = _edges_by_kind(spoilt, earlier(spoilt))
-            print(f"At {commit}, {fooled.total()} of {len(spoilt)} say edge: {dict(fooled)}")
+            fooled = _edges_by_kind(invalid, earlier(invalid))
+            print(f"At {commit}, {fooled.total()} of {len(invalid)} say edge: {dict(fooled)}")
     targets.exit()
 
 

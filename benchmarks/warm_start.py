@@ -15,12 +15,12 @@ import numpy as np
 
 from benchmarks.common import RAINBOW, Targets, mean_interval, plus_minus
 from benchmarks.simulation import Simulation, simulated_plan
-from hpo.domain.plan import WarmStart
-from hpo.domain.trial import Trial
+from hpo.config.plan import WarmStart
+from hpo.schemas.run import Trial
 from hpo.search.coordinates import share_of
 from hpo.search.ranking import result_rank
-from hpo.search.warm_start import inherit
-from trials.contract import Epoch, Params
+from hpo.service.warm_start import inherit
+from trials.common.contract import Epoch, Params
 
 TRIALS = 40
 MATTER = ("learning_rate", "gamma", "tau", "batch_size", "n_steps", "entropy_coefficient")

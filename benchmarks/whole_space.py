@@ -26,10 +26,10 @@ from benchmarks.common import (
     planned,
     plus_minus,
 )
-from trials.agents.cost import Sizes
-from trials.agents.rainbow.config import RainbowConfig
-from trials.agents.rainbow.cost import RainbowCost
-from trials.contract import Params, Training
+from trials.common.contract import Params, Training
+from trials.rl.agents.rainbow.config import RainbowConfig
+from trials.rl.agents.rainbow.record import RainbowCost
+from trials.rl.agents.registry import Sizes
 
 CONFIGURATIONS, EPOCHS, LEAST_STEPS = 30, 4, 640
 _USUAL_TRIALS = 2

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.common import Targets, hpo_json, start_run
-from trials.bars.builtin import planted_basket
+from trials.market.io.builtin import planted_basket
 
 COUNTS, BARS = (50, 160, 500), 5_000
 

@@ -11,7 +11,7 @@ from trials import InputError, load_policy
 if TYPE_CHECKING:
     from hpo.python.launching import load_study, run, tune
     from hpo.python.study import Study, StudyFailedError
-    from trials.tasks.function.trial import Trial
+    from trials.runners.function.trial import Trial
 
 __all__ = [
     "InputError",
@@ -26,7 +26,7 @@ __all__ = [
 _LOADED_ON_USE = {
     **dict.fromkeys(("load_study", "run", "tune"), "hpo.python.launching"),
     **dict.fromkeys(("Study", "StudyFailedError"), "hpo.python.study"),
-    "Trial": "trials.tasks.function.trial",
+    "Trial": "trials.runners.function.trial",
 }
 
 

@@ -16,10 +16,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from trials.errors import InputError
-from trials.extras import require_extra
-from trials.files import replacing
-from trials.goals import as_number
+from trials.common.errors import InputError
+from trials.common.files import replacing
+from trials.common.objectives import as_number
+from trials.common.plugins import require_extra
 
 require_extra("hpo.sb3", "sb3", "stable_baselines3")
 

@@ -1,11 +1,11 @@
-"""Runs the migrations for Alembic, on the connection that `hpo.store.migrate` hands it.
+"""Runs the migrations for Alembic, on the connection that `hpo.storage.migrate` hands it.
 
 That connection is already inside a transaction.
 """
 
 from alembic import context
 
-from hpo.store.schema import VERSION_TABLE, metadata
+from hpo.storage.schema import VERSION_TABLE, metadata
 
 context.configure(
     connection=context.config.attributes["connection"],

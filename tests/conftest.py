@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from hpo.store import migrate
+from hpo.storage import migrate
 from tests.support import zygote
 from tests.support.gpus import install_driver
 from tests.support.markets import frame, market_task
 from tests.support.postgres import Postgres, find_binaries
 from tests.support.product import ROOT, Workspace
-from trials.collector import collect_seldom
-from trials.runtime import tune_process
+from trials.common.collector import collect_seldom
+from trials.rl.runtime import tune_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trials.errors import InputError
+from trials.common.errors import InputError
 
 if TYPE_CHECKING:
-    from trials.contract import Report
-    from trials.tasks.work import Assignment
+    from trials.common.contract import Report
+    from trials.rl.work import Assignment
 
 __all__ = ["InputError", "load_policy", "run"]
 
@@ -33,7 +33,7 @@ def run(
 
 def load_policy(folder: str | Path) -> Any:
     """Loads a folder that `hpo export` wrote. The policy's methods depend on its kind of task."""
-    from trials.policy.folder import read_manifest
-    from trials.tasks.agent_task import open_policy
+    from trials.rl.export.folder import read_manifest
+    from trials.rl.problem import open_policy
 
     return open_policy(Path(folder), read_manifest(Path(folder)))

@@ -14,17 +14,17 @@ from typing import Any
 
 from torch import Tensor
 
-from trials.agents.registry import AGENTS
-from trials.bars.builtin import planted
-from trials.bars.reader import read_bars
-from trials.capture.steps import RecordedSteps
-from trials.contract import Params, Training
-from trials.runtime import tune_process
-from trials.tasks.kind import KINDS
-from trials.tasks.market.kind import MarketTask
-from trials.tasks.market.terms import fit_terms
-from trials.tasks.work import Assignment
-from trials.training import Trainer
+from trials.common.contract import Params, Training
+from trials.common.task import KINDS
+from trials.market.env.config import fit_config
+from trials.market.io.builtin import planted
+from trials.market.io.reader import read_bars
+from trials.market.problem import MarketProblem
+from trials.rl.agents.registry import AGENTS
+from trials.rl.capture.steps import RecordedSteps
+from trials.rl.runtime import tune_process
+from trials.rl.training import Trainer
+from trials.rl.work import Assignment
 
 TOLERANCE = 0.05
 # A GPU adds in no fixed order. Once that tips one choice, such as a draw from replay, two runs part
@@ -108,11 +108,11 @@ def prove(work: Assignment) -> None:
 def main(device: str, *flags: str) -> None:
     tune_process()
     bars = read_bars(planted(2_000)).bars
-    terms = fit_terms(bars, validation_start=1_500)
+    terms = fit_config(bars, validation_start=1_500)
     training = Training(steps=2_560, epochs=8, precision="fp32")
     with tempfile.TemporaryDirectory() as scratch:
         bars.save(path := Path(scratch, "bars.safetensors"))
-        task = MarketTask(terms=terms, validation_start=1_500, test_start=len(bars))
+        task = MarketProblem(config=terms, validation_start=1_500, test_start=len(bars))
         found = []
         for name, agent, params in _CHECKED:
             work = Assignment(

@@ -1,24 +1,69 @@
 """Carries out one job inside a worker, whichever back end the worker belongs to."""
 
 import json
+import re
 import shutil
+import signal
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
-from hpo.backends.clock import CLOCK
-from hpo.backends.exit_status import exit_status_of
 from hpo.backends.logs import BoundedLog
-from hpo.backends.protocol import Ended, Event, Job, Noted, Reported, Started
-from trials.choices import unpacked_params
-from trials.collector import loading
-from trials.contract import Report, Stopped, TrainerError
-from trials.files import temporary_in
-from trials.tasks.agent_task import AgentTask
-from trials.tasks.link import MOST_WARNINGS, Link, Note, warning_subject
-from trials.tasks.work import Assignment, FinalTest
+from hpo.backends.machine import CLOCK
+from hpo.backends.protocol import Ended, Event, ExitStatus, Job, Noted, Reported, Started
+from trials.common.choices import unpacked_params
+from trials.common.collector import loading
+from trials.common.contract import Report, Stopped, TrainerError
+from trials.common.errors import printable
+from trials.common.files import temporary_in
+from trials.rl.problem import Problem
+from trials.rl.work import Assignment, FinalTest
+from trials.runners.runner import MOST_WARNINGS, Link, Note, warning_subject
+
+_ALLOCATION_ERROR = re.compile(
+    r"MemoryError|out of memory|can'?t allocate memory|cannot allocate (?:memory|vector)"
+    r"|bad_alloc|memory allocation of \d+ bytes failed|RESOURCE_?EXHAUSTED|ALLOC_FAILED",
+    re.IGNORECASE,
+)
+_DISK_ERROR = re.compile(
+    r"No space left on device|Disk quota exceeded|Input/output error|Read-only file system"
+    r"|Stale file handle"
+)
+_GPU_ERROR = re.compile(
+    r"uncorrectable (?:ECC|NVLink)|busy or unavailable|no CUDA-capable device|No CUDA GPUs"
+    r"|fallen off the bus|driver version is insufficient|NVIDIA driver on your system is too old"
+    r"|no kernel image is available|Found no NVIDIA driver|not compiled with CUDA"
+    r"|CUDA (?:driver initialization failed|unknown error)|unsupported (?:toolchain|display driver)"
+    r"|CUDA error: (?:unknown error|initialization error|system not yet|the launch timed out)"
+    r"|forward compatibility was attempted|CU(?:BLAS|DNN)_STATUS_(?:NOT_INITIALIZED|ARCH_MISMATCH)"
+    r"|MPS (?:client|server)|Driver/library version mismatch"
+)
+GPU_FAILED = "the GPU failed"
+_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+# A shell that wraps the trainer reports its death by a signal as 128 plus the signal's number.
+_KILLED = {status for number in _FROM_OUTSIDE for status in (-number, 128 + number)}
+_LAST_LINES = 12
+
+
+def exit_status_of(error: BaseException) -> tuple[ExitStatus, str]:
+    if isinstance(error, TrainerError):
+        detail, lines = str(error), error.tail.strip().splitlines()[-_LAST_LINES:]
+    else:
+        detail = f"{type(error).__name__}: {error}".removesuffix(": ")
+        lines = [detail]
+        # Our note says where the user's code raised, so it must outlast the cut below.
+        detail = detail[:400] + "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+    for line in reversed(lines):
+        if _ALLOCATION_ERROR.search(line):
+            return "out_of_memory", f"an allocation failed: {printable(line)[-300:]}"
+        if _DISK_ERROR.search(line):
+            return "lost", f"the disk failed: {printable(line)[-300:]}"
+        if _GPU_ERROR.search(line):
+            return "lost", f"{GPU_FAILED}: {printable(line)[:300]}"
+    killed = isinstance(error, TrainerError) and error.status in _KILLED
+    return "lost" if killed else "crashed", printable(detail)[:600]
 
 
 def execute(
@@ -34,7 +79,7 @@ def execute(
             work.warm_up()
         if isinstance(work, FinalTest):
             send(Started(job=job.id))
-            outcome = cast(AgentTask, work.task).test(work, stopping)
+            outcome = cast(Problem, work.task).test(work, stopping)
         else:
             _train(job, work, log, send, stopping, ask)
     except Stopped:

@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from typing import IO
 
 from hpo.backends import machine
-from hpo.backends.clock import CLOCK
-from hpo.backends.exit_status import GPU_FAILED, exit_status_of
+from hpo.backends.execution import GPU_FAILED, exit_status_of
 from hpo.backends.logs import log_tail
+from hpo.backends.machine import CLOCK
 from hpo.backends.placement import Placement
 from hpo.backends.process import WorkerProcess
 from hpo.backends.protocol import EVENTS, Ended, Event, Job, Needs, Reported, Started, WorkerState
-from trials.contract import TrainerError
-from trials.gpus.inventory import Gpu, find_gpus
-from trials.tasks.work import Assignment
+from trials.common.contract import TrainerError
+from trials.common.gpus import Gpu, find_gpus
+from trials.rl.work import Assignment
 
 IDLE_GPU_SECONDS = 20.0
 """An idle GPU worker is ended after this long, since it holds GPU memory as long as it lives."""
@@ -62,15 +62,15 @@ class LocalBackend:
         return self._placement.has_room(needs, without)
 
     def describe(self, needs: Needs) -> str:
-        self.await_proofs(needs)
+        self.await_health_checks(needs)
         said = self._placement.describe(needs)
         held_back = self.capacity(needs) < self._most_workers and needs.presumed
         if self._function and held_back and needs.device == "auto":
             said += f" If the function uses no GPU, that becomes {self._most_workers}."
         return said
 
-    def await_proofs(self, needs: Needs) -> None:
-        self._placement.await_proofs(needs)
+    def await_health_checks(self, needs: Needs) -> None:
+        self._placement.await_health_checks(needs)
 
     def start(self, job: Job) -> None:
         if why := self._placement.refusal(job.needs):  # Ray gives out GPUs that it has not tried.
@@ -202,7 +202,7 @@ class LocalBackend:
                 return Reported(job=event.job, report=report)
         elif isinstance(event, Ended):
             if (gpu := self._placement.slots[event.job].gpu) and GPU_FAILED in event.detail:
-                self._placement.proofs.doubt(gpu)
+                self._placement.health.doubt(gpu)
             self._watch_gpu(worker, has_trained=event.status == "finished")
             event = self._ended(worker, event)
             worker.job, worker.stopping = None, False

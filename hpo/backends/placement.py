@@ -6,12 +6,43 @@ from copy import copy
 from dataclasses import dataclass
 from itertools import takewhile
 
-from hpo.backends.proofs import Proofs
+from hpo.backends.gpu_health import HealthChecks
 from hpo.backends.protocol import Needs
-from hpo.backends.speeds import CPU, Speeds, sort_of
-from trials.gpus.inventory import Gpu, Inventory
+from trials.common.gpus import Gpu, Inventory
 
+CPU = ""
+# Trials whose epochs cost within this factor count as alike. A GPU gains most on the large ones.
+_ALIKE = 4
+_MOST_KEPT = 10_000
 _USABLE_MEMORY = 0.9
+
+Sort = tuple[str, int]
+
+
+def sort_of(needs: Needs) -> Sort:
+    return needs.study, round(math.log(max(needs.epoch_operations, 1), _ALIKE))
+
+
+class Speeds:
+    """Takes a device as a GPU's UUID, or as `CPU`."""
+
+    def __init__(self) -> None:
+        self._seconds: dict[tuple[Sort, str], float] = {}
+
+    def note(self, needs: Needs, device: str, seconds: float, sharers: int) -> None:
+        """Records an epoch that took `seconds`, while `sharers` trials were on the device."""
+        if len(self._seconds) > _MOST_KEPT:
+            self._seconds.clear()
+        self._seconds[sort_of(needs), device] = seconds / sharers / max(needs.epoch_operations, 1)
+
+    def expected(self, needs: Needs, device: str, sharers: int) -> float | None:
+        """Returns the seconds for one operation, or None before any measurement.
+
+        Processes take turns on a GPU. Where they overlap, as under MPS, each measurement shows
+        that, and makes room for more.
+        """
+        alone = self._seconds.get((sort_of(needs), device))
+        return None if alone is None else alone * sharers
 
 
 @dataclass
@@ -27,7 +58,7 @@ class Placement:
         inventory: Inventory,
         workers: int,
         most_per_gpu: int | None = None,
-        proofs: Proofs | None = None,
+        health: HealthChecks | None = None,
         presumed_per_gpu: int = 1,
     ) -> None:
         """Takes `workers` as the bound on all jobs together, since each worker takes a core."""
@@ -36,7 +67,7 @@ class Placement:
         """It is None until the caller's function has been seen at work."""
         self.inventory, self._workers, self._cap = inventory, workers, most_per_gpu
         self.slots: dict[int, Slot] = {}
-        self.proofs, self._speeds = proofs or Proofs(), Speeds()
+        self.health, self._speeds = health or HealthChecks(), Speeds()
 
     def capacity(self, needs: Needs) -> int:
         if (gpus := self._roomy(needs)) and not needs.either:
@@ -54,9 +85,9 @@ class Placement:
             return needs.device != "cuda"
         return bool(self._open(needs))
 
-    def await_proofs(self, needs: Needs) -> None:
+    def await_health_checks(self, needs: Needs) -> None:
         if self._unproven(needs):
-            self.proofs.wait()
+            self.health.wait()
 
     def take(self, job: int, needs: Needs, warm: Counter[str] | None = None) -> Slot:
         """Gives a job a slot on the GPU with the fewest jobs, or on the CPU.
@@ -125,13 +156,13 @@ class Placement:
 
     def _unproven(self, needs: Needs) -> bool:
         ours = needs.torch and needs.device != "cpu"
-        return ours and self.proofs.pending(self.inventory.for_torch().gpus)
+        return ours and self.health.pending(self.inventory.for_torch().gpus)
 
     def _usable(self, needs: Needs) -> Inventory:
         if needs.device == "cpu":
             return Inventory()
         return (
-            self.inventory.for_torch().without(self.proofs.fault) if needs.torch else self.inventory
+            self.inventory.for_torch().without(self.health.fault) if needs.torch else self.inventory
         )
 
     def _on(self, gpu: Gpu) -> list[Slot]:

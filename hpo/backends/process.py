@@ -12,12 +12,11 @@ from typing import IO
 import psutil
 
 from hpo.backends.protocol import Job
-from trials.gpus.inventory import VISIBLE, Gpu
-from trials.identity import new_mark
-from trials.parcel import DESCRIPTOR
-from trials.processes import WORKER_MARK, kill_all, marked, without_secrets
+from trials.common.gpus import VISIBLE, Gpu
+from trials.common.processes import WORKER_MARK, kill_all, marked, new_mark, without_secrets
+from trials.runners.function.pickling import DESCRIPTOR
 
-TRAINER = "trials.training"
+TRAINER = "trials.rl.training"
 GPU_FILES = ("/dev/nvidia", "/dev/dxg")  # The second is WSL's.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from pydantic import Field, TypeAdapter
 
-from trials.contract import Message, Report
-from trials.tasks.link import Note
-from trials.tasks.work import Assignment, FinalTest
+from trials.common.contract import Message, Report
+from trials.rl.work import Assignment, FinalTest
+from trials.runners.runner import Note
 
 ExitStatus: TypeAlias = Literal["finished", "stopped", "crashed", "out_of_memory", "lost"]
 # Beyond this, trials only queue for the GPU's time.

@@ -14,12 +14,12 @@ from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
 
-from hpo.backends.clock import CLOCK
 from hpo.backends.execution import execute
 from hpo.backends.logs import BoundedLog, bound_standard_streams
+from hpo.backends.machine import CLOCK
 from hpo.backends.protocol import Asked, Ended, Event, Job
-from trials.collector import loading
-from trials.processes import end_descendants
+from trials.common.collector import loading
+from trials.common.processes import end_descendants
 
 # Controllers and the API must get the processor when they need it, with every core training.
 _NICENESS = 5

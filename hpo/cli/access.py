@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpo.cli import output
 from hpo.cli.options import Settings
-from trials.errors import InputError
+from hpo.reporting import terminal
+from trials.common.errors import InputError
 
 if TYPE_CHECKING:
     from hpo.service.context import Context
@@ -33,10 +33,10 @@ def create_token(
 
     made = tokens.create(_local(settings), name, role)
     if settings.json:
-        output.print_json(made)
+        terminal.print_json(made)
     else:
         print(made.token)
-        output.note(
+        terminal.note(
             f"That is {name}'s token, with the role {role}. It cannot be shown again. Its holder "
             "sets it as HPO_TOKEN, or logs in with it."
         )
@@ -48,10 +48,10 @@ def list_tokens(settings: Settings) -> None:
 
     found = tokens.listed(_local(settings))
     if settings.json:
-        output.print_json(found)
+        terminal.print_json(found)
     else:
         rows = ((each.name, each.role, each.created, each.revoked) for each in found)
-        output.print_table(("name", "role", "created", "revoked"), rows)
+        terminal.print_table(("name", "role", "created", "revoked"), rows)
 
 
 def revoke_token(settings: Settings, name: Name) -> None:
@@ -59,7 +59,7 @@ def revoke_token(settings: Settings, name: Name) -> None:
     from hpo.service import tokens
 
     revoked = tokens.revoke(_local(settings), name)
-    output.print_json(revoked) if settings.json else output.say(f"Revoked {name}.")
+    terminal.print_json(revoked) if settings.json else terminal.say(f"Revoked {name}.")
 
 
 def audit(
@@ -70,7 +70,7 @@ def audit(
     """Show who changed what, newest first."""
     found = settings.studies.audit(limit, name=name).items
     if settings.json:
-        output.print_json(found)
+        terminal.print_json(found)
     else:
         rows = ((each.time, each.who, each.action, each.kind, each.name) for each in found)
-        output.print_table(("time", "who", "action", "kind", "name"), rows)
+        terminal.print_table(("time", "who", "action", "kind", "name"), rows)

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from hpo.cli import access, inspecting, operating, output, results, running, sweeps
+from hpo.cli import access, inspecting, operating, results, running, sweeps
 from hpo.cli.options import Settings, with_settings
-from hpo.domain.errors import SqlError
-from trials.collector import collect_seldom
-from trials.errors import InputError
+from hpo.reporting import terminal
+from hpo.schemas.errors import SqlError
+from trials.common.collector import collect_seldom
+from trials.common.errors import InputError
 
 # Help is plain text: drawing it with Rich would double the time that it takes.
 app = typer.Typer(
@@ -95,10 +96,10 @@ def main() -> None:
     try:
         app(prog_name="hpo")
     except InputError as error:
-        print(output.harmless(f"Error: {error}"), file=sys.stderr)
-        sys.exit(output.BAD_INPUT)
+        print(terminal.harmless(f"Error: {error}"), file=sys.stderr)
+        sys.exit(terminal.BAD_INPUT)
     except (OSError, SqlError) as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(output.FAILED)
+        sys.exit(terminal.FAILED)
     except KeyboardInterrupt:
-        sys.exit(output.INTERRUPTED)
+        sys.exit(terminal.INTERRUPTED)

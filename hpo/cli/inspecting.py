@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from hpo.cli import output
 from hpo.cli.options import Columns, DateFormat, Decimal, Encoding, Name, Settings, Symbol, Timezone
-from trials.errors import InputError
-from trials.files import replacing
+from hpo.reporting import terminal
+from trials.common.errors import InputError
+from trials.common.files import replacing
 
 if TYPE_CHECKING:
     from hpo.client import Client
-    from hpo.domain.page import Page
+    from hpo.schemas.page import Page
 
 _Item = TypeVar("_Item")
 _PAGE = 500
@@ -33,14 +33,14 @@ def studies(settings: Settings) -> None:
     from hpo.cli import views
 
     found = every(settings.studies.studies)
-    (output.print_json if settings.json else views.print_studies)(found)
+    (terminal.print_json if settings.json else views.print_studies)(found)
 
 
 def show(settings: Settings, name: Name) -> None:
     """Show a study: its trials by state, what failed, and its result."""
     from hpo.cli import views
 
-    (output.print_json if settings.json else views.print_study)(settings.studies.study(name))
+    (terminal.print_json if settings.json else views.print_study)(settings.studies.study(name))
 
 
 def compare(
@@ -49,7 +49,7 @@ def compare(
     """Set studies' results side by side, with the settings that differ."""
     from hpo.cli import views
 
-    (output.print_json if settings.json else views.print_comparison)(
+    (terminal.print_json if settings.json else views.print_comparison)(
         settings.studies.compare(*names)
     )
 
@@ -71,20 +71,20 @@ def trials(
 ) -> None:
     """List a study's trials, with the reason why each was stopped."""
     from hpo.cli import views
-    from hpo.specs.yaml_files import as_yaml
+    from hpo.config.yaml_files import as_yaml
 
     if csv and (settings.json or replay is not None):
         raise InputError("--csv cannot go with --json or --config. Choose one.")
     if replay is None:
         found = every(partial(settings.studies.trials, name))
         plain = views.print_trials_csv if csv else views.print_trials
-        (output.print_json if settings.json else plain)(found)
+        (terminal.print_json if settings.json else plain)(found)
         return
     spec = settings.studies.replay(name, replay)
     if settings.client and "data" in spec["task"]:
         spec["task"]["data"] = str(_download_bars(settings, settings.client, name))
     if settings.json:
-        output.print_json(spec)
+        terminal.print_json(spec)
     else:
         print(as_yaml(spec), end="")
 
@@ -105,9 +105,9 @@ def logs(
     """Print a trial's log."""
     log = settings.studies.log(name, number)
     if settings.json:
-        output.print_json({"study": name, "number": number, "log": log})
+        terminal.print_json({"study": name, "number": number, "log": log})
     else:
-        print(output.harmless(log) if sys.stdout.isatty() else log, end="")
+        print(terminal.harmless(log) if sys.stdout.isatty() else log, end="")
 
 
 def space(
@@ -119,13 +119,13 @@ def space(
     ] = None,
 ) -> None:
     """List the dimensions that a study searches, and say why any cannot bind."""
-    from hpo.specs.dimensions import agent_kinds, describe_dimensions, describe_space
-    from trials.agents.registry import AGENTS
-    from trials.tasks.kind import KINDS
+    from hpo.config.dimensions import agent_kinds, describe_dimensions, describe_space
+    from trials.common.task import KINDS
+    from trials.rl.agents.registry import AGENTS
 
     if file:
+        from hpo.config.yaml_files import read_file
         from hpo.service.planning import draft_study
-        from hpo.specs.yaml_files import read_file
 
         written = read_file(file, settings.context.limits)
         plan = draft_study(written, settings.context, file.resolve().parent).plan
@@ -134,19 +134,21 @@ def space(
         dimensions = describe_space(agent, task)
         training = KINDS[task.lower()].training(AGENTS[agent.lower()])
     if settings.json:
-        output.print_json([each.model_dump(mode="json") for each in dimensions])
+        terminal.print_json([each.model_dump(mode="json") for each in dimensions])
         return
-    output.print_table(
+    terminal.print_table(
         ("name", "range", "default", "active when", "description"),
         (each.cells() for each in dimensions),
     )
-    output.say("\ntraining: " + ", ".join(f"{key} {value}" for key, value in training))
+    terminal.say("\ntraining: " + ", ".join(f"{key} {value}" for key, value in training))
     for each in dimensions:
         if each.idle:
-            output.say(f"{each.name} is not searched here: {each.idle}.")
+            terminal.say(f"{each.name} is not searched here: {each.idle}.")
     if not file:
         others = " or ".join(f"--task {kind}" for kind in agent_kinds() if kind != task.lower())
-        output.note(f"Each task has ranges and defaults of its own: try {others}, or --file FILE.")
+        terminal.note(
+            f"Each task has ranges and defaults of its own: try {others}, or --file FILE."
+        )
 
 
 def check_data(
@@ -179,15 +181,15 @@ def check_data(
 ) -> None:
     """Say how a file of bars is read, and what in it could mislead a study."""
     from hpo.cli import views
+    from hpo.config.uploads import hints_from
     from hpo.service.data_check import check
     from hpo.service.datasets import bounds_of
-    from hpo.specs.hint_flags import hints_from
-    from trials.bars.basket_reader import ALL, Source
-    from trials.bars.builtin import BASKETS, BUILTIN
-    from trials.bars.hints import parsed_symbols
-    from trials.bars.segments import SplitSpec
-    from trials.fields import validated
-    from trials.files import symbol_of
+    from trials.common.fields import validated
+    from trials.common.files import symbol_of
+    from trials.market.data.segments import SplitSpec
+    from trials.market.io.basket_reader import ALL, Source
+    from trials.market.io.builtin import BASKETS, BUILTIN
+    from trials.market.io.hints import parsed_symbols
 
     hints = hints_from(
         columns,
@@ -218,4 +220,4 @@ def check_data(
         hints=hints,
         bounds=bounds_of(settings.context),
     )
-    (output.print_json if settings.json else views.print_data)(found)
+    (terminal.print_json if settings.json else views.print_data)(found)

@@ -4,29 +4,29 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpo.cli import output
 from hpo.cli.options import AcceptChanges, Name, Settings, StudyFile
+from hpo.reporting import terminal
 
 if TYPE_CHECKING:
-    from hpo.domain.documents import StudyDocument
+    from hpo.schemas.documents import StudyDocument
 
 
 def _confirm(settings: Settings, study: "StudyDocument") -> None:
     if settings.json:
-        output.print_json(study)
+        terminal.print_json(study)
     else:
         waits = study.state == "queued" and not settings.server
         hint = " It runs when `hpo serve` or `hpo run` does." if waits else ""
-        output.say(f"{study.name} is {study.state}.{hint}")
+        terminal.say(f"{study.name} is {study.state}.{hint}")
 
 
 def submit(settings: Settings, file: StudyFile, accept_changes: AcceptChanges = False) -> None:
     """Queue a study for the service, and return at once."""
     from hpo.cli import views
-    from hpo.results.meaning import meaning_of
+    from hpo.reporting.formatter import formatter_of
 
     study = settings.studies.submit_file(file, accept_changes=accept_changes)
-    views.print_launch(meaning_of(study), study.data, study.warnings)
+    views.print_launch(formatter_of(study), study.data, study.warnings)
     _confirm(settings, study)
 
 
@@ -48,7 +48,7 @@ def cancel(settings: Settings, name: Name) -> None:
 def delete(settings: Settings, name: Name) -> None:
     """Remove a study, with its trials and its files."""
     settings.studies.delete(name)
-    output.print_json({"deleted": name}) if settings.json else output.say(f"Deleted {name}.")
+    terminal.print_json({"deleted": name}) if settings.json else terminal.say(f"Deleted {name}.")
 
 
 def serve(
@@ -63,23 +63,23 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the REST API, the pages and the Optuna dashboard, and run queued studies."""
-    from hpo.api.server import serve
+    from hpo.server.serving import serve
 
     serve(settings.context, host=host, port=port, workers=workers)
 
 
 def upgrade_database(settings: Settings) -> None:
     """Bring the database up to this release's schema."""
-    from hpo.store.migrate import upgrade
-    from hpo.store.schema import REVISION
+    from hpo.storage.migrate import upgrade
+    from hpo.storage.schema import REVISION
 
     database = settings.context.connect()
     before = upgrade(database)
     if settings.json:
-        output.print_json({"database": database.label, "from": before, "revision": REVISION})
+        terminal.print_json({"database": database.label, "from": before, "revision": REVISION})
     else:
         was = "already" if before == REVISION else "now"
-        output.say(f"The database at {database.label} is {was} at revision {REVISION}.")
+        terminal.say(f"The database at {database.label} is {was} at revision {REVISION}.")
 
 
 def doctor(settings: Settings) -> None:
@@ -88,6 +88,6 @@ def doctor(settings: Settings) -> None:
     from hpo.service.doctor import check_up
 
     checkup = check_up(settings.context)
-    (output.print_json if settings.json else views.print_checkup)(checkup)
+    (terminal.print_json if settings.json else views.print_checkup)(checkup)
     if not checkup.ok:
-        raise typer.Exit(output.FAILED)
+        raise typer.Exit(terminal.FAILED)

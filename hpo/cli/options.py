@@ -13,8 +13,8 @@ import typer
 if TYPE_CHECKING:
     from hpo.client import Client
     from hpo.service.context import Context
-    from hpo.service.local import Local
     from hpo.service.studies import Studies
+    from hpo.sweeps.schedules import Local
 
 MOST_WORKERS = 4_096
 
@@ -91,7 +91,7 @@ class Settings:
         """Returns the service for sweeps. It is kept apart from `studies`, as it loads pandas."""
         if self.client:
             return self.client
-        from hpo.service.local import Local
+        from hpo.sweeps.schedules import Local
 
         return Local(self.context)
 

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 import typer
 from rich.live import Live
 
-from hpo.cli import output, views
-from hpo.domain.documents import ACTIVE_STATES, StudyDocument
-from hpo.domain.errors import UnavailableError
-from hpo.domain.leaderboard import Entry, SweepDocument
-from hpo.results import sentences
-from hpo.results.meaning import headline
+from hpo.cli import views
+from hpo.reporting import sentences, terminal
+from hpo.reporting.formatter import headline
+from hpo.schemas.documents import ACTIVE_STATES, StudyDocument
+from hpo.schemas.errors import UnavailableError
+from hpo.schemas.sweeps import Entry, SweepDocument
 
 if TYPE_CHECKING:
     from hpo.client import Client
     from hpo.controller.controller import Controller
-    from hpo.service.local import Local
     from hpo.service.studies import Studies
+    from hpo.sweeps.schedules import Local
 
 _REFRESH_SECONDS = 0.25
 _PLAIN_STATUS_SECONDS = 10
@@ -54,7 +54,7 @@ def status_line(study: StudyDocument) -> str:
 
 
 def print_trial(trial: dict[str, Any]) -> None:
-    output.note(views.trial_line(trial), {"failed": "red", "pruned": "dim"}.get(trial["state"]))
+    terminal.note(views.trial_line(trial), {"failed": "red", "pruned": "dim"}.get(trial["state"]))
 
 
 class StudyWatch:
@@ -97,7 +97,9 @@ class SweepWatch:
             for study in self.sweep.studies:
                 if study.name in before and study.state not in ACTIVE_STATES:
                     result = headline(study) or study.error
-                    output.note(f"{study.name}: {study.state}" + (f". {result}" if result else ""))
+                    terminal.note(
+                        f"{study.name}: {study.state}" + (f". {result}" if result else "")
+                    )
         if not (active := self._active()):
             return None
         done = f"{len(self.sweep.studies) - len(active)} of {len(self.sweep.studies)} studies ended"
@@ -126,7 +128,7 @@ def caught_signals() -> Iterator[list[int]]:
 @contextmanager
 def status_display() -> Iterator[Callable[[str], None]]:
     """Yields a function that shows a status line: in place, or now and then in a pipe."""
-    console, print_at = output.console(stderr=True), time.monotonic() + 2
+    console, print_at = terminal.console(stderr=True), time.monotonic() + 2
     live = Live(console=console, auto_refresh=False, transient=True)
 
     def show(status: str) -> None:
@@ -135,7 +137,7 @@ def status_display() -> Iterator[Callable[[str], None]]:
             live.update(console.render_str(status, style="bold"), refresh=True)
         elif (now := time.monotonic()) > print_at:
             print_at = now + _PLAIN_STATUS_SECONDS
-            output.note(status)
+            terminal.note(status)
 
     # Ray announces a lost node on standard output, which is kept for the result.
     with redirect_stdout(sys.stderr), live:
@@ -178,5 +180,5 @@ def follow(watch: Callable[[], str | None], controller: "Controller | None") -> 
     with status_display() as show:
         interrupted = drive(watch, controller, show, INTERRUPTION)
     if interrupted:
-        output.note(INTERRUPTION if controller else "Interrupted. The service goes on with it.")
-        raise typer.Exit(output.INTERRUPTED)
+        terminal.note(INTERRUPTION if controller else "Interrupted. The service goes on with it.")
+        raise typer.Exit(terminal.INTERRUPTED)

@@ -9,11 +9,11 @@ from typing import Annotated
 
 import typer
 
-from hpo.cli import output
 from hpo.cli.options import Columns, DateFormat, Decimal, Encoding, Name, Settings, Symbol, Timezone
-from hpo.cli.saving import export_policy, write_text, writing
-from trials.errors import InputError, shown
-from trials.extras import require_extra
+from hpo.reporting import terminal
+from hpo.service.saving import export_policy, write_text, writing
+from trials.common.errors import InputError, shown
+from trials.common.plugins import require_extra
 
 
 def report(
@@ -31,10 +31,10 @@ def report(
     if rows:
         settings.studies.write_test_rows(name, table := io.BytesIO())
         write_text(rows, table.getvalue().decode())
-        output.note(f"Wrote {rows}")
+        terminal.note(f"Wrote {rows}")
     path = path or Path(f"{name}.html")
     write_text(path, page)
-    output.print_json({"path": str(path)}) if settings.json else output.say(f"Wrote {path}")
+    terminal.print_json({"path": str(path)}) if settings.json else terminal.say(f"Wrote {path}")
 
 
 def tensorboard(
@@ -45,20 +45,20 @@ def tensorboard(
     ] = None,
 ) -> None:
     """Write a study's curves for TensorBoard, with a run for each trial."""
-    from hpo.results.sentences import counted, first_objective
+    from hpo.reporting.sentences import counted, first_objective
 
     require_extra("`hpo tensorboard`", "tensorboard", "tensorboard")
-    from hpo.report.tensorboard import write_runs
+    from hpo.reporting.tensorboard import write_runs
 
     study, trials = settings.studies.study(name), list(settings.studies.trials(name))
     folder = folder or Path("tensorboard", study.name)
     with writing(folder):
         write_runs(trials, first_objective(study), folder)
     if settings.json:
-        output.print_json({"path": str(folder), "trials": len(trials)})
+        terminal.print_json({"path": str(folder), "trials": len(trials)})
     else:
         command = shlex.join(["tensorboard", "--logdir", str(folder)])
-        output.say(f"Wrote {counted(len(trials), 'trial')}. Open them with: {command}")
+        terminal.say(f"Wrote {counted(len(trials), 'trial')}. Open them with: {command}")
 
 
 def export(
@@ -68,21 +68,21 @@ def export(
     onnx: Annotated[bool, typer.Option("--onnx", help="Also write policy.onnx.")] = False,
 ) -> None:
     """Write a study's policy, with all that is needed to run it on another machine."""
-    from hpo.results.meaning import headline, meaning_of
-    from hpo.results.sentences import best_caveat
+    from hpo.reporting.formatter import formatter_of, headline
+    from hpo.reporting.sentences import best_caveat
 
     study = settings.studies.study(name)
     files = export_policy(settings.studies, study, folder, onnx=onnx)
     caveat = best_caveat(study.best) if study.best and not study.result else ""
     if caveat:
-        output.note(f"Warning: {caveat}", "yellow")
+        terminal.note(f"Warning: {caveat}", "yellow")
     if settings.json:
-        output.print_json({"path": str(folder), "files": files})
+        terminal.print_json({"path": str(folder), "files": files})
         return
     standing = headline(study) or "It is a search trial's policy, neither rerun nor tested"
-    output.say(f"Wrote {len(files)} files to {folder}. {standing}.")
-    for sentence in meaning_of(study).export_sentences(study):
-        output.say(sentence)
+    terminal.say(f"Wrote {len(files)} files to {folder}. {standing}.")
+    for sentence in formatter_of(study).export_sentences(study):
+        terminal.say(sentence)
 
 
 def predict(
@@ -121,13 +121,13 @@ def predict(
     encoding: Encoding = None,
 ) -> None:
     """Run an exported policy over fresh bars, and say what orders it would place now."""
-    from hpo.domain.documents import Result
-    from hpo.report.spreadsheet import table_csv
-    from hpo.results.meaning import meaning_for
-    from hpo.specs.hint_flags import hints_from
-    from trials.fields import validated
-    from trials.policy.folder import read_manifest
-    from trials.tasks.agent_task import kind_of, open_policy
+    from hpo.config.uploads import hints_from
+    from hpo.reporting.formatter import formatter_for
+    from hpo.reporting.tables import table_csv
+    from hpo.schemas.documents import Result
+    from trials.common.fields import validated
+    from trials.rl.export.folder import read_manifest
+    from trials.rl.problem import kind_of, open_policy
 
     manifest = read_manifest(folder)
     given = hints_from(
@@ -145,7 +145,7 @@ def predict(
         raise InputError(f"--feature is {shown(features)}. Write NAME=FILE, as in vix=vix.csv.")
     if path and path.exists():
         _refuse_to_overwrite(path, [*bars, *files.values(), *filter(None, [positions, contracts])])
-    from trials.runtime import tune_process
+    from trials.rl.runtime import tune_process
 
     policy = open_policy(folder, manifest)
     tune_process()
@@ -162,13 +162,13 @@ def predict(
     if path:
         write_text(path, table_csv(prediction.table))
     for warning in prediction.warnings:
-        output.note(f"Warning: {warning}", "yellow")
-    say = output.note if settings.json else output.say
-    said = meaning_for(kind_of(folder, manifest)).prediction_sentences(prediction, result or None)
+        terminal.note(f"Warning: {warning}", "yellow")
+    say = terminal.note if settings.json else terminal.say
+    said = formatter_for(kind_of(folder, manifest)).prediction_sentences(prediction, result or None)
     for sentence, style in zip_longest(said, (None, "bold")[: len(said)]):
         say(sentence, style)
     if settings.json:
-        output.print_json(
+        terminal.print_json(
             {
                 "path": str(path) if path else None,
                 "bars": len(prediction.table),

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from hpo.cli import output
 from hpo.cli.options import AcceptChanges, Settings, StudyFile, Workers
+from hpo.reporting import terminal
 
 if TYPE_CHECKING:
     from hpo.backends.process import WorkerProcess
-    from hpo.domain.documents import EpochDocument, StudyDocument
+    from hpo.schemas.documents import EpochDocument, StudyDocument
 
 _DEMOS = {
     "demo-nasdaq": (
@@ -43,7 +43,7 @@ def _submit_and_follow(
     accept_changes: bool,
 ) -> "StudyDocument":
     from hpo.cli import progress, views
-    from hpo.results.meaning import meaning_of
+    from hpo.reporting.formatter import formatter_of
     from hpo.service.studies import Studies
 
     studies = settings.studies
@@ -54,18 +54,18 @@ def _submit_and_follow(
     if study.state in ("paused", "failed"):
         study = studies.resume(study.name)
     if study.state in ("finished", "cancelled"):
-        output.note(f"{study.name} is {study.state}. Give it a larger budget to go on with it.")
+        terminal.note(f"{study.name} is {study.state}. Give it a larger budget to go on with it.")
         return study
-    views.print_launch(meaning_of(study), study.data, study.warnings)
+    views.print_launch(formatter_of(study), study.data, study.warnings)
     controller = None
     if isinstance(studies, Studies):
         from hpo.service.running import start_study_controller
 
         controller = start_study_controller(settings.context, workers, study.name, spares)
-        output.note(controller.placement(studies.stored(study.name).plan))
+        terminal.note(controller.placement(studies.stored(study.name).plan))
     watch = progress.StudyWatch(studies, study)
     progress.follow(watch, controller)
-    output.note()
+    terminal.note()
     return watch.study
 
 
@@ -82,49 +82,49 @@ def run(
     if not settings.json:
         views.print_study(study)
     else:
-        output.print_json(study)
+        terminal.print_json(study)
         if study.state != "finished":
-            output.note(study.error or study.message or f"{study.name} is {study.state}.", "red")
+            terminal.note(study.error or study.message or f"{study.name} is {study.state}.", "red")
     if study.state != "finished":
-        raise typer.Exit(output.FAILED)
+        raise typer.Exit(terminal.FAILED)
 
 
 def train(settings: Settings, file: StudyFile) -> None:
     """Train one configuration (the defaults, and the values that the file fixes); store nothing."""
     from hpo.cli import views
-    from hpo.results.meaning import meaning_for
-    from hpo.results.sentences import value_text
+    from hpo.config.yaml_files import read_file
+    from hpo.reporting.formatter import formatter_for
+    from hpo.reporting.sentences import value_text
     from hpo.service.planning import draft_study
     from hpo.service.train_once import take_device, train_defaults
-    from hpo.specs.yaml_files import read_file
 
     def on_epoch(epoch: "EpochDocument") -> None:
         own = epoch.model_dump(
             exclude={"epoch", "metrics"}, exclude_defaults=True, exclude_none=True
         )
         figures = (own | epoch.metrics).items()
-        output.note(
+        terminal.note(
             f"epoch {epoch.epoch}: " + ", ".join(f"{k} {value_text(v)}" for k, v in figures)
         )
 
     context = settings.context
     draft = draft_study(read_file(file, context.limits), context, file.resolve().parent)
     views.print_launch(
-        meaning_for(draft.plan.kind.name), draft.plan.task.summary, draft.plan.warnings
+        formatter_for(draft.plan.kind.name), draft.plan.task.summary, draft.plan.warnings
     )
     device, where = take_device(draft.plan, context)
-    output.note(where)
+    terminal.note(where)
     trained = train_defaults(draft, device, on_epoch)
     if settings.json:
-        output.print_json(trained)
+        terminal.print_json(trained)
     else:
         shown = {**trained, "epochs": len(trained["epochs"])}
         for key in ("score", "epochs", "steps", "updates", "seconds", "observation_size", "device"):
             if shown[key] is not None:
-                output.say(f"{key}: {value_text(shown[key])}")
+                terminal.say(f"{key}: {value_text(shown[key])}")
     if trained["reason"]:
-        output.note(f"The trial failed ({trained['reason']}): {trained['detail']}.", "red")
-        raise typer.Exit(output.FAILED)
+        terminal.note(f"The trial failed ({trained['reason']}): {trained['detail']}.", "red")
+        raise typer.Exit(terminal.FAILED)
 
 
 def demo(settings: Settings, workers: Workers = None) -> None:
@@ -133,17 +133,17 @@ def demo(settings: Settings, workers: Workers = None) -> None:
 
     studies = []
     for place, (name, purpose) in enumerate(_DEMOS.items(), start=1):
-        output.note(f"\nStudy {place} of {len(_DEMOS)}: {name}", "bold")
-        output.note(purpose)
-        output.note("Each trial trains one Rainbow agent; the weak ones are stopped early.")
+        terminal.note(f"\nStudy {place} of {len(_DEMOS)}: {name}", "bold")
+        terminal.note(purpose)
+        terminal.note("Each trial trains one Rainbow agent; the weak ones are stopped early.")
         studies.append(
             _run_to_end(settings, Path(__file__).with_name("demos") / f"{name}.yaml", workers)
         )
         if not settings.json:
             views.print_study(studies[-1])
     if settings.json:
-        output.print_json(studies)
-    output.note(
+        terminal.print_json(studies)
+    terminal.note(
         "\nWhat to type next (in a checkout, after `. .venv/bin/activate`):\n"
         "  hpo report demo-nasdaq -o report.html   the verdict and its charts, in one file\n"
         "  hpo trials demo-nasdaq                  every trial, and why it was stopped\n"
@@ -151,4 +151,4 @@ def demo(settings: Settings, workers: Workers = None) -> None:
         "  hpo data check YOUR.csv                 then name it in a study file, and `hpo run` that"
     )
     if any(study.state != "finished" for study in studies):
-        raise typer.Exit(output.FAILED)
+        raise typer.Exit(terminal.FAILED)

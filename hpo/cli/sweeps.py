@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpo.cli import output
 from hpo.cli.inspecting import every
 from hpo.cli.options import Settings, Workers
+from hpo.reporting import terminal
 
 if TYPE_CHECKING:
-    from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
+    from hpo.schemas.sweeps import ScheduleDocument, SweepDocument
 
 Name = Annotated[
     str, typer.Argument(help="The sweep's or the schedule's name.", show_default=False)
@@ -23,7 +23,7 @@ SweepFile = Annotated[Path, typer.Argument(help="A sweep file: YAML or JSON.", s
 def _print_sweep(settings: Settings, sweep: "SweepDocument") -> None:
     from hpo.cli import views
 
-    (output.print_json if settings.json else views.print_leaderboard)(sweep)
+    (terminal.print_json if settings.json else views.print_leaderboard)(sweep)
 
 
 def run_sweep(
@@ -42,13 +42,13 @@ def run_sweep(
     for warning in dict.fromkeys(
         (s.cell, w) for s in sweep.studies if s.data for w in s.data.warnings
     ):
-        output.note("Warning: {}: {}".format(*warning), "yellow")
+        terminal.note("Warning: {}: {}".format(*warning), "yellow")
     watch = progress.SweepWatch(service, sweep)
     if settings.server:
         progress.follow(watch, None)
     else:
         from hpo.service.running import start_sweep_controller
-        from hpo.service.sweeps import retention, webhooks
+        from hpo.sweeps import retention, webhooks
 
         try:
             progress.follow(watch, start_sweep_controller(settings.context, workers, sweep.name))
@@ -59,7 +59,7 @@ def run_sweep(
         webhooks.deliver_webhooks(settings.context)
     _print_sweep(settings, watch.sweep)
     if any(study.state != "finished" for study in watch.sweep.studies):
-        raise typer.Exit(output.FAILED)
+        raise typer.Exit(terminal.FAILED)
 
 
 def show_sweep(
@@ -72,12 +72,12 @@ def show_sweep(
     ] = None,
 ) -> None:
     """Show a sweep's leaderboard. A schedule's runs are a sweep of its name."""
-    from hpo.cli.saving import write_text
-    from hpo.report.leaderboard import leaderboard_csv
+    from hpo.reporting.leaderboard import leaderboard_csv
+    from hpo.service.saving import write_text
 
     sweep = settings.sweeps.sweep(name, run)
     if page:
-        from hpo.report.page import render_leaderboard
+        from hpo.reporting.page import render_leaderboard
 
         write_text(page, render_leaderboard(sweep))
     if csv and not settings.json:
@@ -90,7 +90,7 @@ def list_sweeps(settings: Settings) -> None:
     """List the latest run of each sweep."""
     found = every(settings.sweeps.sweeps)
     if settings.json:
-        output.print_json(found)
+        terminal.print_json(found)
         return
     rows = []
     for sweep in found:
@@ -98,7 +98,7 @@ def list_sweeps(settings: Settings) -> None:
         rows.append(
             (sweep.name, sweep.run, sweep.state, ", ".join(f"{n} {s}" for s, n in states.items()))
         )
-    output.print_table(("name", "run", "state", "studies"), rows)
+    terminal.print_table(("name", "run", "state", "studies"), rows)
 
 
 def control_sweep(verb: str) -> Callable[[Settings, str], None]:
@@ -112,7 +112,7 @@ def control_sweep(verb: str) -> Callable[[Settings, str], None]:
 def delete_sweep(settings: Settings, name: Name) -> None:
     """Remove every run of a sweep, with its studies and their files."""
     settings.sweeps.delete_sweep(name)
-    output.print_json({"deleted": name}) if settings.json else output.say(f"Deleted {name}.")
+    terminal.print_json({"deleted": name}) if settings.json else terminal.say(f"Deleted {name}.")
 
 
 def _print_schedules(schedules: "list[ScheduleDocument]") -> None:
@@ -126,7 +126,7 @@ def _print_schedules(schedules: "list[ScheduleDocument]") -> None:
             else ""
         )
 
-    output.print_table(
+    terminal.print_table(
         ("name", "state", "cron", "time zone", "next firing", "last outcome"),
         (
             (s.name, s.state, s.cron, s.timezone, local(s.next_firing, s.timezone), s.last_outcome)
@@ -136,11 +136,11 @@ def _print_schedules(schedules: "list[ScheduleDocument]") -> None:
     for schedule in schedules:
         for each in schedule.champions:
             reign = f"{each.study}, until {each.retires[:10]}"
-            output.say(f"{schedule.name}: the champion of {each.cell} is {reign}.")
+            terminal.say(f"{schedule.name}: the champion of {each.cell} is {reign}.")
 
 
 def _print_schedule(settings: Settings, schedule: "ScheduleDocument") -> None:
-    output.print_json(schedule) if settings.json else _print_schedules([schedule])
+    terminal.print_json(schedule) if settings.json else _print_schedules([schedule])
 
 
 def add_schedule(settings: Settings, file: SweepFile) -> None:
@@ -150,7 +150,7 @@ def add_schedule(settings: Settings, file: SweepFile) -> None:
 
 def list_schedules(settings: Settings) -> None:
     """List the schedules, with the next firing and the last outcome of each."""
-    (output.print_json if settings.json else _print_schedules)(every(settings.sweeps.schedules))
+    (terminal.print_json if settings.json else _print_schedules)(every(settings.sweeps.schedules))
 
 
 def pause_schedule(settings: Settings, name: Name) -> None:
@@ -166,7 +166,7 @@ def resume_schedule(settings: Settings, name: Name) -> None:
 def remove_schedule(settings: Settings, name: Name) -> None:
     """Remove a schedule. Its runs stay, as a sweep of the same name."""
     settings.sweeps.remove_schedule(name)
-    output.print_json({"removed": name}) if settings.json else output.say(f"Removed {name}.")
+    terminal.print_json({"removed": name}) if settings.json else terminal.say(f"Removed {name}.")
 
 
 def trigger_schedule(
@@ -177,17 +177,17 @@ def trigger_schedule(
     ] = False,
 ) -> None:
     """Fire a schedule now, and print its champions' orders."""
-    from hpo.results.sentences import champion_sentence, orders_sentence
+    from hpo.reporting.sentences import champion_sentence, orders_sentence
 
     schedule = settings.sweeps.trigger_schedule(name, force=force)
     _print_schedule(settings, schedule)
     for given in () if settings.json else schedule.orders:
         for warning in given.warnings:
-            output.note(f"Warning: {given.cell}: {warning}", "yellow")
-        output.say(orders_sentence(given))
+            terminal.note(f"Warning: {given.cell}: {warning}", "yellow")
+        terminal.say(orders_sentence(given))
         if given.record:
-            output.say(champion_sentence(given.record))
+            terminal.say(champion_sentence(given.record))
     for problem in schedule.firings[0].problems:
-        output.note(f"Warning: {problem}", "yellow")
+        terminal.note(f"Warning: {problem}", "yellow")
     if schedule.firings[0].outcome == "failed" or schedule.firings[0].problems:
-        raise typer.Exit(output.FAILED)
+        raise typer.Exit(terminal.FAILED)

@@ -3,24 +3,24 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hpo.cli.output import note, print_csv, print_table, say
-from hpo.domain.comparison import Comparison
-from hpo.domain.documents import (
+from hpo.reporting import sentences
+from hpo.reporting.comparison import result_rows
+from hpo.reporting.formatter import ResultFormatter, formatter_of, headline, result_sentences
+from hpo.reporting.sentences import choice_text, listed_values, value_text
+from hpo.reporting.tables import trial_table
+from hpo.reporting.terminal import note, print_csv, print_table, say
+from hpo.schemas.documents import (
     Bar,
     Best,
+    Comparison,
     DataDocument,
     Result,
     StudyDocument,
     TrialDocument,
 )
-from hpo.domain.leaderboard import SweepDocument
-from hpo.report.trial_table import trial_table
-from hpo.results import sentences
-from hpo.results.comparison import result_rows
-from hpo.results.meaning import Meaning, headline, meaning_of, result_sentences
-from hpo.results.sentences import choice_text, listed_values, value_text
-from trials.bars.segments import DataSummary
-from trials.choices import as_scalar
+from hpo.schemas.sweeps import SweepDocument
+from trials.common.choices import as_scalar
+from trials.market.data.segments import DataSummary
 
 if TYPE_CHECKING:
     from hpo.service.doctor import Checkup
@@ -29,8 +29,10 @@ _LISTED_FRONT = 20
 _LISTED_METRICS = 6
 
 
-def print_launch(meaning: Meaning, data: DataSummary | None, warnings: Sequence[str]) -> None:
-    for sentence in meaning.launch_sentences(data) if data else ():
+def print_launch(
+    formatter: ResultFormatter, data: DataSummary | None, warnings: Sequence[str]
+) -> None:
+    for sentence in formatter.launch_sentences(data) if data else ():
         note(sentence)
     for warning in [*(data.warnings if data else ()), *warnings]:
         note(f"Warning: {warning}", "yellow")
@@ -166,7 +168,7 @@ def print_leaderboard(sweep: SweepDocument) -> None:
     for study in sweep.studies:
         result = study.result
         test = result.test if result else None
-        baseline = meaning_of(study).baseline(result) if result else None
+        baseline = formatter_of(study).baseline(result) if result else None
         rows.append(
             (
                 study.name,
@@ -181,7 +183,7 @@ def print_leaderboard(sweep: SweepDocument) -> None:
                 value_text(study.best.score) if study.best else None,
             )
         )
-    headings = {meaning_of(study).test_heading for study in sweep.studies}
+    headings = {formatter_of(study).test_heading for study in sweep.studies}
     header = (
         "study",
         "state",

@@ -7,7 +7,7 @@ with Client("http://localhost:8000", token) as client:
 
 from hpo.client.studies import StudyClient
 from hpo.client.sweeps import SweepClient
-from hpo.domain.errors import (
+from hpo.schemas.errors import (
     AccessError,
     ConflictError,
     NotFoundError,

@@ -8,25 +8,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from hpo.client.frames import as_files
-from hpo.client.transport import Transport, route
-from hpo.domain.access import AuditDocument
-from hpo.domain.ask_tell import Advice, LeasedTrial
-from hpo.domain.comparison import Comparison
-from hpo.domain.documents import (
+from hpo.client.transport import Transport, as_files, route
+from hpo.config.from_python import ALONE, Bars, Location, Spec, given_study
+from hpo.config.study_file import StudySpec
+from hpo.schemas.access import AuditDocument
+from hpo.schemas.ask_tell import Advice, LeasedTrial
+from hpo.schemas.documents import (
     ACTIVE_STATES,
+    Comparison,
     EventDocument,
     StudyDocument,
     TrialDocument,
     WorkerDocument,
 )
-from hpo.domain.errors import ConflictError, NotFoundError, UnavailableError
-from hpo.domain.limits import Limits
-from hpo.domain.page import Page
-from hpo.domain.spec import StudySpec
-from hpo.specs.from_python import ALONE, Bars, Location, Spec, given_study
-from trials.fields import validated
-from trials.files import replacing
+from hpo.schemas.errors import ConflictError, NotFoundError, UnavailableError
+from hpo.schemas.limits import Limits
+from hpo.schemas.page import Page
+from trials.common.fields import validated
+from trials.common.files import replacing
 
 
 class StudyClient(Transport):

@@ -5,18 +5,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from hpo.client.transport import Transport, route
-from hpo.domain.errors import NotFoundError
-from hpo.domain.leaderboard import ScheduleDocument, SweepDocument
-from hpo.domain.limits import Limits
-from hpo.domain.page import Page
-from hpo.domain.spec import StudySpec
-from hpo.domain.sweep import CellOrders
-from hpo.specs import matrix, yaml_files
-from hpo.specs.from_python import Spec, plain
-from hpo.specs.sweep_file import SweepSpec
-from hpo.specs.uploads import local_files
-from trials.errors import InputError
-from trials.fields import validated
+from hpo.config import matrix, yaml_files
+from hpo.config.from_python import Spec, plain
+from hpo.config.study_file import StudySpec
+from hpo.config.sweep_file import SweepSpec
+from hpo.config.uploads import local_files
+from hpo.schemas.errors import NotFoundError
+from hpo.schemas.limits import Limits
+from hpo.schemas.page import Page
+from hpo.schemas.sweeps import CellOrders, ScheduleDocument, SweepDocument
+from trials.common.errors import InputError
+from trials.common.fields import validated
 
 
 class SweepClient(Transport):

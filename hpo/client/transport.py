@@ -1,6 +1,8 @@
 """Sends requests to the service, and raises its problems as the errors that commands raise."""
 
-from collections.abc import Iterator, Sequence
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
@@ -9,21 +11,44 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from hpo.client.frames import as_files
-from hpo.domain import errors
-from hpo.domain.documents import DatasetDocument
-from hpo.domain.page import Page
-from hpo.specs.from_python import ALONE, Table, is_frame
-from hpo.specs.hint_flags import as_query
-from hpo.specs.uploads import dataset_name, local_files
-from trials.bars.hints import Hints
-from trials.errors import InputError
-from trials.fields import validated
-from trials.files import symbol_of
-from trials.tasks.kind import Upload
+from hpo.config.from_python import ALONE, Table, is_frame
+from hpo.config.uploads import as_query, dataset_name, local_files
+from hpo.schemas import errors
+from hpo.schemas.documents import DatasetDocument
+from hpo.schemas.page import Page
+from trials.common.errors import InputError
+from trials.common.fields import validated
+from trials.common.files import symbol_of
+from trials.common.task import Upload
+from trials.market.io.hints import Hints
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+@contextmanager
+def as_files(tables: "Mapping[str, DataFrame | Path]") -> Iterator[dict[str, Path]]:
+    """Yields a file for each table, under a safe name of its own, until the block ends."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = {}
+        for place, (symbol, table) in enumerate(tables.items()):
+            stem = re.sub(r"\W+", "_", symbol)[:30] + f"_{place}" if symbol else "bars"
+            files[symbol] = path = Path(folder, stem)
+            if not isinstance(table, Path):
+                _write(table, path)
+            elif table.is_file():
+                path.symlink_to(table)
+            else:
+                raise InputError(f"bars names {table}, which is no file. Check the path.")
+        yield files
+
+
+def _write(frame: "DataFrame", path: Path) -> None:
+    try:
+        frame.to_parquet(path)
+    except (ValueError, TypeError, NotImplementedError):  # Parquet takes no column of mixed types.
+        frame.to_csv(path, index=frame.index.dtype.kind != "i" or frame.index.name is not None)
+
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Page = TypeVar("_Page", bound=Page[Any])

@@ -1,21 +1,66 @@
 """Deletes the files that nothing will read again."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
-from hpo.domain.documents import ACTIVE_STATES
-from hpo.domain.home import CHECKPOINTS, Home, StudyFolder
-from hpo.domain.study import Study
-from hpo.domain.trial import Role, Trial
-from hpo.store import queries, schema
-from hpo.store.database import Database
-from trials.contract import TABLES_SUFFIX
-from trials.files import remove, remove_abandoned
+from hpo.schemas.documents import ACTIVE_STATES
+from hpo.schemas.run import Role, Trial
+from hpo.storage import queries, schema
+from hpo.storage.database import Database
+from hpo.storage.home import CHECKPOINTS, Home, StudyFolder
+from hpo.storage.study import Study
+from trials.common.contract import TABLES_SUFFIX
+from trials.common.files import abandoned, remove, remove_abandoned
+from trials.common.processes import new_mark
+
+_NOTE = re.compile(r"\w+\.(drop|tidy)\.(studies|datasets)\.(\w+(?:\.\w+)?)\.[\w-]+")
+
+
+class Pending:
+    """Notes which files a change is about to make or drop, so that a kill leaves none behind.
+
+    Only noted files are ever swept up. Their mere absence from the database proves nothing, since
+    `HPO_DB` may be wrong, or may name an older backup.
+    """
+
+    def __init__(self, home: Home, database: Database) -> None:
+        self._home = home
+        self._database = hashlib.sha256(database.label.encode()).hexdigest()[:12]
+
+    def note(self, path: Path, *, droppable: bool = False) -> Path:
+        """Notes a study's folder or a dataset's file, and returns the note.
+
+        It is `droppable` only while it is being created or deleted. Otherwise it is only tidied.
+        """
+        aim = "drop" if droppable else "tidy"
+        name = f"{self._database}.{aim}.{path.parent.name}.{path.name}.{new_mark()}"
+        with suppress(OSError):  # The change itself will meet the same error, if it matters.
+            self._home.make()
+            self._home.pending.mkdir(exist_ok=True)
+            (self._home.pending / name).touch()
+        return self._home.pending / name
+
+    @contextmanager
+    def changing(self, path: Path, *, droppable: bool = True) -> Iterator[None]:
+        """Keeps a note for as long as the block runs, and for good if the block raises."""
+        note = self.note(path, droppable=droppable)
+        yield
+        remove(note)
+
+    def abandoned(self) -> Iterator[tuple[Path, Path, bool]]:
+        """Yields each note that no living process minds, its path, and whether to drop that."""
+        for note in list(self._home.pending.glob(f"{self._database}.*.*.*")):
+            with suppress(OSError):
+                if (named := _NOTE.fullmatch(note.name)) and abandoned(note):
+                    yield note, self._home.path / named[2] / named[3], named[1] == "drop"
 
 
 def policy_trials(study: Study) -> set[tuple[Role, int]]:
     """Returns the trials whose checkpoint is the policy, or may become it after an extension."""
-    leader, kept = study.tally.leader, set(study.policy_trials)
+    leader, kept = study.progress.leader, set(study.policy_trials)
     if leader:
         kept.add(("search", leader.best.number))
     return kept
@@ -69,7 +114,7 @@ def tidy(database: Database, home: Home, uid: str, *, droppable: bool = False) -
         if found and found[0].state not in ("finished", "cancelled"):
             return found[0].state == "failed"  # It keeps its files, to be resumed.
         kept = [queries.trial(connection, s, *key) for s in found for key in policy_trials(s)]
-    if found[0].tally.files_removed if found else droppable:
+    if found[0].progress.files_removed if found else droppable:
         remove(folder.path)
     elif found:
         remove_unneeded(folder, found[0], kept)

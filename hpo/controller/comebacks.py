@@ -1,11 +1,11 @@
 """Learns whether a user's own trainer resumes, and mends an attempt that could not."""
 
 from hpo.backends.protocol import Ended
-from hpo.domain.home import StudyFolder
-from hpo.domain.study import Study
-from hpo.domain.trial import Role, Trial
-from trials.contract import Report
-from trials.identity import known_dead
+from hpo.schemas.run import Role, Trial
+from hpo.storage.home import StudyFolder
+from hpo.storage.study import Study
+from trials.common.contract import Report
+from trials.common.processes import known_dead
 
 _MOST_RESTARTS = 3
 
@@ -45,7 +45,7 @@ class Comebacks:
 
     def accepts(self, trial: Trial, report: Report) -> bool:
         """Notes a report before it is recorded. It is refused if the trainer skipped epochs."""
-        plan, tally, epoch = self._study.plan, self._study.tally, report.epoch.epoch
+        plan, progress, epoch = self._study.plan, self._study.progress, report.epoch.epoch
         trial.inherits = None
         self._resumed.discard((trial.role, trial.number))
         if trial.role != "search":
@@ -55,13 +55,13 @@ class Comebacks:
         if not report.resumable:
             return True
         # By epoch 2, a trainer that saves after it reports has saved too.
-        unseen = tally.resumes is None and plan.task.resumes is None
+        unseen = progress.resumes is None and plan.task.resumes is None
         if unseen and 1 < epoch < plan.training.epochs:
-            tally.resumes = any(self._folder.checkpoints(trial).glob("*"))
+            progress.resumes = any(self._folder.checkpoints(trial).glob("*"))
         if not unproven:
             return True
         if epoch == trial.epochs[0].epoch and (len(trial.epochs) > 1 or not plan.task.resumes):
-            tally.resumes = False
+            progress.resumes = False
         # A trainer may report only every few epochs.
         if skipped := epoch > trial.last_epoch + trial.epochs[0].epoch:
             trial.replayed = 0

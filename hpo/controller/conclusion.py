@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from hpo.controller.tuning_gain import add_tuning_gain
-from hpo.domain.documents import Result, ValidationResult, finite_metrics
-from hpo.domain.study import Study
-from hpo.domain.trial import Trial
+from hpo.schemas.documents import Result, ValidationResult, finite_metrics
+from hpo.schemas.run import Trial
 from hpo.search.finalists import Winner
 from hpo.search.finals import Finals
-from trials.averages import mean
-from trials.contract import Metrics
-from trials.goals import OWN_CONSTRAINT, SCORE, Goal
+from hpo.storage.study import Study
+from trials.common.contract import Metrics
+from trials.common.objectives import OWN_CONSTRAINT, SCORE, Objectives, mean
 
 
 def result_of(
@@ -26,11 +25,13 @@ def result_of(
     `refitted` are the runs of the last refit, which are then the policy. `compared` is the test's
     comparison of the winner with the defaults.
     """
-    assert study.tally.leader is not None
+    assert study.progress.leader is not None
     winner = finals.winner()
-    plan, best = study.plan, study.tally.leader.best
+    plan, best = study.plan, study.progress.leader.best
     scores, search_score = winner.scores, best.score
-    if plan.kind.uses_agent and plan.goal.first != SCORE:  # These stand beside the test's score.
+    if (
+        plan.kind.uses_agent and plan.objectives.first != SCORE
+    ):  # These stand beside the test's score.
         scores, search_score = [run.metrics[SCORE] for run in winner.runs], best.metrics[SCORE]
     seeds = [] if winner.policy.role == "search" else scores
     result = Result(
@@ -39,11 +40,11 @@ def result_of(
         validation=ValidationResult(score=mean(scores), seeds=seeds),
         search_score=search_score,
         metrics=_mean_metrics(winner.runs),
-        front=list(study.tally.front) if plan.goal.several else None,
+        front=list(study.progress.front) if plan.objectives.several else None,
         finalists=winner.table,
         seed_noise=winner.seed_noise,
         warnings=_rerun_warnings(study, winner, repeats=finals.exact)
-        + _constraint_warnings(winner.runs, plan.goal)
+        + _constraint_warnings(winner.runs, plan.objectives)
         + (_refit_warnings(study, refitted) if refitted else _policy_warnings(winner.policy)),
     )
     add_tuning_gain(result, finals, study.plan, compared)
@@ -56,8 +57,8 @@ def _mean_metrics(runs: list[Trial]) -> Metrics:
     return {name: sum(each[name] / len(runs) for each in measured) for name in shared}
 
 
-def _constraint_warnings(runs: list[Trial], goal: Goal) -> list[str]:
-    excesses = [goal.excesses(run.figures(goal)).items() for run in runs]
+def _constraint_warnings(runs: list[Trial], objectives: Objectives) -> list[str]:
+    excesses = [objectives.excesses(run.figures(objectives)).items() for run in runs]
     broken = Counter(name for each in excesses for name, excess in each if excess > 0)
     return [
         f"The winner broke the constraint on {name.removeprefix(OWN_CONSTRAINT)} in {count} of its "

@@ -15,25 +15,25 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement
 
-from hpo.backends.clock import CLOCK
+from hpo.backends.machine import CLOCK
 from hpo.backends.protocol import Backend, Ended, Event, Needs
-from hpo.controller import cleanup, hazards
+from hpo.config.plan import Plan
+from hpo.controller import cleanup, storage_faults
+from hpo.controller.cleanup import Pending
 from hpo.controller.driver import Driver
-from hpo.controller.pending import Pending
 from hpo.controller.sharing import Claimant, Shares
 from hpo.controller.work import needs_of
-from hpo.domain.documents import WorkerDocument
-from hpo.domain.errors import SqlError, UnavailableError
-from hpo.domain.home import Home
-from hpo.domain.limits import Limits
-from hpo.domain.plan import Plan
-from hpo.domain.study import Study
-from hpo.store import audit, leases, queries, schema, workers
-from hpo.store.database import Database
-from hpo.store.leases import Lease, LeaseLostError, Offer
-from trials import identity
-from trials.files import remove
-from trials.processes import end_orphans
+from hpo.schemas.documents import WorkerDocument
+from hpo.schemas.errors import SqlError, UnavailableError
+from hpo.schemas.limits import Limits
+from hpo.storage import audit, leases, queries, schema, workers
+from hpo.storage.database import Database
+from hpo.storage.home import Home
+from hpo.storage.leases import Lease, LeaseLostError, Offer
+from hpo.storage.study import Study
+from trials.common import processes
+from trials.common.files import remove
+from trials.common.processes import end_orphans
 
 _log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Controller:
         """
         self._database, self._home, self._backend = database, home, backend
         self._limits, self._only = limits, only if holds_function else (leases.FOR_ANYONE, *only)
-        self._holder = identity.new_mark()
+        self._holder = processes.new_mark()
         self._drivers: dict[int, Driver] = {}
         self._jobs: dict[int, Study] = {}
         """It maps every job that has yet to end to its study, even if the driver was dropped."""
@@ -168,7 +168,7 @@ class Controller:
         """Renews the leases, and reads which studies have no controller."""
         now, self._refresh_at = CLOCK.now(), time.monotonic() + _REFRESH_SECONDS
         held = leases.renew(self._database, [each.lease for each in self._drivers.values()])
-        full = hazards.low_disk(self._home, self._limits)
+        full = storage_faults.low_disk(self._home, self._limits)
         for study_id, driver in list(self._drivers.items()):
             if driver.attempts:
                 self._busy[study_id] = now
@@ -196,7 +196,7 @@ class Controller:
         if offer.study_id in self._drivers:
             return False
         holder = offer.holder
-        return not holder or offer.expired or holder == self._holder or identity.known_dead(holder)
+        return not holder or offer.expired or holder == self._holder or processes.known_dead(holder)
 
     def _wanting(self, fits: Callable[[Needs], object]) -> list[Claimant]:
         """Lists the studies that want a worker, and whose needs `fits` accepts.
@@ -254,7 +254,7 @@ class Controller:
                     self._notes[uid] = pending.note(self._home.study(uid).path)
                 driver = Driver(lease, self._home, self._backend, self._holder)
                 self._drivers[offer.study_id], self._busy[offer.study_id] = driver, CLOCK.now()
-                if driver.active and (full := hazards.low_disk(self._home, self._limits)):
+                if driver.active and (full := storage_faults.low_disk(self._home, self._limits)):
                     self._release(offer.study_id, pause=full)
 
     def _release(self, study_id: int, *, pause: str | None) -> None:
@@ -293,9 +293,9 @@ class Controller:
         with self._database.reading() as connection:
             stored = queries.studies_where(connection, schema.studies.c.id == lease.study.id)
         for study in stored:
-            why = str(error) if isinstance(error, hazards.HomeError) else None
-            why = why or hazards.disk_fault(self._home, error)
-            why = why or hazards.damaged_inputs(self._home, study)
+            why = str(error) if isinstance(error, storage_faults.HomeError) else None
+            why = why or storage_faults.disk_fault(self._home, error)
+            why = why or storage_faults.damaged_inputs(self._home, study)
             with suppress(LeaseLostError), Lease(self._database, study, lease.token).changing():
                 if why:
                     study.state, study.message = "paused", why

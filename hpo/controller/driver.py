@@ -7,9 +7,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
-from hpo.backends.clock import CLOCK
+from hpo.backends.machine import CLOCK
 from hpo.backends.protocol import Asked, Backend, Ended, Event, Job, Needs, Noted, Reported, Started
-from hpo.controller import cleanup, hazards, work
+from hpo.config.plan import Plan
+from hpo.controller import cleanup, storage_faults, work
 from hpo.controller.comebacks import Comebacks
 from hpo.controller.edits import Edits
 from hpo.controller.notes import take_note
@@ -17,15 +18,14 @@ from hpo.controller.restoring import Restoration, Restorations
 from hpo.controller.stages import Stages
 from hpo.controller.timekeeper import Timekeeper
 from hpo.controller.trial_lifecycle import TrialLifecycle
-from hpo.domain.documents import ACTIVE_STATES
-from hpo.domain.home import Home
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Ending, Role, Trial
-from hpo.store.leases import Lease
-from trials.contract import Epoch, Report
-from trials.files import bytes_in, remove
-from trials.tasks.link import Note
-from trials.tasks.work import Assignment, FinalTest
+from hpo.schemas.documents import ACTIVE_STATES
+from hpo.schemas.run import Ending, Role, Trial
+from hpo.storage.home import Home
+from hpo.storage.leases import Lease
+from trials.common.contract import Epoch, Report
+from trials.common.files import bytes_in, remove
+from trials.rl.work import Assignment, FinalTest
+from trials.runners.runner import Note
 
 
 @dataclass
@@ -70,12 +70,12 @@ class Driver:
         """These are the trials that ran out of memory while they shared a GPU."""
         self._edits = Edits(lease, self._search)
         self._time = Timekeeper(self.study, self._search.history, self._capacity)
-        self._leader = self.study.tally.leader
+        self._leader = self.study.progress.leader
         with lease.changing():
             self.study.state = "running"
             if not self._capacity():
                 self.study.message = backend.describe(self._needs)
-            if why := hazards.damaged_inputs(home, self.study):
+            if why := storage_faults.damaged_inputs(home, self.study):
                 self.study.state, self.study.message = "paused", why
         if self.active:
             self._drop_waiting()
@@ -154,7 +154,7 @@ class Driver:
 
     def _assignment(self, trial: Trial, checkpoints: Path) -> Assignment:
         task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
-        return task.model_copy(update={"counts_from_zero": self.study.tally.counts_from_zero})
+        return task.model_copy(update={"counts_from_zero": self.study.progress.counts_from_zero})
 
     def _restore(self, job_id: int, trial: Trial) -> bool:
         restoration = Restoration(trial, self._folder)
@@ -186,7 +186,7 @@ class Driver:
     @cached_property
     def _upcoming(self) -> Trial | Literal["new"] | None:
         """Says what a free worker should train: a new trial, one set aside, or a finalist again."""
-        if self.study.stage == "finalists" and not self.study.tally.restoring:
+        if self.study.stage == "finalists" and not self.study.progress.restoring:
             return self._stages.finals.next_entrant(self._time.finalists_room())
         if not self._time.searching():
             return None
@@ -228,7 +228,7 @@ class Driver:
             self._edits.trial_ended()
             if not attempt.dismissed and event.status != "finished":
                 folder = self._folder.checkpoints(attempt.trial)
-                hazards.require_sound(self._home, self.study, folder)
+                storage_faults.require_sound(self._home, self.study, folder)
             (self._on_restored if attempt.restoration else self._on_ended)(attempt, event)
         elif isinstance(event, Started):
             attempt.started, attempt.since = True, CLOCK.now()
@@ -413,7 +413,7 @@ class Driver:
         if not self.active:
             self.lease.flush()
         if trial.role == "search" and trial.state != "running":
-            former, self._leader = self._leader, self.study.tally.leader
+            former, self._leader = self._leader, self.study.progress.leader
             if former:
                 self._drop_unless_kept(former.best.number)
             self._time.set_pace()

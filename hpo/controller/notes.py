@@ -1,20 +1,20 @@
 """Acts on what a trial says beside its reports."""
 
 from hpo.controller.trial_lifecycle import TrialLifecycle
-from hpo.domain.study import Study
-from hpo.domain.trial import Ending, Trial
+from hpo.schemas.run import Ending, Trial
 from hpo.search.declared import with_dimensions
-from hpo.store.change import Writes
-from trials.choices import as_text, same
-from trials.contract import Params
-from trials.errors import InputError, printable
-from trials.tasks.link import MOST_WARNINGS, Note, warning_subject
+from hpo.storage.change import Writes
+from hpo.storage.study import Study
+from trials.common.choices import as_text, same
+from trials.common.contract import Params
+from trials.common.errors import InputError, printable
+from trials.runners.runner import MOST_WARNINGS, Note, warning_subject
 
 
 def take_note(note: Note, trial: Trial, lifecycle: TrialLifecycle, writes: Writes) -> None:
     """Changes the trial and its study, and may end the trial. The caller stores it."""
-    study, tally = writes.study, writes.study.tally
-    tally.counts_from_zero |= note.counts_from_zero
+    study, progress = writes.study, writes.study.progress
+    progress.counts_from_zero |= note.counts_from_zero
     trial.user_attrs |= note.attributes
     if note.warning:
         _warn(study, trial, note.warning)
@@ -29,7 +29,7 @@ def take_note(note: Note, trial: Trial, lifecycle: TrialLifecycle, writes: Write
             writes.save_params(trial)
     if note.refusal:
         # Once a trial has had a score, the fault must lie in one branch of the function.
-        tally.refused = trial.role == "search" and (note.stops_study or tally.leader is None)
+        progress.refused = trial.role == "search" and (note.stops_study or progress.leader is None)
         lifecycle.end(trial, Ending("crashed", note.refusal))
     elif note.pruned and trial.role != "search":  # Its last report is not a whole run's score.
         lifecycle.end(trial, Ending("crashed", note.pruned))
@@ -39,7 +39,7 @@ def take_note(note: Note, trial: Trial, lifecycle: TrialLifecycle, writes: Write
 
 
 def _warn(study: Study, trial: Trial, warning: str) -> None:
-    warning, known = printable(warning), study.tally.warnings
+    warning, known = printable(warning), study.progress.warnings
     subject = warning_subject(warning)
     if subject not in map(warning_subject, trial.warnings):
         trial.warnings = [*trial.warnings, warning][:MOST_WARNINGS]

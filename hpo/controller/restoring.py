@@ -7,13 +7,12 @@ import math
 from collections import Counter
 
 from hpo.backends.protocol import Ended
-from hpo.domain.home import CHECKPOINTS, StudyFolder
-from hpo.domain.study import Study
-from hpo.domain.trial import Role, Trial
-from trials.contract import Report
-from trials.files import bytes_in, remove
-from trials.identity import new_mark
-from trials.integrity import is_whole
+from hpo.schemas.run import Role, Trial
+from hpo.storage.home import CHECKPOINTS, StudyFolder
+from hpo.storage.study import Study
+from trials.common.contract import Report
+from trials.common.files import bytes_in, is_whole, remove
+from trials.common.processes import new_mark
 
 _MOST_CRASHES, _MOST_LOSSES = 2, 20
 
@@ -73,7 +72,7 @@ class Restorations:
         if restoration.arrived or (event.status == "finished" and not trial.checkpoint):
             restoration.put_in_place()
             if not restoration.faithful:
-                self._study.tally.warnings["restored"] = (
+                self._study.progress.warnings["restored"] = (
                     f"The files of {name} were lost. It was trained again, but scored differently, "
                     "so its recorded scores describe the configuration and not these very weights."
                 )

@@ -6,18 +6,18 @@ from typing import Any
 from hpo.controller import cleanup, conclusion
 from hpo.controller.restoring import is_intact
 from hpo.controller.trial_lifecycle import log_ending
-from hpo.domain.home import Home
-from hpo.domain.trial import Role, Trial
-from hpo.results.meaning import meaning_for
+from hpo.reporting.formatter import formatter_for
+from hpo.schemas.run import Role, Trial
 from hpo.search.finalists import Winner
 from hpo.search.finals import Finals
 from hpo.search.history import ELITE, RECENT
 from hpo.search.race import Room
 from hpo.search.refits import plan_refits, whole_refits
 from hpo.search.search import Search
-from hpo.store import queries
-from hpo.store.change import Change
-from hpo.store.leases import Lease
+from hpo.storage import queries
+from hpo.storage.change import Change
+from hpo.storage.home import Home
+from hpo.storage.leases import Lease
 
 
 class Stages:
@@ -63,7 +63,7 @@ class Stages:
     @property
     def message(self) -> str | None:
         """Says what the study is doing, once its search is over."""
-        if self._study.stage == "finalists" and self._study.tally.further_from is not None:
+        if self._study.stage == "finalists" and self._study.progress.further_from is not None:
             return "Comparing the winner with the defaults on further seeds"
         return {
             "finalists": f"Training {len(self.finals.entrants)} finalists again on fresh seeds",
@@ -84,11 +84,11 @@ class Stages:
 
     def _next_stage(self, change: Change, room: Room) -> list[Trial]:
         study, plan = self._study, self._study.plan
-        if study.tally.restoring:
-            state, message = study.tally.restoring
-            study.state, study.message, study.tally.restoring = state, message, None
+        if study.progress.restoring:
+            state, message = study.progress.restoring
+            study.state, study.message, study.progress.restoring = state, message, None
             study.stage = "done" if state == "finished" else study.stage
-        elif study.tally.leader is None:
+        elif study.progress.leader is None:
             study.fail(self._nothing_scored())
         elif not plan.finalist_runs:
             self._finish()
@@ -118,7 +118,7 @@ class Stages:
         """Returns the search's trial of the defaults, which a long history may have let go."""
         study, plan = self._study, self._study.plan
         number = plan.openings.index(plan.defaults) if plan.defaults else None
-        if number is None or number >= study.tally.counts.total:
+        if number is None or number >= study.progress.counts.total:
             return None
         return queries.trial(change.flushed(), study, "search", number)
 
@@ -152,12 +152,12 @@ class Stages:
             study, self.finals, refitted[0] if refitted else (), outcome.get("compared")
         )
         test.outcome = outcome.get("curves")
-        meaning_for(study.plan.kind.name).conclude(
+        formatter_for(study.plan.kind.name).conclude(
             study.result, outcome["test"], study, self._home, change.flushed()
         )
         pooled = refitted[0] if refitted else winner.runs
         self._finish(*pooled if study.plan.task.pools_seeds else [winner.policy])
-        study.tally.test = test.number
+        study.progress.test = test.number
 
     def clean_up(self) -> None:
         """Deletes unneeded checkpoints. Call it only while no worker has a trial of the study."""
@@ -169,14 +169,14 @@ class Stages:
     def damaged(self) -> list[Trial]:
         """Returns the ended trials whose files the next stage will read, but cannot."""
         study, finals, needed = self._study, self.finals, []
-        if study.stage != "search" and finals.entrants and not study.tally.restoring:
+        if study.stage != "search" and finals.entrants and not study.progress.restoring:
             winner = self.winner()
             needed = [winner.policy]
             if study.plan.kind.uses_agent:
                 compared = finals.runs_of(finals.defaults) if finals.defaults else []
                 refits = [run for runs in self._whole_refits() for run in runs]
                 needed = [*winner.runs, *compared, *refits]
-        elif study.tally.restoring or not study.plan.finalist_runs:
+        elif study.progress.restoring or not study.plan.finalist_runs:
             needed = self._stored(study.policy_trials)
         distinct = {(trial.role, trial.number): trial for trial in needed if trial.epochs}
         return [trial for trial in distinct.values() if not is_intact(self._folder, trial)]
@@ -194,8 +194,8 @@ class Stages:
 
     def _finish(self, policy: Trial | None = None, *pooled: Trial) -> None:
         self._study.finish()
-        self._study.tally.policy = (policy.role, policy.number) if policy else None
-        self._study.tally.pooled = [trial.number for trial in pooled]
+        self._study.progress.policy = (policy.role, policy.number) if policy else None
+        self._study.progress.pooled = [trial.number for trial in pooled]
 
     def _nothing_scored(self) -> str:
         ended = list(self.search.history)

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from hpo.backends.clock import CLOCK
-from hpo.domain.study import Study
+from hpo.backends.machine import CLOCK
 from hpo.search.history import History
 from hpo.search.pacing import Pace, epochs_left, set_pace
 from hpo.search.race import Room
+from hpo.storage.study import Study
 
 
 class Timekeeper:
     def __init__(self, study: Study, history: History, capacity: Callable[[], int]) -> None:
         self._study, self._history, self._capacity = study, history, capacity
-        self._asking = study.stage == "search" and not study.tally.restoring
+        self._asking = study.stage == "search" and not study.progress.restoring
         self._clock = CLOCK.now()
         self.set_pace()
 
@@ -30,7 +30,7 @@ class Timekeeper:
     def deadlines(self) -> Pace:
         """Returns the deadlines, keeping no time back for finalists until a trial has a score."""
         pace = self._pace
-        return pace if self._study.tally.tries else replace(pace, search_ends=pace.finalists_end)
+        return pace if self._study.progress.tries else replace(pace, search_ends=pace.finalists_end)
 
     def searching(self) -> bool:
         if self._asking and self._search_seconds() <= 0:

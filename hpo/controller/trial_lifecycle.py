@@ -7,20 +7,20 @@ their own transport and clock. Every step changes the trial in memory, and `save
 import math
 from typing import TYPE_CHECKING
 
-from hpo.backends.exit_status import exit_status_of
+from hpo.backends.execution import exit_status_of
 from hpo.backends.logs import log_tail
 from hpo.backends.protocol import ExitStatus
-from hpo.domain.home import StudyFolder
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Ending, Role, Trial
+from hpo.config.plan import Plan
+from hpo.schemas.run import Ending, Role, Trial
 from hpo.search.declared import with_length
 from hpo.search.diagnosis import diagnose
 from hpo.search.pacing import Pace, overrun
-from trials.contract import Epoch, Report
+from hpo.storage.home import StudyFolder
+from trials.common.contract import Epoch, Report
 
 if TYPE_CHECKING:
     from hpo.search.search import Search
-    from hpo.store.change import Writes
+    from hpo.storage.change import Writes
 
 _MOST_STALLS, _MOST_ORPHANED = 5, 20
 _TEST_MARGIN = 5
@@ -61,11 +61,11 @@ class TrialLifecycle:
             trial.regroup(report.earlier)
             self._rewritten.add((trial.role, trial.number))
         self.supersede(trial, epoch.epoch)
-        trial.record(epoch, plan.spec.score, plan.sign, plan.goal)
+        trial.record(epoch, plan.spec.score, plan.sign, plan.objectives)
         so_far = [each for each in trial.epochs if each.epoch <= epoch.epoch]
         ending = diagnose(so_far, built_in=plan.kind.uses_agent)
         if self._search and trial.role == "search":
-            self._search.study.tally.tries += epoch.epoch > furthest
+            self._search.study.progress.tries += epoch.epoch > furthest
             if ending is None and epoch.epoch > furthest and not (report.told or regrouped):
                 ending = self._search.prune(trial, furthest)
                 if ending and report.advisory:
@@ -89,14 +89,14 @@ class TrialLifecycle:
                 trial, Ending("outperformed", "it gave the worst possible score, an infinite one")
             )
         elif math.isfinite(final.score):
-            trial.tell(final, self._plan.goal)
+            trial.tell(final, self._plan.objectives)
         else:
             self.end(trial, Ending("non_finite", f"it ended with the score {final.score}"))
 
     def _gives_up(self, final: Epoch) -> bool:
         """Says whether the score is infinitely bad, which is how many mark an invalid choice."""
-        goal = self._plan.goal
-        return -math.inf in goal.merits(goal.figures(final.score, final.metrics))
+        objectives = self._plan.objectives
+        return -math.inf in objectives.merits(objectives.figures(final.score, final.metrics))
 
     def advice(self, trial: Trial) -> Ending | None:
         return self._advice.get(trial.number) if trial.role == "search" else None
@@ -190,10 +190,10 @@ class TrialLifecycle:
         writes.save_trial(trial, epoch)
         if trial.role != "search" or trial.state == "running":
             return
-        search, plan, tally = self._search, self._plan, writes.study.tally
+        search, plan, progress = self._search, self._plan, writes.study.progress
         if trial.state == "complete":
-            self.replan(writes, with_length(plan, trial, first=tally.counts.complete == 1))
-        if tally.refused:
+            self.replan(writes, with_length(plan, trial, first=progress.counts.complete == 1))
+        if progress.refused:
             why = str(trial.detail)
         elif dead := search.broken():
             why = search.broken_sentence(dead) + log_ending(folder, dead[-1])

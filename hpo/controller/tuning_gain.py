@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from hpo.domain.documents import Gain, Result
-from hpo.domain.plan import Plan
+from hpo.config.plan import Plan
+from hpo.schemas.documents import Gain, Result
 from hpo.search.finals import Finals
 from hpo.search.gain import estimate_gain
-from trials.averages import bounded
+from trials.common.objectives import bounded
 
 
 def add_tuning_gain(
     result: Result, finals: Finals, plan: Plan, compared: dict[str, Any] | None
 ) -> None:
-    """Takes what the test `compared`, if there was one: see `AgentTask.final_test`."""
+    """Takes what the test `compared`, if there was one: see `Problem.final_test`."""
     defaults, winner = finals.defaults, finals.winner().source
     if defaults is None or not result.was_rerun:
         result.tuning = _why_unknown(result, plan)

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from hpo.backends.protocol import Needs
-from hpo.domain.home import StudyFolder
-from hpo.domain.limits import MAX_TRIALS
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial
+from hpo.config.plan import Plan
+from hpo.schemas.limits import MAX_TRIALS
+from hpo.schemas.run import Trial
 from hpo.search.finals import Finals
-from trials.agents.cost import Cost, gpu_bytes
-from trials.goals import Goal
-from trials.tasks.agent_task import AgentTask
-from trials.tasks.work import Assignment, FinalTest, Seeds
+from hpo.storage.home import StudyFolder
+from trials.common.objectives import Objectives
+from trials.rl.agents.registry import Cost, gpu_bytes
+from trials.rl.problem import Problem
+from trials.rl.work import Assignment, FinalTest, Seeds
 
 # A CUDA context with cuBLAS's workspaces, before any tensor.
 _CONTEXT_BYTES = 700e6
@@ -21,14 +21,14 @@ def needs_of(plan: Plan) -> Needs:
     """Returns what a trial of the defaults needs. A trainer command's memory use is unknown."""
     resources = plan.spec.resources
     packed = None if resources.trials_per_gpu == "auto" else resources.trials_per_gpu
-    if not isinstance(plan.task, AgentTask):
+    if not isinstance(plan.task, Problem):
         return Needs(device=resources.device, trials_per_gpu=packed or 1, presumed=not packed)
     size = _gpu_bytes(plan, plan.cost(plan.space.configure()))
     return Needs(device=resources.device, trials_per_gpu=packed, gpu_bytes=size, torch=True)
 
 
 def _gpu_bytes(plan: Plan, cost: Cost) -> float:
-    assert isinstance(plan.task, AgentTask)
+    assert isinstance(plan.task, Problem)
     return _CONTEXT_BYTES + gpu_bytes(cost, plan.task.sizes())
 
 
@@ -61,7 +61,9 @@ def assignment(plan: Plan, trial: Trial, folder: Path, checkpoints: Path | None)
         agent=plan.spec.agent,
         params=params,
         inactive=inactive,
-        goal=Goal() if trial.refit else plan.goal,  # A refit has no validation to measure.
+        objectives=Objectives()
+        if trial.refit
+        else plan.objectives,  # A refit has no validation to measure.
         seed=trial.seed,
         training=plan.training,
         score="last" if trial.refit else plan.spec.score,

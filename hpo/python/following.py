@@ -8,15 +8,16 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from hpo.cli import output, views
+from hpo.cli import views
 from hpo.cli.progress import StudyWatch, drive, print_trial, status_display
 from hpo.controller.controller import Controller
-from hpo.domain.documents import StudyDocument
 from hpo.python.notebook import Panel, in_notebook
 from hpo.python.study import StudyFailedError
-from hpo.results.meaning import headline, meaning_of
+from hpo.reporting import terminal
+from hpo.reporting.formatter import formatter_of, headline
+from hpo.schemas.documents import StudyDocument
 from hpo.service.studies import Studies
-from trials.errors import InputError
+from trials.common.errors import InputError
 
 _INTERRUPTION = "Interrupted. Make the same call again to go on."
 _TRACEBACK = "Traceback (most recent call last):"
@@ -50,7 +51,7 @@ def run_to_end(
             panel.show_progress(watch.study, status)
 
     if in_terminal:
-        views.print_launch(meaning_of(study), study.data, study.warnings)
+        views.print_launch(formatter_of(study), study.data, study.warnings)
     watch = StudyWatch(studies, study, on_trial)
     display = status_display() if in_terminal else nullcontext(on_panel)
     # The sampler's matrices are small, and BLAS's threads would only fight the workers for cores.
@@ -80,7 +81,7 @@ class _Crashes:
         if _TRACEBACK not in log:
             return
         own = log[log.index(_TRACEBACK) :].partition("\nhpo: ")[0]
-        self.latest = output.harmless(own).rstrip()
+        self.latest = terminal.harmless(own).rstrip()
         kind = detail.partition(":")[0] + detail.rpartition("(")[2]
         if kind not in self._seen and len(self._seen) < _MOST_TRACEBACKS:
             self._seen.add(kind)
@@ -88,7 +89,7 @@ class _Crashes:
 
 
 def _failure(studies: Studies, study: StudyDocument, traceback: str) -> Exception:
-    if studies.stored(study.name).tally.refused and not study.best:
+    if studies.stored(study.name).progress.refused and not study.best:
         studies.delete(study.name)
         return InputError(str(study.error))
     why = str(study.error)
@@ -96,9 +97,11 @@ def _failure(studies: Studies, study: StudyDocument, traceback: str) -> Exceptio
 
 
 def _print_ending(study: StudyDocument) -> None:
-    output.note(f"{study.name}: {study.state}. {study.message or headline(study)}".strip(), "bold")
+    terminal.note(
+        f"{study.name}: {study.state}. {study.message or headline(study)}".strip(), "bold"
+    )
     for warning in [*(study.result.warnings if study.result else ()), *study.warnings]:
-        output.note(f"Warning: {warning}", "yellow")
+        terminal.note(f"Warning: {warning}", "yellow")
 
 
 def _warn(text: str) -> None:

@@ -12,23 +12,82 @@ from pathlib import Path
 from typing import Any
 
 from hpo.cli.options import MOST_WORKERS, from_environment
-from hpo.domain.documents import StudyDocument
-from hpo.domain.errors import ConflictError
+from hpo.config.from_python import ALONE, Bars, Location, Spec, given_study, plain
+from hpo.config.study_file import NO_AGENT
 from hpo.python.following import run_to_end
 from hpo.python.study import Study
-from hpo.python.tuning_spec import tuning_spec
+from hpo.schemas.documents import StudyDocument
+from hpo.schemas.errors import ConflictError
 from hpo.service.context import Context
 from hpo.service.planning import Draft, Planner, check_spec
 from hpo.service.running import start_function_controller, start_study_controller
 from hpo.service.studies import Studies
-from hpo.specs.from_python import ALONE, Bars, Location, Spec, given_study
-from hpo.store import queries, schema
-from trials.errors import InputError, shown
-from trials.fingerprints import fingerprint, parts_of
-from trials.parcel import DESCRIPTOR, name_of, pack_function
-from trials.tasks.origin import Identified
+from hpo.storage import queries, schema
+from trials.common.errors import InputError, shown
+from trials.common.origin import Identified
+from trials.runners.function.fingerprints import fingerprint, parts_of
+from trials.runners.function.pickling import DESCRIPTOR, name_of, pack_function
 
 _FRAME = "DataFrame"
+
+_OPTUNAS_BUDGET = {"n_trials": "trials", "timeout": "time"}
+_OPTUNAS_OTHERS = {
+    "sampler": "Use search={'sampler': 'tpe'}, or leave it out.",
+    "pruner": "Use search={'pruner': 'median'}, or leave it out.",
+    "storage": "Use db for Postgres, or leave it out for SQLite.",
+    "study_name": "Use name.",
+    "load_if_exists": "Leave it out: a study of that name always goes on.",
+    "catch": "Leave it out: an exception fails only its own trial.",
+    "callbacks": "Leave it out, and read the study that is returned.",
+    "gc_after_trial": "Leave it out, or call gc.collect() in the function.",
+    "task": "Leave it out: the function is the task.",
+}
+
+
+def tuning_spec(
+    space: Mapping[str, Any] | None, direction: Any, keys: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Returns all of the file but its name."""
+    for key in keys.keys() & _OPTUNAS_OTHERS:
+        raise InputError(f"hpo.tune takes no {key}. {_OPTUNAS_OTHERS[key]}")
+    keys = {"agent": NO_AGENT, **keys}
+    ways = _directions(keys.pop("directions", direction))
+    written = plain(keys | ({} if space is None else {"space": space}))
+    for theirs, ours in _OPTUNAS_BUDGET.items():
+        if (amount := written.pop(theirs, None)) is not None:
+            if not isinstance(budget := written.get("budget") or {}, dict) or ours in budget:
+                raise InputError(f"{theirs} is given, and so is budget.{ours}. Remove one of them.")
+            written["budget"] = budget | {ours: amount}
+    suggests = not written.get("space") and written["agent"] == NO_AGENT
+    directed = bool(ways or written.get("objectives"))
+    if suggests and not directed:
+        raise InputError(
+            "direction is missing. Without space, the function is an Optuna objective. Optuna "
+            "minimises by default and hpo maximises, so pass direction='minimize' or "
+            "direction='maximize'."
+        )
+    if objectives := written.get("objectives"):
+        if ways and isinstance(objectives, dict) and ways != [*objectives.values()][: len(ways)]:
+            raise InputError(
+                f"direction is {shown(direction)}, but objectives is {shown(objectives)}. Leave "
+                "direction out."
+            )
+    elif len(ways) > 1:
+        written["objectives"] = {f"value_{place}": way for place, way in enumerate(ways)}
+    task = {"kind": "function", "suggests": suggests, "directed": directed}
+    alone = ways and not written.get("objectives")
+    return written | {"task": task | ({"direction": ways[0]} if alone else {})}
+
+
+def _directions(given: Any) -> list[str]:
+    listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    words = [str(getattr(each, "name", each)).lower().replace("ise", "ize") for each in listed]
+    if set(words) - {"minimize", "maximize"}:
+        raise InputError(
+            f"direction is {shown(given)}. Use 'minimize' or 'maximize', or a list with one for "
+            "each value that the function returns."
+        )
+    return words
 
 
 def run(
@@ -96,7 +155,7 @@ def tune(
 
     stem = re.sub(r"\W+", "_", name_of(function)).strip("_")[:40] or "function"
     draft = drafted(stem if name is None else name)  # Bad input is refused before anything is made.
-    with pack_function(function) as parcel:
+    with pack_function(function) as pickled:
         if name is None:
             study = _submit_unnamed(studies, stem, identified.fingerprint, drafted, accept_changes)
         else:
@@ -104,7 +163,7 @@ def tune(
         run_to_end(
             studies,
             study,
-            lambda: start_function_controller(context, workers, study.name, parcel),
+            lambda: start_function_controller(context, workers, study.name, pickled),
             progress,
         )
     return Study(studies, study.name)
@@ -171,7 +230,7 @@ def _submit_unnamed(
                     return studies.submit_draft(
                         draft, to_run_here=True, accept_changes=accept_changes
                     )
-            if study.state != "failed" or study.tally.leader:
+            if study.state != "failed" or study.progress.leader:
                 passed_over.append((study.name, changes[0] if changes else "the call's settings"))
     first, taken = f"{stem}-{code[:8]}", {study.name for study in found}
     names = itertools.chain([first], (f"{first}-{number}" for number in itertools.count(2)))

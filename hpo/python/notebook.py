@@ -5,8 +5,8 @@ import time
 from collections import deque
 from typing import Any
 
-from hpo.domain.documents import StudyDocument
-from hpo.report.templating import templates
+from hpo.reporting.templating import templates
+from hpo.schemas.documents import StudyDocument
 
 _REFRESH_SECONDS = 1.0
 _LISTED_TRIALS = 6

@@ -1,23 +1,51 @@
 """Defines the study that `hpo.run`, `hpo.tune` and `hpo.load_study` return."""
 
+import math
 import weakref
 from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpo.cli.saving import export_policy, write_text
-from hpo.domain.documents import Best, Failure, Result, StudyDocument, StudyState
-from hpo.python.frozen import frozen_trial
+from optuna.trial import FrozenTrial, TrialState
+
+from hpo.config.from_python import Location
 from hpo.python.notebook import Charts, study_html
-from hpo.report.trial_table import trial_table
-from hpo.results import sentences
-from hpo.results.meaning import headline
+from hpo.reporting import sentences
+from hpo.reporting.formatter import headline
+from hpo.reporting.sentences import objectives_of
+from hpo.reporting.tables import trial_table
+from hpo.schemas.documents import Best, Failure, Result, StudyDocument, StudyState, TrialDocument
+from hpo.service.saving import export_policy, write_text
 from hpo.service.studies import Studies
-from hpo.specs.from_python import Location
 
 if TYPE_CHECKING:
     from optuna.trial import FrozenTrial, TrialState
     from pandas import DataFrame
+
+_STATES = {
+    "running": TrialState.RUNNING,
+    "complete": TrialState.COMPLETE,
+    "pruned": TrialState.PRUNED,
+    "failed": TrialState.FAIL,
+}
+
+
+def frozen_trial(trial: TrialDocument, study: StudyDocument) -> FrozenTrial:
+    others = [trial.metrics.get(name, math.nan) for name in objectives_of(study)][1:]
+    return FrozenTrial(
+        number=trial.number,
+        state=_STATES[trial.state],
+        value=None,
+        values=None if trial.score is None else [trial.score, *others],
+        datetime_start=None,
+        datetime_complete=None,
+        params=trial.params,
+        distributions={},
+        user_attrs=trial.user_attrs,
+        system_attrs={},
+        intermediate_values={e.epoch: e.score for e in trial.epochs if e.score is not None},
+        trial_id=trial.number,
+    )
 
 
 class StudyFailedError(RuntimeError):
@@ -71,7 +99,7 @@ class Study:
 
     def charts(self) -> Charts:
         """Returns the report's Plotly figures by name."""
-        from hpo.report.page import report_figures
+        from hpo.reporting.page import report_figures
 
         return Charts(report_figures(*self._studies.charted(self.name)))
 

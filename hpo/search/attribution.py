@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from hpo.domain.documents import Failure
-from hpo.domain.trial import Trial
+from hpo.schemas.documents import Failure
+from hpo.schemas.run import Trial
 from hpo.search.history import RECENT
-from trials.spaces import Dimension, Space
+from trials.common.space import Dimension, Space
 
 # Exact tests on few failures reach only a few p-values, which makes the correction severe:
 # with failures at random, this level names a cause in about one study in twenty.

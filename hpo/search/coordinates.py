@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from trials.contract import Value
-from trials.spaces import Dimension
+from trials.common.contract import Value
+from trials.common.space import Dimension
 
 _SHORT_GRID = 4
 

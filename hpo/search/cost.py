@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from hpo.domain.plan import Plan
-from hpo.domain.remembered import Remembered
-from hpo.domain.trial import Trial
+from hpo.config.plan import Plan
+from hpo.schemas.remembered import Remembered
+from hpo.schemas.run import Trial
 from hpo.search.coordinates import share_of
-from trials.contract import Params
+from trials.common.contract import Params
 
 _RIDGE = 0.3
 

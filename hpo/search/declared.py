@@ -2,12 +2,12 @@
 
 import math
 
-from hpo.domain.limits import MAX_CHOICES, MAX_DIMENSIONS
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial
-from trials.choices import packed_choices
-from trials.errors import InputError, shown
-from trials.spaces import Dimension, Space
+from hpo.config.plan import Plan
+from hpo.schemas.limits import MAX_CHOICES, MAX_DIMENSIONS
+from hpo.schemas.run import Trial
+from trials.common.choices import packed_choices
+from trials.common.errors import InputError, shown
+from trials.common.space import Dimension, Space
 
 
 def with_dimensions(plan: Plan, asked: tuple[Dimension, ...]) -> Plan:

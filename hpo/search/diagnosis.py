@@ -11,10 +11,10 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from hpo.domain.trial import Ending
-from trials.contract import Epoch, Metrics
-from trials.errors import shown, suggestion
-from trials.goals import Goal
+from hpo.schemas.run import Ending
+from trials.common.contract import Epoch, Metrics
+from trials.common.errors import shown, suggestion
+from trials.common.objectives import Objectives
 
 _DEAD_GRADIENT = 1e-12
 # Healthy temporal-difference losses grow a hundredfold as values grow, so the bar is high.
@@ -97,9 +97,9 @@ def _collapsed(latest: Epoch, earlier: Sequence[Epoch]) -> Ending | None:
     )
 
 
-def unmeasured(figures: Metrics, goal: Goal) -> Ending | None:
+def unmeasured(figures: Metrics, objectives: Objectives) -> Ending | None:
     """Returns a failure if a whole trial's `figures` lack an objective or a constraint."""
-    for name in goal.names:
+    for name in objectives.names:
         if name not in figures:
             return Ending(
                 "crashed",

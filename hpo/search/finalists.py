@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hpo.domain.documents import FinalistResult
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial
+from hpo.config.plan import Plan
+from hpo.schemas.documents import FinalistResult
+from hpo.schemas.run import Trial
 from hpo.search.race import Race, repeats_itself
 from hpo.search.ranking import result_rank, sampler_rank
-from trials import averages
+from trials.common.objectives import mean as average
 
 
 def choose_finalists(trials: Iterable[Trial], plan: Plan, count: int | None = None) -> list[Trial]:
@@ -73,7 +73,7 @@ def choose_winner(finalists: list[Trial], reruns: list[Trial], plan: Plan) -> Wi
 
     def mean(source: Trial) -> float | None:
         scores = _scores(runs_of(source, counted))
-        return averages.mean(scores) if scores else None
+        return average(scores) if scores else None
 
     def faults(source: Trial) -> dict[str, int]:
         runs = runs_of(source, reruns)

@@ -3,12 +3,12 @@
 import statistics
 from collections.abc import Iterable
 
-from hpo.domain.plan import Plan
-from hpo.domain.study import Study
-from hpo.domain.trial import Trial
+from hpo.config.plan import Plan
+from hpo.schemas.run import Trial
 from hpo.search.cost import full_seconds
 from hpo.search.finalists import Winner, choose_finalists, choose_winner, plan_reruns
 from hpo.search.race import Race, Room, entrant_count, repeats_itself, whole
+from hpo.storage.study import Study
 
 _MOST_FURTHER_SEEDS = 10
 
@@ -34,7 +34,7 @@ class Finals:
     @property
     def _raced(self) -> list[Trial]:
         """Returns the reruns that choose the winner."""
-        first = self._study.tally.further_from
+        first = self._study.progress.further_from
         return [run for run in self.runs if first is None or run.number < first]
 
     @property
@@ -43,7 +43,7 @@ class Finals:
 
     def open(self, trials: list[Trial], defaults: Trial | None, room: Room) -> list[Trial]:
         """Chooses the entrants among the search's `trials`, and returns their first reruns."""
-        plan, self.runs, self._study.tally.further_from = self._plan, [], None
+        plan, self.runs, self._study.progress.further_from = self._plan, [], None
         seconds = statistics.fmean(full_seconds(t, plan) for t in choose_finalists(trials, plan))
         self.entrants = choose_finalists(trials, plan, entrant_count(room.runs(seconds), plan))
         if defaults and not self.defaults:
@@ -52,7 +52,7 @@ class Finals:
 
     def next_entrant(self, room: Room) -> Trial | None:
         """Returns the entrant that the race wants another seed of, if any."""
-        if not self._plan.races or self._study.tally.further_from is not None:
+        if not self._plan.races or self._study.progress.further_from is not None:
             return None
         return Race(self.entrants, self.runs, self._plan).next_entrant(room)
 
@@ -64,10 +64,10 @@ class Finals:
 
         There are none where a test will do that, or where they have been made already.
         """
-        plan, tally, defaults = self._plan, self._study.tally, self.defaults
-        if not (plan.further_runs and defaults) or tally.further_from is not None:
+        plan, progress, defaults = self._plan, self._study.progress, self.defaults
+        if not (plan.further_runs and defaults) or progress.further_from is not None:
             return []
-        tally.further_from, winner = self._made, self.winner().source
+        progress.further_from, winner = self._made, self.winner().source
         if winner is defaults or not self.runs_of(defaults) or self.exact:
             return []
         pair, seeds = [winner, defaults], plan.further_runs // 2

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trials.contract import Metrics
-from trials.goals import Goal
+from trials.common.contract import Metrics
+from trials.common.objectives import Objectives
 
 Point = Sequence[float]
 # Without this share of the sum, a point that ties on its worst objective would not lose on another.
@@ -27,17 +27,17 @@ def dominated_counts(points: Sequence[Point]) -> list[int]:
 
 
 def with_trial(
-    front: dict[int, Metrics], number: int, figures: Metrics, goal: Goal
+    front: dict[int, Metrics], number: int, figures: Metrics, objectives: Objectives
 ) -> dict[int, Metrics]:
     """Returns the front once a further trial has ended, in the order of the first objective."""
-    own = np.array(goal.merits(figures))
-    others = np.array([goal.merits(each) for each in front.values()]).reshape(-1, len(own))
+    own = np.array(objectives.merits(figures))
+    others = np.array([objectives.merits(each) for each in front.values()]).reshape(-1, len(own))
     if ((others >= own).all(1) & (others > own).any(1)).any():
         return front
     beaten = np.asarray((own >= others).all(1) & (own > others).any(1))
     kept = [pair for pair, lost in zip(front.items(), beaten, strict=True) if not lost]
-    kept.append((number, {name: figures[name] for name in goal.objectives}))
-    return dict(sorted(kept, key=lambda pair: goal.merits(pair[1]), reverse=True))
+    kept.append((number, {name: figures[name] for name in objectives.directions}))
+    return dict(sorted(kept, key=lambda pair: objectives.merits(pair[1]), reverse=True))
 
 
 def scalarised(points: Sequence[Point], leading: Sequence[bool], rng: random.Random) -> list[float]:

@@ -4,8 +4,8 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from hpo.domain.documents import Gain
-from trials.averages import bounded
+from hpo.schemas.documents import Gain
+from trials.common.objectives import bounded
 
 _TAIL = 0.05  # Each end of a 90% interval.
 _FALSE_GAINS = 0.075

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Ending, Trial
+from hpo.config.plan import Plan
+from hpo.schemas.run import Ending, Trial
 from hpo.search.ranking import Standing, Standings, where_it_stood
 from hpo.search.trust import kept_share
 

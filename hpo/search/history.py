@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from hpo.domain.trial import Trial
+from hpo.schemas.run import Trial
 
 RECENT = 300
 ELITE = 100

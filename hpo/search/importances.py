@@ -4,11 +4,11 @@ import warnings
 
 from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
 
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial
+from hpo.config.distributions import distribution
+from hpo.config.plan import Plan
+from hpo.schemas.run import Trial
 from hpo.search.mirror import optuna_study, optuna_trial
 from hpo.search.ranking import sampler_rank
-from hpo.specs.distributions import distribution
 
 LEAST_TRIALS = 4
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 
-from hpo.domain.trial import Trial
-from trials.contract import Params
+from hpo.schemas.run import Trial
+from trials.common.contract import Params
 
 Suggest = Callable[[int, Sequence[Trial]], Params]
 

@@ -9,7 +9,7 @@ from optuna.storages import InMemoryStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from trials.contract import Params
+from trials.common.contract import Params
 
 
 class _Listed(InMemoryStorage):

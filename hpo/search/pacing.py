@@ -4,8 +4,8 @@ import math
 import statistics
 from dataclasses import dataclass
 
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Ending, Trial
+from hpo.config.plan import Plan
+from hpo.schemas.run import Ending, Trial
 from hpo.search.cost import full_seconds, timed
 from hpo.search.finalists import choose_finalists
 from hpo.search.history import History

@@ -12,14 +12,14 @@ from statistics import NormalDist
 
 import numpy as np
 
-from hpo.domain.plan import Plan
-from hpo.domain.remembered import Remembered
-from hpo.domain.trial import Trial
+from hpo.config.plan import Plan
+from hpo.schemas.remembered import Remembered
+from hpo.schemas.run import Trial
 from hpo.search.coordinates import share_of
 from hpo.search.ranking import SamplerRank, sampler_ranks
 from hpo.search.surrogate import Floats, Surrogate, places_of
-from trials.contract import Params, Value
-from trials.spaces import Dimension
+from trials.common.contract import Params, Value
+from trials.common.space import Dimension
 
 _NORMAL = NormalDist()
 _CANDIDATES = 32, 8

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from optuna.pruners import PercentilePruner
 
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Ending, Trial
+from hpo.config.plan import Plan
+from hpo.schemas.run import Ending, Trial
 from hpo.search.mirror import optuna_study, optuna_trial
 from hpo.search.ranking import Standing, Standings, compared, standing, where_it_stood
 from hpo.search.trust import kept_share

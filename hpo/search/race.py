@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial
+from hpo.config.plan import Plan
+from hpo.schemas.run import Trial
 from hpo.search.cost import full_seconds
 from hpo.search.ranking import standing
-from trials.averages import bounded
+from trials.common.objectives import bounded
 
 _MOST_ENTRANTS, _LEAST_ENTRANTS = 8, 2
 _RUNS_AN_ENTRANT = 2.2

@@ -8,10 +8,10 @@ import random
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from hpo.domain.plan import Plan
-from hpo.domain.trial import State, Trial, counted_epoch, metrics_at
+from hpo.config.plan import Plan
+from hpo.schemas.run import State, Trial, counted_epoch, metrics_at
 from hpo.search.fronts import dominated_counts, scalarised
-from trials.averages import mean
+from trials.common.objectives import mean
 
 _AVERAGED_SHARE = 0.4
 
@@ -44,10 +44,10 @@ def standing(trial: Trial, epoch: int, plan: Plan) -> Standing | None:
     elif plan.spec.score in ("last", "tail"):
         latest = epochs[-math.ceil(_AVERAGED_SHARE * len(epochs)) :]
         score = mean([each.score for each in latest])
-    if not (goal := plan.goal).several and not goal.constraints:
+    if not (objectives := plan.objectives).several and not objectives.constraints:
         return counted.admissible, plan.sign * score
-    figures = goal.figures(score, metrics_at(epochs, counted.epoch))
-    return counted.active / (1 + goal.violation(figures)), *goal.merits(figures)
+    figures = objectives.figures(score, metrics_at(epochs, counted.epoch))
+    return counted.active / (1 + objectives.violation(figures)), *objectives.merits(figures)
 
 
 def _is_settled(trial: Trial, plan: Plan) -> bool:
@@ -57,7 +57,7 @@ def _is_settled(trial: Trial, plan: Plan) -> bool:
 
 def compared(stood: dict[int, Standing], plan: Plan) -> dict[int, Standing]:
     """With several objectives, a trial is the better the fewer others beat it on all of them."""
-    if not plan.goal.several:
+    if not plan.objectives.several:
         return stood
     counts = dominated_counts(list(stood.values()))
     return {n: (stood[n][0], -count) for n, count in zip(stood, counts, strict=True)}
@@ -67,7 +67,7 @@ def where_it_stood(stood: Standing, plan: Plan) -> str:
     """Words one of the standings that `compared` gives, to follow "it"."""
     if 0 < stood[0] < 1:
         return "was outside the constraints"
-    if plan.goal.several:
+    if plan.objectives.several:
         return f"was beaten on every objective by {-stood[1]:.0f}"
     return f"stood at {plan.sign * stood[1]:.4g}"
 
@@ -124,8 +124,8 @@ def sampler_ranks(
     """
     keys = list(map(rank, trials))
     usable = [at for at, trial in enumerate(trials) if trial.usable]
-    if plan.goal.several and usable:
-        points = [plan.goal.merits(trials[at].figures(plan.goal)) for at in usable]
+    if plan.objectives.several and usable:
+        points = [plan.objectives.merits(trials[at].figures(plan.objectives)) for at in usable]
         furthest = max(keys[at][:3] for at in usable)
         leading = [keys[at][:3] == furthest for at in usable]
         for at, merit in zip(usable, scalarised(points, leading, rng), strict=True):

@@ -1,7 +1,7 @@
 """Plans the refits of a walk-forward test, in which the winner is trained afresh."""
 
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial
+from hpo.config.plan import Plan
+from hpo.schemas.run import Trial
 
 
 def plan_refits(

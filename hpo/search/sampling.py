@@ -15,10 +15,11 @@ from functools import partial
 from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, GPSampler, TPESampler
 
-from hpo.domain.documents import Failure
-from hpo.domain.plan import Plan
-from hpo.domain.remembered import Remembered
-from hpo.domain.trial import Trial
+from hpo.config.distributions import distribution
+from hpo.config.plan import Plan
+from hpo.schemas.documents import Failure
+from hpo.schemas.remembered import Remembered
+from hpo.schemas.run import Trial
 from hpo.search import attribution
 from hpo.search.coordinates import few_values
 from hpo.search.cost import CostModel, Costs, relative_operations, timed
@@ -26,9 +27,8 @@ from hpo.search.mirror import optuna_study, optuna_trial
 from hpo.search.proposals import Proposer
 from hpo.search.ranking import Standings, sampler_rank, sampler_ranks
 from hpo.search.trust import without_misjudged
-from hpo.specs.distributions import distribution
-from trials.contract import Params, Value
-from trials.spaces import Dimension
+from trials.common.contract import Params, Value
+from trials.common.space import Dimension
 
 _REDRAWS = 30
 _GP_TRIALS = 100

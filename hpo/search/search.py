@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Literal
 
-from hpo.domain.documents import Best, finite_metrics
-from hpo.domain.plan import Plan
-from hpo.domain.study import Leader, Study
-from hpo.domain.trial import Ending, Trial, counted_epoch
+from hpo.config.plan import Plan
+from hpo.schemas.documents import Best, finite_metrics
+from hpo.schemas.run import Ending, Trial, counted_epoch
 from hpo.search import attribution
 from hpo.search.coordinates import share_of
 from hpo.search.diagnosis import unmeasured
@@ -21,7 +20,8 @@ from hpo.search.pruning import decide_pruning, inactivity, stays_inactive
 from hpo.search.ranking import Standings, result_rank
 from hpo.search.sampling import Sampler
 from hpo.search.trust import reports_mislead
-from trials.contract import Params
+from hpo.storage.study import Leader, Study
+from trials.common.contract import Params
 
 _BROKEN_IF_UNLIKE = 5
 _BROKEN_REGARDLESS = 8
@@ -52,7 +52,7 @@ class Search:
 
     @property
     def exhausted(self) -> bool:
-        return self.study.tally.counts.total >= self.plan.trials
+        return self.study.progress.counts.total >= self.plan.trials
 
     def sample_ahead(self, seconds: float, workers: int) -> None:
         """Has the next trials sampled, each of which should take at most `seconds`."""
@@ -71,24 +71,24 @@ class Search:
 
     @property
     def _next_number(self) -> int:
-        return self.study.tally.counts.total
+        return self.study.progress.counts.total
 
     def _shown_to_sampler(self) -> list[Trial]:
         """Shows the trial that was started last as just begun, whether or not it has ended.
 
         So a suggestion is the same when it is made ahead of time, or after an interruption.
         """
-        trials = self.history.repeatable(latest := self.study.tally.latest)
+        trials = self.history.repeatable(latest := self.study.progress.latest)
         return [
             Trial(t.number, t.params, t.seed) if t.number == latest else _unchanging(t)
             for t in trials
         ]
 
     def ask(self, seconds: float = math.inf) -> Trial:
-        counts = self.study.tally.counts
+        counts = self.study.progress.counts
         params, number = self.prepare(seconds), counts.total
         trial = Trial(number, params, self.plan.trial_seed(number), extension=self.study.extensions)
-        self.study.tally.latest = number
+        self.study.progress.latest = number
         self.lookahead.take()
         counts.running += 1
         self.history.add(trial)
@@ -97,7 +97,7 @@ class Search:
     @property
     def sets_aside(self) -> bool:
         """Says whether a trial that falls behind waits at its checkpoint, and is not pruned."""
-        plan, seen = self.plan, self.study.tally.resumes
+        plan, seen = self.plan, self.study.progress.resumes
         resumes = plan.task.resumes if seen is None else seen
         return bool(plan.spec.search.pruner == "auto" and resumes)
 
@@ -110,23 +110,23 @@ class Search:
             return None
         if not self.sets_aside:
             # A trainer that turned out not to resume can still train a waiting leader afresh.
-            waiting = self._ladder().leader(busy) if self.study.tally.set_aside else None
+            waiting = self._ladder().leader(busy) if self.study.progress.set_aside else None
             return waiting or (None if self.exhausted else "new")
         ladder = self._ladder()
         starting = sum(trial.state == "running" and not trial.epochs for trial in self.history)
         room = math.isinf(epochs_left) or ladder.closing_epochs(starting + 1) <= epochs_left
-        if not self.exhausted and (room or not self.study.tally.tries):
+        if not self.exhausted and (room or not self.study.progress.tries):
             return ladder.leader(busy) or "new"
         return ladder.next_in_closing(busy)
 
     def bring_back(self, trial: Trial) -> None:
-        trial.detail, self.study.tally.latest = None, trial.number
+        trial.detail, self.study.progress.latest = None, trial.number
         self.lookahead.reorder()
-        self.study.tally.set_aside -= 1
+        self.study.progress.set_aside -= 1
 
     def dropped(self, *, everyone: bool = False) -> list[tuple[Trial, Ending]]:
         """Returns the endings of the trials that need wait no longer, or of `everyone` waiting."""
-        return self._ladder().dropped(everyone=everyone) if self.study.tally.set_aside else []
+        return self._ladder().dropped(everyone=everyone) if self.study.progress.set_aside else []
 
     def _ladder(self) -> Ladder:
         """Ranks the trials anew only if one has moved, since several steps in a row ask."""
@@ -144,9 +144,9 @@ class Search:
         `since` is the trial's furthest epoch before that one.
         """
         plan = self.plan
-        if plan.learns_epochs and not self.study.tally.counts.complete:
+        if plan.learns_epochs and not self.study.progress.counts.complete:
             return None  # Where the rungs lie is not yet known.
-        if not plan.comparable(trial) or _MISLEADING in self.study.tally.warnings:
+        if not plan.comparable(trial) or _MISLEADING in self.study.progress.warnings:
             return None
         if not self.sets_aside:
             peers = self.history.recent()
@@ -157,24 +157,24 @@ class Search:
             return inactivity(trial, plan)
         if reason := self._ladder().reason_to_wait(trial, since):
             trial.detail = f"set aside: {reason}"
-            self.study.tally.set_aside += 1
+            self.study.progress.set_aside += 1
         return None
 
     def end(self, trial: Trial, ending: Ending) -> None:
-        plan, tally = self.plan, self.study.tally
+        plan, progress = self.plan, self.study.progress
         counted = counted_epoch(trial.epochs, plan.spec.score, plan.sign)
         if ending.reason is None and counted and not counted.active:
             ending = inactivity(trial, plan)
         if ending.reason is None and trial.role in ("search", "finalist") and trial.usable:
-            ending = unmeasured(trial.figures(plan.goal), plan.goal) or ending
-        tally.set_aside -= trial.set_aside
+            ending = unmeasured(trial.figures(plan.objectives), plan.objectives) or ending
+        progress.set_aside -= trial.set_aside
         trial.end(ending)
         if trial.role != "search":
             return
-        tally.counts.running -= 1
-        setattr(tally.counts, trial.state, getattr(tally.counts, trial.state) + 1)
+        progress.counts.running -= 1
+        setattr(progress.counts, trial.state, getattr(progress.counts, trial.state) + 1)
         if trial.usable and trial.score is not None:
-            rank, leader = result_rank(trial, plan), tally.leader
+            rank, leader = result_rank(trial, plan), progress.leader
             if leader is None or (rank, -trial.number) > (leader.rank, -leader.best.number):
                 best = Best(
                     number=trial.number,
@@ -183,30 +183,32 @@ class Search:
                     metrics=finite_metrics(trial.metrics),
                     feasible=not trial.violation,
                 )
-                tally.leader = Leader(best=best, rank=rank, epoch=counted)
-        if plan.goal.several and trial.state == "complete" and not trial.violation:
-            tally.front = with_trial(tally.front, trial.number, trial.figures(plan.goal), plan.goal)
+                progress.leader = Leader(best=best, rank=rank, epoch=counted)
+        if plan.objectives.several and trial.state == "complete" and not trial.violation:
+            progress.front = with_trial(
+                progress.front, trial.number, trial.figures(plan.objectives), plan.objectives
+            )
         if trial.told and plan.spec.search.pruner != "none":
-            tally.warnings.pop(_MISLEADING, None)
+            progress.warnings.pop(_MISLEADING, None)
             if reports_mislead(self.history.recent(), plan):
-                tally.warnings[_MISLEADING] = (
+                progress.warnings[_MISLEADING] = (
                     "The reports of its trials rank them the other way round from their final "
                     "scores, as a loss would beside an accuracy. So the reports prune nothing. To "
                     "save that compute, report the figure that is returned."
                 )
-        if tally.counts.failed:
+        if progress.counts.failed:
             found = self._suspects.among(map(_as_judged, self.history))
-            tally.failures = [each for each in found if each.p_value < attribution.SIGNIFICANT]
+            progress.failures = [each for each in found if each.p_value < attribution.SIGNIFICANT]
 
     def broken(self) -> list[Trial]:
         """Returns the study's first trials if so many failed that the trainer must be at fault.
 
         Otherwise it returns an empty list.
         """
-        tally = self.study.tally
-        if tally.leader is not None:
+        progress = self.study.progress
+        if progress.leader is not None:
             return []
-        recent = [trial for trial in self.history if trial.number >= tally.retried_from]
+        recent = [trial for trial in self.history if trial.number >= progress.retried_from]
         if any(trial.usable and trial.last_epoch > 2 for trial in recent):
             return []
         dead = [trial for trial in recent if trial.state == "failed" or trial.reason == "lost"]

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpo.search.coordinates import shares_of
-from trials.contract import Params
-from trials.spaces import Dimension
+from trials.common.contract import Params
+from trials.common.space import Dimension
 
 Floats = NDArray[np.float64]
 

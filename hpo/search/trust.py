@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Trial
+from hpo.config.plan import Plan
+from hpo.schemas.run import Trial
 from hpo.search.ranking import Standing, Standings
 
 # Only the better trials go on, which weakens the agreement that can be seen among them.

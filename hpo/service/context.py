@@ -5,14 +5,14 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-from hpo.domain.access import ADMIN, Actor
-from hpo.domain.home import Home
+from hpo.schemas.access import ADMIN, Actor
 from hpo.service.operator import read_operator
-from trials.errors import InputError
-from trials.files import with_home
+from hpo.storage.home import Home
+from trials.common.errors import InputError
+from trials.common.files import with_home
 
 if TYPE_CHECKING:
-    from hpo.store.database import Database
+    from hpo.storage.database import Database
 
 
 class Context:
@@ -41,7 +41,7 @@ class Context:
     @property
     def database(self) -> "Database":
         """Opens the database on first use, so that bad input is refused before anything is made."""
-        from hpo.store.migrate import require_current
+        from hpo.storage.migrate import require_current
 
         with self._opening:
             if self._database is None:
@@ -52,7 +52,7 @@ class Context:
 
     def connect(self) -> "Database":
         """Returns the database without checking the revision of its schema."""
-        from hpo.store.database import Database, database_url
+        from hpo.storage.database import Database, database_url
 
         url = database_url(self._db, self.home.path)
         if not self._db:

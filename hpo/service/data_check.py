@@ -5,21 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from hpo.domain.documents import Bar, DataDocument
-from trials.bars.basket_reader import (
-    LEAST_BARS,
-    BasketReading,
-    Source,
-    Symbols,
-    gathered,
-    read_basket,
-)
-from trials.bars.hints import Hints
-from trials.bars.joined_features import read_series
-from trials.bars.reader import Reading, read_bars
-from trials.bars.reading.table import Bounds
-from trials.bars.screening import screen
-from trials.bars.segments import (
+from hpo.schemas.documents import Bar, DataDocument
+from trials.common.errors import InputError
+from trials.market.data.screening import screen
+from trials.market.data.segments import (
     DEFAULT_SPLIT,
     Listing,
     Split,
@@ -28,8 +17,19 @@ from trials.bars.segments import (
     segments,
     shortfall,
 )
-from trials.bars.series import Bars
-from trials.errors import InputError
+from trials.market.data.series import Bars
+from trials.market.io.basket_reader import (
+    LEAST_BARS,
+    BasketReading,
+    Source,
+    Symbols,
+    gathered,
+    read_basket,
+)
+from trials.market.io.hints import Hints
+from trials.market.io.joined_features import read_series
+from trials.market.io.reader import Reading, read_bars
+from trials.market.io.table import Bounds
 
 _SHOWN_BARS = 3
 

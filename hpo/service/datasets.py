@@ -11,24 +11,24 @@ from typing import Any
 import pandas as pd
 from sqlalchemy import Connection, delete, exc, insert, select
 
-from hpo.controller.pending import Pending
-from hpo.domain.documents import DataDocument, DatasetDocument
-from hpo.domain.errors import AccessError, ConflictError, NotFoundError
-from hpo.domain.page import Page
+from hpo.config.uploads import dataset_name, file_hash
+from hpo.controller.cleanup import Pending
+from hpo.schemas.documents import DataDocument, DatasetDocument
+from hpo.schemas.errors import AccessError, ConflictError, NotFoundError
+from hpo.schemas.page import Page
 from hpo.service.context import Context
 from hpo.service.data_check import check, check_feature
-from hpo.specs.uploads import dataset_name, file_hash
-from hpo.store import audit
-from hpo.store.queries import storable
-from hpo.store.schema import datasets
-from trials.bars.basket_reader import ALL, Source
-from trials.bars.builtin import BASKETS, BUILTIN
-from trials.bars.hints import Hints, parsed_symbols
-from trials.bars.reading.table import Bounds
-from trials.errors import InputError, shown
-from trials.fields import check_name
-from trials.files import remove as remove_file
-from trials.files import replacing, temporary_in, without_hash
+from hpo.storage import audit
+from hpo.storage.queries import storable
+from hpo.storage.schema import datasets
+from trials.common.errors import InputError, shown
+from trials.common.fields import check_name
+from trials.common.files import remove as remove_file
+from trials.common.files import replacing, temporary_in, without_hash
+from trials.market.io.basket_reader import ALL, Source
+from trials.market.io.builtin import BASKETS, BUILTIN
+from trials.market.io.hints import Hints, parsed_symbols
+from trials.market.io.table import Bounds
 
 
 def bounds_of(context: Context) -> Bounds:
@@ -153,18 +153,18 @@ def put(
     return put(context, name, upload, hints, symbols, feature)
 
 
-def put_pinned(context: Context, stem: str, pinned: Path, *, basket: bool) -> str:
+def put_snapshot(context: Context, stem: str, snapshot: Path, *, basket: bool) -> str:
     """Makes a dataset of a study's own copy of its bars, and returns its name."""
-    name = dataset_name(stem, pinned)
+    name = dataset_name(stem, snapshot)
     if name not in names(context):
-        described = check([Source(pinned, stem, stem)], ALL if basket else None)
-        document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(pinned))
+        described = check([Source(snapshot, stem, stem)], ALL if basket else None)
+        document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(snapshot))
         # The reader trusts this suffix, which no upload gets.
-        path = context.home.datasets / f"{uuid.uuid4().hex[:20]}{pinned.suffix}"
+        path = context.home.datasets / f"{uuid.uuid4().hex[:20]}{snapshot.suffix}"
         context.make_folder(path.parent)
         with _pending(context).changing(path):
             with replacing(path) as temporary:
-                shutil.copyfile(pinned, temporary)
+                shutil.copyfile(snapshot, temporary)
             _store(context, document, path)
     return name
 

@@ -9,14 +9,14 @@ from importlib.metadata import PackageNotFoundError, version
 from pydantic import BaseModel
 
 from hpo.backends import machine
-from hpo.backends.proofs import run_selfcheck
+from hpo.backends.gpu_health import run_selfcheck
 from hpo.backends.protocol import Needs
-from hpo.domain.documents import finite
+from hpo.schemas.documents import finite
 from hpo.service.context import Context
 from hpo.service.running import open_backend
-from trials.contract import EAGER
-from trials.errors import InputError, printable
-from trials.gpus.inventory import Gpu, find_gpus
+from trials.common.contract import EAGER
+from trials.common.errors import InputError, printable
+from trials.common.gpus import Gpu, find_gpus
 
 _PACKAGES = ("rainbow-hpo", "torch", "optuna", "gymnasium", "ray")
 _CHECK_SECONDS = 60

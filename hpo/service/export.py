@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import IO
 
 from hpo.controller.restoring import is_intact
-from hpo.domain.errors import ConflictError
-from hpo.domain.study import Study
-from hpo.domain.trial import Trial
-from hpo.report.spreadsheet import table_csv
-from hpo.results.sentences import best_caveat
+from hpo.reporting.sentences import best_caveat
+from hpo.reporting.tables import table_csv
+from hpo.schemas.errors import ConflictError
+from hpo.schemas.run import Trial
 from hpo.service.context import Context
-from hpo.service.veil import Veil
-from hpo.store import queries
-from trials.contract import TEST_ROWS
-from trials.policy.folder import Manifest
+from hpo.service.redaction import Redactor
+from hpo.storage import queries
+from hpo.storage.study import Study
+from trials.common.contract import TEST_ROWS
+from trials.rl.export.folder import Manifest
 
 
 def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
@@ -23,8 +23,8 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
         study = queries.study(connection, name)
         if study.plan.kind.ask_and_tell:
             raise ConflictError(f"Outside workers trained {name!r}, so its policy is with them.")
-        Veil(context, study).require_open(study, "policy")
-        if study.tally.files_removed:
+        Redactor(context, study).require_open(study, "policy")
+        if study.progress.files_removed:
             raise ConflictError(
                 f"The files of {name!r} were removed, as its sweep's `keep` asks. Use a newer run."
             )
@@ -61,7 +61,7 @@ def write_test_rows(context: Context, name: str, target: IO[bytes]) -> None:
 
     with context.database.reading() as connection:
         study = queries.study(connection, name)
-    path = context.home.study(study.uid).trial("test", study.tally.test or 0) / TEST_ROWS
+    path = context.home.study(study.uid).trial("test", study.progress.test or 0) / TEST_ROWS
     if not study.result or not path.is_file():
         raise ConflictError(
             f"The study {name!r} has no stored rows. A market study has them once it is tested, "
@@ -78,7 +78,7 @@ def write_test_rows(context: Context, name: str, target: IO[bytes]) -> None:
 
 
 def _manifest(study: Study, trial: Trial) -> Manifest:
-    plan, leader = study.plan, study.tally.leader
+    plan, leader = study.plan, study.progress.leader
     return Manifest(
         agent=plan.spec.agent,
         study=study.name,

@@ -6,23 +6,23 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from hpo.controller.trial_lifecycle import TrialLifecycle
-from hpo.domain.access import Actor
-from hpo.domain.ask_tell import EpochReport, FinalReport, LeasedTrial
-from hpo.domain.documents import TrialDocument
-from hpo.domain.errors import AccessError, ConflictError, NotFoundError
-from hpo.domain.home import StudyFolder
-from hpo.domain.study import Study
-from hpo.domain.trial import Ending, Trial
+from hpo.schemas.access import Actor
+from hpo.schemas.ask_tell import EpochReport, FinalReport, LeasedTrial
+from hpo.schemas.documents import TrialDocument
+from hpo.schemas.errors import AccessError, ConflictError, NotFoundError
+from hpo.schemas.run import Ending, Trial
 from hpo.search.pacing import Pace
 from hpo.search.search import Search
 from hpo.service.context import Context
 from hpo.service.lifecycle import load_search
-from hpo.service.veil import Veil
-from hpo.store import audit, queries, schema, studies
-from hpo.store.change import Change
-from trials.contract import Epoch, Report, TrainerError
-from trials.errors import InputError, printable, shown
-from trials.goals import SCORE, ReportError
+from hpo.service.redaction import Redactor
+from hpo.storage import audit, queries, schema, studies
+from hpo.storage.change import Change
+from hpo.storage.home import StudyFolder
+from hpo.storage.study import Study
+from trials.common.contract import Epoch, Report, TrainerError
+from trials.common.errors import InputError, printable, shown
+from trials.common.objectives import SCORE, ReportError
 
 # `end_overdue` looks at a study with a time budget every second.
 _STALL_SECONDS = 10
@@ -42,10 +42,10 @@ class _Session:
         self.search = load_search(change) if kept is None else Search(self.study, kept)
         self.plan, self._actor = change.study.plan, actor
         self.lifecycle, self._folder = TrialLifecycle(self.plan, self.search), folder
-        tally = self.study.tally
-        if self.study.state == "running" and tally.clock and tally.counts.running:
-            self._count_time(max(0, self.now - tally.clock))
-        tally.clock = self.now
+        progress = self.study.progress
+        if self.study.state == "running" and progress.clock and progress.counts.running:
+            self._count_time(max(0, self.now - progress.clock))
+        progress.clock = self.now
 
     def _count_time(self, seconds: float) -> None:
         """Counts the time since the last look, unless it shows that no service could answer."""
@@ -109,8 +109,8 @@ class _Session:
                 self.lifecycle.end(trial, ending)
                 self.save(trial)
         spent = self.out_of_time or self.search.exhausted
-        if spent and study.state in ("running", "paused") and not study.tally.counts.running:
-            study.finish() if study.tally.leader else study.fail("No trial gave a usable score.")
+        if spent and study.state in ("running", "paused") and not study.progress.counts.running:
+            study.finish() if study.progress.leader else study.fail("No trial gave a usable score.")
 
 
 @contextmanager
@@ -132,7 +132,7 @@ def _session(context: Context, name: str) -> Iterator[_Session]:
 
 def _version(study: Study) -> _Version:
     """Returns what changes with any of the study's trials, in whichever service that happens."""
-    return study.uid, study.events, study.tally.clock
+    return study.uid, study.events, study.progress.clock
 
 
 def _require_worker(actor: Actor, study: Study) -> None:
@@ -206,7 +206,7 @@ def report(context: Context, name: str, number: int, sent: EpochReport) -> bool:
 
 def _epoch(session: _Session, number: int, fields: dict[str, Any]) -> Epoch:
     try:
-        return session.plan.goal.epoch(number, fields)
+        return session.plan.objectives.epoch(number, fields)
     except ReportError as error:
         raise InputError(f"The report {error}. Mend it, and send it again.") from None
 
@@ -216,7 +216,7 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
         raise InputError("score and error are both given. Send the one that is true.")
     with _session(context, name) as session:
         trial = session.held(number, sent.attempt)
-        score = trial.figures(session.plan.goal).get(SCORE)
+        score = trial.figures(session.plan.objectives).get(SCORE)
         if trial.state == "running":
             session.record("tell", trial)
             if sent.error is None:
@@ -229,18 +229,23 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
             raise ConflictError(
                 f"Trial {number} was already told, with the score {score}. That is final."
             )
-    veil, told = Veil(context, session.study), TrialDocument.of(trial)
-    return veil.document(told) if veil.withholds else told
+    redactor, told = Redactor(context, session.study), TrialDocument.of(trial)
+    return redactor.document(told) if redactor.withholds else told
 
 
 def _complete(session: _Session, trial: Trial, sent: FinalReport) -> None:
-    goal, told = session.plan.goal, sent.model_dump(include={"score"}, exclude_unset=True)
-    if not (told or trial.score is not None or goal.first in sent.metrics):
+    objectives, told = (
+        session.plan.objectives,
+        sent.model_dump(include={"score"}, exclude_unset=True),
+    )
+    if not (told or trial.score is not None or objectives.first in sent.metrics):
         raise InputError("score is missing, and no epoch was reported. Send a score or an error.")
-    if (told or goal.first in sent.metrics) and trial.last_epoch < session.plan.training.epochs:
+    if (
+        told or objectives.first in sent.metrics
+    ) and trial.last_epoch < session.plan.training.epochs:
         session.lifecycle.supersede(trial, 1)  # Unless it reported, the figures are not its own.
     if told or sent.metrics:
-        final = _epoch(session, 1, trial.figures(goal) | sent.metrics | told)
+        final = _epoch(session, 1, trial.figures(objectives) | sent.metrics | told)
         session.lifecycle.tell(trial, final)
     if trial.state == "running":
         session.lifecycle.end(trial, Ending())
@@ -258,7 +263,7 @@ def end_overdue(context: Context) -> None:
         if (
             study.plan.kind.ask_and_tell
             and study.plan.spec.budget.time
-            and study.tally.counts.running
+            and study.progress.counts.running
         ):
             with suppress(NotFoundError), _session(context, study.name):
                 pass

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from hpo.backends import machine
 from hpo.backends.process import WorkerProcess
+from hpo.config.yaml_files import read_file
 from hpo.service.context import Context
-from hpo.specs.yaml_files import read_file
-from trials.errors import InputError
-from trials.tasks.kind import KINDS
+from trials.common.errors import InputError
+from trials.common.task import KINDS
 
 _MOST = 4
 """The study may be refused, or have only a trial or two."""

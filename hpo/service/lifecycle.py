@@ -7,27 +7,27 @@ from typing import Any, get_args
 
 from sqlalchemy import Connection, exc
 
+from hpo.config.study_file import OptunaSource
 from hpo.controller import cleanup
-from hpo.controller.pending import Pending
+from hpo.controller.cleanup import Pending
+from hpo.controller.edits import adopt_trainer
 from hpo.controller.restoring import is_intact
-from hpo.domain.documents import ACTIVE_STATES
-from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.spec import OptunaSource
-from hpo.domain.study import Study
-from hpo.domain.trial import Ending, Role
+from hpo.schemas.documents import ACTIVE_STATES
+from hpo.schemas.errors import ConflictError, NotFoundError
+from hpo.schemas.run import Ending, Role
 from hpo.search.history import ELITE, RECENT
 from hpo.search.search import Search
+from hpo.service.changes import ADJUSTABLE, is_extension, outgrows
 from hpo.service.context import Context
 from hpo.service.planning import Draft, check_spec
-from hpo.service.veil import Veil
+from hpo.service.redaction import Redactor
 from hpo.service.warm_start import warmed
-from hpo.specs.changes import ADJUSTABLE, is_extension, outgrows
-from hpo.specs.trainer_changes import adopt_trainer
-from hpo.store import audit, queries, rows, studies
-from hpo.store.change import Change
-from trials.errors import InputError, shown
-from trials.files import remove
-from trials.tasks.kind import UNPINNED, Task
+from hpo.storage import audit, queries, rows, studies
+from hpo.storage.change import Change
+from hpo.storage.study import Study
+from trials.common.errors import InputError, shown
+from trials.common.files import remove
+from trials.common.task import NO_SNAPSHOT, Task
 
 _MOST_RACES = 5
 _GROWING = {"trials", "time"}
@@ -78,7 +78,7 @@ def _mended_by(
     except NotFoundError:
         return None
     old, new, kind = study.plan, draft.plan, study.plan.kind
-    empty = study.state == "failed" and not study.tally.leader and study.sweep_id is None
+    empty = study.state == "failed" and not study.progress.leader and study.sweep_id is None
     if not empty or kind is not new.kind or kind.uses_agent or kind.ask_and_tell:
         return None
     mended = kind.needs_caller or new.task.changes_since(old.task) or new.spec.task != old.spec.task
@@ -120,7 +120,7 @@ def remove_files(context: Context, study: Study) -> None:
 def _write_inputs(context: Context, study: Study, draft: Draft) -> None:
     folder = context.home.study(study.uid)
     context.make_folder(folder.path)
-    if study.plan.task != UNPINNED:
+    if study.plan.task != NO_SNAPSHOT:
         draft.write_inputs(folder.path, test=True)
 
 
@@ -140,7 +140,7 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool, accept_chang
         study, plan, actor = change.study, draft.plan, context.actor
         # Before any comparison, whose words could show another's settings.
         actor.require_owner("study", study.name, study.owner, creating=not may_extend)
-        if study.state == "failed" and not study.tally.leader and study.plan.task.code_hash:
+        if study.state == "failed" and not study.progress.leader and study.plan.task.code_hash:
             study.plan = study.plan.changed(task=plan.task)  # Its code may have been mended.
             change.save_plan()
         extends = is_extension(study, draft.written, plan, may_extend=may_extend)
@@ -155,7 +155,7 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool, accept_chang
                 _forgive_attempts(change)
                 change.redefine()
                 audit.record(change.flushed(), actor, action, "study", study.name)
-        if not study.tally.files_removed:
+        if not study.progress.files_removed:
             # The database may have outlived the home. The lock keeps a deletion out.
             _write_inputs(context, study, draft)
             _restore_policy(context, change)
@@ -168,9 +168,9 @@ def _follow_trainer(context: Context, change: Change, task: Task, accept_changes
     if not task.changes_since(before.task):
         return
     running = queries.running_trials(change.flushed(), study, "search")
-    scored = bool(study.tally.leader) or any(trial.usable for trial in running)
+    scored = bool(study.progress.leader) or any(trial.usable for trial in running)
     if why := adopt_trainer(study, task, scored=scored, accept=accept_changes):
-        raise ConflictError(Veil(context, study).text(why))
+        raise ConflictError(Redactor(context, study).text(why))
     change.redefine()
     if scored:
         audit.record(change.flushed(), context.actor, "accept changes", "study", study.name)
@@ -204,7 +204,7 @@ def _extend(change: Change, draft: Draft) -> None:
     budget = study.plan.spec.budget.model_copy(update=grown)
     spec = study.plan.spec.model_copy(update={"budget": budget})
     study.plan = study.plan.changed(spec=spec, trials=plan.trials)
-    study.written, study.stage, study.tally.restoring = draft.written, "search", None
+    study.written, study.stage, study.progress.restoring = draft.written, "search", None
     study.extensions += 1
     _queue(study)
     change.redefine()
@@ -214,37 +214,40 @@ def _restore_policy(context: Context, change: Change) -> bool:
     """Queues an ended study to train its policy again, if that is missing or damaged."""
     study, folder = change.study, context.home.study(change.study.uid)
     ended = study.state in ("finished", "cancelled")
-    if not ended or study.plan.kind.ask_and_tell or study.tally.files_removed:
+    if not ended or study.plan.kind.ask_and_tell or study.progress.files_removed:
         return False
     seeds = [queries.trial(change.flushed(), study, *key) for key in study.policy_trials]
     if all(is_intact(folder, seed) for seed in seeds):
         return False
-    study.tally.restoring = study.state, study.message
+    study.progress.restoring = study.state, study.message
     study.stage = "finalists" if study.stage == "done" else study.stage
     _queue(study)
     return True
 
 
 def _queue(study: Study) -> None:
-    if study.tally.files_removed or study.plan.task == UNPINNED:
+    if study.progress.files_removed or study.plan.task == NO_SNAPSHOT:
         raise ConflictError(
             f"The study {study.name!r} has no files to go on from. Start a new run of its sweep."
         )
     if study.state == "failed":
-        if study.tally.leader is None and study.tally.counts.ended >= study.plan.trials:
+        if study.progress.leader is None and study.progress.counts.ended >= study.plan.trials:
             raise ConflictError(
                 f"The study {study.name!r} spent its {study.plan.trials} trials without a usable "
                 "score. Raise budget.trials to go on, or delete it."
             )
-        if study.tally.leader is None and 0 < (study.plan.spec.budget.time or 0) <= study.seconds:
+        if (
+            study.progress.leader is None
+            and 0 < (study.plan.spec.budget.time or 0) <= study.seconds
+        ):
             raise ConflictError(
                 f"The study {study.name!r} spent its time without a usable score. Raise "
                 "budget.time to go on, or delete it."
             )
-        study.tally.retried_from = study.tally.counts.total
+        study.progress.retried_from = study.progress.counts.total
     study.state = "running" if study.plan.kind.ask_and_tell else "queued"
-    study.error = study.message = study.tally.clock = None
-    study.tally.refused = False
+    study.error = study.message = study.progress.clock = None
+    study.progress.refused = False
     if study.plan.kind.needs_caller:
         study.message = "It goes on when hpo.tune is called again with its function."
 
@@ -310,7 +313,7 @@ def cancel(context: Context, name: str) -> Study:
             if study.state not in (*ACTIVE_STATES, "paused", "cancelled"):
                 raise _refuse(study, "cancelled")
             _end_running(change, get_args(Role), "the study was cancelled")
-            study.state, study.message, study.tally.restoring = "cancelled", None, None
+            study.state, study.message, study.progress.restoring = "cancelled", None, None
             untidy.enter_context(_changing_files(context, study, droppable=False))
         cleanup.tidy(context.database, context.home, study.uid)
     return study

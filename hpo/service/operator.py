@@ -6,12 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, HttpUrl, model_validator
 
-from hpo.domain.limits import Limits
-from hpo.specs import yaml_files
-from trials.errors import InputError, shown
-from trials.fields import OneOrMany, Section, Text, Whole, validated
-from trials.files import with_home
-from trials.tasks.origin import NamedTrainer, Permissions
+from hpo.config import yaml_files
+from hpo.schemas.limits import Limits
+from trials.common.errors import InputError, shown
+from trials.common.fields import OneOrMany, Section, Text, Whole, validated
+from trials.common.files import with_home
+from trials.common.origin import NamedTrainer, Permissions
 
 _ADDRESS = re.compile(r"(ray://)?([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}")
 

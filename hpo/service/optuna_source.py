@@ -11,10 +11,10 @@ from optuna.study import StudyDirection
 from optuna.trial import TrialState
 from sqlalchemy import exc, make_url
 
-from hpo.domain.plan import Plan, WarmStart
-from hpo.domain.spec import OptunaSource
-from hpo.search.warm_start import fitted_winners
-from trials.errors import InputError, shown, suggestion
+from hpo.config.plan import Plan, WarmStart
+from hpo.config.study_file import OptunaSource
+from hpo.service.warm_start import fitted_winners
+from trials.common.errors import InputError, shown, suggestion
 
 _FIELD = "warm_start.optuna"
 

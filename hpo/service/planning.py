@@ -7,22 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from hpo.backends import machine
-from hpo.domain.plan import Plan
-from hpo.domain.spec import DEFAULT_TRIALS, OptunaSource, StudySpec, TrainingSpec
+from hpo.config.plan import Plan
+from hpo.config.resolve import draft_plan, enqueued, lengthened, without_idle
+from hpo.config.space import narrowed, resolve_space
+from hpo.config.study_file import DEFAULT_TRIALS, OptunaSource, StudySpec, TrainingSpec
 from hpo.service.context import Context
-from hpo.specs.binding import without_idle
-from hpo.specs.enqueue import enqueued
-from hpo.specs.length import lengthened
-from hpo.specs.plans import unpinned_plan
-from hpo.specs.space import narrowed, resolve_space
-from trials.agents.registry import Preset
-from trials.errors import InputError, shown, suggestion
-from trials.fields import check_name, validated
-from trials.goals import SCORE
-from trials.gpus.inventory import Inventory, find_gpus
-from trials.tasks.agent_task import AgentTask
-from trials.tasks.kind import Pinned, Task
-from trials.tasks.origin import Identified, Origin
+from trials.common.errors import InputError, shown, suggestion
+from trials.common.fields import check_name, validated
+from trials.common.gpus import Inventory, find_gpus
+from trials.common.objectives import SCORE
+from trials.common.origin import Identified, Origin
+from trials.common.task import Snapshot, Task
+from trials.rl.agents.registry import Preset
+from trials.rl.problem import Problem
 
 _WORKER_BYTES = 400e6
 
@@ -56,7 +53,7 @@ def check_spec(written: dict[str, Any], context: Context) -> Draft:
             "(limits.trials). Ask for fewer."
         )
     trials = spec.budget.trials or (most if spec.budget.time else min(most, DEFAULT_TRIALS))
-    return Draft(written, unpinned_plan(spec, trials))
+    return Draft(written, draft_plan(spec, trials))
 
 
 def draft_study(written: dict[str, Any], context: Context, folder: Path | None) -> Draft:
@@ -84,14 +81,16 @@ class Planner:
         self._context, self._frames, limits = context, frames or {}, context.limits
         sizes = limits.dataset_bytes, limits.dataset_bars
         self.origin = Origin(folder, context.operator, self._dataset, *sizes, function)
-        self._pinned: dict[tuple[str, bool], Pinned] = {}
+        self._snapshots: dict[tuple[str, bool], Snapshot] = {}
 
     def pin(self, draft: Draft) -> Draft:
         spec = draft.plan.spec
         envs = spec.training.envs
-        if (key := (spec.task.model_dump_json(exclude_unset=True), envs == 1)) not in self._pinned:
-            self._pinned[key] = spec.task.pin(replace(self.origin, envs=envs))
-        task, writers, settled, continues = self._pinned[key]
+        if (
+            key := (spec.task.model_dump_json(exclude_unset=True), envs == 1)
+        ) not in self._snapshots:
+            self._snapshots[key] = spec.task.pin(replace(self.origin, envs=envs))
+        task, writers, settled, continues = self._snapshots[key]
         if spec.agent_type:
             task.check_agent(spec.agent_type)
         preset = task.preset(spec.agent_type) if spec.agent_type else None
@@ -101,7 +100,7 @@ class Planner:
         if task.uses_agent:
             _check_metrics(plan)
             plan = _for_agent(plan, draft.written)
-        warnings = task.check(plan.space, plan.goal, in_request=self.origin.folder is None)
+        warnings = task.check(plan.space, plan.objectives, in_request=self.origin.folder is None)
         learns = task.sets_own_epochs and not _gives_training(draft.written, "epochs")
         plan = plan.changed(
             warnings=warnings, learns_epochs=learns, span=float(not task.counts_steps)
@@ -171,7 +170,7 @@ def _gives_training(written: dict[str, Any], key: str) -> bool:
 def _check_metrics(plan: Plan) -> None:
     """Refuses an objective or a constraint that a built-in agent would never report."""
     spec, task = plan.spec, plan.task
-    assert spec.agent_type and isinstance(task, AgentTask)
+    assert spec.agent_type and isinstance(task, Problem)
     known = [SCORE, *task.metrics, "loss", "grad_norm", *spec.agent_type.metrics]
     for key, names in (("objectives", spec.objectives), ("constraints", spec.constraints)):
         for name in [each for each in names if each not in known]:
@@ -197,7 +196,7 @@ def _check_memory(plan: Plan, context: Context) -> None:
     assert spec.agent_type is not None
     written = [space.by_name[name] for name in spec.space if name in space.by_name]
     largest = {each.name: max(each.extremes) for each in written if each.extremes}
-    assert isinstance(plan.task, AgentTask)
+    assert isinstance(plan.task, Problem)
     needed = (
         _WORKER_BYTES
         + plan.task.sizes().table_bytes

@@ -1,5 +1,6 @@
 """Starts a controller with the workers that this machine's settings call for."""
 
+from contextlib import suppress
 from typing import IO
 
 from sqlalchemy import ColumnElement, select
@@ -8,11 +9,32 @@ from hpo.backends import machine
 from hpo.backends.local import LocalBackend
 from hpo.backends.process import WorkerProcess
 from hpo.backends.protocol import Backend
+from hpo.controller import cleanup
+from hpo.controller.cleanup import Pending
 from hpo.controller.controller import Controller
 from hpo.service.context import Context
-from hpo.service.leftovers import clear_leftovers
-from hpo.store import schema
-from trials.extras import require_extra
+from hpo.storage import schema
+from hpo.storage.schema import datasets
+from trials.common.errors import InputError
+from trials.common.files import remove, remove_abandoned
+from trials.common.plugins import require_extra
+from trials.common.processes import end_orphans
+
+
+def clear_leftovers(context: Context) -> None:
+    database, home = context.database, context.home
+    end_orphans()
+    remove_abandoned(home.datasets)
+    for note, path, droppable in Pending(home, database).abandoned():
+        # A study that needs a plugin cannot be read without it, and must not hold up the others.
+        with suppress(InputError):
+            if path.parent == home.datasets:
+                with database.reading() as connection:
+                    if not connection.scalar(select(datasets.c.name).filter_by(file=path.name)):
+                        remove(path)
+            elif not cleanup.tidy(database, home, path.name, droppable=droppable):
+                continue
+            remove(note)
 
 
 def _local_backend(

@@ -7,21 +7,56 @@ from typing import IO, Any
 
 from sqlalchemy import ColumnElement
 
-from hpo.domain.access import ADMIN_NAME, AuditDocument
-from hpo.domain.comparison import MOST_COMPARED, Comparison
-from hpo.domain.documents import EventDocument, StudyDocument, TrialDocument
-from hpo.domain.page import Page
-from hpo.domain.study import Study
-from hpo.domain.trial import Trial
-from hpo.results.comparison import compared
+from hpo.config import yaml_files
+from hpo.reporting.comparison import compared
+from hpo.schemas.access import ADMIN_NAME, AuditDocument
+from hpo.schemas.documents import (
+    MOST_COMPARED,
+    Comparison,
+    EventDocument,
+    StudyDocument,
+    TrialDocument,
+)
+from hpo.schemas.page import Page
+from hpo.schemas.run import Trial
 from hpo.service import export, lifecycle
 from hpo.service.context import Context
 from hpo.service.planning import Draft, draft_study
-from hpo.service.replay import replay_spec
-from hpo.service.veil import Veil
-from hpo.specs import yaml_files
-from hpo.store import audit, queries, schema
-from trials.errors import InputError, shown
+from hpo.service.redaction import Redactor
+from hpo.storage import audit, queries, schema
+from hpo.storage.study import Study
+from trials.common.choices import unpacked
+from trials.common.contract import Value
+from trials.common.errors import InputError, shown
+
+
+def replay_spec(context: Context, study: Study, trial: Trial) -> dict[str, Any]:
+    """Returns a study file whose first trial, the one that `hpo train` runs, repeats `trial`."""
+    plan = study.plan
+    task = plan.spec.task.model_dump(mode="json", exclude_none=True)
+    objectives = plan.spec.model_dump(include={"objectives", "constraints"}, exclude_none=True)
+    params = plan.space.configure(trial.params)
+    fixed = {name: _fixed(value) for name, value in params.items()}
+    for name in fixed.keys() & plan.task.switches(plan.space):  # Only its choices show it is one.
+        fixed[name] = {
+            "choices": list(plan.space.by_name[name].choices or ()),
+            "default": fixed[name],
+        }
+    return {
+        "name": f"{study.name[:80]}-trial-{trial.number}",
+        "task": plan.task.repeatable(task, context.home.study(study.uid).path),
+        "agent": plan.spec.agent,
+        "space": fixed,
+        "training": plan.spec.training.model_dump(),
+        "resources": {"device": plan.spec.resources.device},
+        "search": {"seed": trial.seed},
+        "score": plan.spec.score,
+        **{key: value for key, value in objectives.items() if value},
+    }
+
+
+def _fixed(value: Value) -> Any:
+    return value if unpacked(value) is value else {"choices": [unpacked(value)]}
 
 
 def position(cursor: str | None) -> int | None:
@@ -65,7 +100,7 @@ class Studies:
         return self.described(self.stored(name))
 
     def described(self, study: Study) -> StudyDocument:
-        return Veil(self.context, study).document(study.document())
+        return Redactor(self.context, study).document(study.document())
 
     def studies(self, limit: int = 100, cursor: str | None = None) -> Page[StudyDocument]:
         return self.studies_where([], limit, cursor).followed_by(partial(self.studies, limit))
@@ -86,8 +121,8 @@ class Studies:
             study = queries.study(connection, name)
             found = queries.trials_where(connection, study, "search", onward, limit=limit + 1)
         following = str(found[limit].number) if len(found) > limit else None
-        veil = Veil(self.context, study)
-        items = [veil.document(TrialDocument.of(trial)) for trial in found[:limit]]
+        redactor = Redactor(self.context, study)
+        items = [redactor.document(TrialDocument.of(trial)) for trial in found[:limit]]
         page = Page[TrialDocument](items=items, next=following)
         return page.followed_by(partial(self.trials, name, limit))
 
@@ -95,21 +130,21 @@ class Studies:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trial = queries.trial(connection, study, "search", number)
-        return Veil(self.context, study).document(TrialDocument.of(trial))
+        return Redactor(self.context, study).document(TrialDocument.of(trial))
 
     def log(self, name: str, number: int) -> str:
         self.trial(name, number)
         study = self.stored(name)
-        (veil := Veil(self.context, study)).require_open(study, "log")
+        (redactor := Redactor(self.context, study)).require_open(study, "log")
         path = self.context.home.study(study.uid).log("search", number)
         text = path.read_text(errors="replace") if path.is_file() else ""
-        return veil.text(text)
+        return redactor.text(text)
 
     def replay(self, name: str, number: int) -> dict[str, Any]:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trial = queries.trial(connection, study, "search", number)
-        spec: dict[str, Any] = Veil(self.context, study).settings(
+        spec: dict[str, Any] = Redactor(self.context, study).settings(
             replay_spec(self.context, study, trial), local=study.owner == ADMIN_NAME
         )
         return spec
@@ -119,11 +154,11 @@ class Studies:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             rows = queries.events_after(connection, study.id, after)
-        veil = Veil(self.context, study)
+        redactor = Redactor(self.context, study)
         # An event of the first release names no owner.
-        veiled = partial(veil.fields, local=study.owner == ADMIN_NAME)
+        redacted = partial(redactor.fields, local=study.owner == ADMIN_NAME)
         return [
-            EventDocument(id=row.number, kind=row.kind, data=veiled(json.loads(row.body)))
+            EventDocument(id=row.number, kind=row.kind, data=redacted(json.loads(row.body)))
             for row in rows
         ]
 
@@ -143,7 +178,7 @@ class Studies:
         return importances(trials, study.plan)
 
     def report(self, name: str, *, back: str | None = None) -> str:
-        from hpo.report.page import render_report
+        from hpo.reporting.page import render_report
 
         study, trials, curves = self.charted(name)
         return render_report(study, self.described(study), trials, curves, back)
@@ -154,12 +189,12 @@ class Studies:
             study = queries.study(connection, name)
             trials = queries.overview(connection, study)
             tests = [each.outcome for each in queries.every_trial(connection, study, "test")]
-        veil = Veil(self.context, study)
+        redactor = Redactor(self.context, study)
         for trial in trials:
             shown = {
                 key: getattr(trial, key) for key in ("reason", "detail", "warnings", "user_attrs")
             }
-            vars(trial).update(veil.fields(shown))
+            vars(trial).update(redactor.fields(shown))
         return study, trials, next(filter(None, reversed(tests)), None)
 
     def compare(self, *names: str) -> Comparison:

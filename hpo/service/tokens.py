@@ -6,16 +6,16 @@ from typing import Any, get_args
 
 from sqlalchemy import Row, delete, exc, insert, select, update
 
-from hpo.domain.access import ADMIN_NAME, NewToken, TokenDocument, TokenRole
-from hpo.domain.errors import ConflictError, NotFoundError
-from hpo.domain.study import iso_time
+from hpo.schemas.access import ADMIN_NAME, NewToken, TokenDocument, TokenRole
+from hpo.schemas.errors import ConflictError, NotFoundError
 from hpo.service.context import Context
-from hpo.store import audit
-from hpo.store.database import Now
-from hpo.store.queries import storable
-from hpo.store.schema import sessions, tokens
-from trials.errors import InputError, shown, suggestion
-from trials.fields import check_name
+from hpo.storage import audit
+from hpo.storage.database import Now
+from hpo.storage.queries import storable
+from hpo.storage.schema import sessions, tokens
+from hpo.storage.study import iso_time
+from trials.common.errors import InputError, shown, suggestion
+from trials.common.fields import check_name
 
 
 def digest(secret: str) -> str:

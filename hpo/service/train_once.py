@@ -11,19 +11,19 @@ from typing import Any, cast
 
 import trials
 from hpo.backends import machine
-from hpo.backends.clock import CLOCK
+from hpo.backends.machine import CLOCK
 from hpo.backends.placement import Placement
+from hpo.config.plan import Plan
 from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.controller.work import assignment, needs_of
-from hpo.domain.documents import EpochDocument, TrialDocument
-from hpo.domain.plan import Plan
-from hpo.domain.trial import Ending, Trial
+from hpo.schemas.documents import EpochDocument, TrialDocument
+from hpo.schemas.run import Ending, Trial
 from hpo.service.context import Context
 from hpo.service.planning import Draft
-from trials.contract import Report, Stopped
-from trials.errors import InputError
-from trials.gpus.inventory import VISIBLE, find_gpus
-from trials.tasks.work import Assignment
+from trials.common.contract import Report, Stopped
+from trials.common.errors import InputError
+from trials.common.gpus import VISIBLE, find_gpus
+from trials.rl.work import Assignment
 
 
 def _first_trial(draft: Draft) -> Trial:
@@ -44,7 +44,7 @@ def take_device(plan: Plan, context: Context) -> tuple[str, str]:
     found = find_gpus(context.operator.gpus)
     freest = sorted(found.gpus, key=lambda gpu: -gpu.free_bytes)
     placement, needs = Placement(replace(found, gpus=tuple(freest)), 1), needs_of(plan)
-    placement.await_proofs(needs)
+    placement.await_health_checks(needs)
     if not placement.has_room(needs):
         raise InputError(
             f"resources.device is 'cuda', but `hpo train` runs here. {placement.describe(needs)}"

@@ -64,6 +64,8 @@ def _convert(study: sa.Row[Any], earlier: dict[str, tuple[str, dict[str, Any]]])
         _restart_trials(study)
     if terms.get("volatility_target") and not terms["long_only"] and "kept_tilt" not in names:
         dimensions.append(_WHOLE_TILT)
+    if "terms" in task:
+        task["spec" if task["kind"] == "gym" else "config"] = task.pop("terms")
     if start and not start.get("lineage") and isinstance(plan["spec"]["warm_start"], str | None):
         uid, source = earlier.get(start["source"], ("", {}))
         if uid:
@@ -73,6 +75,7 @@ def _convert(study: sa.Row[Any], earlier: dict[str, tuple[str, dict[str, Any]]])
 
 
 def upgrade() -> None:
+    _execute("ALTER TABLE hpo_studies RENAME COLUMN tally TO progress")
     earlier: dict[str, tuple[str, dict[str, Any]]] = {}
     for study in _execute("SELECT id, name, uid, plan FROM hpo_studies ORDER BY id").all():
         earlier[study.name] = study.uid, (plan := _convert(study, earlier))

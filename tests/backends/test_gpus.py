@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 import pytest
 
-from hpo.backends.exit_status import exit_status_of
+from hpo.backends.execution import exit_status_of
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Needs, Started
 from hpo.service.running import start_controller
@@ -16,7 +16,7 @@ from tests.support.gpus import H100
 from tests.support.jobs import command, events_until, job_in, of_kind, to_the_end
 from tests.support.markets import assignment
 from tests.support.product import market_study, toy_study, trainer, wait_for
-from trials.gpus.inventory import torch_cuda
+from trials.common.gpus import torch_cuda
 
 ON_GPU = Needs(device="cuda")
 
@@ -95,7 +95,7 @@ def cuda_13(monkeypatch):
     """The installed torch passes for the usual CUDA build, until a process really tries it."""
     if torch_cuda():
         pytest.skip("this torch is built with CUDA")
-    monkeypatch.setattr("trials.gpus.inventory.torch_cuda", lambda: "13.0")
+    monkeypatch.setattr("trials.common.gpus.torch_cuda", lambda: "13.0")
 
 
 def test_a_gpu_that_fails_its_proof_costs_no_trial(workspace, gpus, cuda_13, monkeypatch):

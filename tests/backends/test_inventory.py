@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.gpus import H100, T4
 from tests.support.product import ROOT
-from trials.gpus.inventory import find_gpus
+from trials.common.gpus import find_gpus
 
 V100 = {"uuid": "GPU-cccc3333", "name": "Tesla V100", "free": 16e9, "capability": [7, 0]}
 SLICES = [{"uuid": f"MIG-{n}", "name": "H100 MIG 1g.10gb", "free": 9e9 + n} for n in (1, 2)]
@@ -86,7 +86,7 @@ def test_torch_gets_only_the_gpus_that_its_build_suits(
     gpus, monkeypatch, cuda, driver, described, found
 ):
     gpus(*described, driver=driver)
-    monkeypatch.setattr("trials.gpus.inventory.torch_cuda", lambda: cuda)
+    monkeypatch.setattr("trials.common.gpus.torch_cuda", lambda: cuda)
     assert len((inventory := find_gpus()).gpus) == len(described)
     if isinstance(found, str):
         assert not inventory.for_torch().gpus and found in inventory.for_torch().why_none

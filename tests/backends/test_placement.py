@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from hpo.backends.gpu_health import HealthChecks
 from hpo.backends.placement import Placement
-from hpo.backends.proofs import Proofs
 from hpo.backends.protocol import Needs
-from trials.gpus.inventory import Gpu, Inventory
+from trials.common.gpus import Gpu, Inventory
 
 BIG, SMALL = Gpu(0, "GPU-big", "big", 80e9), Gpu(1, "GPU-small", "small", 4e9)
 NEEDS = Needs(device="auto", gpu_bytes=1e9)
@@ -75,7 +75,7 @@ def test_a_job_frees_room_only_on_its_own_device():
 def test_auto_says_what_it_chose_and_why(monkeypatch):
     placement = Placement(Inventory((BIG,)), 2)
     assert placement.describe(NEEDS) == "Training 2 at a time on GPU 0 (big)."
-    monkeypatch.setattr("trials.gpus.inventory.torch_cuda", lambda: None)
+    monkeypatch.setattr("trials.common.gpus.torch_cuda", lambda: None)
     built_in = NEEDS.model_copy(update={"torch": True})
     assert "on the CPU, since the installed torch is built without CUDA" in placement.describe(
         built_in
@@ -87,11 +87,11 @@ BUILT_IN = NEEDS.model_copy(update={"torch": True, "study": "a", "epoch_operatio
 
 @pytest.fixture
 def proven(monkeypatch):
-    monkeypatch.setattr("trials.gpus.inventory.torch_cuda", lambda: "13.0")
+    monkeypatch.setattr("trials.common.gpus.torch_cuda", lambda: "13.0")
 
     def placement_of(*gpus, cores, prove=lambda gpu: ""):
-        placement = Placement(Inventory(gpus), cores, proofs=Proofs(prove))
-        placement.await_proofs(BUILT_IN)
+        placement = Placement(Inventory(gpus), cores, health=HealthChecks(prove))
+        placement.await_health_checks(BUILT_IN)
         return placement
 
     return placement_of
@@ -157,14 +157,14 @@ def test_a_gpu_is_unused_from_a_failed_proof_until_a_later_one_passes(proven, mo
     placement.slots.clear()
     may_answer.clear()
     faults["big"] = "its driver has gone"
-    monkeypatch.setattr("hpo.backends.proofs._RETRY_SECONDS", 0)
-    placement.proofs.doubt(BIG)
+    monkeypatch.setattr("hpo.backends.gpu_health._RETRY_SECONDS", 0)
+    placement.health.doubt(BIG)
     assert placement.has_room(Needs()) and not placement.has_room(BUILT_IN)
     may_answer.set()
-    placement.proofs.wait()
+    placement.health.wait()
     assert "the CPU, since its driver has gone; it is broken" in placement.describe(BUILT_IN)
 
     faults["big"] = ""
     assert placement.has_room(BUILT_IN)
-    placement.proofs.wait()
+    placement.health.wait()
     assert filled(placement, BUILT_IN)["big"] == 16

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.spellings import NAMES, NUMBERS, TIMES, assert_same, rows_of, sample, text_of
-from trials.bars.hints import Hints
-from trials.bars.reader import read_bars
-from trials.errors import InputError
+from trials.common.errors import InputError
+from trials.market.io.hints import Hints
+from trials.market.io.reader import read_bars
 
 BARS, HOURLY = sample(), sample(step="7h30min")
 HEADER, *BODY = rows_of(BARS)
@@ -307,6 +307,6 @@ def test_mangled_bytes_give_sound_bars_or_a_clear_error(read, name, edits, kept)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_path_of_large_files_reads_each_layout_alike(read, layout, monkeypatch):
     plain = read(LAYOUTS[layout])
-    monkeypatch.setattr("trials.bars.reading.delimited.TYPED_FROM_ROWS", 0)
+    monkeypatch.setattr("trials.market.io.delimited.TYPED_FROM_ROWS", 0)
     fast = read(LAYOUTS[layout])
     assert (fast.bars.content_hash(), fast.warnings) == (plain.bars.content_hash(), plain.warnings)

@@ -6,12 +6,12 @@ import pandas as pd
 import pytest
 
 from tests.support.spellings import assert_same, rows_of, sample, text_of
-from trials.bars.builtin import BUILTIN
-from trials.bars.hints import Hints
-from trials.bars.reader import read_bars
-from trials.bars.reading.table import Bounds
-from trials.errors import InputError
-from trials.tasks.market.terms import infer_tick_size
+from trials.common.errors import InputError
+from trials.market.env.config import infer_tick_size
+from trials.market.io.builtin import BUILTIN
+from trials.market.io.hints import Hints
+from trials.market.io.reader import read_bars
+from trials.market.io.table import Bounds
 
 
 def read(tmp_path, text, **options):

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.baskets import closes, pin, write_files
 from tests.support.markets import frame
-from trials.bars.basket import Basket
-from trials.errors import InputError
+from trials.common.errors import InputError
+from trials.market.data.basket import Basket
 
 TABLE = closes().round(6)
 LONG = TABLE.stack().dropna().rename("Close").rename_axis(["Date", "Ticker"]).reset_index()
@@ -153,7 +153,7 @@ def test_an_unreadable_instrument_or_one_of_other_bars_is_refused_by_name(folder
 
 def test_costs_go_by_symbol_and_a_misspelt_one_is_pointed_out(folder):
     task = pin(folder, **WIDE, fee_bps={"a": 3, "BB": 9, "default": 2}, tick_size={"C": 0.25})
-    own = task.terms.each()
+    own = task.config.each()
     assert [own[symbol].fee_bps for symbol in "ABCD"] == [3, 2, 2, 2]
     assert [own[symbol].follows_tick for symbol in "ABCD"] == [True, True, False, True]
     assert any("names BB" in warning for warning in task.summary.warnings)
@@ -223,7 +223,7 @@ def test_tickers_that_look_like_something_else(tmp_path, names):
     TABLE.set_axis(names, axis=1).to_csv(tmp_path / "a.csv")
     task, basket = read(tmp_path, data="a.csv", symbols="all", fee_bps={"700": 9, "default": 1})
     assert list(basket.instruments) == sorted(names)
-    assert [each.fee_bps for each in task.terms.instruments].count(9) == ("0700" in names)
+    assert [each.fee_bps for each in task.config.instruments].count(9) == ("0700" in names)
 
 
 def test_cash_and_a_row_number_are_no_instruments(tmp_path):
@@ -239,5 +239,5 @@ def test_a_later_gap_changes_no_instruments_terms(tmp_path):
     terms, split = [], {"validation": "2023-06-01", "test": "2024-01-01"}
     for table in (TABLE, gapped):
         table.to_csv(tmp_path / "a.csv")
-        terms.append(pin(tmp_path, data="a.csv", symbols="all", split=split).terms.instruments)
+        terms.append(pin(tmp_path, data="a.csv", symbols="all", split=split).config.instruments)
     assert terms[0] == terms[1]

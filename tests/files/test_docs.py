@@ -2,13 +2,13 @@ import re
 
 import pytest
 
-from hpo.domain.limits import Limits
-from hpo.domain.spec import StudySpec
+from hpo.config import yaml_files
+from hpo.config.dimensions import describe_space
+from hpo.config.study_file import StudySpec
+from hpo.schemas.limits import Limits
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
-from hpo.service.sweeps.drafting import draft_sweep
-from hpo.specs import yaml_files
-from hpo.specs.dimensions import describe_space
+from hpo.sweeps.drafting import draft_sweep
 from tests.support.markets import SPACES
 from tests.support.product import ROOT
 

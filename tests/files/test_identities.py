@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from tests.support.baskets import closes, final_test, pin, random_policy
-from trials.bars.hints import Hints
-from trials.bars.reader import read_bars
-from trials.errors import InputError
-from trials.tasks.market.final_test import SealedTest
+from trials.common.errors import InputError
+from trials.market.final_test import HoldoutTest
+from trials.market.io.hints import Hints
+from trials.market.io.reader import read_bars
 
 TABLE = closes().ffill().bfill().round(4).assign(B=closes(seed=4)["A"].round(4))
 
@@ -26,7 +26,7 @@ def counts(folder, table, file="a.csv", **keys):
 
 
 def baselines(folder, task):
-    return SealedTest(task, final_test(folder, task), bool).figures()["baselines"]
+    return HoldoutTest(task, final_test(folder, task), bool).figures()["baselines"]
 
 
 @pytest.mark.parametrize(("gap", "factor"), [(60, 1), (60, 20), (15, 20)])
@@ -123,7 +123,7 @@ def test_tickers_that_look_missing_or_differ_by_case_alone(tmp_path, names, file
     for layout in (table.reset_index(), long):
         found, task = counts(tmp_path, layout, file, fee_bps={names[0]: 9, "default": 1})
         assert found == dict.fromkeys(names, 700)
-        assert [each.fee_bps for each in task.terms.instruments] == [9, 1]
+        assert [each.fee_bps for each in task.config.instruments] == [9, 1]
     for name in names:
         assert read_bars(long, hints=Hints(symbol=name)).bars.close[0] == table[name].iloc[0]
     with pytest.raises(InputError, match="several instruments"):

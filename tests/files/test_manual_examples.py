@@ -9,8 +9,8 @@ import sys
 import pandas as pd
 import pytest
 
-from hpo.domain.limits import Limits
-from hpo.specs import yaml_files
+from hpo.config import yaml_files
+from hpo.schemas.limits import Limits
 from tests.support.markets import frame
 from tests.support.product import ROOT, Service
 

@@ -13,7 +13,7 @@ from hpo.service.planning import draft_study
 from hpo.service.train_once import first_assignment
 from tests.support.faults import truncate
 from tests.support.product import market_study, toy_study
-from trials.tasks.market import tables
+from trials.market.env import tables
 
 
 @pytest.mark.parametrize("locks", ["as on NFS", "none"])
@@ -25,11 +25,11 @@ def test_large_bars_are_shared_on_a_network_disk_and_rebuilt_if_cut(workspace, m
 
     draft = draft_study(market_study(), workspace.context(), workspace.folder)
     path = first_assignment(draft, workspace.folder).inputs["search_bars"]
-    plain = tables.load_tables(path, draft.plan.task.terms)
+    plain = tables.load_tables(path, draft.plan.task.config)
     monkeypatch.setattr(fcntl, "flock", network_flock)
     monkeypatch.setattr(tables, "SHARED_FROM_BYTES", 0)
     for _ in range(2):
-        assert (tables.load_tables(path, draft.plan.task.terms).fills == plain.fills).all()
+        assert (tables.load_tables(path, draft.plan.task.config).fills == plain.fills).all()
         truncate(*workspace.folder.glob("*.tables"))
 
 

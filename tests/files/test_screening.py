@@ -10,10 +10,10 @@ from benchmarks.edgeless import PRICES, edgeless_market
 from hpo.service.planning import draft_study
 from tests.support.markets import bars_of, frame
 from tests.support.product import market_study
-from trials.bars.builtin import nasdaq, planted
-from trials.bars.reader import read_bars
-from trials.bars.screening import screen
-from trials.errors import InputError
+from trials.common.errors import InputError
+from trials.market.data.screening import screen
+from trials.market.io.builtin import nasdaq, planted
+from trials.market.io.reader import read_bars
 
 BARS = frame(300)
 

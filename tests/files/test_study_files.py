@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpo.domain.limits import Limits
+from hpo.config import yaml_files
+from hpo.schemas.limits import Limits
 from hpo.service.context import Context
 from hpo.service.planning import check_spec, draft_study
-from hpo.specs import yaml_files
-from trials.errors import InputError
+from trials.common.errors import InputError
 
 HEAD = "name: a\ntask: {kind: market, dataset: planted}\n"
 OWN = "name: a\ntask: {kind: external}\nagent: none\n"

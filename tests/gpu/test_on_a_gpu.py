@@ -11,10 +11,10 @@ from tests.support.environments import gym_task, habit
 from tests.support.markets import assignment, market_task
 from tests.support.product import market_study
 from tests.support.variants import VARIANTS
-from trials.bars.builtin import planted
-from trials.capture.steps import GraphedSteps
+from trials.market.io.builtin import planted
+from trials.rl.capture.steps import GraphedSteps
+from trials.rl.training import Trainer
 from trials.selfcheck import compare
-from trials.training import Trainer
 
 pytestmark = pytest.mark.gpu
 

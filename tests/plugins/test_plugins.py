@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import hpo
-from hpo.results.sentences import rounded
+from hpo.reporting.sentences import rounded
 from tests.support.product import Service
 
 PLUGINS = {"HPO_PLUGINS": "toy_task,toy_agent", "PYTHONPATH": str(Path(__file__).parent)}

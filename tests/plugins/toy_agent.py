@@ -2,12 +2,11 @@
 
 import torch
 
-from trials.agents.base import Totals
-from trials.agents.registry import AgentConfig, AgentType, Preset
-from trials.contract import Training
-from trials.nets.layers import Linear
-from trials.nets.layout import Layout
-from trials.spaces.declaring import POSITIVE, SHARE, ranged
+from trials.common.contract import Training
+from trials.common.space import POSITIVE, SHARE, ranged
+from trials.rl.agents.base import Totals
+from trials.rl.agents.registry import AgentConfig, AgentType, Preset
+from trials.rl.nets.layers import Layout, Linear
 
 
 class Config(AgentConfig):

@@ -6,14 +6,14 @@ from typing import Literal
 import torch
 from pydantic import BaseModel
 
-from hpo.results.meaning import Meaning
-from trials.agents.cost import Sizes
-from trials.environments import Outcome, TaskShape, Validation
-from trials.policy.folder import ExportedPolicy
-from trials.policy.weights import read_exported, read_finalists
-from trials.spaces.declaring import POSITIVE, ranged
-from trials.tasks.agent_task import AgentTask
-from trials.tasks.kind import Kind, Pinned, TaskSpec
+from hpo.reporting.formatter import ResultFormatter
+from trials.common.space import POSITIVE, ranged
+from trials.common.task import Kind, Snapshot, TaskSpec
+from trials.rl.agents.registry import Sizes
+from trials.rl.environments import Outcome, TaskShape, Validation
+from trials.rl.export.folder import ExportedPolicy
+from trials.rl.export.weights import read_exported, read_finalists
+from trials.rl.problem import Problem
 
 SHAPE = TaskShape(observation_size=1, actions=2, sequence_length=1, value_scale=1)
 
@@ -26,10 +26,10 @@ class ThresholdSpec(TaskSpec):
         def write(path):
             path.write_text(str(self.threshold))
 
-        return Pinned(ThresholdTask(), {"threshold": write})
+        return Snapshot(ThresholdTask(), {"threshold": write})
 
 
-class ThresholdTask(AgentTask):
+class ThresholdTask(Problem):
     session = f"{__name__}:Session"
     final_test = f"{__name__}:run_test"
     policy = f"{__name__}:Policy"
@@ -113,7 +113,7 @@ class Policy(ExportedPolicy):
         return bool(self._policy(torch.tensor([[number]])))
 
 
-class ThresholdMeaning(Meaning):
+class ThresholdFormatter(ResultFormatter):
     name = "threshold"
 
     def headline(self, result):
@@ -123,4 +123,4 @@ class ThresholdMeaning(Meaning):
 _PRIZE = ranged("prize", (0.5, 2.0), 1.0, POSITIVE, "Reward for a right answer")
 
 kinds = [Kind("threshold", ThresholdSpec, ThresholdTask, preset="gym", dimensions=(_PRIZE,))]
-meanings = [ThresholdMeaning()]
+formatters = [ThresholdFormatter()]

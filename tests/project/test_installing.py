@@ -10,8 +10,8 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.support.product import ROOT, toy_study
-from trials.errors import InputError
-from trials.extras import require_extra
+from trials.common.errors import InputError
+from trials.common.plugins import require_extra
 
 GIT = {"url": "https://example.com/hpo.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
 

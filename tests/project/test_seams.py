@@ -11,15 +11,15 @@ import sys
 import pytest
 
 from tests.support.product import ROOT, market_study, toy_study
-from trials.agents.registry import AGENTS
-from trials.tasks.kind import KINDS
+from trials.common.task import KINDS
+from trials.rl.agents.registry import AGENTS
 
 NAMES = {*KINDS, *AGENTS}
-RESULTS = {"SealedResult", "EpisodesResult"}
+RESULTS = {"MarketTestResult", "EpisodesResult"}
 HOMES = (
     *(f"trials/tasks/{name}/" for name in KINDS),
     "hpo/results/kinds/",
-    "hpo/domain/documents.py",  # The public documents have fields for each kind.
+    "hpo/schemas/documents.py",  # The public documents have fields for each kind.
 )
 
 
@@ -90,10 +90,10 @@ def test_planning_a_study_of_each_kind_loads_no_torch(workspace):
     ]
     assert {study["task"]["kind"] for study in studies} == set(KINDS) - {"function"}
     code = f"""
-import sys, pathlib, hpo.api.server
+import sys, pathlib, hpo.server.serving
 from hpo.controller.work import needs_of
 from hpo.service.context import Context
-from hpo.service.local import Local
+from hpo.sweeps.schedules import Local
 
 local = Local(Context(pathlib.Path("home")))
 for path in {[str(workspace.write(study)) for study in studies]}:

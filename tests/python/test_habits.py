@@ -15,7 +15,7 @@ import threadpoolctl
 import hpo
 from hpo.backends.logs import MOST_BYTES
 from hpo.search.search import Search
-from trials.tasks.function.suggesting import Suggestions
+from trials.runners.function.suggesting import Suggestions
 
 SPACE = {"x": {"low": 0.0, "high": 1.0, "default": 0.5}}
 ALONE = {"workers": 1, "progress": False}

@@ -15,9 +15,9 @@ import torch
 
 import hpo
 from hpo.client import ConflictError
-from hpo.store.studies import changing
-from trials.fingerprints import fingerprint, parts_of
-from trials.tasks.function.kind import FunctionTask
+from hpo.storage.studies import changing
+from trials.runners.function.fingerprints import fingerprint, parts_of
+from trials.runners.function.runner import Function
 
 SPACE = {"x": {"low": 0.0, "high": 1.0}}
 QUICK = {"workers": 1, "finalists": {"count": 0}, "progress": False}
@@ -47,9 +47,7 @@ def defined(source, **names):
 
 def changes(one, other):
     before, after = (
-        FunctionTask(
-            fingerprint=fingerprint(f), identity=parts_of(f), suggests=False, directed=True
-        )
+        Function(fingerprint=fingerprint(f), identity=parts_of(f), suggests=False, directed=True)
         for f in (one, other)
     )
     return after.changes_since(before)
@@ -119,7 +117,7 @@ def test_a_module_that_was_edited_but_not_reloaded_has_changed(tmp_path, monkeyp
 SCRIPT = """
 import dataclasses, enum, logging, random, threading, time
 import gymnasium, numpy as np, pandas as pd, torch
-from trials.fingerprints import parts_of
+from trials.runners.function.fingerprints import parts_of
 
 @dataclasses.dataclass
 class Settings:

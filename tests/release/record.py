@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 
 import hpo
-from hpo.service.sweeps import retention
+from hpo.sweeps import retention
 from tests.release.names import public_names
 from tests.support.baskets import closes, write_files
 from tests.support.markets import frame

@@ -17,12 +17,12 @@ from sqlalchemy import text
 
 import hpo
 from hpo.client import ConflictError
-from hpo.store.migrate import upgrade
-from hpo.store.schema import REVISION
+from hpo.storage.migrate import upgrade
+from hpo.storage.schema import REVISION
 from tests.release.names import public_names
 from tests.release.record import OPERATOR, documents, go_on, tune
 from tests.support.product import Service, Workspace
-from trials.choices import as_scalar
+from trials.common.choices import as_scalar
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
 # Processors round differently, and a run on one machine is here compared with another's.
@@ -229,7 +229,7 @@ def test_a_schedule_fires_again_and_a_sweep_is_extended_and_deleted(upgraded):
 def test_exported_policies_act_as_they_did(policies, agent, monkeypatch):
     # An order says how old its bars are, so it is asked for on the day of its recording.
     monkeypatch.setattr(
-        "trials.tasks.market.provenance.time", SimpleNamespace(time=RECORDED.timestamp)
+        "trials.market.live.provenance.time", SimpleNamespace(time=RECORDED.timestamp)
     )
     did = read(policies / f"gym-{agent}.json")
     playing = hpo.load_policy(policies / f"gym-{agent}")

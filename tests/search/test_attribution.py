@@ -7,12 +7,12 @@ from scipy.stats import fisher_exact
 
 from benchmarks.failures import FAULTS, SETTLED, simulate
 from benchmarks.simulation import simulated_plan
-from hpo.domain.trial import Ending, Trial
-from hpo.results.sentences import failure_sentence
+from hpo.reporting.sentences import failure_sentence
+from hpo.schemas.run import Ending, Trial
 from hpo.search.attribution import SIGNIFICANT, Suspects, _fisher, suspects
 from hpo.search.history import History
 from tests.support.markets import RAINBOW
-from trials.contract import Epoch
+from trials.common.contract import Epoch
 
 
 def findings(fails, seed=0, count=100, reason="crashed"):
@@ -88,7 +88,7 @@ def test_good_values_are_not_blamed_for_running_long_enough_to_meet_accidents(
 @pytest.mark.parametrize("name", ["c51", "batch above 144, always"])
 def test_search_names_a_fault_and_steers_away(name):
     done, *others = (simulate(FAULTS[name], seed) for seed in range(4))
-    (found,) = done.study.tally.failures
+    (found,) = done.study.progress.failures
     assert found.param == FAULTS[name].param
     late = [trial.state for study in (done, *others) for trial in study.trials[SETTLED:]]
     assert late.count("failed") <= 0.07 * len(late)

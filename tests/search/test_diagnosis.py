@@ -2,12 +2,12 @@ import math
 
 import pytest
 
-from hpo.domain.trial import Trial
+from hpo.schemas.run import Trial
 from hpo.search.diagnosis import diagnose
-from trials.contract import Epoch
-from trials.goals import Goal
-from trials.tasks.command.lines import Reports
-from trials.tasks.numbering import Numbering
+from trials.common.contract import Epoch
+from trials.common.objectives import Objectives
+from trials.runners.command.lines import Reports
+from trials.runners.epochs import Numbering
 
 
 def epochs(**series):
@@ -58,7 +58,7 @@ def test_reports_are_found_however_the_output_is_cut(size):
         b'{"epoch": 3.0, "score": 1, "loss": -inf}'
     )
     notes = []
-    lines = Reports(Goal(), Numbering(notes.append, from_zero=False), notes.append)
+    lines = Reports(Objectives(), Numbering(notes.append, from_zero=False), notes.append)
     chunks = [output[at : at + size] for at in range(0, len(output), size)] + [b""]
     first, second, third = (epoch for chunk in chunks for epoch in lines.feed(1, chunk))
     assert (first.score, first.loss, third.epoch, third.loss) == (0.5, None, 3, -math.inf)

@@ -9,7 +9,7 @@ from hpo.search.halving import rung_epochs
 from hpo.search.history import RECENT
 from hpo.search.search import Search
 from hpo.search.trust import kept_share, rank_agreement
-from trials.contract import Epoch
+from trials.common.contract import Epoch
 
 SPACE = {"x": {"low": 0.0, "high": 1.0}, "y": {"low": 0.0, "high": 1.0}}
 GRID = {"x": {"low": 1, "high": 6}, "y": {"choices": [1, 2, 3]}, "z": {"choices": ["a", "b"]}}
@@ -46,13 +46,13 @@ def test_a_trial_that_was_set_aside_comes_back_and_no_epoch_is_trained_twice():
     done, waited = Simulation(plan_of(), noisy, resumes=True), set()
     while done.step():
         aside = [trial for trial in done.trials if trial.set_aside]
-        assert len(aside) == done.study.tally.set_aside <= 28
+        assert len(aside) == done.study.progress.set_aside <= 28
         assert all((trial.state, trial.reason) == ("running", None) for trial in aside)
         waited |= {trial.number for trial in aside}
     done.run()
     assert any(done.trials[number].state == "complete" for number in waited)
     assert done.epochs == sum(len(trial.epochs) for trial in done.trials) < 60 * 10 / 2
-    assert done.study.tally.counts.running == done.study.tally.set_aside == 0
+    assert done.study.progress.counts.running == done.study.progress.set_aside == 0
     assert {trial.reason for trial in done.trials} == {None, "outperformed"}
 
 
@@ -60,7 +60,7 @@ def test_a_trainer_that_does_not_resume_is_never_set_aside():
     done = Simulation(plan_of(), noisy)
     while done.step():
         assert done.trials[-1].state != "running"
-    assert done.study.tally.counts.pruned > 20
+    assert done.study.progress.counts.pruned > 20
 
 
 def test_a_trainer_with_gradient_norms_is_diagnosed_before_it_is_set_aside():
@@ -70,7 +70,7 @@ def test_a_trainer_with_gradient_norms_is_diagnosed_before_it_is_set_aside():
 
     done = Simulation(plan_of(), dying, resumes=True).run()
     assert {t.reason for t in done.trials if t.params["y"] > 0.7} == {"dead_gradient"}
-    assert done.study.tally.failures[0].param == "y"
+    assert done.study.progress.failures[0].param == "y"
 
 
 def test_agreement_is_somers_d():
@@ -94,7 +94,7 @@ def test_slow_starters_win_once_the_study_has_learnt_to_doubt_early_scores(resum
         Simulation(plan_of(search={"seed": seed}), slow_starters, resumes=resumes).run()
         for seed in range(3)
     ]
-    assert statistics.fmean(done.study.tally.leader.best.params["x"] for done in found) > 0.85
+    assert statistics.fmean(done.study.progress.leader.best.params["x"] for done in found) > 0.85
 
 
 @pytest.mark.parametrize(
@@ -129,6 +129,6 @@ def test_every_suggestion_is_the_same_ahead_of_time_and_after_a_restart(space, k
 def test_a_time_budget_is_kept_and_nearly_all_used():
     done = Simulation(plan_of(budget={"time": 320}), noisy, resumes=True).run()
     assert len(done.trials) > 32
-    assert done.study.tally.counts.complete >= 4
+    assert done.study.progress.counts.complete >= 4
     assert len(done.result().finalists) >= 4
     assert 290 <= done.epochs <= 320

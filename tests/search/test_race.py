@@ -5,10 +5,10 @@ import pytest
 from scipy import stats
 
 from benchmarks.simulation import Simulation, simulated_plan
-from hpo.domain.trial import Ending, Trial
+from hpo.schemas.run import Ending, Trial
 from hpo.search.gain import estimate_gain
 from hpo.search.race import Race, Room
-from trials.contract import Epoch
+from trials.common.contract import Epoch
 
 
 def study(level, noise=0.05, default=0.2, **keys):
@@ -47,7 +47,7 @@ def test_a_real_gain_is_measured_on_seeds_that_chose_nothing(sign):
     done, result = study(lambda x: sign * x, task=task)
     assert result.tuning.startswith("Tuning was worth it: on further seeds")
     assert result.tuning_gain.score == pytest.approx(result.params["x"] - 0.2, abs=0.12)
-    further = [run for run in done.finals.runs if run.number >= done.study.tally.further_from]
+    further = [run for run in done.finals.runs if run.number >= done.study.progress.further_from]
     assert Counter(run.source for run in further) == {result.trial: 3, 0: 3}
     assert {run.score for run in further}.isdisjoint(result.validation.seeds)
     seeds = [each.seed for each in (*done.trials, *done.finals.runs)]

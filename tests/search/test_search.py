@@ -6,16 +6,16 @@ from collections import Counter
 import pytest
 
 from benchmarks.simulation import Simulation, simulated_plan
-from hpo.domain.trial import Ending, Trial
+from hpo.schemas.run import Ending, Trial
 from hpo.search.cost import CostModel, Costs
 from hpo.search.finalists import choose_winner, plan_reruns
 from hpo.search.history import ELITE, RECENT
 from hpo.search.importances import importances
 from hpo.search.ranking import sampler_rank
 from hpo.search.search import Search
-from hpo.search.warm_start import inherit
+from hpo.service.warm_start import inherit
 from tests.support.markets import RAINBOW
-from trials.contract import Epoch
+from trials.common.contract import Epoch
 
 SPACE = {
     "x": {"low": 0.0, "high": 1.0},
@@ -53,9 +53,9 @@ def test_each_sampler_and_pruner_finds_the_bowls_bottom(sampler, pruner):
     done = Simulation(
         plan_of(16 if sampler == "gp" else 50, search={"sampler": sampler, "pruner": pruner}), bowl
     ).run()
-    assert done.study.tally.leader.best.params["x"] == pytest.approx(0.8, abs=0.12)
+    assert done.study.progress.leader.best.params["x"] == pytest.approx(0.8, abs=0.12)
     assert all(("depth" in trial.params) == (trial.params["kind"] == "b") for trial in done.trials)
-    assert (done.study.tally.counts.pruned > 0) == (pruner != "none")
+    assert (done.study.progress.counts.pruned > 0) == (pruner != "none")
 
 
 def test_minimising_mirrors_maximising():
@@ -159,7 +159,7 @@ def test_history_is_bounded_but_keeps_the_best():
     ).run()
     kept = {trial.number for trial in done.search.history}
     assert len(kept) <= RECENT + ELITE
-    assert done.study.tally.leader.best.number in kept
+    assert done.study.progress.leader.best.number in kept
 
 
 def test_importances_find_a_conditional_dimension():
@@ -182,10 +182,12 @@ def test_a_warm_start_tries_winners_first_avoids_known_failures_and_fits_a_chang
     )
     inherited = inherit(earlier.study, earlier.trials, plan)
     warm = Simulation(plan.model_copy(update={"warm_start": inherited}), faulty)
-    assert warm.study.tally.leader is None
+    assert warm.study.progress.leader is None
     assert warm.run().trials[0].params == {"x": 0.7, "kind": "a", "new": 2}
-    assert warm.study.tally.counts.failed <= 3 < earlier.study.tally.counts.failed
+    assert warm.study.progress.counts.failed <= 3 < earlier.study.progress.counts.failed
     assert (
-        inherited.tries == earlier.study.tally.tries == sum(len(t.epochs) for t in earlier.trials)
+        inherited.tries
+        == earlier.study.progress.tries
+        == sum(len(t.epochs) for t in earlier.trials)
     )
     assert statistics.median(trial.params["x"] for trial in warm.trials) > 0.5

@@ -155,8 +155,8 @@ def test_the_openapi_document_is_complete(service):
 
 @pytest.mark.parametrize("model", ["StudyDocument", "TrialDocument"])
 def test_the_documented_examples_fit_their_models(model):
-    from hpo.api.examples import EXAMPLES
-    from hpo.domain import documents
+    from hpo.schemas import documents
+    from hpo.server.examples import EXAMPLES
 
     assert getattr(documents, model)(**EXAMPLES[model]).model_dump() == EXAMPLES[model]
 

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hpo.client import ConflictError
-from hpo.domain.ask_tell import EpochReport, FinalReport
+from hpo.schemas.ask_tell import EpochReport, FinalReport
 from hpo.service import external
-from hpo.store import queries
+from hpo.storage import queries
 from tests.support.product import ROOT, Service, toy_study, wait_for
 
 

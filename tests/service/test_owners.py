@@ -10,12 +10,12 @@ import httpx
 import pytest
 from sqlalchemy import select
 
-from hpo.api.app import ROUTERS
-from hpo.domain.access import Actor
-from hpo.domain.limits import Limits
-from hpo.service.local import Local
-from hpo.specs import matrix
-from hpo.store import schema
+from hpo.config import matrix
+from hpo.schemas.access import Actor
+from hpo.schemas.limits import Limits
+from hpo.server.app import ROUTERS
+from hpo.storage import schema
+from hpo.sweeps.schedules import Local
 from tests.support.markets import frame
 from tests.support.product import Service, Workspace, market_study, named, toy_study, trainer
 

@@ -3,8 +3,8 @@
 import pytest
 from sqlalchemy import text, update
 
-from hpo.domain.errors import UnavailableError
-from hpo.store import round_trips, schema
+from hpo.schemas.errors import UnavailableError
+from hpo.storage import round_trips, schema
 from tests.support.postgres import find_pgbouncer
 from tests.support.product import Workspace, toy_study
 

@@ -11,15 +11,15 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text, update
 
 from hpo.controller import trial_lifecycle
-from hpo.domain.ask_tell import FinalReport
+from hpo.schemas.ask_tell import FinalReport
 from hpo.service import external
-from hpo.store import schema
-from hpo.store.studies import changing
+from hpo.storage import schema
+from hpo.storage.studies import changing
 from tests.studies.test_gym_studies import gym_study
 from tests.support.environments import EXAMPLES
 from tests.support.faults import Proxy, frozen, is_alive
 from tests.support.product import Service, named, toy_study, trainer, wait_for
-from trials.tasks.gym.session import FIRST_TEST_SEED
+from trials.gym.session import FIRST_TEST_SEED
 
 
 def epochs_of(local, name="toy"):
@@ -63,7 +63,7 @@ def test_outside_workers_lose_neither_budget_nor_lease_while_no_service_answers(
     external.ask(local.context, "toy")
     with changing(local.context.database, "toy") as change:  # As it would be 25 s later.
         (trial,) = external.load_search(change).history
-        change.study.tally.clock -= 25
+        change.study.progress.clock -= 25
         trial.lease_expires -= 25
         change.save_row(trial)
     external.end_overdue(local.context)
@@ -102,7 +102,7 @@ def test_each_outage_shows_and_the_study_outlives_them_all(on_postgres, postgres
         readiness(200)
 
         restarts = gauge("hpo_controller_restarts")
-        with frozen(on_postgres.processes("hpo.service.background")):
+        with frozen(on_postgres.processes("hpo.server.background")):
             readiness(503, "controller has not answered")
             assert (gauge("hpo_controller_up"), gauge("hpo_database_up")) == (0, 1)
             readiness(200)

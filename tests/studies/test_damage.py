@@ -11,9 +11,9 @@ import zipfile
 import pytest
 
 import hpo
-from hpo.domain.errors import ConflictError
+from hpo.schemas.errors import ConflictError
 from hpo.service import datasets
-from hpo.store import queries
+from hpo.storage import queries
 from tests.studies.test_gym_studies import gym_study
 from tests.support.faults import flip_a_bit, truncate
 from tests.support.product import TINY_MARKET, market_study, toy_study, trainer

@@ -3,12 +3,12 @@
 import pytest
 
 from hpo.client import ConflictError
-from hpo.domain.access import Actor
+from hpo.schemas.access import Actor
 from hpo.service import lifecycle
-from hpo.service.local import Local
+from hpo.sweeps.schedules import Local
 from tests.support.product import toy_study
-from trials.errors import InputError
-from trials.tasks.command.files import command_files
+from trials.common.errors import InputError
+from trials.runners.command.files import command_files
 
 TASK = {"kind": "command", "command": ["sh", "train.sh", "{x}"], "score_pattern": r"score: (\S+)"}
 

@@ -11,7 +11,7 @@ from hpo.service.planning import draft_study
 from tests.support.environments import EXAMPLES
 from tests.support.product import market_study
 from tests.support.spellings import rows_of, sample, text_of
-from trials.tasks.gym.session import FIRST_TEST_SEED
+from trials.gym.session import FIRST_TEST_SEED
 
 
 def gym_study(env="CartPole-v1", task=None, **keys):
@@ -80,7 +80,7 @@ def test_a_study_that_cannot_work_is_refused_before_it_starts(workspace, spec, w
 
 def test_a_request_may_use_only_what_the_operator_allows(workspace):
     def requested(env, **task):
-        return draft_study(gym_study(env, task), workspace.context(), None).plan.task.terms.env
+        return draft_study(gym_study(env, task), workspace.context(), None).plan.task.spec.env
 
     (workspace.folder / "mine.py").write_text("raise SystemExit")
     assert requested("CartPole-v1") == "CartPole-v1"

@@ -11,21 +11,21 @@ from benchmarks.edgeless import PRICES, edgeless_market
 from benchmarks.simulation import Simulation, simulated_plan
 from hpo.cli import views
 from hpo.controller.conclusion import result_of
-from hpo.domain.trial import Ending
-from hpo.results import charts
-from hpo.results.meaning import headline, meaning_for, result_sentences
-from hpo.results.sentences import leaderboard_warnings
+from hpo.reporting import charts
+from hpo.reporting.formatter import formatter_for, headline, result_sentences
+from hpo.reporting.sentences import leaderboard_warnings
+from hpo.schemas.run import Ending
 from hpo.search.finalists import choose_finalists
 from hpo.search.finals import Finals
 from hpo.search.importances import importances
 from hpo.service import lifecycle
-from hpo.store.seals import break_seal
-from hpo.store.studies import changing
+from hpo.storage.holdout_ledger import record_test
+from hpo.storage.studies import changing
 from tests.support.markets import bars_of, frame
 from tests.support.product import market_study, toy_study
-from trials.bars.basket import ALONE, Basket
-from trials.bars.builtin import planted
-from trials.contract import Epoch
+from trials.common.contract import Epoch
+from trials.market.data.basket import ALONE, Basket
+from trials.market.io.builtin import planted
 
 LEARNS = {
     "space": {"learning_rate": 0.003, "dueling_hidden_dim": 32, "batch_size": 64, "n_steps": 1},
@@ -42,17 +42,17 @@ def test_computed_prices_get_a_doubt_and_a_planted_edge_only_a_warning(workspace
         table.to_csv(workspace.folder / f"{name}.csv", index=False)
         local.submit_file(workspace.write(market_study(name, f"{name}.csv", **LEARNS)))
     workspace.drive()
-    spoilt, true = (local.study(name).result for name in markets)
-    assert (spoilt.verdict, spoilt.test.low > 0) == ("no_edge", True)
-    assert "Heikin-Ashi" in spoilt.doubts[0] and "<b>Doubt:</b>" in local.report("spoilt")
+    invalid, true = (local.study(name).result for name in markets)
+    assert (invalid.verdict, invalid.test.low > 0) == ("no_edge", True)
+    assert "Heikin-Ashi" in invalid.doubts[0] and "<b>Doubt:</b>" in local.report("spoilt")
     assert (true.verdict, true.doubts) == ("edge", [])
     assert f"one bar late the Sharpe is {true.test.late_orders:.2f}" in true.warnings[-1]
 
     views.print_study(local.study("spoilt"))
     views.print_studies(local.studies().items)
     printed = capsys.readouterr().out
-    assert f"Doubt: {spoilt.doubts[0]}" in printed
-    assert "On the test they scored {:.2f}, {:.2f}".format(*spoilt.test.seeds) in printed
+    assert f"Doubt: {invalid.doubts[0]}" in printed
+    assert "On the test they scored {:.2f}, {:.2f}".format(*invalid.test.seeds) in printed
     listing = printed.partition("held-out score")[2]
     assert f"{true.test.score:.3g}" in listing and f"{true.search_score:.4g}" not in listing
     assert listing.count("doubted") == 1
@@ -83,13 +83,13 @@ def test_a_warm_start_from_a_study_without_its_files_still_counts(workspace):
     local = workspace.local()
     local.submit_file(workspace.write(market_study("first")))
     with changing(local.context.database, "first") as change:
-        change.study.tally.counts.complete = 1
+        change.study.progress.counts.complete = 1
     lifecycle.remove_files(local.context, first := local.stored("first"))
     local.submit_file(workspace.write(toy_study("second", warm_start="first")))
     with local.context.database.writing() as connection:
         lineage = local.stored("second").plan.warm_start.lineage
         assert lineage == (first.uid,)
-        assert break_seal(connection, Basket({ALONE: bars_of(frame())[700:]}), lineage) == (
+        assert record_test(connection, Basket({ALONE: bars_of(frame())[700:]}), lineage) == (
             0,
             1,
             20,
@@ -120,7 +120,7 @@ def test_it_says_why_a_finalist_with_a_better_mean_lost():
 
     study = (done := simulated(trainer)).study
     study.result = done.result()
-    best = study.tally.leader.best
+    best = study.progress.leader.best
     assert result_sentences(study.document())[-1] == (
         f"Trial {best.number} had a better mean, {best.score:.4g}, but lost because it broke on 1 "
         "seed."
@@ -131,7 +131,7 @@ def test_no_learning_curve_peaks_above_the_best_on_an_inactive_epoch():
     epochs = [Epoch(epoch=1, score=9.0, active=False), Epoch(epoch=2, score=1.0)]
     done = simulated(lambda _: epochs)
     drawn = {trace.name: trace for trace in charts.learning_curves(done.trials, "Score").data}
-    assert set(drawn["complete"].y) == {done.study.tally.leader.best.score, None}
+    assert set(drawn["complete"].y) == {done.study.progress.leader.best.score, None}
     assert set(drawn["inactive epoch"].y) == {9.0}
 
 
@@ -158,7 +158,7 @@ def test_a_markets_sentences_agree_with_its_figures(workspace):
     bars.to_csv(workspace.folder / "long.csv", index=False)
     task = {"min_trades": 10_000, "split": [0.4, 0.2, 0.4], "fee_bps": 300}
     study, _ = workspace.run(market_study("long", "long.csv", task, budget={"trials": 1}))
-    result, meaning = study.result, meaning_for("market")
+    result, meaning = study.result, formatter_for("market")
     test, said = result.test, " ".join([*meaning.sentences(result, 1), *result.warnings])
     assert (len(test.years), test.years[-1].bars) == (6, 1) and " of 5 years" in said
     assert "years" in [chart[0] for chart in meaning.charts(result, {})]

@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 import hpo
 from tests.support.product import market_study, toy_study
-from trials.tasks.gym.observation_spaces import pieces
-from trials.tasks.gym.observations import States
-from trials.tasks.gym.tracing import example_inputs, traced_inputs
+from trials.gym.observation_spaces import pieces
+from trials.gym.observations import States
+from trials.gym.policy import example_inputs, traced_inputs
 
 
 def exported(workspace, spec, by_command=False):

@@ -6,8 +6,8 @@ import pytest
 
 from hpo.service.planning import draft_study
 from tests.support.product import toy_study
-from trials.errors import InputError
-from trials.tasks.command.placeholders import filled
+from trials.common.errors import InputError
+from trials.runners.command.placeholders import filled
 
 WORDS = ["$(echo RAN)", "`echo RAN`", "a  b", "it's", 'say "x"', "*", "a\\", "x\nEND\necho RAN", ""]
 SCRIPTS = [

@@ -8,12 +8,12 @@ import pytest
 
 from benchmarks.simulation import Simulation, simulated_plan
 from hpo.controller.trial_lifecycle import TrialLifecycle
-from hpo.domain.trial import Trial
+from hpo.schemas.run import Trial
 from tests.support.product import toy_study
-from trials.contract import Epoch, Report
-from trials.tasks.kind import UNPINNED
-from trials.tasks.spans import Spans
-from trials.tasks.work import Assignment
+from trials.common.contract import Epoch, Report
+from trials.common.task import NO_SNAPSHOT
+from trials.rl.work import Assignment
+from trials.runners.epochs import Spans
 
 SPACE = {"x": {"low": 0.0, "high": 1.0}}
 
@@ -123,7 +123,7 @@ def test_a_long_span_is_no_hang(workspace):
 def recorded(scores, first=1, **fields):
     """Passes reports through their spans to a trial, as a worker and its controller do."""
     plan = simulated_plan(agent="none", space=SPACE, score="tail")
-    spans = Spans(Assignment(task=UNPINNED, params={}, seed=0, **fields))
+    spans = Spans(Assignment(task=NO_SNAPSHOT, params={}, seed=0, **fields))
     trial, lifecycle = (
         Trial(0, {}, 0, epochs=list(fields.get("recorded", ()))),
         TrialLifecycle(plan),

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from hpo.controller.sharing import Claimant, Shares
-from hpo.domain.access import Actor
+from hpo.schemas.access import Actor
 from hpo.service.studies import Studies
 from tests.support.product import toy_study, trainer
 

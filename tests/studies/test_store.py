@@ -10,17 +10,17 @@ from alembic.migration import MigrationContext
 from sqlalchemy import CheckConstraint, exc, inspect, text, update
 from werkzeug.test import Client as WsgiClient
 
-from hpo.domain.documents import Best
-from hpo.domain.errors import ConflictError
-from hpo.domain.study import Leader
-from hpo.domain.trial import Trial
-from hpo.store import leases, schema
-from hpo.store.seals import break_seal
-from hpo.store.studies import changing
+from hpo.schemas.documents import Best
+from hpo.schemas.errors import ConflictError
+from hpo.schemas.run import Trial
+from hpo.storage import leases, schema
+from hpo.storage.holdout_ledger import record_test
+from hpo.storage.studies import changing
+from hpo.storage.study import Leader
 from tests.support.markets import bars_of, frame
 from tests.support.product import ROOT, toy_study
-from trials.bars.basket import ALONE, Basket
-from trials.contract import Epoch
+from trials.common.contract import Epoch
+from trials.market.data.basket import ALONE, Basket
 
 
 def url_of(local):
@@ -157,7 +157,7 @@ def test_test_bars_are_matched_by_time_and_close(on_both):
     rounded = bars_of(frame().round({"Close": 4}))
     with on_both.context().database.writing() as connection:
         looks = [bars[700:], other[700:], bars[:700], rounded[690:702], bars[899:]]
-        assert [break_seal(connection, Basket({ALONE: look})).tests for look in looks] == [
+        assert [record_test(connection, Basket({ALONE: look})).tests for look in looks] == [
             0,
             0,
             0,
@@ -172,8 +172,8 @@ def test_a_metric_that_is_not_finite_survives_in_the_best_trial(on_both):
     epoch = Epoch(epoch=1, score=1.0, metrics={"value_ratio": math.nan, "trades": 3})
     with changing(local.context.database, "toy") as change:
         best = Best(number=0, score=1.0, params={})
-        change.study.tally.leader = Leader(best=best, rank=(True, True, 1.0), epoch=epoch)
-    assert math.isnan(local.stored("toy").tally.leader.epoch.metrics["value_ratio"])
+        change.study.progress.leader = Leader(best=best, rank=(True, True, 1.0), epoch=epoch)
+    assert math.isnan(local.stored("toy").progress.leader.epoch.metrics["value_ratio"])
 
 
 def test_a_study_that_optuna_deleted_can_be_deleted_without_harm_to_the_next(workspace):

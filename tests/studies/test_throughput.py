@@ -9,14 +9,14 @@ from sqlalchemy import event, text
 
 from hpo.backends.protocol import Ended, Reported, Started
 from hpo.controller.controller import Controller
-from hpo.domain.errors import SqlError
+from hpo.schemas.errors import SqlError
 from hpo.search.sampling import Sampler
 from hpo.service.head_start import head_start
 from hpo.service.running import start_study_controller
-from hpo.store.database import together
-from hpo.store.deadlines import BoundedCursor
+from hpo.storage.database import together
+from hpo.storage.deadlines import BoundedCursor
 from tests.support.product import market_study, toy_study, wait_for
-from trials.contract import Epoch, Report
+from trials.common.contract import Epoch, Report
 
 
 class Scripted:
@@ -198,7 +198,7 @@ def test_a_report_takes_two_messages_to_postgres_and_its_text_stays_text(on_post
         wait_for(lambda: controller.step() or backend.jobs)
         sent, execute = [], BoundedCursor.execute
         monkeypatch.setattr(BoundedCursor, "execute", lambda *a: sent.append(a[1]) or execute(*a))
-        monkeypatch.setattr("hpo.store.round_trips._TRUSTED_SECONDS", 600)
+        monkeypatch.setattr("hpo.storage.round_trips._TRUSTED_SECONDS", 600)
         controller._refresh_at = float("inf")
         metrics = {"é 100% %s %(a)s '; DROP TABLE hpo_trials; -- \\": 1.0}
         report = Report(epoch=Epoch(epoch=1, score=2, metrics=metrics))

@@ -7,16 +7,16 @@ from safetensors.torch import save
 import hpo
 from tests.support.markets import SMALL
 from tests.support.product import market_study
-from trials.agents.rainbow.network import QNetwork
-from trials.agents.registry import AGENTS
-from trials.bars.builtin import planted_basket
-from trials.fields import validated
-from trials.policy.folder import POLICY_PREFIX, Manifest
-from trials.tasks.kind import KINDS
-from trials.tasks.market.environments import market_shape
-from trials.tasks.market.spec import MarketSpec
-from trials.tasks.origin import Origin, Permissions
-from trials.tasks.work import FinalTest
+from trials.common.fields import validated
+from trials.common.origin import Origin, Permissions
+from trials.common.task import KINDS
+from trials.market.env.environments import market_shape
+from trials.market.io.builtin import planted_basket
+from trials.market.spec import MarketSpec
+from trials.rl.agents.rainbow.network import QNetwork
+from trials.rl.agents.registry import AGENTS
+from trials.rl.export.folder import POLICY_PREFIX, Manifest
+from trials.rl.work import FinalTest
 
 
 def closes(dates=1_100, trend=0.2, seed=3):
@@ -51,7 +51,7 @@ def pin(folder, **keys):
 def random_checkpoints(folder, task, count):
     params = KINDS["market"].space(AGENTS["rainbow"]).configure(SMALL)
     config, paths = AGENTS["rainbow"].configure(params), []
-    layout = QNetwork(config, market_shape(task.terms), 8, torch.device("cpu")).layout
+    layout = QNetwork(config, market_shape(task.config), 8, torch.device("cpu")).layout
     for seed in range(count):
         flat = torch.randn(layout.size, generator=torch.Generator().manual_seed(seed))
         paths.append(folder / f"seed-{seed}.safetensors")

@@ -10,16 +10,16 @@ from contextlib import closing, suppress
 import optuna
 import psutil
 
-from hpo.domain.errors import ConflictError
+from hpo.schemas.errors import ConflictError
 from hpo.service.context import Context
-from hpo.service.leftovers import clear_leftovers
+from hpo.service.running import clear_leftovers
 from tests.support.faults import Proxy, frozen, truncate
 from tests.support.product import Service, Workspace, wait_for
 
 _PROCESSES = {
     "worker": "hpo.backends.worker",
     "trainer": "support/trainer.py",
-    "controller": "hpo.service.background",
+    "controller": "hpo.server.background",
     "service": "hpo serve",
 }
 KILLS = [f"kill {name}" for name in _PROCESSES]

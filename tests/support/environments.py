@@ -8,11 +8,11 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from trials.tasks.gym.kind import Question
-from trials.tasks.gym.making import load_module
-from trials.tasks.gym.probe import describe
-from trials.tasks.gym.terms import Recipe
-from trials.tasks.gym.wrappers import wrapping
+from trials.gym.making import load_module
+from trials.gym.probe import describe
+from trials.gym.problem import Question
+from trials.gym.spec import Recipe
+from trials.gym.wrappers import wrapping
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 HABITS = Path(__file__).with_name("habits.py")

@@ -5,9 +5,9 @@ import time
 
 from hpo.backends.protocol import Ended, Job, Needs, Reported
 from tests.support.product import trainer
-from trials.contract import Training
-from trials.tasks.command.kind import CommandTask
-from trials.tasks.work import Assignment
+from trials.common.contract import Training
+from trials.rl.work import Assignment
+from trials.runners.command.runner import Command
 
 _IDS = itertools.count()
 
@@ -25,7 +25,7 @@ def job_in(folder, work, needs=None, checkpoint=None):
 
 
 def command(mode="good", pause=0.0, **fields):
-    task = CommandTask(command=trainer(mode, pause), cwd="/")
+    task = Command(command=trainer(mode, pause), cwd="/")
     return Assignment(task=task, params={"x": 0.3}, seed=7, training=Training(epochs=3), **fields)
 
 

@@ -5,15 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from trials.agents.registry import AGENTS
-from trials.bars.builtin import planted
-from trials.bars.reader import read_bars
-from trials.contract import Training
-from trials.tasks.kind import KINDS
-from trials.tasks.market.dimensions import TradingConfig
-from trials.tasks.market.kind import MarketTask
-from trials.tasks.market.terms import fit_terms
-from trials.tasks.work import Assignment
+from trials.common.contract import Training
+from trials.common.task import KINDS
+from trials.market.env.config import fit_config
+from trials.market.env.dimensions import TradingConfig
+from trials.market.io.builtin import planted
+from trials.market.io.reader import read_bars
+from trials.market.problem import MarketProblem
+from trials.rl.agents.registry import AGENTS
+from trials.rl.work import Assignment
 
 SPACES = {name: KINDS["market"].space(agent) for name, agent in AGENTS.items()}
 RAINBOW = SPACES["rainbow"]
@@ -45,9 +45,9 @@ def market_task(folder, table=None):
     bars = bars_of(frame() if table is None else table)
     validation_start = len(bars) * 2 // 3
     bars.save(path := folder / "search-bars.safetensors")
-    terms = fit_terms(bars, validation_start=validation_start)
-    return MarketTask(
-        source=str(path), terms=terms, validation_start=validation_start, test_start=len(bars)
+    terms = fit_config(bars, validation_start=validation_start)
+    return MarketProblem(
+        source=str(path), config=terms, validation_start=validation_start, test_start=len(bars)
     )
 
 

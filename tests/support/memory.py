@@ -3,10 +3,9 @@
 import itertools
 
 from tests.support.simulated_gpu import simulated_gpu
-from trials.agents.cost import gpu_bytes
-from trials.agents.registry import AGENTS
-from trials.runtime import to_host
-from trials.training import Trainer
+from trials.rl.agents.registry import AGENTS, gpu_bytes
+from trials.rl.runtime import to_host
+from trials.rl.training import Trainer
 
 
 def estimate_and_peak(work):

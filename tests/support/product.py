@@ -16,9 +16,9 @@ import psutil
 from hpo.client import Client
 from hpo.controller.controller import Controller
 from hpo.service.context import Context
-from hpo.service.local import Local
 from hpo.service.running import start_controller
-from hpo.store.studies import changing
+from hpo.storage.studies import changing
+from hpo.sweeps.schedules import Local
 from tests.support.warm import WarmBackend
 
 ROOT = Path(__file__).resolve().parents[2]

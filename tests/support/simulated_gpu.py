@@ -18,7 +18,7 @@ from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
-from trials.tasks.market.session import forget_market
+from trials.market.session import forget_market
 
 aten, Key, CUDA = torch.ops.aten, torch._C.DispatchKey, torch.device("cuda:0")
 _HOST_READS = (aten._local_scalar_dense.default, aten.equal.default, aten.allclose.default)
@@ -309,7 +309,7 @@ def simulated_gpu(order_seed=None):
         "torch.cuda.current_stream": partial(Stream, gpu),
         "torch.cuda.stream": nullcontext,
         "torch.autograd.grad": _grad,
-        "trials.runtime.Generator": gpu.generator,
+        "trials.rl.runtime.Generator": gpu.generator,
     }
     with ExitStack() as stack:
         for name, stand_in in stand_ins.items():

@@ -33,17 +33,17 @@ _ROOT = str(Path(__file__).resolve().parents[2])
 _WORKER = "hpo.backends.worker"
 _KINDS = {
     "hpo": "whole",
-    "hpo.service.background": "whole",
-    "trials.tasks.gym.probe": "light",
-    "trials.tasks.gym.stepper": "light",
+    "hpo.server.background": "whole",
+    "trials.gym.probe": "light",
+    "trials.gym.stepper": "light",
 }
 _LIGHT = "gymnasium hpo.backends.execution hpo.backends.logs"
-_WHOLE = """alembic.command hpo.api.server hpo.backends.execution hpo.cli.app hpo.cli.views
-    hpo.client hpo.report.page hpo.service.datasets hpo.service.local hpo.service.running
-    scipy.stats trials.agents.on_policy.ppo trials.agents.rainbow.compiled trials.tasks.gym.session
-    trials.tasks.market.final_test trials.tasks.market.pinning trials.tasks.market.policy
-    trials.tasks.market.session trials.training trials.tasks.gym.final_test
-    hpo.results.kinds.market.meaning torch.fx.experimental.symbolic_shapes"""
+_WHOLE = """alembic.command hpo.server.serving hpo.backends.execution hpo.cli.app hpo.cli.views
+    hpo.client hpo.reporting.page hpo.service.datasets hpo.sweeps.schedules hpo.service.running
+    scipy.stats trials.rl.agents.on_policy.ppo trials.rl.agents.rainbow.compiled trials.gym.session
+    trials.market.final_test trials.market.snapshot trials.market.live.policy
+    trials.market.session trials.rl.training trials.gym.final_test
+    hpo.reporting.market.formatter torch.fx.experimental.symbolic_shapes"""
 _ROOM = 60_000
 _COLD = subprocess.Popen
 _POSSIBLE = hasattr(os, "pidfd_open")  # conda-forge's Python lacks it, even on Linux.
@@ -96,7 +96,7 @@ def _kind_for(words, environment):
     if environment.get("HPO_PLUGINS") or any(map(_shadows, _python_path(environment))):
         return None
     if start[2] == _WORKER:  # It forks each of a user's trainers, which is slow with torch loaded.
-        return "whole" if "trials.training" in words else "light"
+        return "whole" if "trials.rl.training" in words else "light"
     return _KINDS.get(start[2])
 
 

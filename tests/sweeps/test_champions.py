@@ -7,12 +7,12 @@ import zipfile
 
 import pytest
 
-from hpo.domain.errors import NotFoundError
-from hpo.service.sweeps import retention
-from hpo.service.sweeps.scheduler import Scheduler
+from hpo.schemas.errors import NotFoundError
+from hpo.sweeps import retention
+from hpo.sweeps.schedules import Scheduler
 from tests.support.baskets import basket_study, closes, write_files
 from tests.support.product import Service
-from trials.bars.builtin import planted
+from trials.market.io.builtin import planted
 
 LEARNS = {
     "budget": {"trials": 1},
@@ -62,7 +62,7 @@ def test_a_champion_is_served_scored_kept_and_retired(module_workspace, service,
         latest = run(1_500, 0)
     assert latest.corrected_verdict == "no_edge" and latest.result.champion.study == second.name
     assert (served("champion"), served("policy")) == (second.name, latest.name)
-    assert local.stored(first.name).tally.files_removed
+    assert local.stored(first.name).progress.files_removed
     assert f"champion of all is {second.name}" in workspace.hpo("schedule", "list").stdout
     page.goto(f"{service.url}/schedules/nightly")
     assert page.locator("a[href$='/champion']").inner_text() == "run 2"

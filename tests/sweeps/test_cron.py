@@ -2,8 +2,8 @@ from datetime import datetime
 
 import pytest
 
-from hpo.results.standings import holm
-from hpo.specs.cron import next_firing
+from hpo.config.sweep_file import next_firing
+from hpo.reporting.ranking import holm
 
 
 @pytest.mark.parametrize(

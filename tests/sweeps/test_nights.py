@@ -10,14 +10,14 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 import hpo
-from hpo.domain.errors import NotFoundError
-from hpo.service.sweeps import retention, webhooks
-from hpo.service.sweeps.scheduler import Scheduler
+from hpo.schemas.errors import NotFoundError
+from hpo.sweeps import retention, webhooks
+from hpo.sweeps.schedules import Scheduler
 from tests.support.baskets import closes, write_files
 from tests.support.product import Service, finish_queued, toy_study
 from tests.sweeps.test_champions import LEARNS
-from trials.bars.builtin import planted
-from trials.errors import InputError
+from trials.common.errors import InputError
+from trials.market.io.builtin import planted
 
 BARS = {name: planted(1_500, 0.35, seed) for seed, name in enumerate("ab")}
 
@@ -67,15 +67,15 @@ def test_forty_nights_search_twice_and_each_ends_with_the_champions_orders(works
     nights, searches = Nights(workspace, keep=1), []
     for night in range(40):
         nights.save("a", 1_400 + night - 30 * (night == 20))
-        if spoilt := {12: "no such file", 13: "no such file", 20: "half written"}.get(night):
+        if invalid := {12: "no such file", 13: "no such file", 20: "half written"}.get(night):
             before = nights.timetable.orders("n", "a")
             nights.file("a").unlink() if night < 20 else None
         firing = nights.fire(train=True)
         searches += [night] * (firing.outcome == "started")
         given = nights.timetable.orders("n", "a")
-        if spoilt:
+        if invalid:
             assert (
-                firing.outcome == "failed" and spoilt in firing.reason and spoilt in given.problem
+                firing.outcome == "failed" and invalid in firing.reason and invalid in given.problem
             )
             assert (given.time, given.orders) == (before.time, before.orders)
             continue

@@ -10,15 +10,15 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from hpo.domain.documents import Result, SealedResult
-from hpo.results.standings import sweep_document
-from hpo.service.sweeps import retention
-from hpo.service.sweeps.scheduler import Scheduler
-from hpo.store import schema, sweeps
-from hpo.store.studies import changing
+from hpo.reporting.ranking import sweep_document
+from hpo.schemas.documents import MarketTestResult, Result
+from hpo.storage import schema, sweeps
+from hpo.storage.studies import changing
+from hpo.sweeps import retention
+from hpo.sweeps.schedules import Scheduler
 from tests.support.markets import frame
 from tests.support.product import Service, finish_queued, market_study, named, toy_study, wait_for
-from trials.errors import InputError
+from trials.common.errors import InputError
 
 
 class Desk:
@@ -124,8 +124,8 @@ KILLED_WHILE_FIRING = """
 import os, sys
 from pathlib import Path
 from hpo.service.context import Context
-from hpo.service.sweeps.scheduler import Scheduler
-from hpo.store import studies
+from hpo.sweeps.schedules import Scheduler
+from hpo.storage import studies
 
 add, added = studies.add_study, []
 def add_then_die(connection, study):
@@ -164,8 +164,8 @@ def test_a_missing_or_half_written_file_fails_its_own_study_alone(workspace, spo
     desk.local.cancel_sweep("nightly")
     spoil(desk.save("a"))
     desk.at("2026-01-03T02:00Z")
-    spoilt, other = (desk.local.study(f"nightly-{name}-run2") for name in "ab")
-    assert (spoilt.state, words in spoilt.error, other.state) == ("failed", True, "queued")
+    invalid, other = (desk.local.study(f"nightly-{name}-run2") for name in "ab")
+    assert (invalid.state, words in invalid.error, other.state) == ("failed", True, "queued")
     desk.finish_run()
     assert desk.at("2026-01-04T02:00Z")[-1].outcome == "skipped"
 
@@ -232,7 +232,7 @@ def test_a_schedule_counts_only_the_edges_that_survive_the_correction(workspace,
     with workspace.context().database.writing() as connection:
         studies = sweeps.studies_of(connection, sweeps.run(connection, "nightly"))
         for study, p_value in zip(studies, (0.001, 0.06), strict=True):
-            test = SealedResult.model_construct(score=1, low=0, high=2, p_value=p_value)
+            test = MarketTestResult.model_construct(score=1, low=0, high=2, p_value=p_value)
             study.result = Result.model_construct(verdict="edge", test=test)
         stored = study.result.model_dump_json(include={"verdict"})
         connection.execute(schema.studies.update().values(result=stored))

@@ -4,12 +4,12 @@ import signal
 
 import pytest
 
-from hpo.domain.documents import Result, SealedResult
-from hpo.results.standings import sweep_document
-from hpo.store import sweeps
+from hpo.reporting.ranking import sweep_document
+from hpo.schemas.documents import MarketTestResult, Result
+from hpo.storage import sweeps
 from tests.support.markets import frame
 from tests.support.product import Service, market_study, named, toy_study, trainer, wait_for
-from trials.errors import InputError
+from trials.common.errors import InputError
 
 
 def sweep_of(study, matrix, **keys):
@@ -120,7 +120,7 @@ def test_a_marginal_edge_does_not_survive_the_correction(workspace):
         run = sweeps.run(connection, "batch")
         studies = sweeps.studies_of(connection, run)
     for study, (score, p_value) in zip(studies, [(1, 0.02), (2, 0.002)], strict=False):
-        test = SealedResult.model_construct(score=score, low=0, high=3, p_value=p_value)
+        test = MarketTestResult.model_construct(score=score, low=0, high=3, p_value=p_value)
         study.result = Result.model_construct(verdict="edge", test=test)
     top = sweep_document(run, studies, {}).studies[:3]
     assert [(e.corrected_verdict, e.corrected_p_value) for e in top] == [

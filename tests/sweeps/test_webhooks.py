@@ -7,8 +7,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from sqlalchemy import update
 
-from hpo.service.sweeps import retention, webhooks
-from hpo.store import schema
+from hpo.storage import schema
+from hpo.sweeps import retention, webhooks
 from tests.support.product import toy_study
 
 

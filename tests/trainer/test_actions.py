@@ -10,12 +10,12 @@ import trials
 from tests.support.environments import habit
 from tests.support.markets import assignment
 from tests.support.variants import VARIANTS
-from trials.agents.on_policy.distributions import distribution_for
-from trials.environments import TaskShape
-from trials.errors import InputError
-from trials.tasks.gym.actions import Actions, action_terms
-from trials.tasks.gym.masks import as_mask
-from trials.training import Trainer
+from trials.common.errors import InputError
+from trials.gym.actions import Actions, action_spec
+from trials.gym.masks import as_mask
+from trials.rl.agents.on_policy.distributions import distribution_for
+from trials.rl.environments import TaskShape
+from trials.rl.training import Trainer
 
 CPU = torch.device("cpu")
 QUICK = {"gamma": 0.5, "learning_rate": 0.005, "rollout_steps": 8, "curiosity_weight": 0}
@@ -119,7 +119,7 @@ def test_a_wrapper_that_repeats_actions_is_refused_with_a_mask():
 
 
 def test_the_doors_do_raise_without_their_mask(doors):
-    unmasked = doors.model_copy(update={"terms": doors.terms.model_copy(update={"mask": None})})
+    unmasked = doors.model_copy(update={"spec": doors.spec.model_copy(update={"mask": None})})
     with pytest.raises(Exception, match="is locked"):
         score(unmasked, "ppo", 400)
 
@@ -135,7 +135,7 @@ def test_the_doors_do_raise_without_their_mask(doors):
 )
 def test_each_agent_learns_the_best_open_door(agent, settings):
     task = habit("Doors", **settings).model_copy(update={"eval_episodes": 50})
-    assert task.terms.mask == settings["source"]
+    assert task.spec.mask == settings["source"]
     # The best open door pays 7 on average, and a random one 4.
     assert score(task, agent, 4_000, steps_per_update=8) > 6.6
 
@@ -172,9 +172,9 @@ def test_vectors_of_actions_are_learnt(agent, name, least):
     ids=str,
 )
 def test_any_output_becomes_an_action_within_the_bounds(doors, space):
-    terms = doors.terms.model_copy(update=action_terms(space))
-    outputs = np.float32([[value] * terms.actions for value in (0, 1, -1, 1e30, -np.inf, np.nan)])
-    assert all(space.contains(np.asarray(action)) for action in Actions(terms)(outputs))
+    spec = doors.spec.model_copy(update=action_spec(space))
+    outputs = np.float32([[value] * spec.actions for value in (0, 1, -1, 1e30, -np.inf, np.nan)])
+    assert all(space.contains(np.asarray(action)) for action in Actions(spec)(outputs))
 
 
 @pytest.mark.parametrize(

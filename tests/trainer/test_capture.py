@@ -12,9 +12,9 @@ from tests.support.environments import assert_same_bits, gym_task, habit
 from tests.support.markets import assignment
 from tests.support.simulated_gpu import simulated_gpu
 from tests.support.variants import VARIANTS
-from trials.capture.steps import TapedSteps
-from trials.runtime import to_host
-from trials.training import Trainer
+from trials.rl.capture.steps import TapedSteps
+from trials.rl.runtime import to_host
+from trials.rl.training import Trainer
 
 BRIEF = {"steps": 512, "epochs": 2}
 

@@ -3,18 +3,18 @@ import pytest
 import torch
 
 from tests.support.markets import SMALL, bars_of, frame, rainbow, trading
-from trials.agents.rainbow.network import QNetwork
-from trials.tasks.market.backtest import straight_through
-from trials.tasks.market.environments import market_shape
-from trials.tasks.market.ledger import Market
-from trials.tasks.market.terms import fit_terms
+from trials.market.env.config import fit_config
+from trials.market.env.environments import market_shape
+from trials.market.env.ledger import Market
+from trials.market.evaluation.backtest import straight_through
+from trials.rl.agents.rainbow.network import QNetwork
 
 
 def seen_and_done(table):
     bars = bars_of(table, features=["signal"])
-    market = Market.of(bars, fit_terms(bars, validation_start=300))
+    market = Market.of(bars, fit_config(bars, validation_start=300))
     params = SMALL | {"kelly_floor": 0.25, "kelly_window": 50, "kelly_fraction": 0.1}
-    network = QNetwork(rainbow(params), market_shape(market.terms), 16, torch.device("cpu"))
+    network = QNetwork(rainbow(params), market_shape(market.config), 16, torch.device("cpu"))
     weights = torch.randn(network.layout.size, generator=torch.Generator().manual_seed(0))
     policy = network.policy(network.layout.views(weights))
     return market.features, straight_through(policy, market, trading(params), 0)

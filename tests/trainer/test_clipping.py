@@ -11,7 +11,7 @@ from trials.maths.clipping import (
     clipped_quantile_loss,
 )
 from trials.maths.distributions import quantile_loss
-from trials.training import Trainer
+from trials.rl.training import Trainer
 
 OLD = torch.tensor([[-10.0, 0, 10], [1, 2, 3]])
 NEW = torch.tensor([[-15.0, 0.5, 30], [1, -4, 3.25]])

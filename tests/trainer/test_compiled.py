@@ -5,15 +5,14 @@ import torch
 
 from tests.support.environments import assert_same_bits, gym_task, habit
 from tests.support.markets import assignment, rainbow
-from trials.agents.rainbow import building
-from trials.agents.rainbow.compiled import CompiledRainbow
-from trials.contract import Training
-from trials.kernels.kernel import Vector, kernel
-from trials.kernels.replay import CompiledPrioritisedSampler
-from trials.nets.products import has_bf16_products
-from trials.replay.ring import Ring
-from trials.replay.samplers import PrioritisedSampler
-from trials.training import Trainer
+from trials.common.contract import Training
+from trials.rl.agents.rainbow import building
+from trials.rl.agents.rainbow.compiled import CompiledRainbow
+from trials.rl.kernels.kernel import Vector, kernel
+from trials.rl.kernels.replay import CompiledPrioritisedSampler
+from trials.rl.nets.products import has_bf16_products
+from trials.rl.replay import PrioritisedSampler, Ring
+from trials.rl.training import Trainer
 
 BRIEF = {"steps": 384, "epochs": 2, "precision": "fp32"}
 OFF = {"use_dueling": False, "use_per": False, "use_noisy_nets": False, "hindsight_ratio": 0}

@@ -8,22 +8,22 @@ from gymnasium import spaces
 from scipy import stats
 
 from tests.support.environments import gym_task, habit
-from trials.errors import InputError
-from trials.tasks.gym.actions import Actions, action_terms, scaling
-from trials.tasks.gym.environments import observed
-from trials.tasks.gym.final_test import over_seeds
-from trials.tasks.gym.making import make
-from trials.tasks.gym.observations import States
-from trials.tasks.gym.tracing import traced_inputs
+from trials.common.errors import InputError
+from trials.gym.actions import Actions, action_spec, scaling
+from trials.gym.environments import observed
+from trials.gym.final_test import over_seeds
+from trials.gym.making import make
+from trials.gym.observations import States
+from trials.gym.policy import traced_inputs
 
 
 def test_a_wide_range_of_actions_is_scaled_and_only_no_bound_is_not():
-    terms = habit("Budget").terms
-    actions = Actions(terms)(np.float32([[-1, -1], [0.5, 3]]))
+    spec = habit("Budget").spec
+    actions = Actions(spec)(np.float32([[-1, -1], [0.5, 3]]))
     assert np.array(actions).tolist() == [[0, -1], [3.75e8, 3]]
     for kind in (np.finfo(np.float32), np.finfo(np.float64), np.iinfo(np.int32)):
         unbounded = spaces.Box(0, kind.max, (1,), kind.dtype)
-        assert scaling(action_terms(unbounded)["vector"]) == (0, 1)
+        assert scaling(action_spec(unbounded)["vector"]) == (0, 1)
 
 
 @pytest.mark.parametrize(
@@ -39,10 +39,10 @@ def test_a_wide_range_of_actions_is_scaled_and_only_no_bound_is_not():
     ids=str,
 )
 def test_a_picture_is_seen_whatever_bounds_it_declares(declared):
-    terms = habit("Dim", **declared).terms
-    picture = make(terms).reset(seed=0)[0]
-    inputs = observed(terms, torch.from_numpy(States(terms)([picture])))
-    torch.testing.assert_close(traced_inputs(terms, [torch.from_numpy(picture[None])]), inputs)
+    spec = habit("Dim", **declared).spec
+    picture = make(spec).reset(seed=0)[0]
+    inputs = observed(spec, torch.from_numpy(States(spec)([picture])))
+    torch.testing.assert_close(traced_inputs(spec, [torch.from_numpy(picture[None])]), inputs)
     for given, own in zip(inputs.reshape(64, -1).T, picture.reshape(64, -1).T, strict=True):
         assert given[own.argmax()] - given[own.argmin()] > 0.05
 
@@ -51,7 +51,7 @@ def test_a_part_that_no_agent_can_take_is_refused_with_a_line_that_works():
     with pytest.raises(InputError, match="mission") as raised:
         habit("Mission")
     advised = yaml.safe_load(str(raised.value).partition("under task: ")[2])
-    assert gym_task("habits:Mission-v0", **advised).terms.inputs == 2
+    assert gym_task("habits:Mission-v0", **advised).spec.inputs == 2
 
 
 def test_the_interval_of_the_seeds_mean_covers_the_luck_of_seeds_and_of_episodes():
@@ -68,17 +68,17 @@ def test_the_interval_of_the_seeds_mean_covers_the_luck_of_seeds_and_of_episodes
 
 def test_an_episode_that_ends_by_itself_is_not_cut_before_it_pays():
     task = habit("Marathon", length=3_000)
-    assert (task.terms.max_episode_steps, task.warnings) == (6_000, ())
-    assert gym_task("Treadmill-v0").terms.max_episode_steps == 1_000
+    assert (task.spec.max_episode_steps, task.warnings) == (6_000, ())
+    assert gym_task("Treadmill-v0").spec.max_episode_steps == 1_000
 
 
 def test_each_bound_of_a_whole_amount_is_judged_alone():
     def scaled(low, high):
-        return scaling(action_terms(spaces.Box(low, high, (1,), np.int32))["vector"])
+        return scaling(action_spec(spaces.Box(low, high, (1,), np.int32))["vector"])
 
     assert (scaled(1, np.inf), scaled(-(2**30), 2**30)) == ((1, 1), (0, 2**30))
 
 
 def test_true_bounds_are_kept_where_random_play_saw_only_a_dark_start():
-    (picture,) = habit("Dim", high=1, levels=(0, 0.03)).terms.image.pictures
+    (picture,) = habit("Dim", high=1, levels=(0, 0.03)).spec.image.pictures
     assert (picture.low, picture.gain) == (0, 255)

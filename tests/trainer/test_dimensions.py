@@ -6,7 +6,7 @@ import torch
 
 import trials
 from tests.support.markets import SMALL, SPACES, assignment, frame, market_task
-from trials.training import Trainer
+from trials.rl.training import Trainer
 
 C51, ENSEMBLE = {"value_head": "c51"}, {"use_ensemble": True}
 KELLY = {"kelly_floor": 0.25, "kelly_fraction": 0.1, "kelly_window": 100, "kelly_min_trades": 10}

@@ -9,13 +9,13 @@ import torch
 
 from benchmarks.edgeless import PRICES, edgeless_market
 from tests.support.markets import bars_of, trading
-from trials.bars.basket import ALONE, Basket
-from trials.bars.builtin import planted
-from trials.bars.screening import screen
+from trials.market.data.basket import ALONE, Basket
+from trials.market.data.screening import screen
+from trials.market.env.config import fit_config
+from trials.market.evaluation.doubts import PassedTest
+from trials.market.evaluation.portfolio import Portfolio
+from trials.market.io.builtin import planted
 from trials.maths.verdict import judge
-from trials.tasks.market.doubts import PassedTest
-from trials.tasks.market.portfolio import Portfolio
-from trials.tasks.market.terms import fit_terms
 
 COUNT, TEST_START = 3_000, 2_000
 LAST_RETURN, SIGNAL = 0, 17
@@ -38,7 +38,7 @@ def market_maker(seen):
 
 def doubts(table, rule):
     bars = bars_of(table, features=["signal"] if "signal" in table else [])
-    terms = fit_terms(bars, validation_start=1_500)
+    terms = fit_config(bars, validation_start=1_500)
 
     def run(bars):
         portfolio = Portfolio(Basket({ALONE: bars}), terms)
@@ -63,7 +63,7 @@ def doubts(table, rule):
     return " ".join(passed.doubts())
 
 
-def spoilt(kind, strength):
+def invalid(kind, strength):
     return edgeless_market(kind, strength, seed=5, count=COUNT)
 
 
@@ -78,16 +78,20 @@ def misprinted():
 
 
 SPOILT = {
-    "Heikin-Ashi": (spoilt("heikin_ashi", 0.5), follow(LAST_RETURN), "Heikin-Ashi.*task.data"),
-    "Renko": (spoilt("renko", 0.5), follow(LAST_RETURN), "Renko"),
-    "averaged": (spoilt("moving_average", 3), follow(LAST_RETURN), "average over 3 bars"),
-    "smoothed": (spoilt("smoothed", 0.6), follow(LAST_RETURN), "too smoothly"),
-    "stale opens": (spoilt("stale_opens", 0.5), follow(LAST_RETURN), "foretell.*open: none"),
-    "a hidden spread": (spoilt("hidden_spread", 1), market_maker, "spread of .*task.spread_bps"),
-    "false wicks": (spoilt("bad_wicks", 3), market_maker, "limit order earns.*high: none"),
+    "Heikin-Ashi": (invalid("heikin_ashi", 0.5), follow(LAST_RETURN), "Heikin-Ashi.*task.data"),
+    "Renko": (invalid("renko", 0.5), follow(LAST_RETURN), "Renko"),
+    "averaged": (invalid("moving_average", 3), follow(LAST_RETURN), "average over 3 bars"),
+    "smoothed": (invalid("smoothed", 0.6), follow(LAST_RETURN), "too smoothly"),
+    "stale opens": (invalid("stale_opens", 0.5), follow(LAST_RETURN), "foretell.*open: none"),
+    "a hidden spread": (invalid("hidden_spread", 1), market_maker, "spread of .*task.spread_bps"),
+    "false wicks": (invalid("bad_wicks", 3), market_maker, "limit order earns.*high: none"),
     "misprints": (misprinted(), follow(LAST_RETURN, -1, 3), "suspect bars"),
     "interpolation": (interpolated(), follow(LAST_RETURN), "suspect bars|nobody could trade"),
-    "a leak": (spoilt("leaking_feature", 10), follow(SIGNAL, -1), "signal may know.*task.features"),
+    "a leak": (
+        invalid("leaking_feature", 10),
+        follow(SIGNAL, -1),
+        "signal may know.*task.features",
+    ),
 }
 
 

@@ -8,19 +8,18 @@ import torch
 from torch.nn import functional
 
 from tests.support.markets import SMALL, assignment, rainbow
-from trials.agents.rainbow.curiosity import Curiosity
-from trials.agents.rainbow.exploration import NoisyNets
-from trials.agents.rainbow.network import QNetwork
-from trials.agents.rainbow.targets import HardUpdate, SoftChoice
-from trials.environments import TaskShape
 from trials.maths.distributions import categorical_projection, quantile_loss
-from trials.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
-from trials.nets.picked_rows import BaggedRows, CopiedRows, GatheredRows
-from trials.nets.products import affine
-from trials.nets.value_heads import Target
-from trials.replay.horizons import Distinct
+from trials.rl.agents.rainbow.exploration import Curiosity, NoisyNets
+from trials.rl.agents.rainbow.network import QNetwork
+from trials.rl.agents.rainbow.targets import HardUpdate, SoftChoice
+from trials.rl.environments import TaskShape
+from trials.rl.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
+from trials.rl.nets.picked_rows import BaggedRows, CopiedRows, GatheredRows
+from trials.rl.nets.products import affine
+from trials.rl.nets.value_heads import Target
+from trials.rl.replay import Distinct
+from trials.rl.training import Trainer
 from trials.selfcheck import compare
-from trials.training import Trainer
 
 CPU, BATCH, SHAPE = torch.device("cpu"), 9, TaskShape(7, 5, 3, 2.0)
 HEADS = ("scalar", "c51", "qr")
@@ -77,7 +76,7 @@ def test_outputs_values_and_gradients_equal_the_textbook_networks(params, pickin
             return partial(GatheredRows, heads=heads)
         return picking if outputs > 1 else CopiedRows
 
-    monkeypatch.setattr("trials.nets.streams.picking_for", picking_for)
+    monkeypatch.setattr("trials.rl.nets.streams.picking_for", picking_for)
     network, flat = network_of(params)
     observations, actions = torch.randn(BATCH, 7), torch.randint(5, (network.heads, BATCH))
     leaf = flat.clone().requires_grad_()
@@ -232,8 +231,8 @@ def test_a_hard_target_copies_every_one_over_tau_updates():
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 def test_products_by_onednn_equal_the_plain_ones_and_can_be_taped(task, monkeypatch):
-    monkeypatch.setattr("trials.nets.products._HAS_ONEDNN", True)
-    monkeypatch.setattr("trials.nets.products.LEAST_MULTIPLY_ADDS", 0)
+    monkeypatch.setattr("trials.rl.nets.products._HAS_ONEDNN", True)
+    monkeypatch.setattr("trials.rl.nets.products.LEAST_MULTIPLY_ADDS", 0)
     x, weight, bias = torch.randn(40, 30)[:, 5:], torch.randn(25, 9), torch.randn(9)
     close(affine(x, weight, bias), x @ weight + bias)
     close(affine(x, weight.T.contiguous().T), x @ weight)

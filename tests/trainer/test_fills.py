@@ -8,20 +8,19 @@ from hypothesis import strategies as st
 
 from benchmarks.edgeless import KINDS, PRICES, edgeless_market
 from tests.support.markets import bars_of, frame, trading
-from trials.bars.ticks import trailing_ticks
-from trials.bars.tradable import untraded
-from trials.tasks.market.backtest import straight_through
-from trials.tasks.market.ledger import Market
-from trials.tasks.market.orders import FULL_MARKET_ORDER, STYLES, Quotes
-from trials.tasks.market.tables import build_tables
-from trials.tasks.market.terms import LEAD, fit_terms
+from trials.market.data.prices import trailing_ticks, untraded
+from trials.market.env.config import LEAD, fit_config
+from trials.market.env.ledger import Market
+from trials.market.env.orders import FULL_MARKET_ORDER, STYLES, Quotes
+from trials.market.env.tables import build_tables
+from trials.market.evaluation.backtest import straight_through
 
 PATIENT_LIMIT = 3
 
 
 def fills(table, **options):
     bars = bars_of(table)
-    return list(Quotes(bars, fit_terms(bars, validation_start=len(bars), **options)).fills())
+    return list(Quotes(bars, fit_config(bars, validation_start=len(bars), **options)).fills())
 
 
 def on_grid(table, tick):
@@ -127,7 +126,7 @@ def test_the_close_of_a_locked_bar_is_no_fill_when_the_next_open_copies_it():
 
 def test_sizing_waits_out_a_halt_too():
     bars = bars_of(edgeless_market("filled_forward", 0.2, seed=1, count=600))
-    market = Market.of(bars, fit_terms(bars, validation_start=300), np.float64)
+    market = Market.of(bars, fit_config(bars, validation_start=300), np.float64)
     config = trading({"kelly_floor": 0.1, "kelly_window": 20, "kelly_min_trades": 0})
     run = straight_through(lambda seen: 36 * (seen[:, 0] > 0) + 2, market, config, 64)
     halted = untraded(bars, np.zeros(len(bars)))[65:]
@@ -139,14 +138,14 @@ def test_sizing_waits_out_a_halt_too():
 def test_a_bad_wick_fills_no_limit_order(column, factor, slot):
     shares = fills(BARS)[PATIENT_LIMIT + slot].share
     at = 100 + int(shares[100:].argmin())
-    spoilt = with_row(BARS, at + 1, **{column: BARS[column][at + 1] * factor})
-    assert shares[at] == 0 == fills(spoilt)[PATIENT_LIMIT + slot].share[at]
+    invalid = with_row(BARS, at + 1, **{column: BARS[column][at + 1] * factor})
+    assert shares[at] == 0 == fills(invalid)[PATIENT_LIMIT + slot].share[at]
 
 
 @given(kind=st.sampled_from(sorted(KINDS)), first=st.integers(1, 100), last=st.integers(300, 399))
 def test_a_fill_depends_on_no_later_bar_and_on_none_long_before(kind, first, last):
     bars = bars_of(edgeless_market(kind, KINDS[kind].strengths[1], seed=first, count=400))
-    terms = fit_terms(bars, validation_start=200)
+    terms = fit_config(bars, validation_start=200)
     whole, part = (build_tables(each, terms).fills for each in (bars, bars[first:last]))
     np.testing.assert_allclose(part[LEAD:-1], whole[first + LEAD : last - 1], atol=1e-7)
 
@@ -154,8 +153,8 @@ def test_a_fill_depends_on_no_later_bar_and_on_none_long_before(kind, first, las
 def test_each_segment_is_annualised_by_its_own_bars():
     days, hours = pd.bdate_range("2015", periods=700), pd.date_range("2018", periods=900, freq="h")
     bars = bars_of(frame(1_600).assign(Date=[*days, *hours]))
-    terms = fit_terms(bars, validation_start=600)
+    terms = fit_config(bars, validation_start=600)
     assert [terms.yearly(each) for each in (bars[:600], bars[800:], bars[-60:])] == pytest.approx(
         [261, 8_766, 8_766], rel=0.01
     )
-    assert fit_terms(bars, validation_start=600, bars_per_year=252).yearly(bars[800:]) == 252
+    assert fit_config(bars, validation_start=600, bars_per_year=252).yearly(bars[800:]) == 252

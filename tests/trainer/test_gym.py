@@ -8,17 +8,17 @@ from safetensors.torch import load_file
 import trials
 from tests.support.environments import assert_same_bits, gym_task
 from tests.support.markets import assignment
-from trials.errors import InputError
-from trials.tasks.gym.observation_spaces import pieces
-from trials.tasks.gym.observations import States, flatten
-from trials.training import Trainer
+from trials.common.errors import InputError
+from trials.gym.observation_spaces import pieces
+from trials.gym.observations import States, flatten
+from trials.rl.training import Trainer
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*share an object")
 
 
 def test_our_transitions_are_those_of_the_environment_played_by_hand():
     task = gym_task("CartPole-v1", max_episode_steps=20, stepping="serial")
-    ours, states = Trainer(assignment(task, training={"envs": 1})).envs, States(task.terms)
+    ours, states = Trainer(assignment(task, training={"envs": 1})).envs, States(task.spec)
     ours.begin_epoch(7)
     theirs, endings, ended = gymnasium.make("CartPole-v1", max_episode_steps=20), set(), True
     for action in torch.randint(2, (300, 1), generator=torch.Generator().manual_seed(0)):

@@ -10,10 +10,10 @@ import torch
 import trials
 from tests.support.environments import HABITS, assert_same_bits, gym_task, habit
 from tests.support.markets import assignment
-from trials.contract import TrainerError
-from trials.environments import IDLE
-from trials.tasks.gym.parallel import processes_for
-from trials.training import Trainer
+from trials.common.contract import TrainerError
+from trials.gym.parallel import processes_for
+from trials.rl.environments import IDLE
+from trials.rl.training import Trainer
 
 BRIEF = {"steps": 160, "epochs": 2, "envs": 3}
 HINDSIGHT = {"hindsight_ratio": 0.5}
@@ -22,7 +22,7 @@ HINDSIGHT = {"hindsight_ratio": 0.5}
 @pytest.fixture(autouse=True)
 def _two_processes(monkeypatch, request):
     if "slow" not in request.node.name:
-        monkeypatch.setattr("trials.tasks.gym.parallel._PROCESSES_THAT_WAIT", 2)
+        monkeypatch.setattr("trials.gym.parallel._PROCESSES_THAT_WAIT", 2)
 
 
 def trained(task, agent="ppo", **fields):
@@ -79,7 +79,7 @@ def test_episodes_that_our_own_limit_cuts_get_a_warning_and_the_users_limit_none
     assert "task.max_episode_steps" in habit("Marathon", length=10**9).warnings[0]
     repeating = [{"RepeatAction": {"num_repeats": 2}}]
     assert habit("Marathon", None, repeating, length=10**9).warnings
-    assert habit("Marathon", None, repeating).terms.max_episode_steps == 2_400
+    assert habit("Marathon", None, repeating).spec.max_episode_steps == 2_400
     assert not habit("Marathon", 100).warnings and not gym_task("MountainCar-v0").warnings
 
 
@@ -94,8 +94,8 @@ def test_the_environment_runs_in_its_folder_and_the_trial_does_not(tmp_path, mon
 
 def brittle(**settings):
     task = habit("Brittle", after=10**6)
-    terms = task.terms.model_copy(update={"arguments": {"after": 3, **settings}})
-    return task.model_copy(update={"terms": terms})
+    spec = task.spec.model_copy(update={"arguments": {"after": 3, **settings}})
+    return task.model_copy(update={"spec": spec})
 
 
 @pytest.mark.parametrize("stepping", ["serial", "parallel"])

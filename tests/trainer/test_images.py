@@ -8,13 +8,13 @@ from torch.nn import functional
 import trials
 from tests.support.environments import habit
 from tests.support.markets import assignment
-from trials.nets.convolutions import Convolutions
-from trials.nets.layout import Layout
-from trials.nets.products import store_product
-from trials.tasks.gym.environments import observed
-from trials.tasks.gym.making import make
-from trials.tasks.gym.observations import States
-from trials.training import Trainer
+from trials.gym.environments import observed
+from trials.gym.making import make
+from trials.gym.observations import States
+from trials.rl.nets.convolutions import Convolutions
+from trials.rl.nets.layers import Layout
+from trials.rl.nets.products import store_product
+from trials.rl.training import Trainer
 
 STACK = [{"FrameStackObservation": {"stack_size": 2}}]
 
@@ -33,14 +33,14 @@ STACK = [{"FrameStackObservation": {"stack_size": 2}}]
     ids=lambda each: "" if callable(each) else str(each),
 )
 def test_every_layout_reaches_the_network_whole_with_channels_last(settings, to_channels_last):
-    terms = habit("Lamp", **settings).terms
-    (env := make(terms)).reset(seed=1)
+    spec = habit("Lamp", **settings).spec
+    (env := make(spec)).reset(seed=1)
     seen = env.step(0)[0]
     right = to_channels_last(seen / seen.max()).astype(np.float32)
-    assert terms.image.shape == right.shape
-    states = torch.from_numpy(States(terms)([seen]))
+    assert spec.image.shape == right.shape
+    states = torch.from_numpy(States(spec)([seen]))
     assert states.nbytes < seen.size + 4
-    np.testing.assert_array_equal(observed(terms, states)[0], right.ravel())
+    np.testing.assert_array_equal(observed(spec, states)[0], right.ravel())
 
 
 def test_every_byte_survives_replay():

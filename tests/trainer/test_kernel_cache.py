@@ -10,7 +10,7 @@ from tests.support.product import ROOT
 
 DOUBLING = """
 import torch
-from trials.kernels.kernel import Vector, kernel
+from trials.rl.kernels.kernel import Vector, kernel
 
 @kernel
 def double(x: Vector) -> None:

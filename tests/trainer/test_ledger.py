@@ -5,18 +5,18 @@ import pytest
 import torch
 
 from tests.support.markets import bars_of, frame, ohlc, trading
-from trials.tasks.market.backtest import joined_books, straight_through, stretches, walk
-from trials.tasks.market.environments import MarketEnvironments
-from trials.tasks.market.ledger import Market
-from trials.tasks.market.tables import build_tables, load_tables
-from trials.tasks.market.terms import MarketTerms, fit_terms, infer_tick_size
+from trials.market.env.config import MarketConfig, fit_config, infer_tick_size
+from trials.market.env.environments import MarketEnvironments
+from trials.market.env.ledger import Market
+from trials.market.env.tables import build_tables, load_tables
+from trials.market.evaluation.backtest import joined_books, straight_through, stretches, walk
 
 SHORT, HALF_SHORT, FLAT, HALF_LONG, LONG = range(5)
 MARKET, LIMIT, IOC = range(3)
 PATIENT, NORMAL, AGGRESSIVE = range(3)
 # The prices before the order stand still, so sigma is its floor: 1% of 2.0. A fee of 10 bp, and
 # half a spread of 20 bp, make 20 bp for an order that takes liquidity.
-TERMS = MarketTerms(
+TERMS = MarketConfig(
     fee_bps=10,
     spread_bps=20,
     tick_size=0.01,
@@ -38,8 +38,8 @@ def scripted(market, params, first, actions):
     )
 
 
-def books(rows, actions, terms=TERMS, **params):
-    market = Market.of(ohlc(STILL + rows), terms, np.float64)
+def books(rows, actions, config=TERMS, **params):
+    market = Market.of(ohlc(STILL + rows), config, np.float64)
     return scripted(market, trading(params), 2, actions)
 
 
@@ -96,7 +96,7 @@ def test_sizing_follows_kelly_and_resizing_pays_like_a_trade():
 
 def test_the_training_reward_is_the_scored_return_with_its_adjustments():
     bars = bars_of(frame())
-    terms = fit_terms(bars, validation_start=500)
+    terms = fit_config(bars, validation_start=500)
     params = trading({"transaction_cost_multiplier": 2.0, "hold_penalty_weight": 1.5})
     market = Market.of(bars, terms)
     envs = MarketEnvironments(
@@ -117,7 +117,7 @@ def test_the_training_reward_is_the_scored_return_with_its_adjustments():
 
 def test_training_visits_each_bar_once_and_never_crosses_into_validation():
     bars = bars_of(frame())
-    market = Market.of(bars, fit_terms(bars, validation_start=500))
+    market = Market.of(bars, fit_config(bars, validation_start=500))
     envs = MarketEnvironments(market, trading(), spans=[range(64, 499)], envs=1, seed=3)
     reached = []
     for _ in range(435):
@@ -150,7 +150,7 @@ def test_the_tick_is_inferred(tick, offset):
 @pytest.mark.parametrize("stubborn", [False, True])
 def test_a_long_run_in_legs_equals_one_that_goes_bar_by_bar(monkeypatch, stubborn):
     bars = bars_of(frame())
-    market = Market.of(bars, fit_terms(bars, validation_start=500), np.float64)
+    market = Market.of(bars, fit_config(bars, validation_start=500), np.float64)
 
     def policy(seen):
         """A stubborn one holds whichever side it first took, and so never forgets its start."""
@@ -160,17 +160,17 @@ def test_a_long_run_in_legs_equals_one_that_goes_bar_by_bar(monkeypatch, stubbor
         )
 
     plain = straight_through(policy, market, trading(), 64)
-    monkeypatch.setattr("trials.tasks.market.backtest.LEGS_FROM_BARS", 0)
-    monkeypatch.setattr("trials.tasks.market.backtest.LEG_BARS", 50)
+    monkeypatch.setattr("trials.market.evaluation.backtest.LEGS_FROM_BARS", 0)
+    monkeypatch.setattr("trials.market.evaluation.backtest.LEG_BARS", 50)
     np.testing.assert_array_equal(straight_through(policy, market, trading(), 64).net, plain.net)
 
 
 def test_tables_built_in_pieces_and_shared_equal_those_built_whole(tmp_path, monkeypatch):
     bars = bars_of(frame(signal=np.sin(np.arange(900))), features=["signal"])
     bars.save(path := tmp_path / "bars.safetensors")
-    whole = build_tables(bars, terms := fit_terms(bars, validation_start=500))
-    monkeypatch.setattr("trials.tasks.market.tables.SHARED_FROM_BYTES", 0)
-    monkeypatch.setattr("trials.tasks.market.tables._PIECE", 200)
+    whole = build_tables(bars, terms := fit_config(bars, validation_start=500))
+    monkeypatch.setattr("trials.market.env.tables.SHARED_FROM_BYTES", 0)
+    monkeypatch.setattr("trials.market.env.tables._PIECE", 200)
     for _ in range(2):
         for mapped, plain in zip(load_tables(path, terms), whole, strict=True):
             assert isinstance(mapped, np.memmap)

@@ -13,14 +13,14 @@ from safetensors.torch import save
 import hpo
 from benchmarks.edgeless import PRICES, edgeless_market
 from tests.support.markets import SMALL, SPACES, bars_of, frame
-from trials.agents.on_policy.network import ActorCritic
-from trials.agents.rainbow.network import QNetwork
-from trials.agents.registry import AGENTS
-from trials.bars.basket import ALONE, Basket
-from trials.policy.folder import MANIFEST, POLICY_PREFIX, WEIGHTS, Manifest
-from trials.tasks.market.environments import market_shape
-from trials.tasks.market.provenance import provenance_fields
-from trials.tasks.market.terms import fit_terms
+from trials.market.data.basket import ALONE, Basket
+from trials.market.env.config import fit_config
+from trials.market.env.environments import market_shape
+from trials.market.live.provenance import provenance_fields
+from trials.rl.agents.on_policy.network import ActorCritic
+from trials.rl.agents.rainbow.network import QNetwork
+from trials.rl.agents.registry import AGENTS
+from trials.rl.export.folder import MANIFEST, POLICY_PREFIX, WEIGHTS, Manifest
 
 TABLE = frame(700)
 MARKETS = [
@@ -33,7 +33,7 @@ def random_policy(folder, table=TABLE, agent="rainbow", seed=0, studied=600, **p
     """Its weights are noise, so the least change in an observation may change its action."""
     params, bars = SPACES[agent].configure(SMALL | params), bars_of(table)[:studied]
     make = QNetwork if agent == "rainbow" else ActorCritic
-    shape = market_shape(fit_terms(bars, validation_start=300))
+    shape = market_shape(fit_config(bars, validation_start=300))
     layout = make(AGENTS[agent].configure(params), shape, 8, torch.device("cpu")).layout
     flat = torch.randn(layout.size, generator=torch.Generator().manual_seed(seed))
     weights = save({POLICY_PREFIX + name: t.clone() for name, t in layout.views(flat).items()})
@@ -45,7 +45,7 @@ def random_policy(folder, table=TABLE, agent="rainbow", seed=0, studied=600, **p
         width=8,
         result=None,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
-        market=fit_terms(bars, validation_start=300),
+        market=fit_config(bars, validation_start=300),
         **provenance_fields(Basket({ALONE: bars}), 450),
     )
     (folder / WEIGHTS).write_bytes(weights)

@@ -7,8 +7,8 @@ from tests.support.baskets import closes, pin
 from tests.support.environments import habit
 from tests.support.markets import assignment, frame
 from tests.support.memory import estimate_and_peak
-from trials.agents.registry import AGENTS
-from trials.training import Trainer
+from trials.rl.agents.registry import AGENTS
+from trials.rl.training import Trainer
 
 
 @pytest.fixture(scope="module")

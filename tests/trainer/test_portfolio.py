@@ -17,14 +17,14 @@ from tests.support.baskets import (
     write_files,
 )
 from tests.support.markets import assignment, bars_of, frame, trading
-from trials.bars.basket import Basket
-from trials.contract import TEST_ROWS
-from trials.errors import InputError
-from trials.tasks.market.backtest import Walk
-from trials.tasks.market.environments import MarketEnvironments
-from trials.tasks.market.final_test import SealedTest, run_test
-from trials.tasks.market.portfolio import Portfolio
-from trials.tasks.market.terms import Instrument, MarketTerms
+from trials.common.contract import TEST_ROWS
+from trials.common.errors import InputError
+from trials.market.data.basket import Basket
+from trials.market.env.config import Instrument, MarketConfig
+from trials.market.env.environments import MarketEnvironments
+from trials.market.evaluation.backtest import Walk
+from trials.market.evaluation.portfolio import Portfolio
+from trials.market.final_test import HoldoutTest, run_test
 
 TABLE = closes()
 ACCOUNT = {"funding_bps": 400, "borrow_bps": 100, "fee_bps": {"A": 5, "default": 1}}
@@ -38,7 +38,7 @@ def test_two_instruments_with_a_listing_a_delisting_funding_and_rescaling():
     )
     basket.__dict__["delisted"] = frozenset("B")
     costs = {"spread_bps": 0, "tick_size": 0, "follows_tick": False, "bars_per_year": 10}
-    terms = MarketTerms(
+    terms = MarketConfig(
         fee_bps=0,
         **costs,
         bar_seconds=30 * 86_400,
@@ -93,9 +93,9 @@ def test_the_simple_rules_match_plain_pandas(tmp_path):
     table = TABLE[["A", "B"]]
     table.to_csv(tmp_path / "a.csv")
     task = pin(tmp_path, data="a.csv", symbols="all", fee_bps=4, spread_bps=0, tick_size=0)
-    found = SealedTest(task, final_test(tmp_path, task), bool).figures()["baselines"]
+    found = HoldoutTest(task, final_test(tmp_path, task), bool).figures()["baselines"]
     returns = table.pct_change()
-    yearly = pd.Series({s: each.bars_per_year for s, each in task.terms.each().items()})
+    yearly = pd.Series({s: each.bars_per_year for s, each in task.config.each().items()})
     scaled = 0.15 / yearly**0.5 / returns.rolling(64).std()
     year_ago = table.reindex(table.index - pd.Timedelta(days=365), method="ffill").to_numpy()
     rules = {
@@ -111,8 +111,8 @@ def test_the_simple_rules_match_plain_pandas(tmp_path):
 
 def test_timing_takes_out_the_mean_exposure_of_all_earlier_bars(studied):
     folder, task, policy = studied
-    test = SealedTest(task, final_test(folder, task, seeds=2), bool)
-    start, sizes = test.figures()["start"], Portfolio(test._history, task.terms).sizes(1)
+    test = HoldoutTest(task, final_test(folder, task, seeds=2), bool)
+    start, sizes = test.figures()["start"], Portfolio(test._history, task.config).sizes(1)
     before, during = (policy.predict(folder / "bars", start=each).table for each in (None, start))
     earned = []
     for symbol, bars in test._history.instruments.items():
@@ -121,7 +121,7 @@ def test_timing_takes_out_the_mean_exposure_of_all_earlier_bars(studied):
         held = pd.concat([own[0][:first], own[1][first:]])["position"].shift(-1)
         if symbol == "C":  # Its last row shows it sold.
             held.iloc[-2] = test.books.runs["C"].position[-1]
-        exposure = (held / sizes[symbol]).iloc[task.terms.lookback : -1].drop(first - 1)
+        exposure = (held / sizes[symbol]).iloc[task.config.lookback : -1].drop(first - 1)
         usual = exposure.expanding().mean().shift().loc[first:]
         gains = usual * sizes[symbol][first:-1] * bars.returns[first + 1 :]
         earned.append(gains.set_axis(own[1]["time"].str[:10][first + 1 :]))
@@ -131,12 +131,12 @@ def test_timing_takes_out_the_mean_exposure_of_all_earlier_bars(studied):
 
 def test_a_fixed_book_of_longs_and_shorts_has_no_timing(without_band):
     folder, task, _ = without_band
-    test = SealedTest(task, final_test(folder, task), bool)
+    test = HoldoutTest(task, final_test(folder, task), bool)
     sides = {"A": (38, 1.0), "B": (2, -1.0), "C": (38, 1.0), "D": (2, -1.0)}
     walks = {}
     for symbol, span in test.portfolio.spans(test.starts[0]).items():
         bar, (code, side) = torch.arange(span.start, span.stop), sides[symbol]
-        action = torch.full_like(bar, task.terms.actions.index(code))
+        action = torch.full_like(bar, task.config.actions.index(code))
         walks[symbol] = Walk(bar, action, side * (bar > span.start).double())
     test.books = books = test.portfolio.books(walks, trading(), test.starts[0])
     earlier = {symbol: np.full(500, side) for symbol, (_, side) in sides.items()}
@@ -158,11 +158,11 @@ def test_the_training_reward_is_the_books_in_units_of_the_target(tmp_path):
         fee_bps=0,
         spread_bps=0,
     )
-    portfolio = Portfolio(Basket.load(tmp_path / "bars.safetensors"), task.terms)
+    portfolio = Portfolio(Basket.load(tmp_path / "bars.safetensors"), task.config)
     config, span = trading({"hold_penalty_weight": 0}), range(300, 400)
     market = Portfolio(
         portfolio.basket,
-        task.terms,
+        task.config,
         portfolio.tables._make(t.astype("f4") for t in portfolio.tables),
     ).market
     envs = MarketEnvironments(market, config, spans=[span], envs=1, seed=0)
@@ -173,7 +173,7 @@ def test_the_training_reward_is_the_books_in_units_of_the_target(tmp_path):
         {"": Walk(torch.arange(300, 400), actions[:, 0], exposures)}, config, 0
     ).runs[""]
     assert run.position.max() > 1 and run.position.min() < 0
-    np.testing.assert_allclose(rewards * task.terms.return_deviation, run.net, atol=1e-6)
+    np.testing.assert_allclose(rewards * task.config.return_deviation, run.net, atol=1e-6)
 
 
 @pytest.mark.parametrize("data", ["bars/*", "one.csv"])
@@ -320,7 +320,7 @@ def test_one_instruments_refits_fit_their_own_scaling_and_carry_the_position(tmp
     assert [each.scaling.features[0].mean for each in task.windows] == [
         (each.end - 1) / 2 for each in task.windows
     ]
-    test = SealedTest(task, final_test(tmp_path, task), bool)
+    test = HoldoutTest(task, final_test(tmp_path, task), bool)
     for window in task.windows[:-1]:
         scale, row = window.scaling.features[0], window.end - task.test_start + 128
         assert test.portfolio.tables.features[row, -2] == pytest.approx(
@@ -335,7 +335,7 @@ def test_a_profit_from_one_instruments_computed_prices_gets_a_doubt_that_names_i
     table["A"] = table["A"].rolling(8).mean()
     table.to_csv(tmp_path / "a.csv")
     task = pin(tmp_path, data="a.csv", symbols="all")
-    test = SealedTest(task, final_test(tmp_path, task), bool)
+    test = HoldoutTest(task, final_test(tmp_path, task), bool)
     follow = [(test.starts[0], lambda seen: 12 * (seen[:, 0] > 0) + 2)]
     test.books = test.portfolio.run(follow, trading())
     verdict = test.verdict()
@@ -349,7 +349,7 @@ def test_a_stale_stretch_swells_no_position(tmp_path, stale):
     table["A"] = table["A"].ffill().bfill()
     table.to_csv(tmp_path / "a.csv")
     task = pin(tmp_path, data="a.csv", symbols="all")
-    portfolio = Portfolio(Basket.load(tmp_path / "bars.safetensors"), task.terms)
+    portfolio = Portfolio(Basket.load(tmp_path / "bars.safetensors"), task.config)
     held = portfolio.run([(0, lambda seen: torch.tensor([14, 14]))], trading()).runs["A"].position
     usual = 0.15 / 261**0.5 / TABLE["A"].pct_change().rolling(64).std().min() / 2
     assert 0 < held.max() < 1.5 * usual

@@ -5,10 +5,10 @@ import torch
 
 from tests.support.markets import assignment
 from tests.support.simulated_gpu import simulated_gpu
-from trials.capture import steps
-from trials.nets import optimiser, picked_rows, products
-from trials.runtime import works
-from trials.training import Trainer
+from trials.rl.capture import steps
+from trials.rl.nets import optimiser, picked_rows, products
+from trials.rl.runtime import works
+from trials.rl.training import Trainer
 
 PROBES = (optimiser._has_fused, picked_rows._has_bags, steps._can_tape)
 BAGS = "torch.ops.aten._embedding_bag_per_sample_weights_backward"
@@ -41,7 +41,7 @@ def moved(work):
         ("torch._fused_adam_", changed),
         ("torch._fused_adam_", lambda *args, **kwargs: None),
         (BAGS, changed),
-        ("trials.capture.tape.Tape.__torch_dispatch__", changed),
+        ("trials.rl.capture.tape.Tape.__torch_dispatch__", changed),
     ],
 )
 def test_the_same_weights_are_learnt_without_it(task, private, stand_in, forget, monkeypatch):

@@ -4,10 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trials.replay.horizons import Horizons
-from trials.replay.ring import Ring
-from trials.replay.samplers import PrioritisedSampler, UniformSampler
-from trials.replay.sum_tree import SumTree
+from trials.rl.replay import Horizons, PrioritisedSampler, Ring, SumTree, UniformSampler
 
 CPU, ENVS = torch.device("cpu"), 3
 

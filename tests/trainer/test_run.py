@@ -5,8 +5,8 @@ from safetensors.torch import load_file
 import trials
 from hpo.search.diagnosis import diagnose
 from tests.support.markets import assignment, frame, market_task
-from trials.bars.builtin import planted
-from trials.contract import Stopped
+from trials.common.contract import Stopped
+from trials.market.io.builtin import planted
 
 EVERYTHING = {
     "value_head": "c51",
@@ -95,7 +95,7 @@ def test_a_really_broken_setting_is_diagnosed(task, reason, params):
 
 def test_sitting_still_in_costly_noise_is_inactive_and_not_broken(tmp_path):
     task = market_task(tmp_path, frame())
-    task = task.model_copy(update={"terms": task.terms.model_copy(update={"fee_bps": 500})})
+    task = task.model_copy(update={"config": task.config.model_copy(update={"fee_bps": 500})})
     params = {"learning_rate": 3e-3, "hindsight_ratio": 1.0, "batch_size": 64}
     epochs = [r.epoch for r in trials.run(assignment(task, params, {"steps": 9_600, "epochs": 3}))]
     assert (epochs[-1].active, epochs[-1].score) == (False, 0)

@@ -5,8 +5,8 @@ import pytest
 from tests.support.environments import habit
 from tests.support.markets import assignment
 from tests.support.simulated_gpu import Graph, simulated_gpu
+from trials.rl.training import Trainer
 from trials.selfcheck import TOLERANCE, compare, difference, in_stretches
-from trials.training import Trainer
 
 C51 = {"value_head": "c51", "norm_type": "layer", "learning_rate": 0.003}
 
@@ -63,7 +63,7 @@ def test_a_graph_that_drops_a_kernel_fails(task, agent, monkeypatch):
 
 def test_a_tape_that_does_nothing_fails(task, monkeypatch):
     assert compare(assignment(task))["agrees"]
-    monkeypatch.setattr("trials.capture.tape.Tape.replay", lambda self: None)
+    monkeypatch.setattr("trials.rl.capture.tape.Tape.replay", lambda self: None)
     assert not compare(assignment(task))["agrees"]
 
 

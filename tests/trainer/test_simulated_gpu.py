@@ -9,10 +9,10 @@ import trials
 from tests.support.environments import habit
 from tests.support.markets import assignment
 from tests.support.simulated_gpu import simulated_gpu
-from trials.capture.steps import GraphedSteps
-from trials.contract import EAGER
-from trials.runtime import generator_on
-from trials.training import Trainer
+from trials.common.contract import EAGER
+from trials.rl.capture.steps import GraphedSteps
+from trials.rl.runtime import generator_on
+from trials.rl.training import Trainer
 
 
 @pytest.mark.parametrize(

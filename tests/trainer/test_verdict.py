@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from arch.bootstrap import StationaryBootstrap
 
-from trials.bars.builtin import planted_basket
+from trials.market.io.builtin import planted_basket
 from trials.maths.performance import detectable_sharpe, sharpe
 from trials.maths.verdict import judge
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from hpo.results.kinds.market.predictions import lots_text, record_sentence
+from hpo.reporting.market.predictions import lots_text, record_sentence
 from tests.support.baskets import closes, pin, random_policy, write_files
 from tests.support.markets import frame
-from trials.errors import InputError
+from trials.common.errors import InputError
 
 TABLE = closes()
 CONTRACTS = "symbol,multiplier,lot\nA,50,\nB,1,100\nD,4000,1\n"

@@ -13,8 +13,8 @@ import ray
 from hpo.backends.cluster.transfer import Changes, Watcher, apply_changes, in_folder, with_inputs
 from hpo.backends.local import LocalBackend
 from hpo.backends.protocol import Ended, Event, Job, Reported, WorkerState
-from trials.files import write_atomically
-from trials.tasks.work import Assignment
+from trials.common.files import write_atomically
+from trials.rl.work import Assignment
 
 _UNUSED_SECONDS = 86_400
 _LOG_SECONDS = 2.0
@@ -55,7 +55,7 @@ class TrialActor:
         if isinstance(self._job.work, Assignment) and self._job.work.folder:
             self._job.work.folder.mkdir(exist_ok=True)
         self._watcher.changes()
-        self._backend.await_proofs(job.needs)
+        self._backend.await_health_checks(job.needs)
         self._backend.start(self._job)
         return self.poll(0)
 

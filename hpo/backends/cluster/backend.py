@@ -1,29 +1,69 @@
 """Runs jobs on Ray actors, each of which holds a core and perhaps a share of a GPU."""
 
 import hashlib
+import logging
 import math
+import signal
+import socket
 import time
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import RayError
 
-from hpo.backends.clock import CLOCK
 from hpo.backends.cluster.actor import Input, TrialActor, Update
-from hpo.backends.cluster.connection import connect, living_nodes
 from hpo.backends.cluster.transfer import Watcher, apply_changes, with_inputs
 from hpo.backends.local import IDLE_GPU_SECONDS
+from hpo.backends.machine import CLOCK
 from hpo.backends.protocol import Ended, Event, Job, Needs, WorkerState
-from trials.errors import printable
+from hpo.schemas.errors import UnavailableError
+from trials.common.errors import printable
 
+_CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.2
 _STOP_SECONDS = 8.0
 _COUNT_SECONDS = 1.0
 # Ray counts resources in parts of this size.
 _PARTS = 10_000
+
+
+class Node(NamedTuple):
+    cores: int
+    gpus: int
+
+
+def connect(address: str) -> None:
+    """Joins the Ray cluster at `address`. It never starts a cluster."""
+    if ray.is_initialized():
+        return
+    advice = "Check that it runs, and that this machine is one of its nodes and has its token."
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        # Ray itself would go on trying for minutes.
+        socket.create_connection((str(parts.hostname), parts.port or 0), _CONNECT_SECONDS).close()
+        ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, RuntimeError, ValueError, RayError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UnavailableError(
+            f"backend.address is {address!r}, and no Ray cluster can be joined there ({cause}). "
+            + advice
+        ) from None
+    finally:
+        # Ray replaces our SIGTERM handler, which hands the studies back before exiting.
+        if signal.getsignal(signal.SIGTERM) != handler:
+            signal.signal(signal.SIGTERM, handler)
+
+
+def living_nodes() -> list[Node]:
+    offered = (node["Resources"] for node in ray.nodes() if node["Alive"])  # type: ignore[no-untyped-call]
+    return [Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in offered]
+
+
 # A worker ends its trainer's descendants when its actor goes. Killed with it, it could not.
 _SPARE_CHILDREN = {"RAY_kill_child_processes_on_worker_exit": "false"}
 

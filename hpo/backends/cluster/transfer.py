@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from hpo.backends.protocol import Job
-from trials.files import is_temporary, write_atomically
-from trials.tasks.work import Assignment
+from trials.common.files import is_temporary, write_atomically
+from trials.rl.work import Assignment
 
 Changes: TypeAlias = dict[str, bytes | None]
 """It maps paths within a trial's folder to their content, or to None for a deleted file."""

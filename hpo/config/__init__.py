@@ -1,0 +1,1 @@
+"""Reads study files and sweep files, and resolves them."""

@@ -1,0 +1,156 @@
+"""Defines the plan, which is a study file as it was resolved at submission.
+
+The plan is stored, so a study keeps the defaults that it started with.
+"""
+
+import math
+from functools import cached_property
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from hpo.config.study_file import StudySpec
+from hpo.schemas.documents import Failure
+from hpo.schemas.run import Trial
+from trials.common.contract import Params, Training
+from trials.common.objectives import Objectives
+from trials.common.space import Space
+from trials.common.task import NO_SNAPSHOT, Kind, TaggedTask
+from trials.rl.agents.registry import Cost
+from trials.rl.problem import Problem
+
+_SEEDS = 2**32
+# Odd, so trials get distinct seeds; large, so studies with nearby seeds share none.
+_SEED_STRIDE = 2_654_435_761
+
+
+class WarmStart(BaseModel):
+    """Holds what earlier studies pass on, but no score: none would be valid on new data."""
+
+    model_config = ConfigDict(frozen=True)
+
+    source: str
+    winners: tuple[Params, ...]
+    failures: tuple[Failure, ...]
+    tries: int
+    lineage: tuple[str, ...] = ()
+    """These are the uids of the source and of every study before it."""
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: Literal[4] = 4
+    spec: StudySpec
+    space: Space
+    trials: int
+    """It is the most trials that the search may run."""
+    task: TaggedTask = NO_SNAPSHOT
+    warm_start: WarmStart | None = None
+    enqueued: tuple[Params, ...] = ()
+    has_defaults: bool = False
+    """It is true where the agent or the file gives defaults, which the winner is compared with."""
+    races: bool = False
+    """If it is true, the finalists get seeds by the evidence, and not a fixed number each."""
+    counts_finalists: bool = False
+    """If it is true, the time that is left decides how many finalists there are."""
+    learns_epochs: bool = False
+    """If it is true, `training.epochs` follows the longest trial that has run to its end."""
+    span: float = 1.0
+    """Trials are compared on epochs of so many reports or steps. It is 0 until that is known."""
+    warnings: tuple[str, ...] = ()
+
+    def changed(self, **fields: Any) -> "Plan":
+        """Returns a copy with these fields replaced, and nothing cached from the old ones."""
+        return Plan(**{name: getattr(self, name) for name in Plan.model_fields} | fields)
+
+    @cached_property
+    def sign(self) -> int:
+        """Returns 1 or -1, whichever multiplies a score so that higher is better."""
+        return self.objectives.signs[self.objectives.first]
+
+    @cached_property
+    def objectives(self) -> Objectives:
+        return self.spec.resolved_objectives
+
+    @cached_property
+    def training(self) -> Training:
+        return Training(**self.spec.training.model_dump())
+
+    @property
+    def kind(self) -> Kind:
+        return self.spec.kind
+
+    def cost(self, params: Params) -> Cost:
+        """Counts what a trial costs. It applies only once the task is pinned and uses an agent."""
+        agent = self.spec.agent_type
+        assert agent and isinstance(self.task, Problem)
+        return agent.cost(agent.configure(params), self.training, self.task.sizes())
+
+    @cached_property
+    def default_operations(self) -> float:
+        return self.cost(self.space.configure()).operations()
+
+    @property
+    def finalist_runs(self) -> int:
+        finalists = self.spec.finalists
+        return 0 if self.kind.ask_and_tell else finalists.count * finalists.seeds
+
+    @property
+    def further_runs(self) -> int:
+        """Counts the reruns that measure the gain after the race, for a task without a test."""
+        untested = self.has_defaults and self.finalist_runs and not self.kind.uses_agent
+        return 2 * max(2, self.spec.finalists.seeds) if untested else 0
+
+    @property
+    def defaults_runs(self) -> int:
+        """Counts the reruns that it takes to compare the winner with the defaults."""
+        if not (self.has_defaults and self.finalist_runs):
+            return 0
+        raced = 1 if self.races and self.further_runs else self.spec.finalists.seeds
+        return raced + self.further_runs
+
+    @cached_property
+    def defaults(self) -> Params | None:
+        return self.space.configure() if self.has_defaults else None
+
+    def comparable(self, trial: Trial) -> bool:
+        """Says whether the trial's epochs are about as long as the study's."""
+        return math.isclose(trial.span, self.span, rel_tol=0.1)
+
+    def is_defaults(self, trial: Trial) -> bool:
+        return self.has_defaults and self.space.configure(trial.params) == self.defaults
+
+    @cached_property
+    def openings(self) -> list[Params]:
+        """Lists the configurations that are tried before any is sampled."""
+        winners = self.warm_start.winners if self.warm_start else ()
+        listed = list(self.enqueued)
+        if self.spec.task.declares_space:  # These may name what no trial has asked for yet.
+            return [*listed, *winners]
+        for params in map(self.space.configure, (*winners, {})):
+            listed += [params] * (params not in listed)
+        return listed
+
+    @property
+    def refit_runs(self) -> int:
+        return self.task.refits * self.spec.finalists.seeds
+
+    def trial_seed(self, number: int) -> int:
+        """Returns the seed of a search trial.
+
+        Trial n of this study has the seed of trial 0 of a study seeded with `trial_seed(n)`, which
+        is how a trial is replayed.
+        """
+        return (self.spec.search.seed + number * _SEED_STRIDE) % _SEEDS
+
+    def finalist_seed(self, number: int) -> int:
+        """Returns the seed of a finalist's rerun.
+
+        It is the seed that a trial before trial 0 would have, so no search trial has used it.
+        """
+        return self.trial_seed(-1 - number)
+
+    def refit_seed(self, number: int) -> int:
+        """Returns the seed of a refit, from a range that no search or finalist reaches."""
+        return self.trial_seed(_SEEDS // 2 + number)

@@ -1,0 +1,192 @@
+"""Describes the study file, key by key."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
+
+from hpo.schemas.limits import MAX_DIMENSIONS
+from trials.common.contract import MAX_EPOCHS, ScoreRule, Training
+from trials.common.errors import InputError, shown, suggestion
+from trials.common.fields import (
+    Direction,
+    Duration,
+    Name,
+    Number,
+    OneOrMany,
+    Section,
+    Text,
+    Whole,
+    one_of,
+    validated,
+)
+from trials.common.objectives import LONGEST_METRIC, Bounds, Objectives
+from trials.common.task import KINDS, Kind, TaskSpec
+from trials.rl.agents.registry import AGENTS, AgentType
+
+DEFAULT_TRIALS = 40
+DEFAULT_AGENT, NO_AGENT = "rainbow", "none"
+_TRAINING = Training()
+_MOST_OBJECTIVES, _MOST_CONSTRAINTS = 10, 50
+_Metric = Annotated[Text, Field(min_length=1, max_length=LONGEST_METRIC)]
+
+
+class BudgetSpec(Section):
+    trials: Whole | None = Field(None, ge=1)
+    time: Duration | None = None
+    trial_time: Duration | None = None
+    epoch_time: Duration = 3_600
+
+
+class TrainingSpec(Section):
+    steps: Whole = Field(_TRAINING.steps, ge=1, le=10**12)
+    epochs: Whole = Field(_TRAINING.epochs, ge=1, le=MAX_EPOCHS)
+    envs: Whole = Field(_TRAINING.envs, ge=1, le=65_536)
+    steps_per_update: Whole = Field(_TRAINING.steps_per_update, ge=1, le=10**9)
+    width: Whole = Field(_TRAINING.width, ge=1, le=10**9)
+    target_update: Literal["soft", "hard"] = "soft"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+
+
+class ResourcesSpec(Section):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    trials_per_gpu: int | Literal["auto"] = "auto"
+
+    @field_validator("trials_per_gpu", mode="before")
+    @classmethod
+    def _count_or_auto(cls, value: Any) -> Any:
+        if value != "auto" and (type(value) is not int or value < 1):
+            raise ValueError("Use auto, or a whole number of at least 1")
+        return value
+
+
+class SearchSpec(Section):
+    sampler: Literal["auto", "tpe", "random", "gp"] = "auto"
+    pruner: Literal["auto", "asha", "median", "none"] = "auto"
+    seed: Whole = Field(0, ge=0, lt=2**32)
+    enqueue: tuple[dict[str, Any], ...] = Field((), max_length=1_000, description="Tried first.")
+
+
+class OptunaSource(Section):
+    optuna: Text = Field(description="A SQLite file, as in sqlite:///old.db.")
+    study: Text
+
+
+class FinalistsSpec(Section):
+    count: Whole = Field(3, ge=0, le=100)
+    seeds: Whole = Field(3, ge=1, le=100)
+
+
+_NAME_OR_OPTUNA = one_of(otherwise=Name | None, mapping=OptunaSource)
+
+
+def _word(value: Any) -> str:
+    return str(value).strip().lower()[:100]
+
+
+class StudySpec(Section):
+    """Describes a study file. Only `name` and `task` are required."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "name": "nasdaq-daily",
+                    "task": {"kind": "market", "dataset": "nasdaq"},
+                    "space": {"value_head": {"choices": ["scalar", "qr"]}, "gamma": 0.97},
+                    "budget": {"trials": 40, "time": "10m"},
+                }
+            ]
+        }
+    )
+
+    name: Name
+    task: SerializeAsAny[TaskSpec]
+    agent: str = DEFAULT_AGENT
+    space: dict[str, Any] = Field({}, max_length=MAX_DIMENSIONS)
+    budget: BudgetSpec = BudgetSpec()
+    training: TrainingSpec = TrainingSpec()
+    resources: ResourcesSpec = ResourcesSpec()
+    search: SearchSpec = SearchSpec()
+    score: ScoreRule = Field("best", description="For a trainer of your own, `tail` by default.")
+    objectives: dict[_Metric, Direction] = Field(
+        {}, max_length=_MOST_OBJECTIVES, description="Metrics to pursue; by default the score."
+    )
+    constraints: dict[_Metric, Bounds] = Field({}, max_length=_MOST_CONSTRAINTS)
+    finalists: FinalistsSpec = FinalistsSpec()
+    warm_start: Annotated[Name | OptunaSource | None, _NAME_OR_OPTUNA] = None
+    priority: Number = Field(1, ge=0.001, le=1_000, description="Its weight among its owner's.")
+    collaborators: Annotated[tuple[Name, ...], OneOrMany] = Field(
+        (), max_length=1_000, description="The tokens that may ask and tell, beside its owner's."
+    )
+
+    @field_validator("task", mode="before")
+    @classmethod
+    def _of_its_kind(cls, task: Any) -> Any:
+        if not isinstance(task, dict):
+            return task
+        if "kind" not in task:
+            raise InputError("task.kind is missing. Add it, as in `kind: market`.")
+        if (kind := _word(task["kind"])) not in KINDS:
+            raise InputError(f"task.kind is {shown(kind)}. {suggestion(kind, KINDS)}")
+        return validated(KINDS[kind].spec, {**task, "kind": kind}, "task")
+
+    @field_validator("agent", mode="before")
+    @classmethod
+    def _known_agent(cls, agent: Any) -> str:
+        if (name := _word(agent)) not in (known := [*AGENTS, NO_AGENT]):
+            raise InputError(f"agent is {shown(agent)}. {suggestion(name, known)}")
+        return name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults_of_its_kind(cls, data: Any) -> Any:
+        task = data.get("task") if isinstance(data, dict) else None
+        if not isinstance(task, dict) or not (kind := KINDS.get(_word(task.get("kind")))):
+            return data
+        training = kind.training(AGENTS.get(_word(data.get("agent") or DEFAULT_AGENT)))
+        for section, usual in (("training", training.model_dump()), ("budget", kind.budget)):
+            if usual and isinstance(given := data.get(section) or {}, dict):
+                kept = {k: v for k, v in given.items() if v is not None or k not in usual}
+                data = {**data, section: {**usual, **kept}}
+        return data if data.get("score") is not None else {**data, "score": kind.score}
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.task.kind]
+
+    @property
+    def agent_type(self) -> AgentType | None:
+        return AGENTS.get(self.agent)
+
+    @property
+    def resolved_objectives(self) -> Objectives:
+        usual = {"score": getattr(self.task, "direction", "maximize")}
+        return Objectives(directions=self.objectives or usual, constraints=self.constraints)
+
+    @model_validator(mode="after")
+    def _one_direction(self) -> Self:
+        name, way = next(iter(self.resolved_objectives.directions.items()))
+        if getattr(self.task, "direction", None) == "minimize" != way and name == "score":
+            raise InputError(
+                "task.direction is 'minimize', but objectives.score is 'maximize'. Remove one."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _trainable(self) -> Self:
+        if not self.kind.uses_agent:
+            return self
+        if self.agent_type is None:
+            raise InputError(
+                f"agent is 'none', but a {self.task.kind} task needs one. Set agent to one of "
+                f"{', '.join(AGENTS)}."
+            )
+        training = self.training
+        least = training.epochs * max(training.envs, training.steps_per_update)
+        if training.steps < least:
+            raise InputError(
+                f"training.steps is {training.steps}, too few for {training.epochs} epochs with "
+                f"{training.envs} environments and {training.steps_per_update} steps an update. "
+                f"Use at least {least}."
+            )
+        return self

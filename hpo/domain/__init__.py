@@ -1,1 +1,0 @@
-"""Defines studies and trials as plain values, which use no database, clock or process."""

@@ -1,1 +1,0 @@
-"""Renders results as pages and as CSV."""

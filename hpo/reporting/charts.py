@@ -1,0 +1,161 @@
+"""Draws the report's Plotly figures."""
+
+from collections.abc import Sequence
+from html import escape
+from itertools import accumulate
+from typing import Any
+
+import plotly.graph_objects as go
+
+from hpo.schemas.documents import Result, finite
+from hpo.schemas.run import Trial
+
+INK, MUTED, GRID = "#1c2430", "#8792a2", "#e8ebf0"
+BLUE, RED, GREEN, AMBER = "#2563c9", "#cf3d3d", "#178a5b", "#c98a1b"
+_STATE_COLOURS = {"complete": BLUE, "pruned": MUTED, "failed": RED, "running": AMBER}
+_MOST_CURVES = 300
+_MOST_IMPORTANCES = 15
+
+
+def styled(figure: go.Figure, height: int, *, x: str = "", y: str = "") -> go.Figure:
+    figure.update_layout(
+        template="none",
+        height=height,
+        margin={"l": 8, "r": 8, "t": 8, "b": 8},
+        font={"family": "system-ui, sans-serif", "size": 12, "color": INK},
+        legend={"orientation": "h", "x": 0, "y": 1.0, "yanchor": "bottom"},
+        dragmode=False,  # On a phone, dragging must scroll the page.
+    )
+    figure.update_xaxes(gridcolor=GRID, zeroline=False, automargin=True)
+    figure.update_yaxes(gridcolor=GRID, zerolinecolor=MUTED, automargin=True)
+    if x:
+        figure.update_xaxes(title={"text": x, "standoff": 8})
+    if y:
+        figure.update_yaxes(title={"text": y, "standoff": 8})
+    return figure
+
+
+def finalists(result: Result, unit: str) -> go.Figure:
+    figure, table = go.Figure(), result.finalists
+    names = [
+        ("defaults" if each.defaults else f"trial {each.trial}")
+        + " (winner)" * (each.trial == result.trial)
+        for each in table
+    ]
+
+    def points(name: str, x: Sequence[str], y: Sequence[float | None], **marker: Any) -> None:
+        figure.add_scatter(name=name, x=x, y=y, mode="markers", marker={"size": 10, **marker})
+
+    points(
+        "In search", names, [each.search_score for each in table], color=INK, symbol="x-thin-open"
+    )
+    seeded = [
+        (name, score) for name, each in zip(names, table, strict=True) for score in each.seeds
+    ]
+    points("Fresh seeds", [x for x, _ in seeded], [y for _, y in seeded], color=BLUE, opacity=0.7)
+    if result.test:
+        seeds = result.test.seeds
+        points("On test", ["winner, on test"] * len(seeds), seeds, color=GREEN, symbol="diamond")
+    return styled(figure, 300, y=unit)
+
+
+def _hover(trial: Trial) -> str:
+    return f"Trial {trial.number}: {escape(trial.reason or trial.state)}"
+
+
+def _symbol(trial: Trial) -> str:
+    return "x" if trial.state == "failed" else "circle" if trial.active else "circle-open"
+
+
+def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
+    figure = go.Figure()
+    scored = [trial for trial in trials if trial.score is not None]
+    floor = sign * min((sign * (trial.score or 0) for trial in scored), default=0)
+    ranked = [trial for trial in scored if trial.active and trial.state == "complete"]
+    best = accumulate((sign * (trial.score or 0) for trial in ranked), max)
+    figure.add_scatter(
+        name="best so far",
+        x=[trial.number for trial in ranked],
+        y=[sign * score for score in best],
+        mode="lines",
+        line={"color": BLUE, "shape": "hv", "width": 1},
+        hoverinfo="skip",
+    )
+    for state, colour in _STATE_COLOURS.items():
+        if group := [trial for trial in trials if trial.state == state]:
+            figure.add_scatter(
+                name=state,
+                x=[trial.number for trial in group],
+                y=[floor if trial.score is None else trial.score for trial in group],
+                hovertext=[_hover(trial) for trial in group],
+                mode="markers",
+                marker={
+                    "color": colour,
+                    "size": 8,
+                    "symbol": [_symbol(trial) for trial in group],
+                },
+            )
+    return styled(figure, 320, x="Trial", y=unit)
+
+
+def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
+    """Draws each trial's score by epoch.
+
+    Each state is one trace, with gaps between trials, since hundreds of traces would draw slowly.
+    """
+    figure = go.Figure()
+    for state in ("pruned", "running", "failed", "complete"):
+        x: list[int | None] = []
+        y: list[float | None] = []
+        sizes, hovers = [], []
+        for trial in [each for each in trials[-_MOST_CURVES:] if each.state == state]:
+            if epochs := [e for e in trial.epochs if e.active and finite(e.score) is not None]:
+                x += [*(epoch.epoch for epoch in epochs), None]
+                y += [*(epoch.score for epoch in epochs), None]
+                sizes += [0] * (len(epochs) - 1) + [8, 0]
+                hovers += [_hover(trial)] * (len(epochs) + 1)
+        if x:
+            symbol = "circle" if state in ("complete", "running") else "x"
+            figure.add_scatter(
+                name=state,
+                x=x,
+                y=y,
+                hovertext=hovers,
+                mode="lines+markers",
+                line={"color": _STATE_COLOURS[state], "width": 1},
+                marker={"size": sizes, "symbol": symbol, "opacity": 1, "line_width": 0},
+                opacity=0.75,
+            )
+    idle = [(t, e) for t in trials[-_MOST_CURVES:] for e in t.epochs if not e.active]
+    if idle := [(trial, epoch) for trial, epoch in idle if finite(epoch.score) is not None]:
+        figure.add_scatter(
+            name="inactive epoch",
+            x=[epoch.epoch for _, epoch in idle],
+            y=[epoch.score for _, epoch in idle],
+            hovertext=[_hover(trial) for trial, _ in idle],
+            mode="markers",
+            marker={"color": MUTED, "size": 5, "symbol": "circle-open"},
+            opacity=0.6,
+        )
+    styled(figure, 320, x="Epoch", y=unit)
+    if max((trial.last_epoch for trial in trials), default=0) <= 12:
+        figure.update_xaxes(dtick=1)
+    return figure.update_layout(showlegend=True)
+
+
+def importances(shares: dict[str, float], conditional: set[str]) -> go.Figure:
+    """Draws the largest shares, and every other conditional dimension's that would be visible."""
+    names = [
+        name
+        for place, name in enumerate(shares)
+        if place < _MOST_IMPORTANCES or (name in conditional and shares[name] >= 0.005)
+    ][::-1]
+    bars = go.Bar(
+        x=[shares[name] for name in names],
+        y=[escape(name) for name in names],
+        orientation="h",
+        marker_color=[AMBER if name in conditional else BLUE for name in names],
+    )
+    figure = styled(go.Figure(bars), 60 + 22 * len(names))
+    figure.update_yaxes(type="category", showgrid=False, ticksuffix=" ")
+    return figure.update_xaxes(tickformat=".0%")

@@ -1,0 +1,61 @@
+"""Says what the result of a Gymnasium study means."""
+
+from typing import TYPE_CHECKING, Any, cast
+
+from hpo.reporting.formatter import ResultFormatter
+from hpo.reporting.sentences import scores_text, with_interval
+from hpo.schemas.documents import EpisodesResult, Result
+from hpo.storage.home import Home
+from hpo.storage.study import Study
+from trials.gym.problem import GymProblem, cut_warning
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+
+class GymFormatter(ResultFormatter):
+    name = "gym"
+    unit = search_unit = "Mean return"
+    noun = "mean return"
+
+    def conclude(
+        self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"
+    ) -> None:
+        result.test = found = EpisodesResult(**test)
+        if found.cut_episodes:
+            subject = f"{found.cut_episodes:,} of the test's {found.episodes:,} episodes"
+            limit = cast(GymProblem, study.plan.task).spec.max_episode_steps
+            result.warnings.append(cut_warning(subject, limit))
+
+    def headline(self, result: Result) -> str:
+        assert result.test is not None
+        mean = with_interval(*result.test.headline, form=".4g")
+        seeds = f" over {count} seeds" if (count := len(result.test.seeds)) > 1 else ""
+        return f"Trial {result.trial} wins, with {mean}{seeds} on unseen episodes"
+
+    def sentences(self, result: Result, sign: int) -> list[str]:
+        test = result.test
+        assert isinstance(test, EpisodesResult)
+        where = f"On {test.episodes:,} episodes with seeds that the search never saw, "
+        policy = (
+            f"mean return was {test.score:.4g}, with a 90% interval of {test.low:.4g} to "
+            f"{test.high:.4g} over episodes."
+        )
+        if test.success_rate is not None:
+            policy += f" It succeeded in {test.success_rate:.0%}."
+        over = result.search_score - test.mean
+        search = f"The search's best score, {result.search_score:.4g}, "
+        search += f"overstated it by {over:.3g}." if over > 0 else "did not overstate it."
+        if len(test.seeds) < 2:
+            return [f"{where}the policy's {policy} Another seed may score otherwise.", search]
+        interval = ""
+        if test.mean_low is not None:
+            interval = f", with a 90% interval of {test.mean_low:.4g} to {test.mean_high:.4g}"
+        return [
+            f"{where}the winner's fresh seeds scored {scores_text(test.seeds)}. Their mean is "
+            f"{test.mean:.4g}{interval}. {search}",
+            f"The exported policy is the seed that validated best. Its own {policy}",
+        ]
+
+
+formatters = [GymFormatter()]

@@ -1,0 +1,1 @@
+"""Defines runs and the documents of the API, as plain values."""

@@ -1,0 +1,97 @@
+"""Runs the controller in a process beside the API, as `python -m hpo.server.background`.
+
+It has its own process so that no slow page can cost it a lease. Its argument is the pipe on which
+its supervisor hears from it, and it leaves when its standard input ends.
+"""
+
+import json
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from trials.common.collector import collect_seldom
+
+if __name__ == "__main__":
+    collect_seldom()
+
+from hpo.schemas.errors import UnavailableError
+from hpo.server.supervisor import BLOCKED, WELL
+from hpo.service import external
+from hpo.service.context import Context
+from hpo.service.running import clear_leftovers, start_controller
+from hpo.sweeps import retention, webhooks
+from hpo.sweeps.schedules import Scheduler
+from trials.common.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+_CHORE_SECONDS = 1.0
+_CLEARING_SECONDS = 10.0
+
+
+def _repeat(chore: Callable[[], object], seconds: float, stopping: threading.Event) -> None:
+    while not stopping.is_set():
+        try:
+            chore()
+        except UnavailableError:
+            pass  # The controller says so, once.
+        except Exception:
+            _log.exception("A background task failed, and will be tried again")
+            stopping.wait(10 * _CHORE_SECONDS)
+        stopping.wait(seconds)
+
+
+def _beat(sign: bytes) -> None:
+    with suppress(OSError):  # The supervisor is frozen, or has gone.
+        os.write(int(sys.argv[1]), sign)
+
+
+def _wait_for_hang_up(stopping: threading.Event) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    stopping.set()
+
+
+def main() -> None:
+    logging.basicConfig(format="%(asctime)s controller: %(message)s")
+    stopping = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    settings = json.loads(sys.stdin.buffer.readline())
+    threading.Thread(target=_wait_for_hang_up, args=[stopping], daemon=True).start()
+    config = settings["config"] and Path(settings["config"])
+    context = Context(Path(settings["home"]), settings["db"], config)
+    os.set_blocking(int(sys.argv[1]), False)
+    # A thread each: a large file or a slow webhook must hold up nothing else.
+    for chore, seconds in (
+        (partial(external.end_overdue, context), _CHORE_SECONDS),
+        (Scheduler(context).fire_due, _CHORE_SECONDS),
+        (partial(retention.close_runs, context), _CHORE_SECONDS),
+        (partial(webhooks.deliver_webhooks, context), _CHORE_SECONDS),
+        (partial(clear_leftovers, context), _CLEARING_SECONDS),
+    ):
+        threading.Thread(target=_repeat, args=[chore, seconds, stopping], daemon=True).start()
+    controller, said = None, ""
+    while controller is None:
+        try:
+            controller = start_controller(context, settings["workers"])
+        except InputError as error:  # The database or the cluster may only be starting too.
+            _beat(BLOCKED)
+            if said != (said := str(error)):
+                _log.warning("%s", said)
+            if stopping.wait(_CHORE_SECONDS):
+                return
+    try:
+        while not stopping.is_set():
+            controller.step()
+            _beat(BLOCKED if controller.outage else WELL)
+    finally:
+        controller.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Serves the routes for sweeps."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import HTMLResponse
+
+from hpo.config.sweep_file import SweepSpec
+from hpo.reporting.leaderboard import leaderboard_csv
+from hpo.reporting.page import render_leaderboard
+from hpo.schemas.page import Page
+from hpo.schemas.sweeps import SweepDocument
+from hpo.server import downloads
+from hpo.server.inputs import Cursor, Limit, Name, Service, Written, gives, takes
+from hpo.server.problems import documented
+from hpo.server.routes.studies import check_same_name
+
+router = APIRouter(prefix="/v1/sweeps", tags=["Sweeps"], responses=documented(404, 409))
+
+SweepRun = Annotated[int | None, Query(ge=1, description="By default the latest.")]
+
+
+@router.post(
+    "",
+    status_code=201,
+    openapi_extra=takes(SweepSpec, yaml=True),
+    responses={200: {"model": SweepDocument, "description": "The same sweep again."}},
+)
+def create_sweep(written: Written, service: Service, response: Response) -> SweepDocument:
+    """Checks the whole sweep, then queues all of its studies. It is safe to repeat."""
+    sweep, created = service.submit_sweep(written, None, may_change=False)
+    response.status_code = 201 if created else 200
+    return sweep
+
+
+@router.patch("/{name}", openapi_extra=takes(SweepSpec, yaml=True))
+def run_sweep_again(
+    name: Name,
+    written: Written,
+    service: Service,
+    force: Annotated[
+        bool, Query(description="Accept bars that end earlier than they did.")
+    ] = False,
+) -> SweepDocument:
+    """Starts the next run if the last has ended and the data has changed.
+
+    Otherwise a larger budget extends the last run.
+    """
+    service.context.actor.require_owner("sweep", name, service.sweep(name).owner)
+    check_same_name(name, written)
+    return service.submit_sweep(written, None, may_change=True, force=force)[0]
+
+
+@router.get("")
+def list_sweeps(service: Service, limit: Limit = 100, cursor: Cursor = None) -> Page[SweepDocument]:
+    """Lists each sweep's latest run, newest first. A schedule's runs are a sweep of its name."""
+    return service.sweeps(limit, cursor)
+
+
+@router.get("/{name}")
+def get_sweep(name: Name, service: Service, run: SweepRun = None) -> SweepDocument:
+    """Returns the leaderboard of one run of the sweep."""
+    return service.sweep(name, run)
+
+
+@router.get("/{name}/csv", response_class=Response, responses=gives("text/csv", "A row a study."))
+def get_sweep_csv(name: Name, service: Service, run: SweepRun = None) -> Response:
+    """Returns the leaderboard as CSV."""
+    text = leaderboard_csv(service.sweep(name, run))
+    return Response(text, media_type="text/csv", headers=downloads.attachment(f"{name}.csv"))
+
+
+@router.get("/{name}/report", response_class=HTMLResponse)
+def get_sweep_report(name: Name, service: Service, run: SweepRun = None) -> HTMLResponse:
+    """Returns the leaderboard as one self-contained page."""
+    return downloads.self_contained(render_leaderboard(service.sweep(name, run)))
+
+
+@router.delete("/{name}", status_code=204)
+def delete_sweep(name: Name, service: Service) -> None:
+    """Removes every run, with its studies and their files."""
+    service.delete_sweep(name)
+
+
+@router.post("/{name}/pause")
+def pause_sweep(name: Name, service: Service) -> SweepDocument:
+    """Pauses the latest run's studies."""
+    return service.pause_sweep(name)
+
+
+@router.post("/{name}/resume")
+def resume_sweep(name: Name, service: Service) -> SweepDocument:
+    """Resumes the latest run's paused and failed studies."""
+    return service.resume_sweep(name)
+
+
+@router.post("/{name}/cancel")
+def cancel_sweep(name: Name, service: Service) -> SweepDocument:
+    """Cancels the latest run's unfinished studies."""
+    return service.cancel_sweep(name)

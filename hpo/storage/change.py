@@ -1,0 +1,178 @@
+"""Changes one study in one transaction, while its row is locked."""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, insert, update
+
+from hpo.schemas.documents import ACTIVE_STATES, EpochDocument, TrialDocument
+from hpo.schemas.run import Role, Trial
+from hpo.storage import optuna_rows, rows, schema
+from hpo.storage.database import seconds_now, together, upserting
+from hpo.storage.study import Study
+from trials.common.contract import Epoch
+
+NO_LEASE = {"lease_token": None, "lease_holder": None, "lease_expires": None}
+
+# Building a statement takes longer than running it.
+_KEY = ("study_id", "role", "number")
+_ADD_TRIAL, _ADD_EVENTS = insert(schema.trials), insert(schema.events)
+_SAVE_TRIAL = update(schema.trials).filter_by(**{name: bindparam(f"of_{name}") for name in _KEY})
+_DROP_EPOCHS = delete(schema.epochs).filter_by(**{name: bindparam(f"of_{name}") for name in _KEY})
+_SAVE_STUDY = update(schema.studies).filter_by(id=bindparam("of_id"))
+
+
+@dataclass
+class _Unsent:
+    """Holds trials that are yet to be written, so that any number take a few statements."""
+
+    added: dict[tuple[Role, int], Trial] = field(default_factory=dict)
+    changed: dict[tuple[Role, int], Trial] = field(default_factory=dict)
+    redeclared: dict[int, Trial] = field(default_factory=dict)
+    reported: dict[tuple[Role, int], set[int]] = field(default_factory=dict)
+    """It maps some of the `changed` trials to the numbers of their new epochs."""
+    rewritten: dict[tuple[Role, int], Trial] = field(default_factory=dict)
+    ended: list[Trial] = field(default_factory=list)
+
+    def send(self, connection: Connection, study: Study) -> None:
+        for statement, trials, prefix in (
+            (_ADD_TRIAL, self.added, ""),
+            (_SAVE_TRIAL, self.changed, "of_"),
+        ):
+            if trials:
+                written = [
+                    _key(study, t, prefix) | rows.trial_columns(study, t) for t in trials.values()
+                ]
+                connection.execute(statement, written)
+        new = {t.number: t for t in self.added.values() if t.role == "search"}
+        optuna_rows.drop_params(connection, self.redeclared.values())
+        optuna_rows.add_params(connection, study, (new | self.redeclared).values())
+        self._send_epochs(connection, study)
+        optuna_rows.end_trials(connection, study, self.ended)
+
+    def _send_epochs(self, connection: Connection, study: Study) -> None:
+        ended = {key: trial for key, trial in self.changed.items() if trial.state != "running"}
+        if stale := [_key(study, t, "of_") for t in (ended | self.rewritten).values()]:
+            connection.execute(_DROP_EPOCHS, stale)
+        new = [
+            (self.changed[key], epoch)
+            for key, numbers in self.reported.items()
+            for epoch in self.changed[key].epochs
+            if epoch.epoch in numbers
+        ]
+        if written := [
+            _key(study, trial) | {"epoch": epoch.epoch, "body": epoch.model_dump_json()}
+            for trial, epoch in new
+            if trial.state == "running"
+        ]:
+            saving = upserting(connection.dialect.name, schema.epochs, (*_KEY, "epoch"))
+            connection.execute(saving, written)
+        optuna_rows.drop_scores(connection, [t for t in self.rewritten.values() if t.optuna_id])
+        scores = {(t.optuna_id, e.epoch): e.score for t, e in new if t.role == "search"}
+        optuna_rows.set_scores(connection, scores)
+
+
+def _key(study: Study, trial: Trial, prefix: str = "") -> dict[str, Any]:
+    values = study.id, trial.role, trial.number
+    return {prefix + name: value for name, value in zip(_KEY, values, strict=True)}
+
+
+class Writes:
+    """Collects what a study's trials need stored, after any `earlier` writes."""
+
+    def __init__(self, study: Study, earlier: "Writes | None" = None) -> None:
+        self.study = study
+        self._unsent: _Unsent = earlier._unsent if earlier else _Unsent()
+        self._events: list[tuple[str, dict[str, Any]]] = earlier._events if earlier else []
+        self._columns: dict[str, Any] = earlier._columns if earlier else {}
+
+    def save_trial(self, trial: Trial, epoch: Epoch | None = None) -> None:
+        """Stores a trial, with the `epoch` that it has just reported, if any.
+
+        A trial may be saved at most once after it has ended.
+        """
+        self.save_row(trial)
+        if epoch:
+            self._unsent.reported.setdefault((trial.role, trial.number), set()).add(epoch.epoch)
+        if trial.role != "search":
+            return
+        if epoch:
+            reported = EpochDocument.of(epoch).model_dump()
+            self._events.append(("epoch", {"number": trial.number, **reported}))
+        if trial.state != "running":
+            self._unsent.ended.append(trial)
+            self._announce(trial)
+
+    def save_row(self, trial: Trial) -> None:
+        """Stores a change that neither Optuna nor the event stream needs to hear of."""
+        self._unsent.changed[trial.role, trial.number] = trial
+
+    def replace_epochs(self, trial: Trial) -> None:
+        """Stores all of a trial's epochs anew, after it has dropped some."""
+        self.save_row(trial)
+        self._unsent.rewritten[trial.role, trial.number] = trial
+        self._unsent.reported[trial.role, trial.number] = {each.epoch for each in trial.epochs}
+
+    def save_params(self, trial: Trial) -> None:
+        """Tells Optuna of the parameters that a search trial turned out to use."""
+        self._unsent.redeclared[trial.number] = trial
+
+    def save_plan(self) -> None:
+        self._columns |= rows.study_definition(self.study)
+
+    def _announce(self, trial: Trial) -> None:
+        self._events.append(("trial", TrialDocument.of(trial).model_dump(exclude={"epochs"})))
+
+
+class Change(Writes):
+    """Writes our rows, Optuna's and the event stream together. `study` is saved at the end."""
+
+    def __init__(self, connection: Connection, writes: Writes, state: str, events: int) -> None:
+        """Takes over `writes`, with the `state` and count of `events` that the database holds."""
+        super().__init__(writes.study, writes)
+        self._connection, self._stored_state, self._events_before = connection, state, events
+
+    def flushed(self) -> Connection:
+        """Returns the transaction, in which all that was saved so far can then be read."""
+        with together(self._connection):
+            self._unsent.send(self._connection, self.study)
+        self._unsent = _Unsent()
+        return self._connection
+
+    def now(self) -> float:
+        return seconds_now(self._connection)
+
+    def add_trial(self, trial: Trial) -> None:
+        if trial.role == "search":
+            trial.optuna_id = optuna_rows.add_trial(self._connection, self.study, trial)
+            self._announce(trial)
+        self._unsent.added[trial.role, trial.number] = trial
+
+    def redefine(self) -> None:
+        """Stores the study's new plan too, and revokes the lease of whoever drives the old one."""
+        self.save_plan()
+        self.release()
+
+    def release(self) -> None:
+        self._columns |= NO_LEASE
+        self.study.unattended = False
+
+    def commit(self) -> None:
+        study, connection = self.study, self._connection
+        if study.state not in ACTIVE_STATES:
+            self.release()
+        moved = study.state != self._stored_state
+        study.events = self._events_before + len(self._events) + moved
+        if moved:
+            self._events.append(("study", study.document().model_dump(mode="json")))
+        events = [
+            {"study_id": study.id, "number": number, "kind": kind, "body": json.dumps(body)}
+            for number, (kind, body) in enumerate(self._events, start=self._events_before + 1)
+        ]
+        columns = {**rows.study_progress(study), **self._columns, "events": study.events}
+        with together(connection):
+            self._unsent.send(connection, study)
+            if events:
+                connection.execute(_ADD_EVENTS, events)
+            connection.execute(_SAVE_STUDY, columns | {"of_id": study.id})

@@ -1,1 +1,0 @@
-"""Holds the type of price bars, their reader and the built-in datasets. It loads no torch."""

@@ -1,0 +1,110 @@
+"""Steps copies of a slow environment in several processes, with the same results as in one.
+
+Each process runs `stepper`. Gymnasium's `AsyncVectorEnv` would not do: it takes a process for
+every copy, and cannot step some copies and leave the others.
+"""
+
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+from trials.common.contract import TrainerError
+from trials.gym.problem import GymProblem
+from trials.gym.sub_envs import LocalSubEnvs, Step, SubEnvs
+
+# An exchange with another process takes about a tenth of this.
+_SLOW_SECONDS = 1e-3
+_MOST_PROCESSES = 16
+_PROCESSES_THAT_WAIT = 8
+_CLOSING_SECONDS = 2.0
+
+
+def processes_for(task: GymProblem, count: int, cores: int) -> int:
+    """Returns how many processes should step `count` copies, for a trial with this many `cores`."""
+    if task.stepping == "parallel":
+        return min(count, max(cores, _PROCESSES_THAT_WAIT), _MOST_PROCESSES)
+    if task.stepping == "serial" or task.step_seconds < _SLOW_SECONDS:
+        return 1
+    return min(count, max(cores, _PROCESSES_THAT_WAIT * task.step_waits), _MOST_PROCESSES)
+
+
+def sub_envs_of(task: GymProblem, count: int, cores: int) -> SubEnvs:
+    processes = processes_for(task, count, cores)
+    return ParallelSubEnvs(task, count, processes) if processes > 1 else LocalSubEnvs(task, count)
+
+
+class _Process:
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "trials.gym.stepper", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # What an environment prints must not end up in a command's JSON.
+                pass_fds=[theirs.fileno()],
+            )
+        self.channel = Connection(ours.detach())
+
+    def ask(self, *request: Any) -> None:
+        with self._alive():
+            self.channel.send(request)
+
+    def answer(self) -> Any:
+        with self._alive():
+            answer = self.channel.recv()
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+    @contextmanager
+    def _alive(self) -> Iterator[None]:
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            raise TrainerError.of_exit("the environment", self._process.wait(), "") from None
+
+    def end(self) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSING_SECONDS)
+        self._process.kill()
+        self._process.wait()
+
+
+class ParallelSubEnvs:
+    """Deals the copies out to the processes in turn."""
+
+    def __init__(self, task: GymProblem, count: int, processes: int) -> None:
+        self._processes = [_Process() for _ in range(processes)]
+        try:
+            for index, process in enumerate(self._processes):
+                process.ask(task, len(range(index, count, processes)))
+            for process in self._processes:
+                process.answer()
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seeds: Mapping[int, int | None]) -> list[Step]:
+        return self._each("reset", seeds)
+
+    def step(self, actions: Mapping[int, Any]) -> list[Step]:
+        return self._each("step", actions)
+
+    def _each(self, method: str, given: Mapping[int, Any]) -> list[Step]:
+        count, shares = len(self._processes), dict[int, dict[int, Any]]()
+        for env_id, value in given.items():
+            shares.setdefault(env_id % count, {})[env_id // count] = value
+        for index, share in shares.items():
+            self._processes[index].ask(method, share)
+        answers = {index: iter(self._processes[index].answer()) for index in shares}
+        return [next(answers[env_id % count]) for env_id in given]
+
+    def close(self) -> None:
+        for process in self._processes:
+            process.channel.close()
+        for process in self._processes:
+            process.end()

@@ -1,0 +1,1 @@
+"""Holds price bars and baskets of them, and checks them for what could mislead a study."""

@@ -1,0 +1,1 @@
+"""Turns bars into an environment: observations, orders, fills and rewards."""

@@ -1,0 +1,1 @@
+"""Backtests a policy, and looks for reasons to doubt its result."""

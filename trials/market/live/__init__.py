@@ -1,0 +1,1 @@
+"""Runs an exported trading policy on fresh bars."""

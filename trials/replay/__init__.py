@@ -1,1 +1,0 @@
-"""Provides experience replay on the trial's device: a ring buffer, and ways to sample it."""

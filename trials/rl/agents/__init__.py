@@ -1,0 +1,1 @@
+"""Holds the learning algorithms, each assembled from the parts in `trials.rl`."""

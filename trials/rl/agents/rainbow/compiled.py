@@ -1,0 +1,100 @@
+"""Assembles Rainbow from compiled parts, for the CPU. Its checkpoints are the plain agent's.
+
+Run it as a module to fill Numba's cache, which the first trial would otherwise have to do.
+"""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from trials.common.contract import Training
+from trials.rl.agents.rainbow.agent import Rainbow
+from trials.rl.agents.rainbow.config import RainbowConfig
+from trials.rl.agents.rainbow.network import QNetwork
+from trials.rl.agents.rainbow.targets import SoftChoice
+from trials.rl.environments import Environments
+from trials.rl.kernels import replay, value_heads
+from trials.rl.kernels.attention import CompiledAttentionEncoder
+from trials.rl.kernels.descent import FusedDescent
+from trials.rl.kernels.encoders import CompiledEncoder, CompiledResidualEncoder
+from trials.rl.kernels.kernel import AnyMatrix, Cube, Matrix, Vector, compile_imported, kernel
+from trials.rl.kernels.softmaxes import soft_choice
+from trials.rl.kernels.streams import CompiledActionStream, CompiledStream
+from trials.rl.nets.products import has_bf16_products
+from trials.rl.nets.value_heads import Fit
+
+
+@kernel
+def _weigh(
+    losses: Matrix, gradient: Cube, head_mask: AnyMatrix, importance: Vector, loss: Vector
+) -> None:
+    total = np.float32(0)
+    for head in range(losses.shape[0]):
+        for sample in range(losses.shape[1]):
+            share = head_mask[sample, head] * importance[sample] / np.float32(losses.size)
+            total += share * losses[head, sample]
+            for at in range(gradient.shape[2]):
+                gradient[head, sample, at] *= share
+    loss[0] = total
+
+
+class CompiledNetwork(QNetwork):
+    value_heads: ClassVar = {
+        "scalar": value_heads.CompiledScalarHead,
+        "c51": value_heads.CompiledCategoricalHead,
+        "qr": value_heads.CompiledQuantileHead,
+    }
+    encoders: ClassVar = {
+        "plain": CompiledEncoder,
+        "mlp": CompiledEncoder,
+        "residual": CompiledResidualEncoder,
+        "attention": CompiledAttentionEncoder,
+    }
+    action_stream, value_stream = CompiledActionStream, CompiledStream
+
+
+class CompiledSoftChoice(SoftChoice):
+    def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
+        return soft_choice(preferences, self._temperature, generator)
+
+
+class CompiledRainbow(Rainbow):
+    uniform_sampler = replay.CompiledUniformSampler
+    prioritised_sampler = replay.CompiledPrioritisedSampler
+    horizons, soft_choice = replay.CompiledHorizons, CompiledSoftChoice
+
+    def __init__(
+        self, config: RainbowConfig, training: Training, envs: Environments, seed: int
+    ) -> None:
+        super().__init__(config, training, envs, seed)
+        # Scoring keeps the plain network, so that it is the exported policy's to the last bit.
+        self._learner = CompiledNetwork(config, envs.shape, training.width, envs.state.device)
+        if isinstance(head := self._learner.head, value_heads.CompiledCategoricalHead):
+            head.ranks_in_bf16 = training.precision == "auto" and has_bf16_products()
+        self._descent = FusedDescent(
+            self._optimiser,
+            target=self._target_flat,
+            in_use=self._exploration.in_use,
+            encoder_size=self.network.encoder_size,
+            noise=self._exploration.noise,
+            tau=self._update_target.tau,
+            period=self._update_target.period,
+        )
+
+    def _weigh(self, fit: Fit, head_mask: Tensor, importance: Tensor) -> Tensor:
+        _weigh(fit.loss, fit.gradient, head_mask, importance, loss := torch.empty(()))
+        return loss
+
+    def _descend(self) -> Tensor:
+        rate = self._schedule.learning_rate
+        norm = self._descent.step(rate, self.generator)
+        self._learner.encoder.after_update(self._mean, rate, self._envs.shape.input_lasso)
+        self._descent.settle_encoder()
+        self._schedule.advance(self._optimiser.steps)
+        return norm
+
+
+if __name__ == "__main__":
+    compile_imported()

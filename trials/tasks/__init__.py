@@ -1,1 +1,0 @@
-"""Gives each kind of task one folder. `kind` says what such a folder must provide."""

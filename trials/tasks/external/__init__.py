@@ -1,1 +1,0 @@
-"""Leaves the training to outside workers, which ask, report and tell."""
