@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := speed whole_space time_to_quality overheads memory controller growth large_data learning kinds_of_edge baskets \
-	wide_baskets gym_tasks gym_kinds gym_speed ablations verdicts robustness failures search halving_constants \
-	false_gains fronts tuning warm_start chaos api_scale
+BENCHMARKS := speed time_to_quality overheads memory controller growth large_data baskets gym_tasks \
+	ablations verdicts failures search false_gains fronts tuning warm_start chaos api_scale
 
 .PHONY: setup demo test test-gpu lint bench
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from benchmarks.common import Targets
 from hpo.backends import machine
-from hpo.schemas.run import Ending
-from hpo.search.search import Search
+from hpo.controller.search import Search
+from hpo.schemas.run import Scoring, Stop
 from hpo.service import lifecycle
 from hpo.service.planning import draft_study
 from hpo.storage import studies
@@ -40,13 +40,14 @@ def fill(workspace: Workspace, *, study_count: int, trial_count: int) -> None:
         }
         lifecycle.submit(context, draft_study(spec, context, None), may_extend=False)
     with studies.changing(context.database, "study-0") as change:
-        search = Search(change.study)
+        search = Search(
+            change.study, context.home.study(change.study.uid), lambda: change, change.flushed()
+        )
         for number in range(trial_count):
-            change.add_trial(trial := search.ask())
+            change.add_run(trial := search.ask())
             for epoch in range(1, 9):
-                trial.record(Epoch(epoch=epoch, score=number % 97 / epoch, loss=1.0), "best", 1)
-            search.end(trial, Ending())
-            change.save_trial(trial)
+                trial.record(Epoch(epoch=epoch, score=number % 97 / epoch, loss=1.0), Scoring())
+            search.apply(trial, Stop())
 
 
 def milliseconds(service: Service, path: str) -> float:

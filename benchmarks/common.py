@@ -16,13 +16,13 @@ from scipy import stats
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
 from hpo.service.train_once import first_assignment
-from trials.common.task import KINDS
+from trials.market.problem import MarketProblem
 from trials.rl.agents.registry import AGENTS
 from trials.rl.work import Assignment
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 RELEASE = "5b33c7e"
-RAINBOW = KINDS["market"].space(AGENTS["rainbow"])
+RAINBOW = MarketProblem.space(AGENTS["rainbow"])
 
 
 def check_out(commit: str, folder: Path) -> Path:

@@ -21,13 +21,12 @@ import optuna
 
 from benchmarks.common import RAINBOW, Targets, run_sections
 from hpo.backends.protocol import Ended, Event, Job, Needs, Reported, Started, WorkerState
-from hpo.config.distributions import distribution
 from hpo.controller.controller import Controller
-from hpo.search.coordinates import share_of
 from hpo.service.context import Context
 from hpo.sweeps.schedules import Local
 from tests.support.postgres import Postgres
 from trials.common.contract import Epoch, Params, Report, Training
+from trials.common.optuna_types import distribution
 
 TRIALS, STOCK_TRIALS, EPOCHS = int(os.environ.get("TRIALS", 2_000)), 100, Training().epochs
 WORKERS, TRIAL_SECONDS, WARM_SECONDS, BUSY_SECONDS = 200, 8, 30, 30
@@ -36,7 +35,7 @@ FUNCTION_TRIALS = 500
 
 def instant_score(params: Params, epoch: int, noise: Random) -> float:
     bowl = ("learning_rate", "gamma", "tau")
-    distance = sum((share_of(RAINBOW.by_name[name], params[name]) - 0.3) ** 2 for name in bowl)
+    distance = sum((RAINBOW.by_name[name].share_of(params[name]) - 0.3) ** 2 for name in bowl)
     return noise.gauss(-distance - 1 / epoch, 0.05)
 
 

@@ -1,6 +1,6 @@
 """Does search find, name and avoid a fault, and blame nothing when failures are random?
 
-In half of the studies the trainer resumes, and so has trials set aside.
+In half of the studies the trainer resumes, and so has trials paused.
 """
 
 import argparse
@@ -14,9 +14,10 @@ from multiprocessing import Pool
 from pathlib import Path
 
 from benchmarks.common import Saved, Targets
-from benchmarks.simulation import Simulation, simulated_plan
-from hpo.schemas.run import Ending, Trial
+from benchmarks.simulation import Simulation
+from hpo.schemas.run import Stop
 from trials.common.contract import Epoch, Params
+from trials.rl.work import Assignment
 
 TRIALS, SETTLED = 100, 40
 _BATCH = 20
@@ -51,7 +52,7 @@ RANDOM = {"at epoch 2": False, "at any epoch": True}
 
 
 def simulate(fault: Fault, seed: int, trials: int = TRIALS) -> Simulation:
-    def trainer(trial: Trial) -> Iterator[Epoch | Ending]:
+    def trainer(trial: Assignment) -> Iterator[Epoch | Stop]:
         params, rng = trial.params, random.Random(trial.seed)
         exposed = fault.strikes(params)
         broken = exposed and rng.random() < fault.chance
@@ -63,14 +64,14 @@ def simulate(fault: Fault, seed: int, trials: int = TRIALS) -> Simulation:
         broken &= not fatal
         for epoch in range(1, 9):
             if epoch == fatal:
-                yield Ending("crashed", "simulated")
+                yield Stop("crashed", "simulated")
             if broken and fault.out_of_memory:
-                yield Ending("out_of_memory", "simulated")
+                yield Stop("out_of_memory", "simulated")
             score = level * epoch / (epoch + 1) + rng.gauss(0, 0.05)
             yield Epoch(epoch=epoch, score=score, grad_norm=0 if broken and epoch > 1 else 1)
 
-    plan = simulated_plan(budget={"trials": trials}, search={"seed": seed})
-    return Simulation(plan, trainer, resumes=seed % 2 == 1).run()
+    keys = {"budget": {"trials": trials}, "search": {"seed": seed}, "finalists": {"count": 0}}
+    return Simulation(trainer, resumes=seed % 2 == 1, **keys).run()
 
 
 def _outcome(name: str, seed: int, trials: int = TRIALS) -> tuple[int, list[str]]:

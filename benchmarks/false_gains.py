@@ -11,42 +11,43 @@ from collections.abc import Iterator
 from multiprocessing import Pool
 
 from benchmarks.common import Targets
-from benchmarks.simulation import Simulation, simulated_plan
-from hpo.schemas.run import Trial
-from hpo.search.gain import estimate_gain
+from benchmarks.simulation import Simulation
+from hpo.schemas.run import Run
+from hpo.selection.gain import estimate_gain
 from trials.common.contract import Epoch
+from trials.rl.work import Assignment
 
 SPACE = {name: {"low": 0.0, "high": 1.0, "default": 0.2} for name in "abcdef"}
 BUDGETS = {"40 trials": {"trials": 40}, "the time of 32 trainings": {"time": 32 * 8}}
 
 
-def luck(trial: Trial) -> float:
+def luck(trial: Assignment | Run) -> float:
     return random.Random(f"luck {trial.seed}").gauss(0, 1)
 
 
 def claims(budget: dict[str, int], effect: float, seed: int) -> tuple[bool, bool]:
     """Whether the gain is claimed on further seeds, and on the race's seeds tested again."""
 
-    def level(trial: Trial) -> float:
+    def level(trial: Assignment | Run) -> float:
         return effect * trial.params["a"] + luck(trial)
 
-    def trainer(trial: Trial) -> Iterator[Epoch]:
+    def trainer(trial: Assignment) -> Iterator[Epoch]:
         rng = random.Random(trial.seed)
         return (Epoch(epoch=n, score=level(trial) + rng.gauss(0, 0.5)) for n in range(1, 9))
 
-    plan = simulated_plan(agent="none", space=SPACE, budget=budget, search={"seed": seed})
-    done = Simulation(plan, trainer, resumes=True).run()
-    gain, finals = done.result().tuning_gain, done.finals
-    winner, defaults = finals.winner().source, finals.defaults
-    if winner is defaults:
+    keys = {"agent": "none", "space": SPACE, "budget": budget, "search": {"seed": seed}}
+    done = Simulation(trainer, resumes=True, **keys).run()
+    study, reruns = done.study, [run for run in done.runs("finalist") if run.whole]
+    gain, winner = study.result.tuning_gain, study.result.trial
+    if winner == 0:  # The defaults.
         return False, False
+    raced = [run for run in reruns if run.number < study.progress.further_from]
     # Where there is a test, the race gives the defaults their seeds too.
-    theirs = [*finals.runs_of(defaults), *finals.runs_of(defaults, further=True)]
-    theirs = theirs[: max(plan.spec.finalists.seeds, len(finals.runs_of(defaults)))]
+    seeds = max(study.plan.spec.finalists.seeds, sum(run.trial == 0 for run in raced))
     tested = estimate_gain(
-        winner=list(map(level, finals.runs_of(winner))),
-        defaults=list(map(level, theirs)),
-        best_of=len(finals.entrants) - 1,
+        winner=[level(run) for run in raced if run.trial == winner],
+        defaults=[level(run) for run in reruns if run.trial == 0][:seeds],
+        best_of=len(study.result.finalists) - 1,
     )
     return bool(gain and gain.low > 0), tested.low > 0
 

@@ -15,9 +15,9 @@ from multiprocessing import Pool
 import optuna
 
 from benchmarks.common import Targets, mean_interval, plus_minus
-from benchmarks.simulation import Simulation, simulated_plan
-from hpo.schemas.run import Trial
+from benchmarks.simulation import Simulation
 from trials.common.contract import Epoch
+from trials.rl.work import Assignment
 
 EPOCHS, REFERENCE = 20, (1.1, 4.0)
 NAMES = ["size", "speed", *"abcde"]
@@ -58,7 +58,13 @@ def hypervolume(points: list[tuple[float, float]]) -> float:
 
 
 def our_front(problem: Problem, trainings: int, seed: int, resumes: bool) -> list[dict]:
-    plan = simulated_plan(
+    def trainer(trial: Assignment) -> Iterator[Epoch]:
+        for epoch, (size, error) in enumerate(problem.curve(trial.params, trial.seed), start=1):
+            yield trial.objectives.epoch(epoch, {"error": error, "size": size})
+
+    done = Simulation(
+        trainer,
+        resumes=resumes,
         agent="none",
         space={name: {"low": 0.0, "high": 1.0} for name in NAMES},
         objectives={"error": "minimize", "size": "minimize"},
@@ -67,14 +73,9 @@ def our_front(problem: Problem, trainings: int, seed: int, resumes: bool) -> lis
         finalists={"count": 0},
         search={"seed": seed},
         score="last",
-    )
-
-    def trainer(trial: Trial) -> Iterator[Epoch]:
-        for epoch, (size, error) in enumerate(problem.curve(trial.params, trial.seed), start=1):
-            yield plan.objectives.epoch(epoch, {"error": error, "size": size})
-
-    done = Simulation(plan, trainer, resumes=resumes).run(trainings * EPOCHS)
-    return [done.trials[number].params for number in done.study.progress.front]
+    ).run()
+    trials = done.trials
+    return [trials[number].params for number in done.study.progress.front]
 
 
 def peer_front(problem: Problem, trainings: int, seed: int, peer: str) -> list[dict]:

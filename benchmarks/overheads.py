@@ -67,13 +67,13 @@ def two_workers(folder: Path, targets: Targets) -> None:
 def worker_memory(folder: Path, targets: Targets) -> None:
     """Random configurations, and after 20 and 200 of them the defaults, to be measured alike."""
     work, rng, sizes = planned({"training": {"steps": 96, "epochs": 1}}, folder), Random(0), []
-    short = work.task.model_copy(update={"test_start": work.task.validation_start + 20})
+    short = work.problem.model_copy(update={"test_start": work.problem.validation_start + 20})
     with closing(LocalBackend(1)) as backend:
         for number in range(1, 201):
             drawn = {each.name: each.value_at(rng.random()) for each in RAINBOW.dimensions}
             modest = {"dueling_hidden_dim": 128, "ensemble_size": 3, "num_atoms": 51}
             params = RAINBOW.configure({} if number in (20, 200) else drawn | modest)
-            changed = work.model_copy(update={"params": params, "folder": folder, "task": short})
+            changed = work.model_copy(update={"params": params, "folder": folder, "problem": short})
             backend.start(Job(id=number, work=changed, log=folder / "log"))
             while not (ended := [each for each in backend.poll(1) if isinstance(each, Ended)]):
                 pass

@@ -1,17 +1,25 @@
-"""The peer's side: our market as Stable-Baselines3's vectorised environment, and its agents."""
+"""The peer's side: Stable-Baselines3's agents, on our market or on a Gymnasium task."""
 
+from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from torch import nn
 
+from trials.gym.making import load_code, make
+from trials.gym.problem import GymProblem
 from trials.market.session import MarketSession
 from trials.rl.environments import Environments, Policy
+from trials.rl.nets.config import kernels_for
 from trials.rl.work import Assignment
 
 
@@ -51,10 +59,59 @@ class MarketVecEnv(VecEnv):
     close = set_attr = env_method = _unused
 
 
+class SameConvolutions(BaseFeaturesExtractor):
+    def __init__(self, space: spaces.Box) -> None:
+        channels, height, width = space.shape
+        kernels = kernels_for((height, width, channels))
+        super().__init__(space, kernels[-1].outputs)
+        layers = [(nn.Conv2d(k.channels, k.filters, k.size, k.stride), nn.ReLU()) for k in kernels]
+        self.layers = nn.Sequential(*(each for pair in layers for each in pair), nn.Flatten())
+
+    def forward(self, observations: torch.Tensor) -> Any:
+        return self.layers(observations)
+
+
+def _environment(task: GymProblem) -> gymnasium.Env[Any, Any]:
+    """Gives an image as bytes with the channels first, which is how the peer is fastest."""
+    env = make(task.spec)
+    if not (image := task.spec.image):
+        return env
+    space = spaces.Box(0, 255, (image.shape[2], *image.shape[:2]), np.uint8)
+    axes = (0, 1, 2) if image.pictures[0].rows_axis else (2, 0, 1)
+    return TransformObservation(env, lambda x: x.transpose(axes).view(np.uint8), space)
+
+
+def _gym_peer(work: Assignment) -> BaseAlgorithm:
+    task, params, training = work.problem, work.params, work.training
+    assert isinstance(task, GymProblem)
+    load_code(task)
+    envs = DummyVecEnv([partial(_environment, task)] * training.envs)
+    layers: dict[str, Any] = {"net_arch": [training.width] * 2, "activation_fn": nn.ReLU}
+    if task.spec.image:
+        layers["features_extractor_class"] = SameConvolutions
+    shared = {"batch_size": params["batch_size"], "device": "cpu", "policy_kwargs": layers}
+    if work.agent == "ppo":
+        layers["share_features_extractor"] = False
+        steps, epochs = params["rollout_steps"], params["update_epochs"]
+        return PPO("MlpPolicy", envs, n_steps=steps, n_epochs=epochs, **shared)
+    layers["net_arch"].append(params["dueling_hidden_dim"])
+    return DQN(
+        "MlpPolicy",
+        envs,
+        buffer_size=params["buffer_size"],
+        learning_starts=params["batch_size"],
+        train_freq=1,
+        gradient_steps=training.envs // training.steps_per_update,
+        **shared,
+    )
+
+
 def peer_for(work: Assignment, **changes: Any) -> BaseAlgorithm:
     """With the task, environments, layers, batch and steps an update of `work`."""
+    if isinstance(work.problem, GymProblem):
+        return _gym_peer(work)
     params, training = work.params, work.training
-    envs = MarketVecEnv(MarketSession(work.task, work, torch.device("cpu")).envs)
+    envs = MarketVecEnv(MarketSession(work.problem, work, torch.device("cpu")).envs)
     shared = {"batch_size": params["batch_size"], "device": "cpu", "seed": work.seed}
     if work.agent == "ppo":
         return PPO(

@@ -15,7 +15,7 @@ import numpy as np
 import optuna
 
 from benchmarks.common import Targets, mean_interval, plus_minus
-from benchmarks.simulation import Simulation, simulated_plan
+from benchmarks.simulation import Simulation
 from benchmarks.tables import Table, load_table
 from trials.common.contract import Params
 
@@ -24,18 +24,18 @@ PEERS = ("tpe + median", "tpe + hyperband")
 
 
 def ours(table: Table, seed: int) -> Params:
-    plan = simulated_plan(
+    simulation = Simulation(
+        table.trainer,
+        resumes=True,
         agent="none",
         space=table.space,
         budget={"time": FULL_TRAININGS * table.epochs},
         score="last",
         training={"epochs": table.epochs},
         search={"seed": seed},
-    )
-    simulation = Simulation(plan, table.trainer, resumes=True)
-    result = simulation.run().result()
+    ).run()
     assert simulation.epochs <= FULL_TRAININGS * table.epochs
-    return result.params
+    return simulation.result.params
 
 
 def _suggest(trial: optuna.Trial, table: Table) -> Params:

@@ -1,97 +1,152 @@
-"""Runs the product's own decision code against a trainer that is only a function.
+"""Runs the real controller and its database against a trainer that is only a function.
 
-It has one worker, and under `budget.time` each epoch takes one second.
+The back end has one worker, and a clock on which each epoch takes one second.
 """
 
-import math
-from collections.abc import Callable, Iterable
-from itertools import islice
+import itertools
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
+from sqlalchemy import event
+
+from hpo.backends.protocol import Ended, Event, Job, Needs, Reported, Started, WorkerState
 from hpo.config.plan import Plan
-from hpo.config.resolve import draft_plan
-from hpo.config.study_file import StudySpec
-from hpo.controller.conclusion import result_of
-from hpo.controller.trial_lifecycle import TrialLifecycle
+from hpo.controller.controller import Controller
 from hpo.schemas.documents import Result
-from hpo.schemas.run import Ending, Trial
-from hpo.search.finals import Finals
-from hpo.search.pacing import epochs_left, set_pace
-from hpo.search.race import Room
-from hpo.search.search import Search
+from hpo.schemas.run import Role, Run, Stop
+from hpo.service import lifecycle
+from hpo.service.context import Context
+from hpo.service.planning import Draft, Planner, check_spec
+from hpo.storage import queries, schema
 from hpo.storage.study import Study
 from trials.common.contract import Epoch, Report
-from trials.common.fields import validated
+from trials.rl.work import Assignment
 
-Trainer = Callable[[Trial], Iterable[Epoch | Ending]]
-"""Yields a trial's epochs from the first; an `Ending` is the death of its process."""
+Trainer = Callable[[Assignment], Iterable[Epoch | Stop]]
+"""Yields a run's epochs from the first. A `Stop` is the death of its process."""
+
+_SCRATCH = tempfile.TemporaryDirectory()
+_NAMES = (f"simulated-{number}" for number in itertools.count())
+
+
+@cache
+def _context(process: int) -> Context:
+    context = Context(Path(_SCRATCH.name, str(process)))
+    engine = context.database.engine
+    event.listen(engine, "connect", lambda link, _: link.execute("PRAGMA synchronous = OFF"))
+    engine.dispose()
+    return context
+
+
+def _draft(keys: Mapping[str, Any], objects: Mapping[str, Any], *, resumes: bool) -> Draft:
+    """By default a trial counts its best epoch, as a built-in agent's does."""
+    task = {"kind": "command", "command": [sys.executable], "resumes": resumes}
+    written = {"name": next(_NAMES), "score": "best", **keys, "task": task | keys.get("task", {})}
+    planner = Planner(context := _context(os.getpid()), Path(_SCRATCH.name), objects=objects)
+    return planner.snapshot(check_spec(written, context))
 
 
 def simulated_plan(**keys: Any) -> Plan:
-    """By default a trial counts its best epoch, as a built-in agent's does."""
-    task = {"kind": "command", "trainer": "simulated"}
-    written = {"name": "simulated", "task": task, "score": "best", **keys}
-    spec = validated(StudySpec, written)
-    return draft_plan(spec, spec.budget.trials or 100_000)
+    return _draft(keys, {}, resumes=False).plan
+
+
+class SimulatedBackend:
+    def __init__(self, trainer: Trainer, seconds: Callable[[Assignment], float]) -> None:
+        self.clock, self.epochs = 0.0, 0
+        self._trainer, self._seconds = trainer, seconds
+        self._events: Iterator[list[Event]] | None = None
+
+    def start(self, job: Job) -> None:
+        self._events = self._attempt(job.id, job.work, resumes=job.runner.resumes)
+
+    def _attempt(self, job: int, work: Assignment, *, resumes: bool) -> Iterator[list[Event]]:
+        yield [Started(job=job)]
+        for step in itertools.islice(self._trainer(work), work.last_epoch * resumes, None):
+            self.clock, self.epochs = self.clock + self._seconds(work), self.epochs + 1
+            if isinstance(step, Stop):
+                yield [Ended(job=job, status=step.reason, detail=step.evidence or "")]
+            yield [Reported(job=job, report=Report(epoch=step, seconds=self._seconds(work)))]
+        yield [Ended(job=job, status="finished")]
+
+    def poll(self, timeout: float) -> list[Event]:
+        events = next(self._events) if self._events else []
+        if events and isinstance(events[0], Ended):
+            self._events = None
+        return events
+
+    def stop(self, job: int) -> None:
+        self._events = iter([[Ended(job=job, status="stopped")]])
+
+    def has_room(self, needs: Needs, without: int | None = None) -> bool:
+        return self._events is None
+
+    def capacity(self, needs: Needs) -> int:
+        return 1
+
+    def describe(self, needs: Needs) -> str:
+        return "Trials are simulated."
+
+    def workers(self) -> list[WorkerState]:
+        return []
+
+    def close(self) -> None:
+        self._events = None
 
 
 class Simulation:
-    def __init__(self, plan: Plan, trainer: Trainer, *, resumes: bool = False) -> None:
-        self.study = Study(plan.spec.name, {}, plan, uid="")
-        self.study.progress.resumes = resumes
-        self.search, self.finals = Search(self.study), Finals(self.study)
-        self.trials: list[Trial] = []
-        self.epochs = 0
-        self._plan, self._trainer = plan, trainer
-        self._pace = set_pace(self.search.history, plan, 1)
+    def __init__(
+        self,
+        trainer: Trainer,
+        *,
+        resumes: bool = False,
+        seconds: Callable[[Assignment], float] = lambda work: 1.0,
+        objects: Callable[[], Mapping[str, Any]] = dict,
+        **keys: Any,
+    ) -> None:
+        """Takes the `keys` of a study file. `objects` makes a sampler and a pruner, if need be."""
+        self._context, self._objects = _context(os.getpid()), objects
+        self._backend = SimulatedBackend(trainer, seconds)
+        draft = _draft(keys, objects(), resumes=resumes)
+        self.name = lifecycle.submit(self._context, draft, may_extend=False)[0].name
 
-    def run(self, most_epochs: float = math.inf) -> "Simulation":
-        """Searches until the study's budget ends the search, or until `most_epochs` are trained."""
-        while self.epochs < most_epochs and self.step(most_epochs):
-            pass
-        for trial, ending in self.search.dropped(everyone=True):
-            self.search.end(trial, ending)
+    def run(self, until: Callable[[], bool] = bool) -> "Simulation":
+        """Drives the study with a new controller, to its end or `until` something holds."""
+        context, backend, only = self._context, self._backend, schema.studies.c.name == self.name
+        own = {"objects": self._objects(), "now": lambda: backend.clock}
+        controller = Controller(
+            context.database, context.home, backend, context.limits, only, **own
+        )
+        while not until() and (controller.draining or self.active):
+            controller.step()
+        controller.close()
         return self
 
-    def step(self, most_epochs: float = math.inf) -> bool:
-        """Trains one trial until it ends or is set aside. Returns False if none is wanted."""
-        search = self.search
-        ends = self._pace.search_ends if self.epochs else self._pace.finalists_end
-        seconds = (ends - self.epochs) // 1 if math.isfinite(ends) else ends
-        trial = search.upcoming(epochs_left(seconds, search.history, 1), set())
-        if trial is None:
-            return False
-        if trial == "new":
-            self.trials.append(trial := search.ask())
-        else:
-            search.bring_back(trial)
-        self._train(trial, min(most_epochs, ends))
-        for dropped, ending in search.dropped():
-            search.end(dropped, ending)
-        self._pace = set_pace(search.history, self._plan, 1)
-        return True
+    @property
+    def study(self) -> Study:
+        with self._context.database.reading() as connection:
+            return queries.study(connection, self.name)
 
+    @property
+    def active(self) -> bool:
+        return self.study.state in ("queued", "running")
+
+    @property
     def result(self) -> Result:
-        finals, ends = self.finals, self._pace.finalists_end
-        defaults = next(filter(self._plan.is_defaults, self.trials), None)
-        for run in finals.open(list(self.search.history), defaults, Room(ends - self.epochs)):
-            self._train(run, ends)
-        while entrant := finals.next_entrant(Room(ends - self.epochs)):
-            self._train(finals.rerun(entrant), ends)
-        for run in finals.further(Room(ends - self.epochs)):
-            self._train(run, ends)
-        return result_of(self.study, finals)
+        return self.study.result
 
-    def _train(self, trial: Trial, most_epochs: float) -> None:
-        lifecycle = TrialLifecycle(self._plan, self.search)
-        timed = float(self._plan.spec.budget.time is not None)
-        for step in islice(self._trainer(trial), len(trial.epochs), None):
-            if self.epochs + 1 > most_epochs:
-                return lifecycle.end(trial, Ending("budget", "the budget was spent"))
-            self.epochs += 1
-            if isinstance(step, Ending):
-                return lifecycle.end(trial, step)
-            lifecycle.report(trial, Report(epoch=step, seconds=timed))
-            if trial.state != "running" or trial.set_aside:
-                return None
-        return lifecycle.end(trial, Ending())
+    @property
+    def epochs(self) -> int:
+        return self._backend.epochs
+
+    @property
+    def trials(self) -> list[Run]:
+        return self.runs("search")
+
+    def runs(self, role: Role) -> list[Run]:
+        with self._context.database.reading() as connection:
+            return list(queries.every_run(connection, self.study, role))

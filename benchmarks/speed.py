@@ -1,7 +1,7 @@
 """Updates a second beside Stable-Baselines3 and sb3-contrib, on one thread.
 
-Both sides train on the same vectorised market, with the same layers, batch, environments and
-steps an update. Name sections on the command line to run only those.
+Both sides train on the same environments, with the same layers, batch and steps an update. The
+section `gym` needs MinAtar. Name sections on the command line to run only those.
 """
 
 import math
@@ -41,6 +41,18 @@ CONTESTS = {
     "32 quantiles, beside QR-DQN": ({"space": EXTRAS_OFF | {"value_head": "qr"}}, 1_200, 5.0),
     "a basket's defaults, beside DQN": (BASKET, 38_400, 2.0),
     "default PPO, beside PPO": ({"agent": "ppo"}, 16_384, 2.0),
+}
+HERE = {"kind": "gym", "cwd": str(Path(__file__).parent)}
+PENDULUM = {"kind": "gym", "env": "Pendulum-v1"}
+BREAKOUT = HERE | {"env": "minatar_games:MinAtar/Breakout-v1"}
+FRAMES = HERE | {"env": "frames:Frames-v0"}
+PLAIN = {name: value for name, value in EXTRAS_OFF.items() if name != "hindsight_ratio"}
+GYM_CONTESTS = {
+    "Pendulum, PPO": ({"task": PENDULUM, "agent": "ppo"}, 4_096),
+    "Breakout, extras off beside DQN": ({"task": BREAKOUT, "space": PLAIN}, 1_600),
+    "Breakout, PPO": ({"task": BREAKOUT, "agent": "ppo"}, 2_048),
+    "84 by 84 frames, extras off beside DQN": ({"task": FRAMES, "space": PLAIN}, 320),
+    "84 by 84 frames, PPO": ({"task": FRAMES, "agent": "ppo"}, 512),
 }
 
 Turn = Callable[[], int]
@@ -128,6 +140,13 @@ def updates(folder: Path, targets: Targets) -> None:
         )
 
 
+def gym(folder: Path, targets: Targets) -> None:
+    for name, (settings, steps) in GYM_CONTESTS.items():
+        work = in_turns(settings, steps, folder)
+        ratio, text = spread(*rates(our_turns(work), peer_turns(work, peer_for(work))))
+        targets.check(ratio >= 1.5, f"{name}: {text} against 1.5x")
+
+
 def whole_training(folder: Path, targets: Targets) -> None:
     """`hpo train` with hindsight, beside the peer on the same steps. Both score every epoch."""
     hindsight = {name: value for name, value in EXTRAS_OFF.items() if name != "hindsight_ratio"}
@@ -141,7 +160,7 @@ def whole_training(folder: Path, targets: Targets) -> None:
         started = time.perf_counter()
         trained = hpo("train", spec, folder)
         whole, work = time.perf_counter() - started, planned(spec, folder)
-        peer, session = peer_for(work), MarketSession(work.task, work, torch.device("cpu"))
+        peer, session = peer_for(work), MarketSession(work.problem, work, torch.device("cpu"))
         turn, made, started = peer_turns(work, peer), 0, time.perf_counter()
         for _ in range(work.training.epochs):
             made += turn()
@@ -156,4 +175,4 @@ def whole_training(folder: Path, targets: Targets) -> None:
 
 if __name__ == "__main__":
     tune_process()  # The peer gets the same thread count and allocator settings.
-    run_sections(updates, whole_training)
+    run_sections(updates, gym, whole_training)

@@ -15,32 +15,25 @@ from typing import Any
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
-import trials
 from hpo.config.plan import Plan
 from hpo.controller.work import assignment
-from hpo.schemas.run import Trial
+from hpo.schemas.run import Run
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
+from hpo.storage.study import Study
 from trials.common.contract import Params, Stopped
+from trials.common.optuna_types import distribution
 from trials.common.space import Space
+from trials.rl.training import train
 from trials.rl.work import FinalTest
 
 
 def suggest(trial: optuna.Trial, space: Space) -> Params:
-    """Asks Optuna for each dimension once those that it depends on have switched it on."""
+    """Asks Optuna for each dimension that the ones before it have switched on."""
     params: Params = {}
-    while waiting := [d for d in space.dimensions if d.name not in params and d.is_active(params)]:
-        for each in waiting:
-            if each.choices:
-                params[each.name] = trial.suggest_categorical(each.name, each.choices)
-            elif each.type == "int":
-                params[each.name] = trial.suggest_int(
-                    each.name, *each.bounds, step=each.step or 1, log=each.log
-                )
-            else:
-                params[each.name] = trial.suggest_float(
-                    each.name, *each.bounds, step=each.step, log=each.log
-                )
+    for each in space.parents_first:
+        if each.is_active(params):
+            params[each.name] = trial._suggest(each.name, distribution(each))
     return params
 
 
@@ -58,10 +51,11 @@ def _study(folder: Path, seed: int) -> optuna.Study:
 
 def _work(plan: Plan, folder: Path, worker: int, deadline: float) -> None:
     def objective(trial: optuna.Trial) -> float:
-        ours = Trial(trial.number, suggest(trial, plan.space), plan.trial_seed(trial.number))
+        number, params = trial.number, suggest(trial, plan.space)
+        run = Run("search", number, number, params, plan.trial_seed(number))
         (saved := folder / str(trial.number)).mkdir()
-        work, scores = assignment(plan, ours, folder, saved), []
-        reports = trials.run(work, stopping=lambda: time.time() > deadline)
+        work, scores = assignment(Study("stock", {}, plan, uid=""), run, folder, saved), []
+        reports = train(work, stopping=lambda: time.time() > deadline)
         with suppress(Stopped), closing(reports):
             for report in reports:
                 scores.append(report.epoch.score)
@@ -85,7 +79,7 @@ def main(spec: dict[str, Any], folder: Path, workers: int) -> None:
         pool.starmap(_work, [(plan, folder, worker, deadline) for worker in range(workers)])
     best = study.best_trial
     work = FinalTest(
-        task=plan.task,
+        problem=plan.problem,
         agent=plan.spec.agent,
         params=best.params,
         seed=0,
@@ -93,7 +87,7 @@ def main(spec: dict[str, Any], folder: Path, workers: int) -> None:
         checkpoints=(Path(best.user_attrs["checkpoint"]),),
         chosen=0,
     )
-    test = plan.task.test(work, bool)["test"]
+    test = work.run(bool)["test"]
     figures = {key: test[key] for key in ("score", "low", "high")}
     print(json.dumps(figures | {"trials": len(study.trials), "params": best.params}))
 

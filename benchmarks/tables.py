@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.simulation import simulated_plan
-from hpo.schemas.run import Trial
 from trials.common.contract import Epoch, Params
+from trials.rl.work import Assignment
 
 _NOT_SEARCHED = ["config_id", "seed", "budget", "return"]
 _MOST_CHOICES = 5
@@ -77,7 +77,7 @@ class Table:
         """One training: one seed's returns."""
         return self.returns[self.nearest(params), rng.randrange(self.returns.shape[1])].tolist()
 
-    def trainer(self, trial: Trial) -> Iterator[Epoch]:
+    def trainer(self, trial: Assignment) -> Iterator[Epoch]:
         curve = self.curve(trial.params, random.Random(trial.seed))
         return (Epoch(epoch=epoch, score=score) for epoch, score in enumerate(curve, start=1))
 

@@ -6,17 +6,18 @@ is judged on fresh bars from the generator of the market.
 """
 
 import argparse
+import math
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import optuna
 import torch
 
 from benchmarks.common import Saved, Targets, hpo, hpo_json, planned
@@ -27,6 +28,7 @@ from trials.market.env.dimensions import TradingConfig
 from trials.market.env.ledger import Market
 from trials.market.evaluation.backtest import straight_through
 from trials.market.io.reader import read_bars
+from trials.market.session import MarketSession
 from trials.maths.performance import sharpe
 from trials.rl.runtime import tune_process
 
@@ -52,15 +54,66 @@ def ours(folder: Path, minutes: float, first: int) -> dict[str, float]:
     return {"sharpe": score, "seconds": took, "trials": sum(study["trials"].values())}
 
 
+def _peer_study(folder: Path, deadline: float) -> None:
+    """It has our steps, epochs, layers, batch and batched scoring, and keeps its best epoch."""
+    tune_process()
+    work = planned(TASK, folder)
+    task, training, best = (
+        MarketSession(work.problem, work, torch.device("cpu")),
+        work.training,
+        -math.inf,
+    )
+
+    def objective(trial: optuna.Trial) -> float:
+        peer = peer_for(
+            work.model_copy(update={"seed": trial.number}),
+            learning_rate=trial.suggest_float("learning_rate", 1e-5, 2e-3, log=True),
+            gamma=1 - trial.suggest_float("one_minus_gamma", 0.005, 0.1, log=True),
+            exploration_fraction=trial.suggest_float("exploration_fraction", 0, 0.5),
+            exploration_final_eps=trial.suggest_float("exploration_final_eps", 0, 0.2),
+            target_update_interval=trial.suggest_int(
+                "target_update_interval", 100, 20_000, log=True
+            ),
+        )
+        scores = []
+
+        def after_step(*_: object) -> bool:
+            """One call of `learn`, so that its schedules span the whole trial."""
+            nonlocal best
+            if peer.num_timesteps >= (len(scores) + 1) * training.steps / training.epochs:
+                scores.append(task.judge(task.play(greedy(peer), bool)).score)
+                if scores[-1] > best:
+                    best = scores[-1]
+                    torch.save(peer.q_net.state_dict(), folder / "peer.pt")
+                trial.report(scores[-1], len(scores))
+                if trial.should_prune():
+                    raise optuna.TrialPruned
+            return time.time() < deadline
+
+        peer.learn(training.steps, callback=after_step)
+        return max(scores, default=0.0)
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(
+        direction="maximize",
+        sampler=optuna.samplers.TPESampler(seed=0),
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=training.epochs // 3),
+    )
+    study.optimize(objective, timeout=deadline - time.time())
+    print(
+        f"  the peer ran {len(study.trials)} trials; its best on validation was {best:.2f}",
+        flush=True,
+    )
+
+
 def theirs(folder: Path, minutes: float, first: int) -> dict[str, float]:
     deadline = time.time() + minutes * 60
-    subprocess.run(
-        [sys.executable, "-m", "benchmarks.peer_study", folder, str(deadline)], check=True
-    )
+    with get_context("spawn").Pool(1) as pool:
+        pool.apply(_peer_study, (folder, deadline))
     work = planned(TASK, folder)
     peer = peer_for(work)
     peer.q_net.load_state_dict(torch.load(folder / "peer.pt", weights_only=True))
-    terms = work.task.config
+    terms = work.problem.config
     market = Market.of(read_bars(folder / "fresh.csv").bars, terms, np.float64)
     net = straight_through(
         greedy(peer), market, TradingConfig.model_validate(work.params), first

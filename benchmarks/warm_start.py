@@ -14,13 +14,10 @@ from multiprocessing import Pool
 import numpy as np
 
 from benchmarks.common import RAINBOW, Targets, mean_interval, plus_minus
-from benchmarks.simulation import Simulation, simulated_plan
-from hpo.config.plan import WarmStart
-from hpo.schemas.run import Trial
-from hpo.search.coordinates import share_of
-from hpo.search.ranking import result_rank
-from hpo.service.warm_start import inherit
+from benchmarks.simulation import Simulation
+from hpo.analysis.ranking import result_rank
 from trials.common.contract import Epoch, Params
+from trials.rl.work import Assignment
 
 TRIALS = 40
 MATTER = ("learning_rate", "gamma", "tau", "batch_size", "n_steps", "entropy_coefficient")
@@ -28,25 +25,24 @@ DRIFT = 0.05
 
 
 def level(params: Params, bottom: list[float]) -> float:
-    places = (share_of(RAINBOW.by_name[name], params[name]) for name in MATTER)
+    places = (RAINBOW.by_name[name].share_of(params[name]) for name in MATTER)
     return -sum((place - best) ** 2 for place, best in zip(places, bottom, strict=True))
 
 
-def study(bottom: list[float], seed: int, warm_start: WarmStart | None = None) -> Simulation:
-    def trainer(trial: Trial) -> Iterator[Epoch]:
+def study(bottom: list[float], seed: int, warm_start: str | None = None) -> Simulation:
+    def trainer(trial: Assignment) -> Iterator[Epoch]:
         rng = random.Random(trial.seed)
         reached = level(trial.params, bottom) + rng.gauss(0, 0.05)
         return (Epoch(epoch=n, score=reached - 1 / n + rng.gauss(0, 0.03)) for n in range(1, 9))
 
-    plan = simulated_plan(budget={"trials": TRIALS}, search={"seed": seed})
-    return Simulation(plan.model_copy(update={"warm_start": warm_start}), trainer).run()
+    keys = {"budget": {"trials": TRIALS}, "search": {"seed": seed}, "finalists": {"count": 0}}
+    return Simulation(trainer, warm_start=warm_start, **keys).run()
 
 
 def quality(done: Simulation, bottom: list[float]) -> list[float]:
-    plan, counts = done.study.plan, range(1, TRIALS + 1)
+    scoring, trials, counts = done.study.plan.scoring, done.trials, range(1, TRIALS + 1)
     return [
-        level(max(done.trials[:n], key=lambda t: result_rank(t, plan)).params, bottom)
-        for n in counts
+        level(max(trials[:n], key=lambda t: result_rank(t, scoring)).params, bottom) for n in counts
     ]
 
 
@@ -56,11 +52,10 @@ def repeat(seed: int) -> list[list[float]]:
     first, unrelated = ([rng.random() for _ in MATTER] for _ in range(2))
     related = [place + rng.gauss(0, DRIFT) for place in first]
     earlier = study(first, 2 * seed)
-    inherited = inherit(earlier.study, earlier.trials, earlier.study.plan)
     return [
         quality(study(task, 2 * seed + 1, warm), task)
         for task in (related, unrelated)
-        for warm in (None, inherited)
+        for warm in (None, earlier.name)
     ]
 
 

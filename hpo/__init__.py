@@ -11,10 +11,12 @@ from trials import InputError, load_policy
 if TYPE_CHECKING:
     from hpo.python.launching import load_study, run, tune
     from hpo.python.study import Study, StudyFailedError
+    from hpo.samplers.sampler import Sampler
     from trials.runners.function.trial import Trial
 
 __all__ = [
     "InputError",
+    "Sampler",
     "Study",
     "StudyFailedError",
     "Trial",
@@ -26,6 +28,7 @@ __all__ = [
 _LOADED_ON_USE = {
     **dict.fromkeys(("load_study", "run", "tune"), "hpo.python.launching"),
     **dict.fromkeys(("Study", "StudyFailedError"), "hpo.python.study"),
+    "Sampler": "hpo.samplers.sampler",
     "Trial": "trials.runners.function.trial",
 }
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import settings
 
 from hpo.storage import migrate
-from tests.support import zygote
+from tests.support import warm
 from tests.support.gpus import install_driver
 from tests.support.markets import frame, market_task
 from tests.support.postgres import Postgres, find_binaries
@@ -22,7 +22,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 tune_process()
 collect_seldom()
-zygote.install()
 
 
 pytest_plugins = ["pytester", "tests.support.skips"]
@@ -32,8 +31,12 @@ def pytest_configure(config):
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         # A shell's `&` ignores it, and so would the scripts that tests interrupt.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-    if config.getoption("numprocesses", None) and not hasattr(config, "workerinput"):
-        zygote.share()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _warm_workers():
+    with warm.workers():
+        yield
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -45,7 +48,7 @@ def _spare_the_collector():
 
 @pytest.fixture(autouse=True, scope="session")
 def _copy_new_databases():
-    """This process migrates one empty SQLite file, and copies it. Commands migrate their own."""
+    """This process migrates one empty SQLite file, and copies it. Others migrate their own."""
     template, require_current = (
         sqlite3.connect(":memory:", check_same_thread=False),
         migrate.require_current,

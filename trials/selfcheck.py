@@ -15,7 +15,6 @@ from typing import Any
 from torch import Tensor
 
 from trials.common.contract import Params, Training
-from trials.common.task import KINDS
 from trials.market.env.config import fit_config
 from trials.market.io.builtin import planted
 from trials.market.io.reader import read_bars
@@ -108,18 +107,18 @@ def prove(work: Assignment) -> None:
 def main(device: str, *flags: str) -> None:
     tune_process()
     bars = read_bars(planted(2_000)).bars
-    terms = fit_config(bars, validation_start=1_500)
+    config = fit_config(bars, validation_start=1_500)
     training = Training(steps=2_560, epochs=8, precision="fp32")
     with tempfile.TemporaryDirectory() as scratch:
         bars.save(path := Path(scratch, "bars.safetensors"))
-        task = MarketProblem(config=terms, validation_start=1_500, test_start=len(bars))
+        task = MarketProblem(config=config, validation_start=1_500, test_start=len(bars))
         found = []
         for name, agent, params in _CHECKED:
             work = Assignment(
-                task=task,
+                problem=task,
                 inputs={"search_bars": path},
                 agent=agent,
-                params=KINDS[task.kind].space(AGENTS[agent]).configure(params),
+                params=task.space(AGENTS[agent]).configure(params),
                 seed=0,
                 training=training,
                 device=device,

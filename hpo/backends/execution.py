@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import cast
+from typing import Any
 
 from hpo.backends.logs import BoundedLog
 from hpo.backends.machine import CLOCK
@@ -18,9 +18,17 @@ from trials.common.collector import loading
 from trials.common.contract import Report, Stopped, TrainerError
 from trials.common.errors import printable
 from trials.common.files import temporary_in
-from trials.rl.problem import Problem
+from trials.common.task import NO_SNAPSHOT
 from trials.rl.work import Assignment, FinalTest
-from trials.runners.runner import MOST_WARNINGS, Link, Note, warning_subject
+from trials.runners.runner import (
+    MOST_WARNINGS,
+    Link,
+    Note,
+    Question,
+    Runner,
+    runner_of,
+    warning_subject,
+)
 
 _ALLOCATION_ERROR = re.compile(
     r"MemoryError|out of memory|can'?t allocate memory|cannot allocate (?:memory|vector)"
@@ -71,17 +79,22 @@ def execute(
     log: BoundedLog,
     send: Callable[[Event], None],
     stopping: Callable[[], bool],
-    ask: Callable[[], bool],
+    ask: Callable[[Question], Any],
 ) -> Ended:
     try:
-        work, outcome = job.work, None
+        work, outcome, runner = (
+            job.work,
+            None,
+            runner_of(job.runner or job.work.problem or NO_SNAPSHOT),
+        )
         with loading():
             work.warm_up()
+            runner.warm_up()
         if isinstance(work, FinalTest):
             send(Started(job=job.id))
-            outcome = cast(Problem, work.task).test(work, stopping)
+            outcome = work.run(stopping)
         else:
-            _train(job, work, log, send, stopping, ask)
+            _train(job, runner, work, log, send, stopping, ask)
     except Stopped:
         return Ended(job=job.id, status="stopped")
     except Exception as error:
@@ -104,11 +117,12 @@ def _inherit(earlier: Path, folder: Path) -> None:
 
 def _train(
     job: Job,
+    runner: Runner,
     work: Assignment,
     log: BoundedLog,
     send: Callable[[Event], None],
     stopping: Callable[[], bool],
-    ask: Callable[[], bool],
+    ask: Callable[[Question], Any],
 ) -> None:
     log.line(
         f"hpo: attempt {work.attempt}, from epoch {work.last_epoch + 1}, seed {work.seed}, "
@@ -133,4 +147,4 @@ def _train(
         seconds = max(0.0, sent.seconds - (stalled - before))
         send(Reported(job=job.id, report=sent.model_copy(update={"seconds": seconds})))
 
-    work.task.train(work, job.checkpoint, Link(report, note, ask, stopping, log.write))
+    runner.train(work, job.checkpoint, Link(report, note, ask, stopping, log.write))

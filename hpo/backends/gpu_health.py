@@ -40,7 +40,7 @@ def fault_of(gpu: Gpu) -> str:
 
 
 class HealthChecks:
-    """Runs each proof in the background, so that the controller goes on meanwhile."""
+    """Runs each check in the background, so that the controller goes on meanwhile."""
 
     def __init__(self, prove: Callable[[Gpu], str] = fault_of) -> None:
         self._prove, self._faults = prove, dict[str, str]()
@@ -48,7 +48,7 @@ class HealthChecks:
         self._retry_at: dict[str, float] = {}
 
     def pending(self, gpus: Sequence[Gpu]) -> bool:
-        """Starts the proofs that are due, and says whether a GPU has had no verdict yet."""
+        """Starts the checks that are due, and says whether a GPU has had no verdict yet."""
         for gpu in gpus:
             due = self._faults.get(gpu.uuid) and CLOCK.now() > self._retry_at[gpu.uuid]
             if (due or gpu.uuid not in self._faults) and not self._is_running(gpu):

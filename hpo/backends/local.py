@@ -1,11 +1,12 @@
 """Runs jobs on one machine, in worker processes that are started as needed and then reused."""
 
+import json
 import math
 import selectors
 import socket
 from collections import Counter
 from collections.abc import Sequence
-from typing import IO
+from typing import IO, Any
 
 from hpo.backends import machine
 from hpo.backends.execution import GPU_FAILED, exit_status_of
@@ -50,11 +51,6 @@ class LocalBackend:
         self._selector = selectors.DefaultSelector()
         self._measure_at, self._inventory_at = 0.0, CLOCK.now() + _INVENTORY_SECONDS
 
-    def adopt(self, spares: list[WorkerProcess]) -> None:
-        """Takes over idle CPU workers, and empties their list."""
-        while spares:
-            self._add_worker(spares.pop())
-
     def capacity(self, needs: Needs) -> int:
         return self._placement.capacity(needs)
 
@@ -87,12 +83,12 @@ class LocalBackend:
         for worker in self._workers:
             if worker.job and worker.job.id == job and not worker.stopping:
                 worker.stopping, worker.kill_at = True, CLOCK.now() + _STOP_SECONDS
-                worker.send(str(job))
+                worker.send(json.dumps([job]))
 
-    def answer(self, job: int, prune: bool) -> None:
+    def answer(self, job: int, answer: Any) -> None:
         for worker in self._workers:
             if worker.job and worker.job.id == job:
-                worker.send(f"{job} {prune:d}")
+                worker.send(json.dumps([job, answer]))
 
     def poll(self, timeout: float) -> list[Event]:
         events, self._unsent = self._unsent, []
@@ -135,7 +131,7 @@ class LocalBackend:
             else:
                 if len(self._workers) >= self._most_workers and (others := self._idle()):
                     self._remove_worker(others[0])
-                worker = WorkerProcess(gpu, self._function, torch=job.work.task.uses_agent)
+                worker = WorkerProcess(gpu, self._function, torch=bool(job.work.problem))
                 self._add_worker(worker)
             given: dict[str, object] = {"cores": self._cores_each}
             if isinstance(job.work, Assignment):

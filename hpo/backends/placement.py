@@ -64,7 +64,7 @@ class Placement:
         """Takes `workers` as the bound on all jobs together, since each worker takes a core."""
         self._presumed_per_gpu = presumed_per_gpu
         self.function_uses_gpu: bool | None = None
-        """It is None until the caller's function has been seen at work."""
+        """None until the caller's function has been seen at work."""
         self.inventory, self._workers, self._cap = inventory, workers, most_per_gpu
         self.slots: dict[int, Slot] = {}
         self.health, self._speeds = health or HealthChecks(), Speeds()

@@ -57,7 +57,7 @@ class WorkerProcess:
         self.job: Job | None = None
         self.stopping = False
         self.kill_at = math.inf
-        """It is when to kill a worker that is too slow to start or stop, or idles on a GPU."""
+        """When to kill a worker that is too slow to start or stop, or idles on a GPU."""
         self.memory, self.gpu_bytes, self._opened_gpu = 0, 0.0, False
         self.unread = self._unsent = b""
 

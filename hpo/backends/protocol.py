@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeAlias
 from pydantic import Field, TypeAdapter
 
 from trials.common.contract import Message, Report
+from trials.common.task import TaggedTask
 from trials.rl.work import Assignment, FinalTest
-from trials.runners.runner import Note
+from trials.runners.runner import Note, Question
 
 ExitStatus: TypeAlias = Literal["finished", "stopped", "crashed", "out_of_memory", "lost"]
 # Beyond this, trials only queue for the GPU's time.
@@ -19,14 +20,14 @@ class Needs(Message):
 
     device: Literal["auto", "cpu", "cuda"] = "cpu"
     trials_per_gpu: int | None = None
-    """It caps the trials that share a GPU. None packs as many as memory and cores allow."""
+    """The most trials that share a GPU. None packs as many as memory and cores allow."""
     presumed: bool = False
-    """It is true if `trials_per_gpu` is only our guess about a trainer of the user's own."""
+    """Whether `trials_per_gpu` is only our guess about a trainer of the user's own."""
     gpu_bytes: float = 0.0
     torch: bool = False
-    """It is true if the job trains with our own torch, and so can use a GPU only if that can."""
+    """Whether the job trains with our own torch, and so can use a GPU only if that can."""
     alone: bool = False
-    """It is true if the job ran out of memory beside others, and is to have a whole GPU."""
+    """Whether the job ran out of memory beside others, and is to have a whole GPU."""
     study: str = ""
     epoch_operations: float = 0.0
     """Jobs of one study that are alike in this are expected to be alike in speed."""
@@ -51,10 +52,12 @@ class Needs(Message):
 class Job(Message):
     id: int
     work: Assignment | FinalTest
+    runner: TaggedTask | None = None
+    """The runner of a user's own trainer. A built-in agent's follows from the work's problem."""
     needs: Needs = Needs()
     checkpoint: str | None = None
     inherits: str | None = None
-    """It names a folder beside the work's, whose files the work starts with."""
+    """A folder beside the work's, whose files the work starts with."""
     log: Path
 
 
@@ -80,10 +83,11 @@ class Noted(Message):
 
 
 class Asked(Message):
-    """Asks whether to prune the trial. Its worker waits for `Backend.answer`, or for `stop`."""
+    """Carries a question. Its worker waits for `Backend.answer`, or for `stop`."""
 
     kind: Literal["asked"] = "asked"
     job: int
+    question: Question
 
 
 class Ended(Message):
@@ -94,9 +98,8 @@ class Ended(Message):
     status: ExitStatus
     detail: str = ""
     outcome: dict[str, Any] | None = None
-    """It holds what the final test found, and is None for any other job."""
+    """What the final test found, and is None for any other job."""
     crowded: bool = False
-    """It is true if the job shared a GPU."""
 
 
 class WorkerState(NamedTuple):
@@ -134,7 +137,7 @@ class Backend(Protocol):
         The job ends within seconds, by force if need be.
         """
 
-    def answer(self, job: int, prune: bool) -> None:
+    def answer(self, job: int, answer: Any) -> None:
         """Lets a job go on that has sent `Asked`."""
 
     def workers(self) -> list[WorkerState]: ...

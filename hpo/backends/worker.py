@@ -1,10 +1,11 @@
 """Runs a local worker process, as `python -m hpo.backends.worker SOCKET [MODULE]...`.
 
-Each line that it reads is a job, the id of one to stop, or an id and an answer. Each line that it
-writes is an event.
+Each line that it reads is a job, `[id]` to stop one, or `[id, answer]`. Each line that it writes
+is an event.
 """
 
 import faulthandler
+import json
 import os
 import queue
 import socket
@@ -13,6 +14,7 @@ import threading
 from contextlib import closing, suppress
 from functools import partial
 from importlib import import_module
+from typing import Any
 
 from hpo.backends.execution import execute
 from hpo.backends.logs import BoundedLog, bound_standard_streams
@@ -20,6 +22,7 @@ from hpo.backends.machine import CLOCK
 from hpo.backends.protocol import Asked, Ended, Event, Job
 from trials.common.collector import loading
 from trials.common.processes import end_descendants
+from trials.runners.runner import Question
 
 # Controllers and the API must get the processor when they need it, with every core training.
 _NICENESS = 5
@@ -30,7 +33,7 @@ class Worker:
         self._channel = channel
         self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
         self._stopped: int | None = None
-        self._answers: queue.SimpleQueue[tuple[int, bool]] = queue.SimpleQueue()
+        self._answers: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self._sending = threading.Lock()
 
     def serve(self, preload: list[str]) -> None:
@@ -53,13 +56,13 @@ class Worker:
                 job, log, self._send, lambda: self._stopped == job.id, partial(self._ask, job.id)
             )
 
-    def _ask(self, job: int) -> bool:
-        self._send(Asked(job=job))
+    def _ask(self, job: int, question: Question) -> Any:
+        self._send(Asked(job=job, question=question))
         while self._stopped != job:
-            answered, prune = self._answers.get()
+            answered, answer = self._answers.get()
             if answered == job:
-                return prune
-        return True
+                return answer
+        return None
 
     def _listen(self) -> None:
         try:
@@ -68,10 +71,10 @@ class Worker:
                     if line.startswith(b"{"):
                         self._jobs.put(Job.model_validate_json(line))
                         continue
-                    job, *answer = map(int, line.split())
+                    job, *answer = json.loads(line)
                     if not answer:
                         self._stopped = job
-                    self._answers.put((job, all(answer)))
+                    self._answers.put((job, answer[0] if answer else None))
         finally:  # The controller has gone, however it went.
             end_descendants()
             os._exit(0)

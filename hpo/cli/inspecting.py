@@ -119,9 +119,9 @@ def space(
     ] = None,
 ) -> None:
     """List the dimensions that a study searches, and say why any cannot bind."""
-    from hpo.config.dimensions import agent_kinds, describe_dimensions, describe_space
-    from trials.common.task import KINDS
+    from hpo.config.dimensions import describe_dimensions, describe_space
     from trials.rl.agents.registry import AGENTS
+    from trials.rl.problem import problem_types
 
     if file:
         from hpo.config.yaml_files import read_file
@@ -132,7 +132,7 @@ def space(
         dimensions, training = describe_dimensions(plan.space), plan.training
     else:
         dimensions = describe_space(agent, task)
-        training = KINDS[task.lower()].training(AGENTS[agent.lower()])
+        training = problem_types()[task.lower()].usual_preset(AGENTS[agent.lower()]).training
     if settings.json:
         terminal.print_json([each.model_dump(mode="json") for each in dimensions])
         return
@@ -145,7 +145,7 @@ def space(
         if each.idle:
             terminal.say(f"{each.name} is not searched here: {each.idle}.")
     if not file:
-        others = " or ".join(f"--task {kind}" for kind in agent_kinds() if kind != task.lower())
+        others = " or ".join(f"--task {kind}" for kind in problem_types() if kind != task.lower())
         terminal.note(
             f"Each task has ranges and defaults of its own: try {others}, or --file FILE."
         )

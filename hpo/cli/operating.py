@@ -22,11 +22,11 @@ def _confirm(settings: Settings, study: "StudyDocument") -> None:
 
 def submit(settings: Settings, file: StudyFile, accept_changes: AcceptChanges = False) -> None:
     """Queue a study for the service, and return at once."""
-    from hpo.cli import views
     from hpo.reporting.formatter import formatter_of
+    from hpo.service.following import print_launch
 
     study = settings.studies.submit_file(file, accept_changes=accept_changes)
-    views.print_launch(formatter_of(study), study.data, study.warnings)
+    print_launch(formatter_of(study), study.data, study.warnings)
     _confirm(settings, study)
 
 

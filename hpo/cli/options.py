@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from hpo.config.environment import MOST_WORKERS, from_environment
+
 if TYPE_CHECKING:
     from hpo.client import Client
     from hpo.service.context import Context
     from hpo.service.studies import Studies
     from hpo.sweeps.schedules import Local
-
-MOST_WORKERS = 4_096
 
 
 def _option(text: str, *flags: str) -> Any:
@@ -94,13 +94,6 @@ class Settings:
         from hpo.sweeps.schedules import Local
 
         return Local(self.context)
-
-
-def from_environment() -> dict[str, Any]:
-    given = {
-        name: os.environ.get(f"HPO_{name.upper()}") for name in ("home", "db", "server", "config")
-    }
-    return {k: Path(v) if k in ("home", "config") else v for k, v in given.items() if v}
 
 
 def with_settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -138,7 +138,7 @@ def predict(
         decimal=decimal,
         encoding=encoding,
     )
-    manifest.reading = manifest.reading.model_copy(update=given.model_dump(exclude_defaults=True))
+    manifest.reading |= given.model_dump(exclude_defaults=True)
     result = manifest.result and validated(Result, manifest.result, f"{folder}: result")
     files = {name: Path(file) for name, _, file in (each.partition("=") for each in features or ())}
     if not all("=" in each for each in features or ()):

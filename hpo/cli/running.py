@@ -1,6 +1,5 @@
 """Defines the commands that train: `run`, `train` and `demo`."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,7 @@ from hpo.cli.options import AcceptChanges, Settings, StudyFile, Workers
 from hpo.reporting import terminal
 
 if TYPE_CHECKING:
-    from hpo.backends.process import WorkerProcess
+    from hpo.controller.controller import Controller
     from hpo.schemas.documents import EpochDocument, StudyDocument
 
 _DEMOS = {
@@ -25,48 +24,36 @@ _DEMOS = {
 }
 
 
+def leave_if(interrupted: object, settings: Settings) -> None:
+    from hpo.service.following import INTERRUPTION
+
+    if interrupted:
+        terminal.note(
+            "Interrupted. The service goes on with it." if settings.server else INTERRUPTION
+        )
+        raise typer.Exit(terminal.INTERRUPTED)
+
+
 def _run_to_end(
     settings: Settings, file: Path, workers: int | None, accept_changes: bool = False
 ) -> "StudyDocument":
-    from hpo.service.head_start import head_start
-
-    here = nullcontext(None) if settings.server else head_start(settings.context, file, workers)
-    with here as spares:
-        return _submit_and_follow(settings, file, workers, spares, accept_changes)
-
-
-def _submit_and_follow(
-    settings: Settings,
-    file: Path,
-    workers: int | None,
-    spares: "list[WorkerProcess] | None",
-    accept_changes: bool,
-) -> "StudyDocument":
-    from hpo.cli import progress, views
-    from hpo.reporting.formatter import formatter_of
+    from hpo.service import following, running
     from hpo.service.studies import Studies
 
-    studies = settings.studies
-    if isinstance(studies, Studies):
+    def start() -> "Controller | None":
+        if not isinstance(studies, Studies):
+            return None
+        controller = running.start_study_controller(settings.context, workers, study.name)
+        terminal.note(controller.placement(studies.stored(study.name).plan))
+        return controller
+
+    if isinstance(studies := settings.studies, Studies):
         study = studies.submit_file(file, to_run_here=True, accept_changes=accept_changes)
     else:
         study = studies.submit_file(file, accept_changes=accept_changes)
-    if study.state in ("paused", "failed"):
-        study = studies.resume(study.name)
-    if study.state in ("finished", "cancelled"):
-        terminal.note(f"{study.name} is {study.state}. Give it a larger budget to go on with it.")
-        return study
-    views.print_launch(formatter_of(study), study.data, study.warnings)
-    controller = None
-    if isinstance(studies, Studies):
-        from hpo.service.running import start_study_controller
-
-        controller = start_study_controller(settings.context, workers, study.name, spares)
-        terminal.note(controller.placement(studies.stored(study.name).plan))
-    watch = progress.StudyWatch(studies, study)
-    progress.follow(watch, controller)
+    leave_if(following.run_to_end(studies, study, start), settings)
     terminal.note()
-    return watch.study
+    return studies.study(study.name)
 
 
 def run(
@@ -76,9 +63,9 @@ def run(
     accept_changes: AcceptChanges = False,
 ) -> None:
     """Run a study to its end. Run it again to resume it, or to extend it to a larger budget."""
-    study = _run_to_end(settings, file, workers, accept_changes)
-    from hpo.cli import views  # Only now, so that the workers start first.
+    from hpo.cli import views
 
+    study = _run_to_end(settings, file, workers, accept_changes)
     if not settings.json:
         views.print_study(study)
     else:
@@ -91,10 +78,10 @@ def run(
 
 def train(settings: Settings, file: StudyFile) -> None:
     """Train one configuration (the defaults, and the values that the file fixes); store nothing."""
-    from hpo.cli import views
     from hpo.config.yaml_files import read_file
     from hpo.reporting.formatter import formatter_for
     from hpo.reporting.sentences import value_text
+    from hpo.service.following import print_launch
     from hpo.service.planning import draft_study
     from hpo.service.train_once import take_device, train_defaults
 
@@ -109,9 +96,7 @@ def train(settings: Settings, file: StudyFile) -> None:
 
     context = settings.context
     draft = draft_study(read_file(file, context.limits), context, file.resolve().parent)
-    views.print_launch(
-        formatter_for(draft.plan.kind.name), draft.plan.task.summary, draft.plan.warnings
-    )
+    print_launch(formatter_for(draft.plan.kind.name), draft.plan.task.summary, draft.plan.warnings)
     device, where = take_device(draft.plan, context)
     terminal.note(where)
     trained = train_defaults(draft, device, on_epoch)

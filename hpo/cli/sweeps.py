@@ -1,5 +1,6 @@
 """Defines the `sweep` and `schedule` commands."""
 
+import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -9,15 +10,51 @@ import typer
 
 from hpo.cli.inspecting import every
 from hpo.cli.options import Settings, Workers
+from hpo.cli.running import leave_if
 from hpo.reporting import terminal
 
 if TYPE_CHECKING:
-    from hpo.schemas.sweeps import ScheduleDocument, SweepDocument
+    from hpo.client import Client
+    from hpo.schemas.sweeps import Entry, ScheduleDocument, SweepDocument
+    from hpo.sweeps.schedules import Local
 
 Name = Annotated[
     str, typer.Argument(help="The sweep's or the schedule's name.", show_default=False)
 ]
 SweepFile = Annotated[Path, typer.Argument(help="A sweep file: YAML or JSON.", show_default=False)]
+
+
+class _SweepWatch:
+    """Prints each study of one run as it ends."""
+
+    def __init__(self, sweeps: "Local | Client", sweep: "SweepDocument") -> None:
+        self._sweeps, self.sweep = sweeps, sweep
+        self._read_at = 0.0
+
+    def __call__(self) -> str | None:
+        """Prints the newly ended studies. Returns the status line, or None once all stop."""
+        from hpo.reporting.formatter import headline
+        from hpo.service.following import status_line
+
+        # A large leaderboard takes long to read, and the controller shares this thread.
+        if time.monotonic() > self._read_at:
+            before = {study.name for study in self._active()}
+            self.sweep = self._sweeps.sweep(self.sweep.name, self.sweep.run)
+            self._read_at = time.monotonic() + 0.02 * len(self.sweep.studies)
+            ended = before - {study.name for study in self._active()}
+            for study in self.sweep.studies:
+                if study.name in ended:
+                    result = headline(study) or study.error
+                    terminal.note(
+                        f"{study.name}: {study.state}" + (f". {result}" if result else "")
+                    )
+        if not (active := self._active()):
+            return None
+        done = f"{len(self.sweep.studies) - len(active)} of {len(self.sweep.studies)} studies ended"
+        return " | ".join([done, *[status_line(s) for s in active if s.trials.running][:1]])
+
+    def _active(self) -> "list[Entry]":
+        return [study for study in self.sweep.studies if study.state in ("queued", "running")]
 
 
 def _print_sweep(settings: Settings, sweep: "SweepDocument") -> None:
@@ -35,7 +72,9 @@ def run_sweep(
     ] = False,
 ) -> None:
     """Run a sweep to its end. Run it again to resume it or, with fresh bars, for its next run."""
-    from hpo.cli import progress
+    from hpo.service import following
+    from hpo.service.running import start_sweep_controller
+    from hpo.sweeps import retention, webhooks
 
     service = settings.sweeps
     sweep = service.resume_sweep(service.submit_sweep_file(file, force=force).name)
@@ -43,18 +82,15 @@ def run_sweep(
         (s.cell, w) for s in sweep.studies if s.data for w in s.data.warnings
     ):
         terminal.note("Warning: {}: {}".format(*warning), "yellow")
-    watch = progress.SweepWatch(service, sweep)
-    if settings.server:
-        progress.follow(watch, None)
-    else:
-        from hpo.service.running import start_sweep_controller
-        from hpo.sweeps import retention, webhooks
-
-        try:
-            progress.follow(watch, start_sweep_controller(settings.context, workers, sweep.name))
-        except typer.Exit:
-            service.pause_sweep(sweep.name)  # This also pauses the studies not yet begun.
-            raise
+    watch = _SweepWatch(service, sweep)
+    here = not settings.server
+    controller = start_sweep_controller(settings.context, workers, sweep.name) if here else None
+    with following.status_display() as show:
+        interrupted = following.drive(watch, controller, show, following.INTERRUPTION)
+    if here and interrupted:
+        service.pause_sweep(sweep.name)  # This also pauses the studies not yet begun.
+    leave_if(interrupted, settings)
+    if here:
         retention.close_runs(settings.context)
         webhooks.deliver_webhooks(settings.context)
     _print_sweep(settings, watch.sweep)
@@ -119,10 +155,10 @@ def _print_schedules(schedules: "list[ScheduleDocument]") -> None:
     from datetime import datetime
     from zoneinfo import ZoneInfo
 
-    def local(time: str | None, zone: str) -> str:
+    def local(when: str | None, zone: str) -> str:
         return (
-            f"{datetime.fromisoformat(time).astimezone(ZoneInfo(zone)):%a %Y-%m-%d %H:%M %Z}"
-            if time
+            f"{datetime.fromisoformat(when).astimezone(ZoneInfo(zone)):%a %Y-%m-%d %H:%M %Z}"
+            if when
             else ""
         )
 

@@ -1,11 +1,10 @@
 """Prints studies, trials and sweeps for the terminal."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hpo.reporting import sentences
 from hpo.reporting.comparison import result_rows
-from hpo.reporting.formatter import ResultFormatter, formatter_of, headline, result_sentences
+from hpo.reporting.formatter import formatter_of, headline, result_sentences
 from hpo.reporting.sentences import choice_text, listed_values, value_text
 from hpo.reporting.tables import trial_table
 from hpo.reporting.terminal import note, print_csv, print_table, say
@@ -20,22 +19,12 @@ from hpo.schemas.documents import (
 )
 from hpo.schemas.sweeps import SweepDocument
 from trials.common.choices import as_scalar
-from trials.market.data.segments import DataSummary
 
 if TYPE_CHECKING:
     from hpo.service.doctor import Checkup
 
 _LISTED_FRONT = 20
 _LISTED_METRICS = 6
-
-
-def print_launch(
-    formatter: ResultFormatter, data: DataSummary | None, warnings: Sequence[str]
-) -> None:
-    for sentence in formatter.launch_sentences(data) if data else ():
-        note(sentence)
-    for warning in [*(data.warnings if data else ()), *warnings]:
-        note(f"Warning: {warning}", "yellow")
 
 
 def _print_chosen(chosen: Best | Result) -> None:
@@ -153,13 +142,6 @@ def print_comparison(comparison: Comparison) -> None:
         say("Their settings are the same.")
     for warning in comparison.warnings:
         say(f"Warning: {warning}", "yellow")
-
-
-def trial_line(trial: dict[str, Any]) -> str:
-    """Describes an ended trial in one line. `trial` is the data of a `trial` event."""
-    score = "" if trial["score"] is None else f", score {trial['score']:.4g}"
-    why = f" ({trial['reason']}: {trial['detail']})" if trial["reason"] else ""
-    return f"trial {trial['number']}: {trial['state']} after {trial['seconds']:.1f}s{score}{why}"
 
 
 def print_leaderboard(sweep: SweepDocument) -> None:

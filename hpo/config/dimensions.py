@@ -11,8 +11,8 @@ from trials.common.choices import as_text
 from trials.common.contract import Value
 from trials.common.errors import InputError, shown, suggestion
 from trials.common.space import Dimension, Interval, Space
-from trials.common.task import KINDS
 from trials.rl.agents.registry import AGENTS
+from trials.rl.problem import problem_types
 
 _RANGE_KEYS = ("low", "high", "log", "step")
 _MOST_LISTED = 100
@@ -59,20 +59,16 @@ def _text(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else as_text(value)
 
 
-def agent_kinds() -> list[str]:
-    return [name for name, kind in KINDS.items() if kind.uses_agent]
-
-
 def describe_space(agent: str, task: str = "market") -> list[DimensionDocument]:
     if agent.lower() not in AGENTS:
         raise NotFoundError(
             f"There is no agent named {shown(agent)}. {suggestion(agent[:99], AGENTS)}"
         )
-    if task.lower() not in (kinds := agent_kinds()):
+    if task.lower() not in (kinds := problem_types()):
         raise InputError(f"task is {shown(task)}. {suggestion(task[:99], kinds)}")
-    kind, agent_type = KINDS[task.lower()], AGENTS[agent.lower()]
-    space, ceilings = kind.space(agent_type), agent_type.ceilings(kind.training(agent_type))
-    return describe_dimensions(with_reasons(space, ceilings))
+    problem, agent_type = kinds[task.lower()], AGENTS[agent.lower()]
+    ceilings = agent_type.ceilings(problem.usual_preset(agent_type).training)
+    return describe_dimensions(with_reasons(problem.space(agent_type), ceilings))
 
 
 def describe_dimensions(space: Space) -> list[DimensionDocument]:

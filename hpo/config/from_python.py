@@ -29,9 +29,9 @@ class Given(NamedTuple):
     folder: Path
     """The paths in `written` start from here."""
     tables: "dict[str, DataFrame | Path]"
-    """These hold the bars by symbol, or under `ALONE`, where `written` cannot name them."""
+    """The bars by symbol, or under `ALONE`, where `written` cannot name them."""
     names_files: bool
-    """It is true if `written` is known to mean files on this machine."""
+    """Whether `written` is known to mean files on this machine."""
 
 
 def given_study(spec: Spec, bars: "Bars | None", limits: Limits) -> Given:

@@ -3,21 +3,22 @@
 The plan is stored, so a study keeps the defaults that it started with.
 """
 
-import math
 from functools import cached_property
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from hpo.config.study_file import StudySpec
+from hpo.config.study_file import OBJECT, StudySpec
 from hpo.schemas.documents import Failure
-from hpo.schemas.run import Trial
+from hpo.schemas.limits import MAX_TRIALS
+from hpo.schemas.run import Run, Scoring
 from trials.common.contract import Params, Training
 from trials.common.objectives import Objectives
 from trials.common.space import Space
 from trials.common.task import NO_SNAPSHOT, Kind, TaggedTask
 from trials.rl.agents.registry import Cost
 from trials.rl.problem import Problem
+from trials.runners.runner import Runner, runner_of
 
 _SEEDS = 2**32
 # Odd, so trials get distinct seeds; large, so studies with nearby seeds share none.
@@ -34,7 +35,7 @@ class WarmStart(BaseModel):
     failures: tuple[Failure, ...]
     tries: int
     lineage: tuple[str, ...] = ()
-    """These are the uids of the source and of every study before it."""
+    """The uids of the source and of every study before it."""
 
 
 class Plan(BaseModel):
@@ -44,12 +45,14 @@ class Plan(BaseModel):
     spec: StudySpec
     space: Space
     trials: int
-    """It is the most trials that the search may run."""
+    """The most trials that the search may run."""
+    grid: int = MAX_TRIALS
+    """The trials that cover the whole grid, where the sampler is one."""
     task: TaggedTask = NO_SNAPSHOT
     warm_start: WarmStart | None = None
     enqueued: tuple[Params, ...] = ()
     has_defaults: bool = False
-    """It is true where the agent or the file gives defaults, which the winner is compared with."""
+    """Whether the agent or the file gives defaults, which the winner is compared with."""
     races: bool = False
     """If it is true, the finalists get seeds by the evidence, and not a fixed number each."""
     counts_finalists: bool = False
@@ -65,9 +68,12 @@ class Plan(BaseModel):
         return Plan(**{name: getattr(self, name) for name in Plan.model_fields} | fields)
 
     @cached_property
+    def scoring(self) -> Scoring:
+        return Scoring(self.spec.score, self.objectives, self.training.epochs, self.span)
+
+    @property
     def sign(self) -> int:
-        """Returns 1 or -1, whichever multiplies a score so that higher is better."""
-        return self.objectives.signs[self.objectives.first]
+        return self.scoring.sign
 
     @cached_property
     def objectives(self) -> Objectives:
@@ -81,25 +87,42 @@ class Plan(BaseModel):
     def kind(self) -> Kind:
         return self.spec.kind
 
+    @property
+    def problem(self) -> Problem | None:
+        """Returns what a built-in agent learns, or None where the trainer is the user's own."""
+        return self.task if isinstance(self.task, Problem) else None
+
+    @cached_property
+    def runner(self) -> Runner:
+        return runner_of(self.task)
+
+    @property
+    def driven_by(self) -> str:
+        search = self.spec.search
+        own = getattr(self.kind.task, "driven_by", Runner.driven_by)
+        return "caller" if OBJECT in search.sampler + search.pruner else own
+
     def cost(self, params: Params) -> Cost:
-        """Counts what a trial costs. It applies only once the task is pinned and uses an agent."""
         agent = self.spec.agent_type
-        assert agent and isinstance(self.task, Problem)
-        return agent.cost(agent.configure(params), self.training, self.task.sizes())
+        assert agent and self.problem
+        return agent.cost(agent.configure(params), self.training, self.problem.sizes())
 
     @cached_property
     def default_operations(self) -> float:
         return self.cost(self.space.configure()).operations()
 
+    def relative_operations(self, params: Params) -> float:
+        return self.cost(params).operations() / self.default_operations if self.problem else 1.0
+
     @property
     def finalist_runs(self) -> int:
         finalists = self.spec.finalists
-        return 0 if self.kind.ask_and_tell else finalists.count * finalists.seeds
+        return 0 if self.driven_by == "workers" else finalists.count * finalists.seeds
 
     @property
     def further_runs(self) -> int:
         """Counts the reruns that measure the gain after the race, for a task without a test."""
-        untested = self.has_defaults and self.finalist_runs and not self.kind.uses_agent
+        untested = self.has_defaults and self.finalist_runs and not self.spec.problem_type
         return 2 * max(2, self.spec.finalists.seeds) if untested else 0
 
     @property
@@ -114,11 +137,7 @@ class Plan(BaseModel):
     def defaults(self) -> Params | None:
         return self.space.configure() if self.has_defaults else None
 
-    def comparable(self, trial: Trial) -> bool:
-        """Says whether the trial's epochs are about as long as the study's."""
-        return math.isclose(trial.span, self.span, rel_tol=0.1)
-
-    def is_defaults(self, trial: Trial) -> bool:
+    def is_defaults(self, trial: Run) -> bool:
         return self.has_defaults and self.space.configure(trial.params) == self.defaults
 
     @cached_property
@@ -128,13 +147,27 @@ class Plan(BaseModel):
         listed = list(self.enqueued)
         if self.spec.task.declares_space:  # These may name what no trial has asked for yet.
             return [*listed, *winners]
-        for params in map(self.space.configure, (*winners, {})):
+        # Optuna's samplers begin as they do in Optuna, unless there are real defaults.
+        middle: list[Params] = [{}] * (self.has_defaults or self.spec.search.sampler == "auto")
+        for params in map(self.space.configure, (*winners, *middle)):
             listed += [params] * (params not in listed)
         return listed
 
     @property
+    def known(self) -> list[Params]:
+        """Lists the configurations that were thought good before the search began."""
+        known = [*self.enqueued, *(self.warm_start.winners if self.warm_start else ())]
+        if self.spec.task.declares_space:
+            known = list(filter(None, map(self.space.admitted, known)))
+        return [*known, *filter(None, [self.defaults])]
+
+    @property
+    def refits(self) -> int:
+        return self.problem.refits if self.problem else 0
+
+    @property
     def refit_runs(self) -> int:
-        return self.task.refits * self.spec.finalists.seeds
+        return self.refits * self.spec.finalists.seeds
 
     def trial_seed(self, number: int) -> int:
         """Returns the seed of a search trial.

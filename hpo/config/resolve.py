@@ -1,17 +1,22 @@
 """Resolves a study file into a plan, by settling all that the file leaves open."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hpo.config.plan import Plan
-from hpo.config.space import checked_choice, resolve_space, spelt_choice
-from hpo.config.study_file import StudySpec
-from trials.common.choices import unpacked
+from hpo.config.space import checked_choice, narrowed, resolve_space, spelt_choice
+from hpo.config.study_file import StudySpec, TrainingSpec
+from hpo.schemas.limits import MAX_CHOICES, MAX_DIMENSIONS, MAX_TRIALS
+from hpo.schemas.run import Run
+from trials.common.choices import packed_choices, unpacked
 from trials.common.contract import Params, Value
 from trials.common.errors import InputError, shown, suggestion
+from trials.common.objectives import SCORE
 from trials.common.space import Dimension, Space
-from trials.rl.agents.registry import Ceiling
+from trials.common.task import Snapshot
+from trials.rl.agents.registry import Ceiling, Preset
+from trials.rl.problem import Problem
 
 # A core gets through about this many of the cost model's operations.
 _OPERATIONS_A_SECOND = 1e10
@@ -78,7 +83,7 @@ def draft_plan(spec: StudySpec, trials: int) -> Plan:
     if spec.task.declares_space:
         first = enqueued_as_written(spec.search.enqueue)
     else:  # A built-in agent's ranges depend on the task's data.
-        first = () if spec.kind.uses_agent else enqueued(spec.search.enqueue, space)
+        first = () if spec.problem_type else enqueued(spec.search.enqueue, space)
     return Plan(
         spec=spec,
         space=space,
@@ -90,12 +95,103 @@ def draft_plan(spec: StudySpec, trials: int) -> Plan:
     )
 
 
+def resolved(plan: Plan, written: dict[str, Any], snapshot: Snapshot, *, in_request: bool) -> Plan:
+    """Settles all that follows from the task's data, where the file leaves it open."""
+    task, spec = snapshot.task, plan.spec
+    spec = spec.model_copy(update={"task": spec.task.model_copy(update=snapshot.settled)})
+    plan = plan.changed(spec=spec, task=task)
+    given = {key for key, value in (written.get("training") or {}).items() if value is not None}
+    if problem := plan.problem:
+        plan = _for_problem(plan, problem, given, scored=written.get("score") is not None)
+    warnings = task.check(plan.space, plan.objectives, in_request=in_request)
+    if plan.objectives.several and spec.search.pruner not in ("auto", "none", "python:NopPruner"):
+        warnings.append("Optuna's pruners take one objective, so search.pruner is auto here.")
+    return plan.changed(
+        warnings=warnings,
+        learns_epochs=plan.runner.sets_own_epochs and "epochs" not in given,
+        span=float(not plan.runner.counts_steps),
+    )
+
+
+def _for_problem(plan: Plan, problem: Problem, given: set[str], *, scored: bool) -> Plan:
+    """Settles how long a built-in agent trains, and then what can make a difference to it."""
+    spec, agent, space = plan.spec, plan.spec.agent_type, plan.space
+    assert agent is not None
+    problem.check_agent(agent)
+    if problem.refits and not spec.finalists.count:
+        raise InputError(
+            "task.refit is set, but with finalists.count 0 there is no test to refit for. Set "
+            "finalists.count to at least 1."
+        )
+    known = [SCORE, *problem.metrics, "loss", "grad_norm", *agent.metrics]
+    for key, names in (("objectives", spec.objectives), ("constraints", spec.constraints)):
+        for name in [each for each in names if each not in known]:
+            raise InputError(
+                f"{key} names {shown(name)}, which {spec.agent} does not report on a "
+                f"{problem.kind} task. {suggestion(name, known)}"
+            )
+    if problem.pools_seeds and not scored:
+        spec = spec.model_copy(update={"score": "last"})
+    if preset := problem.preset(agent):
+        spec = spec.model_copy(update={"training": _training(spec.training, preset, given)})
+        space = resolve_space(spec, preset)
+    plan = plan.changed(spec=spec, space=narrowed(space, spec, problem))
+    plan = plan.changed(spec=_lengthened(plan, problem, steps_given="steps" in given))
+    first = enqueued(spec.search.enqueue, plan.space)
+    return plan.changed(space=_without_idle(plan, problem), enqueued=first)
+
+
+def _training(written: TrainingSpec, preset: Preset, given: set[str]) -> TrainingSpec:
+    usual = preset.training.model_dump() | written.model_dump(include=given)
+    for key in {"envs", "steps_per_update"} - given:  # A short training still takes updates.
+        most = max(getattr(written, key), usual["steps"] // usual["epochs"] // 100)
+        usual[key] = min(usual[key], most)
+    least = usual["epochs"] * max(usual["envs"], usual["steps_per_update"])
+    return TrainingSpec(**usual | {"steps": max(usual["steps"], least)})
+
+
+def grid_of(sampler: Any) -> Any:
+    """Returns the sampler, or the one inside it, if that visits every point of a grid."""
+    sampler = getattr(sampler, "_base_sampler", sampler)
+    kinds = {each.__name__ for each in type(sampler).__mro__}
+    return sampler if kinds & {"GridSampler", "BruteForceSampler"} else None
+
+
+def with_grid(plan: Plan, sampler: Any, most_trials: int) -> Plan:
+    """Ends a grid's search once it is whole, and by default no sooner."""
+    grid, size = grid_of(sampler), float(MAX_TRIALS)
+    if not grid and plan.spec.search.sampler != "grid":
+        return plan
+    if points := getattr(grid, "_all_grids", None):
+        size = len(points) + len(plan.openings)
+    elif not plan.spec.task.declares_space:
+        size = min(size, _grid_size(plan.space.parents_first, {}))
+    trials = plan.spec.budget.trials or min(int(size), most_trials)
+    return plan.changed(grid=int(size), trials=trials)
+
+
+def _grid_size(dimensions: Sequence[Dimension], chosen: Params) -> float:
+    if not dimensions:
+        return 1
+    first, *rest = dimensions
+    if not first.is_active(chosen):
+        return _grid_size(rest, chosen)
+    if math.isinf(first.count):
+        raise InputError(
+            f"search.sampler is a grid, but {first.name} is a range without a step. Under "
+            f"space.{first.name}, give it choices, a step or one fixed value."
+        )
+    if not any(first.name in (each.active_when or ()) for each in rest):
+        return first.count * _grid_size(rest, chosen)
+    return sum(_grid_size(rest, chosen | {first.name: value}) for value in first.values())
+
+
 def _gives_default(entry: dict[str, Any]) -> bool:
     nullable = isinstance(entry.get("choices"), list) and None in entry["choices"]
     return "default" in entry and (nullable or entry["default"] is not None)
 
 
-def lengthened(plan: Plan, *, steps_given: bool) -> StudySpec:
+def _lengthened(plan: Plan, problem: Problem, *, steps_given: bool) -> StudySpec:
     """Returns the plan's spec, with more steps and seeds if its time is ample and its only limit.
 
     The steps grow with the square root of the time, and so does the number of trials.
@@ -103,11 +199,11 @@ def lengthened(plan: Plan, *, steps_given: bool) -> StudySpec:
     spec, budget, training = plan.spec, plan.spec.budget, plan.spec.training
     if budget.time is None or budget.trials is not None:
         return spec
-    seconds = plan.default_operations / _OPERATIONS_A_SECOND + plan.task.own_seconds(plan.training)
+    seconds = plan.default_operations / _OPERATIONS_A_SECOND + problem.own_seconds(plan.training)
     trainings = _TRAININGS_AT_FIRST + plan.refit_runs
     ample = math.sqrt(budget.time / (trainings * max(seconds, _LEAST_SECONDS)))
     longest = min(budget.trial_time or math.inf, budget.epoch_time * training.epochs) / _HEADROOM
-    useful = plan.task.useful_steps(training.steps) / training.steps
+    useful = problem.useful_steps(training.steps) / training.steps
     times = max(1, int(min(round(ample), longest / seconds, useful, _MOST_TIMES)))
     steps = training.steps * (1 if steps_given else times)
     seeds = spec.finalists.seeds
@@ -121,7 +217,7 @@ def lengthened(plan: Plan, *, steps_given: bool) -> StudySpec:
     )
 
 
-def without_idle(plan: Plan) -> Space:
+def _without_idle(plan: Plan, problem: Problem) -> Space:
     """Marks each dimension that cannot bind as idle, and cuts ranges where they stop binding.
 
     A range that the study file writes or enqueues from is not cut.
@@ -129,7 +225,7 @@ def without_idle(plan: Plan) -> Space:
     spec = plan.spec
     assert spec.agent_type is not None
     ceilings = spec.agent_type.ceilings(plan.training)
-    space = with_reasons(plan.space, ceilings, plan.task.idle_dimensions())
+    space = with_reasons(plan.space, ceilings, problem.idle_dimensions())
     written, cuts = set(spec.space).union(*spec.search.enqueue), {}
     for each in space.searched():
         if each.name in ceilings.keys() - written and not each.choices:
@@ -156,3 +252,51 @@ def _never_switched_on(dimension: Dimension, space: Space) -> str | None:
         if (parent := space.by_name.get(name)) and parent.fixed and parent.default not in held:
             return f"it has no effect while {name} is {str(parent.default).lower()}"
     return None
+
+
+def with_dimension(plan: Plan, asked: Dimension) -> Plan:
+    """Returns a plan whose space covers what an objective asked for: the same plan if it did."""
+    known = plan.space.by_name
+    grown = known | {asked.name: _union(known[asked.name], asked) if asked.name in known else asked}
+    if len(grown) > MAX_DIMENSIONS:
+        raise InputError(f"it suggested over {MAX_DIMENSIONS} parameters; reuse their names")
+    return plan if grown == known else plan.changed(space=Space(dimensions=tuple(grown.values())))
+
+
+def with_length(plan: Plan, complete: Run, *, first: bool) -> Plan:
+    """Returns a plan with the length and the count of epochs that a complete trial shows."""
+    if first and (plan.learns_epochs or not plan.span) and complete.span != plan.span:
+        plan = plan.changed(span=complete.span)
+    epochs = max(complete.last_epoch, plan.training.epochs * (not first))
+    if (
+        not (plan.learns_epochs and math.isclose(complete.span, plan.span, rel_tol=0.1))
+        or epochs == plan.training.epochs
+    ):
+        return plan
+    training = plan.spec.training.model_copy(update={"epochs": epochs})
+    return plan.changed(spec=plan.spec.model_copy(update={"training": training}))
+
+
+def _union(known: Dimension, asked: Dimension) -> Dimension:
+    """Covers both, since an objective may let one parameter's range depend on another's value."""
+    if known.type != asked.type:
+        raise InputError(
+            f"it suggested {shown(known.name)} as {asked.type}, and an earlier trial did as "
+            f"{known.type}; give the two different names"
+        )
+    if known.choices and asked.choices:
+        choices = packed_choices((*known.choices, *asked.choices))
+        if len(choices) > MAX_CHOICES or choices[: len(known.choices)] != known.choices:
+            raise InputError(f"the choices of {shown(known.name)} keep changing; use one list")
+        return known.model_copy(update={"choices": choices})
+    (low, high), (other_low, other_high) = known.bounds, asked.bounds
+    steps = (other_low - low) / (known.step or 1)
+    on_grid = known.step == asked.step and math.isclose(steps, round(steps), abs_tol=1e-9)
+    return known.model_copy(
+        update={
+            "low": min(low, other_low),
+            "high": max(high, other_high),
+            "log": known.log and asked.log,
+            "step": known.step if on_grid else None,
+        }
+    )

@@ -13,8 +13,8 @@ from trials.common.contract import Value
 from trials.common.errors import InputError, shown, suggestion
 from trials.common.fields import OneOrMany, Section, check_name, validated
 from trials.common.space import Dimension, Interval, Space
-from trials.common.task import KINDS, Task
 from trials.rl.agents.registry import Preset
+from trials.rl.problem import Problem, problem_types
 
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LARGEST = 1e15
@@ -36,11 +36,13 @@ class _Entry(Section):
 def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
     """Builds the study's search space, with every dimension that a task of its kind may use.
 
-    Once the task is pinned (its inputs are read), `narrowed` drops those that do not apply.
+    Once the task's inputs are read, `narrowed` drops those that do not apply.
     """
-    agent, built_in = spec.agent_type, spec.kind.uses_agent
-    own = spec.kind.widest_space(agent, preset).by_name if agent else {}
-    every = spec.kind.widest_space(agent).by_name if agent else {}
+    agent, built_in = spec.agent_type, bool(spec.problem_type)
+    # A user's trainer that names an agent searches all that the agent would on the first problem.
+    problem = spec.problem_type or next(iter(problem_types().values()))
+    own = problem.space(agent, preset, rare=built_in).by_name if agent else {}
+    every = problem.space(agent, rare=built_in).by_name if agent else {}
     dimensions = dict(own)
     conditions = {}
     for name, written in spec.space.items():
@@ -81,9 +83,9 @@ def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
     return space
 
 
-def narrowed(space: Space, spec: StudySpec, task: Task) -> Space:
-    """Drops the dimensions that need a trait which the pinned task lacks."""
-    kept = space.on(*spec.kind.traits.keys() - task.lacking_traits())
+def narrowed(space: Space, spec: StudySpec, problem: Problem) -> Space:
+    """Drops the dimensions that need a trait which the problem lacks."""
+    kept = space.on(*problem.traits.keys() - problem.lacking_traits())
     for name in spec.space.keys() & space.by_name.keys() - kept.by_name.keys():
         _refuse_unless_off(name, spec, kept.by_name)
     return kept
@@ -93,7 +95,7 @@ def _refuse_unless_off(name: str, spec: StudySpec, own: dict[str, Dimension]) ->
     """Lets a study set a dimension that does not apply to it, but only to its default."""
     agent, field = spec.agent_type, f"space.{name[:100]}"
     assert agent is not None
-    spaces = (kind.widest_space(agent) for kind in KINDS.values())
+    spaces = (each.space(agent, rare=True) for each in problem_types().values())
     found = next((each.by_name[name] for each in spaces if name in each.by_name), None)
     if found is None:
         raise InputError(
@@ -102,7 +104,9 @@ def _refuse_unless_off(name: str, spec: StudySpec, own: dict[str, Dimension]) ->
         )
     known = agent.config.model_fields.get(name)
     if known is None or spec.space[name] != known.default:
-        words = {trait: text for kind in KINDS.values() for trait, text in kind.traits.items()}
+        words = {
+            trait: text for each in problem_types().values() for trait, text in each.traits.items()
+        }
         where = " or ".join(words[each] for each in found.tasks or ()) or "another kind of task"
         raise InputError(f"{field} is set, but it has an effect only on {where}. Remove it.")
 

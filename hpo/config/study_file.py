@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
+from pydantic import (
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializeAsAny,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from hpo.schemas.limits import MAX_DIMENSIONS
 from trials.common.contract import MAX_EPOCHS, ScoreRule, Training
@@ -22,12 +30,21 @@ from trials.common.fields import (
 from trials.common.objectives import LONGEST_METRIC, Bounds, Objectives
 from trials.common.task import KINDS, Kind, TaskSpec
 from trials.rl.agents.registry import AGENTS, AgentType
+from trials.rl.problem import Problem, problem_types
 
 DEFAULT_TRIALS = 40
 DEFAULT_AGENT, NO_AGENT = "rainbow", "none"
 _TRAINING = Training()
 _MOST_OBJECTIVES, _MOST_CONSTRAINTS = 10, 50
 _Metric = Annotated[Text, Field(min_length=1, max_length=LONGEST_METRIC)]
+
+
+OBJECT = "python:"
+"""Comes before the name of the class of a sampler or a pruner that was given in Python."""
+_OR_OBJECT = (
+    WrapValidator(lambda v, named: v if str(v).startswith(OBJECT) else named(v)),
+    PlainSerializer(str),
+)
 
 
 class BudgetSpec(Section):
@@ -60,8 +77,10 @@ class ResourcesSpec(Section):
 
 
 class SearchSpec(Section):
-    sampler: Literal["auto", "tpe", "random", "gp"] = "auto"
-    pruner: Literal["auto", "asha", "median", "none"] = "auto"
+    sampler: Annotated[
+        Literal["auto", "tpe", "random", "gp", "cmaes", "grid", "qmc", "nsgaii"], *_OR_OBJECT
+    ] = "auto"
+    pruner: Annotated[Literal["auto", "asha", "median", "hyperband", "none"], *_OR_OBJECT] = "auto"
     seed: Whole = Field(0, ge=0, lt=2**32)
     enqueue: tuple[dict[str, Any], ...] = Field((), max_length=1_000, description="Tried first.")
 
@@ -143,16 +162,24 @@ class StudySpec(Section):
         task = data.get("task") if isinstance(data, dict) else None
         if not isinstance(task, dict) or not (kind := KINDS.get(_word(task.get("kind")))):
             return data
-        training = kind.training(AGENTS.get(_word(data.get("agent") or DEFAULT_AGENT)))
+        problem = problem_types().get(kind.name)
+        agent = AGENTS.get(_word(data.get("agent") or DEFAULT_AGENT))
+        training = problem.usual_preset(agent).training if problem and agent else _TRAINING
         for section, usual in (("training", training.model_dump()), ("budget", kind.budget)):
             if usual and isinstance(given := data.get(section) or {}, dict):
                 kept = {k: v for k, v in given.items() if v is not None or k not in usual}
                 data = {**data, section: {**usual, **kept}}
-        return data if data.get("score") is not None else {**data, "score": kind.score}
+        score = "best" if problem else "tail"  # Only our agents are sure to save their best epoch.
+        return data if data.get("score") is not None else {**data, "score": score}
 
     @property
     def kind(self) -> Kind:
         return KINDS[self.task.kind]
+
+    @property
+    def problem_type(self) -> type[Problem] | None:
+        """Returns the class of what a built-in agent learns, or None for a user's own trainer."""
+        return problem_types().get(self.task.kind)
 
     @property
     def agent_type(self) -> AgentType | None:
@@ -174,7 +201,7 @@ class StudySpec(Section):
 
     @model_validator(mode="after")
     def _trainable(self) -> Self:
-        if not self.kind.uses_agent:
+        if not self.problem_type:
             return self
         if self.agent_type is None:
             raise InputError(

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hpo.schemas.documents import ACTIVE_STATES
-from hpo.schemas.run import Role, Trial
+from hpo.schemas.run import Key, Run
 from hpo.storage import queries, schema
 from hpo.storage.database import Database
 from hpo.storage.home import CHECKPOINTS, Home, StudyFolder
@@ -58,44 +58,36 @@ class Pending:
                     yield note, self._home.path / named[2] / named[3], named[1] == "drop"
 
 
-def policy_trials(study: Study) -> set[tuple[Role, int]]:
-    """Returns the trials whose checkpoint is the policy, or may become it after an extension."""
-    leader, kept = study.progress.leader, set(study.policy_trials)
-    if leader:
-        kept.add(("search", leader.best.number))
-    return kept
-
-
-def drop_checkpoints(folder: StudyFolder, role: Role, number: int) -> None:
-    for path in list(folder.trial(role, number).glob(f"{CHECKPOINTS}*")):
+def drop_checkpoints(folder: StudyFolder, key: Key) -> None:
+    for path in list(folder.run(*key).glob(f"{CHECKPOINTS}*")):
         remove(path)
 
 
-def drop_uncommitted(folder: StudyFolder, trial: Trial) -> None:
-    """Deletes a trial's checkpoints, except the one that the database names.
+def drop_uncommitted(folder: StudyFolder, run: Run) -> None:
+    """Deletes a run's checkpoints, except the one that the database names.
 
-    Call it only while no worker has the trial. The folder of a user's trainer is left alone, and
+    Call it only while no worker has the run. The folder of a user's trainer is left alone, and
     so are its earlier ones until it has ended, since its files may refer to them.
     """
-    current = folder.checkpoints(trial)
-    if trial.state != "running":
+    current = folder.checkpoints(run)
+    if run.ended:
         for path in set(current.parent.glob(f"{CHECKPOINTS}*")) - {current}:
             remove(path)
-    if trial.checkpoint is not None:
+    if run.attempts.checkpoint is not None:
         with suppress(OSError):
-            for path in set(current.iterdir()) - {folder.saved(trial)}:
+            for path in set(current.iterdir()) - {folder.saved(run)}:
                 remove(path)
 
 
-def remove_unneeded(folder: StudyFolder, study: Study, needed: Iterable[Trial]) -> None:
-    """Deletes what a crash or a cancellation left, but the checkpoints of the `needed` trials."""
-    kept = {folder.trial(trial.role, trial.number): trial for trial in needed}
+def remove_unneeded(folder: StudyFolder, study: Study, needed: Iterable[Run]) -> None:
+    """Deletes what a crash or a cancellation left, but the checkpoints of the `needed` runs."""
+    kept = {folder.run(*run.key): run for run in needed}
     for path in list(folder.path.glob(f"*/{CHECKPOINTS}*")):
         if path.parent not in kept:
             remove(path)
-    for trial in kept.values():
-        if trial.state != "running":
-            drop_uncommitted(folder, trial)
+    for run in kept.values():
+        if run.ended:
+            drop_uncommitted(folder, run)
     for pattern in (".*", "*/.*"):
         remove_abandoned(folder.path, pattern)
     if study.state not in ACTIVE_STATES:  # A worker builds them again if it is ever asked to.
@@ -113,7 +105,7 @@ def tidy(database: Database, home: Home, uid: str, *, droppable: bool = False) -
         found = queries.studies_where(connection, columns.uid == uid)
         if found and found[0].state not in ("finished", "cancelled"):
             return found[0].state == "failed"  # It keeps its files, to be resumed.
-        kept = [queries.trial(connection, s, *key) for s in found for key in policy_trials(s)]
+        kept = [queries.run(connection, s, *key) for s in found for key in s.kept_runs]
     if found[0].progress.files_removed if found else droppable:
         remove(folder.path)
     elif found:

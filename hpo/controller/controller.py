@@ -8,10 +8,11 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import ColumnElement
 
@@ -24,7 +25,7 @@ from hpo.controller.driver import Driver
 from hpo.controller.sharing import Claimant, Shares
 from hpo.controller.work import needs_of
 from hpo.schemas.documents import WorkerDocument
-from hpo.schemas.errors import SqlError, UnavailableError
+from hpo.schemas.errors import SearchError, SqlError, UnavailableError
 from hpo.schemas.limits import Limits
 from hpo.storage import audit, leases, queries, schema, workers
 from hpo.storage.database import Database
@@ -44,6 +45,7 @@ _REFRESH_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 # A study that has had no worker for this long is let go, for a service that may have one free.
 _IDLE_SECONDS = 5.0
+_JOB_IDS = itertools.count()
 
 
 def _claimant(study: Study) -> Claimant:
@@ -62,31 +64,31 @@ class Controller:
         backend: Backend,
         limits: Limits,
         *only: ColumnElement[bool],
-        holds_function: bool = False,
+        objects: Mapping[str, Any] | None = None,
+        now: Callable[[], float] = CLOCK.now,
     ) -> None:
         """Drives the studies that meet `only`, conditions on `hpo_studies`, or else every study.
 
-        With `holds_function`, its workers have the function of the study that `only` names.
+        The caller of a study in Python gives `objects`: its `sampler` and `pruner`, if it has any.
         """
         self._database, self._home, self._backend = database, home, backend
-        self._limits, self._only = limits, only if holds_function else (leases.FOR_ANYONE, *only)
+        self._only = (leases.FOR_ANYONE, *only) if objects is None else only
+        self._limits, self._objects, self._now = limits, objects or {}, now
         self._holder = processes.new_mark()
         self._drivers: dict[int, Driver] = {}
         self._jobs: dict[int, Study] = {}
-        """It maps every job that has yet to end to its study, even if the driver was dropped."""
+        """The study of every job that has yet to end, even if the driver was dropped."""
         self._offers: dict[int, Offer] = {}
         self._shares, self._charged_at = Shares(), CLOCK.now()
         self._notes: dict[str, Path] = {}
-        """It maps the uid of each study that it has driven to a note, until that is tidied."""
+        """By uid, a note for each study that it has driven, until that is tidied."""
         self._busy: dict[int, float] = {}
         self._needs: dict[int, Needs] = {}
-        """It holds the needs of each study's next job, and outlasts the study's driver."""
+        """The needs of each study's next job, and outlasts the study's driver."""
         self._stranded: set[int] = set()
-        self._job_ids = itertools.count()
         self._refresh_at, self._hurried = 0.0, True
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
         self.outage = False
-        """It is true while the database cannot be used."""
 
     def step(self) -> None:
         """Runs one turn of the loop, and waits only briefly."""
@@ -217,7 +219,7 @@ class Controller:
     def _charge(self) -> None:
         before, self._charged_at = self._charged_at, CLOCK.now()
         for driver in self._drivers.values():
-            training = sum(attempt.started for attempt in driver.attempts.values())
+            training = sum(attempt.state == "training" for attempt in driver.attempts.values())
             self._shares.charge(_claimant(driver.study), training * (self._charged_at - before))
 
     def _fill(self) -> None:
@@ -227,7 +229,7 @@ class Controller:
             if chosen.study_id not in self._drivers:
                 self._claim(self._offers.pop(chosen.study_id))
                 continue
-            driver, job = self._drivers[chosen.study_id], next(self._job_ids)
+            driver, job = self._drivers[chosen.study_id], next(_JOB_IDS)
             with self._guarding(driver.lease):
                 # The worker is kept for it, while the other workers' events are handled.
                 self._hurried = driver.awaits_sampler(_SAMPLER_SECONDS)
@@ -252,7 +254,9 @@ class Controller:
                 if (uid := lease.study.uid) not in self._notes:
                     pending = Pending(self._home, self._database)
                     self._notes[uid] = pending.note(self._home.study(uid).path)
-                driver = Driver(lease, self._home, self._backend, self._holder)
+                driver = Driver(
+                    lease, self._home, self._backend, self._holder, self._now, self._objects
+                )
                 self._drivers[offer.study_id], self._busy[offer.study_id] = driver, CLOCK.now()
                 if driver.active and (full := storage_faults.low_disk(self._home, self._limits)):
                     self._release(offer.study_id, pause=full)
@@ -299,6 +303,8 @@ class Controller:
             with suppress(LeaseLostError), Lease(self._database, study, lease.token).changing():
                 if why:
                     study.state, study.message = "paused", why
+                elif isinstance(error, SearchError):
+                    study.fail(str(error))
                 else:
                     _log.error("The controller failed on study %s", study.name, exc_info=error)
                     said = str(error) if isinstance(error, SqlError) else repr(error)
@@ -306,7 +312,7 @@ class Controller:
 
     def _announce(self, now: float) -> None:
         attempts = {
-            job: (driver.study, attempt.trial)
+            job: (driver.study, attempt.run)
             for driver in self._drivers.values()
             for job, attempt in driver.attempts.items()
         }
@@ -314,9 +320,9 @@ class Controller:
         for host, pid, job in self._backend.workers():
             worker = WorkerDocument(host=host, controller_pid=os.getpid(), pid=pid, state="idle")
             if job in attempts:
-                study, trial = attempts[job]
-                worker.state, worker.study, worker.device = "busy", study.name, trial.device
-                worker.role, worker.trial = trial.role, trial.number
+                study, run = attempts[job]
+                worker.state, worker.study, worker.device = "busy", study.name, run.device
+                worker.role, worker.trial = run.repairs or run.key
             listed.append(worker)
         if listed != self._announced[0] or now > self._announced[1] + leases.LEASE_SECONDS / 3:
             workers.announce(self._database, self._holder, listed)

@@ -1,76 +1,70 @@
-"""Runs one study's trials, for as long as its lease holds."""
+"""Runs one study's runs on a back end, for as long as its lease holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, Literal
 
-from hpo.backends.machine import CLOCK
-from hpo.backends.protocol import Asked, Backend, Ended, Event, Job, Needs, Noted, Reported, Started
+import optuna
+
+from hpo.backends.protocol import Asked, Backend, Ended, Event, Job, Needs, Noted, Started
 from hpo.config.plan import Plan
 from hpo.controller import cleanup, storage_faults, work
-from hpo.controller.comebacks import Comebacks
+from hpo.controller.budget import Budget
 from hpo.controller.edits import Edits
-from hpo.controller.notes import take_note
-from hpo.controller.restoring import Restoration, Restorations
+from hpo.controller.resuming import Resumptions
 from hpo.controller.stages import Stages
-from hpo.controller.timekeeper import Timekeeper
-from hpo.controller.trial_lifecycle import TrialLifecycle
 from hpo.schemas.documents import ACTIVE_STATES
-from hpo.schemas.run import Ending, Role, Trial
+from hpo.schemas.run import Continue, Key, Run
 from hpo.storage.home import Home
 from hpo.storage.leases import Lease
-from trials.common.contract import Epoch, Report
+from trials.common.contract import Report
 from trials.common.files import bytes_in, remove
 from trials.rl.work import Assignment, FinalTest
-from trials.runners.runner import Note
+from trials.runners.function.study import trial_as_json
+from trials.runners.runner import Question
 
 
 @dataclass
 class Attempt:
-    trial: Trial
-    since: float = field(default_factory=CLOCK.now)
-    """It is when the epoch in progress began."""
-    started: bool = False
+    run: Run
+    state: Literal["starting", "training", "stopping"] = "starting"
+    since: float = 0.0
+    """When the epoch in progress began."""
     reported: int = 0
-    dismissed: bool = False
-    """It is true once the job has been told to stop, after which its reports are stale."""
-    restoration: Restoration | None = None
-    """It is set where the trial has ended, and only its files are being made again."""
-
-    @property
-    def epoch_seconds(self) -> float:
-        return (CLOCK.now() - self.since) * self.started
 
 
 class Driver:
-    """Starts one study's trials on the back end, and commits what they report.
+    """Starts one study's jobs, and hands their events to the stages that their runs belong to.
 
     If any method raises, the driver's state may be ahead of the database, so discard it.
     """
 
-    def __init__(self, lease: Lease, home: Home, backend: Backend, controller: str) -> None:
-        self.lease, self.study, self._backend = lease, lease.study, backend
+    def __init__(
+        self,
+        lease: Lease,
+        home: Home,
+        backend: Backend,
+        controller: str,
+        now: Callable[[], float],
+        objects: Mapping[str, Any],
+    ) -> None:
+        self.lease, self.study, self._backend, self._now = lease, lease.study, backend, now
         self._home, self._folder, self._controller = home, home.study(lease.study.uid), controller
         self.attempts: dict[int, Attempt] = {}
-        self._stages = Stages(lease, home)
-        self._search = self._stages.search
-        self._sampling = ThreadPoolExecutor(1, "sampler")
-        self._search.lookahead.submit = self._sampling.submit
-        self._lifecycle = TrialLifecycle(self._plan, self._search)
-        self._comebacks = Comebacks(self.study, self._folder)
-        self._restorations = Restorations(self.study)
-        self._waiting: list[Trial] = []
-        self._after_restoring: list[Trial] = []
-        """It holds a test that met a damaged checkpoint."""
+        self._stages = Stages(lease, self._folder, objects)
+        self._search, self._sampling = self._stages.search, ThreadPoolExecutor(1, "sampler")
+        self._resumptions, self._edits = Resumptions(self._search), Edits(lease, self._search)
         self._needs = work.needs_of(self._plan)
-        self._alone: set[tuple[Role, int]] = set()
-        """These are the trials that ran out of memory while they shared a GPU."""
-        self._edits = Edits(lease, self._search)
-        self._time = Timekeeper(self.study, self._search.history, self._capacity)
-        self._leader = self.study.progress.leader
+        self._budget = Budget(self.study, self._search.history, self._capacity, now)
+        self._waiting: list[Run] = []
+        self._alone: set[Key] = set()
+        """The runs that ran out of memory while they shared a GPU."""
+        self._with_files = {run.key for run in self._search.history if not run.ended}
+        self._with_files |= {key for key in self.study.kept_runs if key[0] == "search"}
+        self._heard: set[bool] = set()
+        """For each event of this turn, whether it only asked for a value."""
         with lease.changing():
             self.study.state = "running"
             if not self._capacity():
@@ -78,12 +72,12 @@ class Driver:
             if why := storage_faults.damaged_inputs(home, self.study):
                 self.study.state, self.study.message = "paused", why
         if self.active:
-            self._drop_waiting()
             self._stages.clean_up()
-            for trial in self._stages.unfinished:
-                if self.active:
-                    self._lifecycle.orphan(trial)
-                self._requeue(trial)
+            for run in self._stages.unfinished():
+                if run.state == "running":
+                    self._stages.of(run).on_orphaned(run)
+                    self._requeue(run)
+            self._flush_if_ended()
 
     @property
     def _plan(self) -> Plan:
@@ -94,326 +88,209 @@ class Driver:
         return self.study.state in ACTIVE_STATES
 
     @property
+    def _busy(self) -> set[int]:
+        return {attempt.run.number for attempt in self.attempts.values()}
+
+    @property
     def wants_worker(self) -> bool:
-        if self._edits.pending and self.attempts:
+        if not self.active or (self._edits.pending and self.attempts):
             return False
-        return self.active and (bool(self._waiting) or self._upcoming is not None)
+        return bool(self._waiting) or self._stages.current.wants_worker(self._budget, self._busy)
 
     @property
     def needs(self) -> Needs:
         """Returns the needs of the job that it would start next."""
-        trial = self._waiting[0] if self._waiting else None
-        if trial and trial.role == "test":
+        run = self._waiting[0] if self._waiting else None
+        if run and run.role == "test":
             return Needs()
-        if trial and (trial.role, trial.number) in self._alone:
-            return self._needs.model_copy(update={"alone": True})
-        return self._needs
+        alone = run and run.key in self._alone
+        return self._needs.model_copy(update={"alone": True}) if alone else self._needs
 
-    def start(self, job_id: int) -> bool:
+    def awaits_sampler(self, patience: float) -> bool:
+        """Says whether its next job is a new trial, not yet sampled after `patience` seconds."""
+        if self._waiting or self._stages.current is not self._search:
+            return False
+        return self._search.is_sampling(self._budget, self._busy, self._sampling, patience)
+
+    def start(self, job: int) -> bool:
         """Starts its next job. Returns False if, with the time that has passed, it wants none."""
         self._count_time()
         if not self._edits.allow_start(training=bool(self.attempts)):
             return False
-        needs = self.needs
-        if not (taken := self._take()):
+        needs, stage, stored = self.needs, self._stages.current, bool(self._waiting)
+        run = self._waiting.pop(0) if stored else stage.next_run(self._budget, self._busy)
+        if run is None:
             return False
-        trial, is_new = taken
-        if trial.state != "running":
-            return self._restore(job_id, trial)
-        self._comebacks.prepare(trial, self._controller)
-        checkpoints = self._folder.checkpoints(trial)
-        trial.begin_attempt()
-        self.study.message = self._stages.message
+        self._resumptions.prepare(run, self._controller, was_paused=not stored and run.reached > 0)
+        run.attempts.begin()
+        self.study.message, checkpoints = stage.message, self._folder.checkpoints(run)
         with self.lease.changing() as change:
-            (change.add_trial if is_new else change.save_trial)(trial)
+            (change.save_run if stored or run.attempts.count > 1 else change.add_run)(run)
             # Under the lock, so that neither a deletion nor a successor can come between.
-            if trial.replayed == 0:
-                cleanup.drop_checkpoints(self._folder, trial.role, trial.number)
+            if run.attempts.replayed == 0:
+                cleanup.drop_checkpoints(self._folder, run.key)
             checkpoints.mkdir(parents=True, exist_ok=True)
         task: Assignment | FinalTest
-        if trial.role == "test":
-            finals, runs = self._stages.finals, self._stages.tested()
-            task = work.final_test(self._plan, trial, finals, runs, self._folder)
+        if run.role == "test":
+            race, tested = self._stages.selection.race, self._stages.test.tested()
+            task = work.final_test(self._plan, run, race, tested, self._folder)
         else:
-            task = self._assignment(trial, checkpoints)
-        log = self._folder.log(trial.role, trial.number)
-        earlier = self._folder.checkpoints(trial, trial.inherits)
-        inherits = None if earlier == checkpoints else earlier.name
+            task = work.assignment(self.study, run, self._folder.path, checkpoints)
+        earlier = self._folder.checkpoints(run, run.attempts.inherits)
         self._backend.start(
             Job(
-                id=job_id,
+                id=job,
                 work=task,
+                runner=None if task.problem else self._plan.runner,
                 needs=work.sized(needs, self._plan, self.study.uid, task),
-                checkpoint=trial.checkpoint,
-                inherits=inherits,
-                log=log,
+                checkpoint=run.attempts.checkpoint,
+                inherits=None if earlier == checkpoints else earlier.name,
+                log=self._folder.log(*run.repairs or run.key),
             )
         )
-        self.attempts[job_id] = Attempt(trial)
+        self.attempts[job] = Attempt(run)
+        self._with_files |= {run.key} if run.role == "search" else set()
         return True
-
-    def _assignment(self, trial: Trial, checkpoints: Path) -> Assignment:
-        task = work.assignment(self._plan, trial, self._folder.path, checkpoints)
-        return task.model_copy(update={"counts_from_zero": self.study.progress.counts_from_zero})
-
-    def _restore(self, job_id: int, trial: Trial) -> bool:
-        restoration = Restoration(trial, self._folder)
-        self.study.message = f"Training {trial.role} trial {trial.number} again: its files are lost"
-        with self.lease.changing():
-            restoration.scratch.mkdir(parents=True)
-        task = self._assignment(replace(trial, replayed=0), restoration.scratch)
-        log = self._folder.log(trial.role, trial.number)
-        needs = work.sized(self._needs, self._plan, self.study.uid, task)
-        self._backend.start(Job(id=job_id, work=task, needs=needs, log=log))
-        self.attempts[job_id] = Attempt(trial, restoration=restoration)
-        return True
-
-    def _take(self) -> tuple[Trial, bool] | None:
-        """Returns the trial to train next, and whether it is new."""
-        self._reconsider()
-        if self._waiting:
-            return self._waiting.pop(0), False
-        upcoming = self._upcoming
-        self._reconsider()
-        if not isinstance(upcoming, Trial):
-            return (self._search.ask(self._time.trial_seconds()), True) if upcoming else None
-        if self.study.stage == "finalists":
-            return self._stages.finals.rerun(upcoming), True
-        self._search.bring_back(upcoming)
-        self._comebacks.brought_back(upcoming)
-        return upcoming, False
-
-    @cached_property
-    def _upcoming(self) -> Trial | Literal["new"] | None:
-        """Says what a free worker should train: a new trial, one set aside, or a finalist again."""
-        if self.study.stage == "finalists" and not self.study.progress.restoring:
-            return self._stages.finals.next_entrant(self._time.finalists_room())
-        if not self._time.searching():
-            return None
-        busy = {each.trial.number for each in self.attempts.values()}
-        return self._search.upcoming(self._time.search_epochs(), busy)
-
-    def _reconsider(self) -> None:
-        vars(self).pop("_upcoming", None)
-
-    def awaits_sampler(self, patience: float) -> bool:
-        """Says whether its next job is a new trial, not yet sampled after `patience` seconds."""
-        if self._waiting or self._upcoming != "new":
-            return False
-        self._sample_ahead()
-        return not self._search.lookahead.ready(patience)
-
-    def end_turn(self) -> None:
-        """Stores the turn's writes, and has the next trials sampled while the workers train."""
-        self.lease.flush()
-        if self.active and self.attempts and self._time.searching():
-            self._sample_ahead()
-
-    def _sample_ahead(self) -> None:
-        self._search.sample_ahead(self._time.trial_seconds(), self._capacity())
-
-    def close(self) -> None:
-        self._sampling.shutdown(wait=False, cancel_futures=True)
 
     def handle(self, event: Event, outranked: Callable[[], bool]) -> None:
-        """Acts on an event from one of the study's jobs.
-
-        `outranked` says whether another study has a better claim to the job's worker.
-        """
+        """Acts on an event. `outranked` says whether another study should have its job's worker."""
         self._count_time()
-        self._reconsider()
+        self._heard.add(isinstance(event, Asked) and event.question.about == "value")
         attempt = self.attempts[event.job]
+        run, goes_on = attempt.run, True
         if isinstance(event, Ended):
-            del self.attempts[event.job]
-            self._edits.trial_ended()
-            if not attempt.dismissed and event.status != "finished":
-                folder = self._folder.checkpoints(attempt.trial)
-                storage_faults.require_sound(self._home, self.study, folder)
-            (self._on_restored if attempt.restoration else self._on_ended)(attempt, event)
-        elif isinstance(event, Started):
-            attempt.started, attempt.since = True, CLOCK.now()
-        elif attempt.dismissed:
+            self._on_ended(self.attempts.pop(event.job), event)
+        elif attempt.state == "stopping":
             return
-        elif isinstance(event, Reported) and event.report.partial:
-            attempt.since = CLOCK.now()
-            if not attempt.restoration:
-                self._lifecycle.report(attempt.trial, event.report)
-        elif attempt.restoration:
-            attempt.since = CLOCK.now()
-            if isinstance(event, Asked):
-                self._backend.answer(event.job, False)
-            elif isinstance(event, Reported) and attempt.restoration.has_arrived(event.report):
-                self._dismiss(event.job)
+        elif isinstance(event, Started):
+            attempt.state, attempt.since = "training", self._now()
         elif isinstance(event, Asked):
-            prune = self._lifecycle.advice(attempt.trial) is not None
-            self.lease.once_stored(partial(self._backend.answer, event.job, prune))
+            self._on_question(event.job, run, event.question)
         elif isinstance(event, Noted):
-            self._save(attempt.trial, note=event.note)
-            if attempt.trial.state != "running":
-                self._dismiss(event.job)
-        elif isinstance(event, Reported):
-            trial, report = attempt.trial, event.report
-            if accepted := self._comebacks.accepts(trial, report):
-                self._on_report(attempt, report)
-            stopped = not accepted or trial.state != "running" or trial.set_aside
-            # A trial gives up its worker only at a checkpoint, where no training is lost.
-            if stopped or (report.checkpoint and outranked()):
-                self._dismiss(event.job)
+            self._stages.of(run).on_note(run, event.note)
+        else:
+            # A run gives up its worker only at a checkpoint, where no training is lost.
+            goes_on = self._on_report(attempt, event.report)
+            goes_on = goes_on and not (event.report.checkpoint and outranked())
+        if event.job in self.attempts and not (goes_on and run.state == "running"):
+            self._dismiss(event.job)
+        self._flush_if_ended()
+
+    def _on_report(self, attempt: Attempt, report: Report) -> bool:
+        run, superseded = attempt.run, attempt.run.attempts.checkpoint
+        if not report.partial and not self._resumptions.accepts(run, report):
+            return False
+        if report.partial or report.epoch.epoch != attempt.reported:  # Repeating counts as hanging.
+            attempt.since, attempt.reported = self._now(), report.epoch.epoch * (not report.partial)
+        decision = self._stages.of(run).on_report(run, report)
+        if superseded and superseded != run.attempts.checkpoint:
+            self.lease.once_stored(partial(remove, self._folder.checkpoints(run) / superseded))
+        return decision == Continue()
+
+    def _on_question(self, job: int, run: Run, question: Question) -> None:
+        if question.about == "trials":
+            self.lease.flush()
+            answer = list(map(trial_as_json, self._stored.get_trials(deepcopy=False)))
+        else:
+            answer = self._stages.of(run).answer(run, question)
+        if run.state == "running":  # Only a value is given before all that led to it is stored.
+            send = partial(self._backend.answer, job, answer)
+            send() if question.about == "value" else self.lease.once_stored(send)
+
+    @cached_property
+    def _stored(self) -> optuna.Study:
+        return optuna.Study(self.study.name, self.lease.database.optuna_storage)
+
+    def _on_ended(self, attempt: Attempt, event: Ended) -> None:
+        run, stage = attempt.run, self._stages.of(attempt.run)
+        checkpoints = self._folder.checkpoints(run)
+        self._edits.run_ended()
+        if attempt.state != "stopping" and event.status != "finished":
+            storage_faults.require_sound(self._home, self.study, checkpoints)
+        if attempt.state == "stopping" or self._resumptions.failed(run, event):
+            pass
+        elif event.status == "stopped" or (event.status == "out_of_memory" and event.crowded):
+            self._alone |= {run.key} if event.status == "out_of_memory" else set()
+            stage.on_exit(run, "lost", event.detail)
+        else:
+            if event.status != "lost":
+                run.seconds, run.outcome = run.seconds + self._silence(attempt), event.outcome
+                run.attempts.saved_bytes = bytes_in(checkpoints)
+            stage.on_exit(run, event.status, event.detail)
+        self._requeue(run)
+        if run.role == "test":
+            self._stages.clean_up()
+        else:
+            self.lease.once_stored(partial(cleanup.drop_uncommitted, self._folder, run))
+        if run.role == "search":
+            self._budget.set_pace()
+
+    def _requeue(self, run: Run) -> None:
+        self._waiting += [run] if run.state == "running" else []
+
+    def _silence(self, attempt: Attempt) -> float:
+        return (self._now() - attempt.since) * (attempt.state == "training")
 
     def watch(self) -> None:
-        """Ends trials that are past a time limit, and moves the study on when a stage is done."""
+        """Ends runs that are past a time limit, and moves the study on when a stage is done."""
         self._count_time()
-        spent = self.study.seconds
         for job, attempt in self.attempts.items():
-            trial, silent = attempt.trial, attempt.epoch_seconds
-            if attempt.restoration:
-                if not attempt.dismissed and self._lifecycle.hung(trial, silent):
-                    self._dismiss(job)
-                continue
-            ending = self._lifecycle.overdue(trial, silent, spent, self._time.deadlines())
-            if self.active and not attempt.dismissed and ending:
-                trial.seconds += silent
-                self._end(trial, ending)
+            run, silent, stage = attempt.run, self._silence(attempt), self._stages.of(attempt.run)
+            judged = self.active and attempt.state != "stopping"
+            if judged and (stop := stage.overdue(run, silent, self._budget.pace)):
+                run.seconds += silent
+                stage.apply(run, stop)
                 self._dismiss(job)
-        for trial in [each for each in self._waiting if each.state == "running"]:
-            ending = self._lifecycle.out_of_time(trial, spent, self._time.deadlines())
-            if self.active and ending:
-                self._waiting.remove(trial)
-                self._end(trial, ending)
+        for run in self._waiting:
+            stage = self._stages.of(run)
+            if self.active and (stop := stage.out_of_time(run, self._budget.pace)):
+                stage.apply(run, stop)
+        self._waiting = [run for run in self._waiting if not run.ended]
         if self.active and not self.attempts and not self.wants_worker:
-            self._time.end_search()
-            self._drop_waiting(everyone=True)
-            if self.active:
-                self._waiting = self._next_trials()
-            self._reconsider()
+            self._waiting = self._stages.advance(self._budget)
+        self._flush_if_ended()
 
-    def _next_trials(self) -> list[Trial]:
-        self.lease.flush()
-        if damaged := self._stages.damaged():
-            return damaged
-        delayed, self._after_restoring = self._after_restoring, []
-        return delayed or self._stages.advance(self._time.finalists_room())
+    def end_turn(self) -> None:
+        """Stores the turn's writes, and then deletes the files of trials that have lost."""
+        unfinished = {run.key for run in self._search.history if not run.ended}
+        kept = unfinished | self.study.kept_runs | {each.run.key for each in self.attempts.values()}
+        for key in self._with_files - kept:
+            self.lease.once_stored(partial(cleanup.drop_checkpoints, self._folder, key))
+        self._with_files &= kept
+        if self._heard != {True}:  # An objective's next question is on its way.
+            self.lease.flush()
+        self._heard.clear()
 
     def release(self, *, pause: str | None = None) -> None:
         """Gives up the lease, and queues the study or pauses it with the message `pause`.
 
-        The attempts that this interrupts do not count against their trials.
+        The attempts that this interrupts do not count against their runs.
         """
         self._count_time()
         with self.lease.changing() as change:
-            for trial in [*self._waiting, *(each.trial for each in self.attempts.values())]:
-                if trial.state == "running":
-                    trial.stalls = max(0, trial.stalls - 1)
-                    if trial.controller == self._controller:  # Its workers have been ended.
-                        trial.controller = None
-                    change.save_trial(trial)
+            for run in [*self._waiting, *(each.run for each in self.attempts.values())]:
+                if not run.ended:
+                    run.attempts.stalls = max(0, run.attempts.stalls - 1)
+                    if run.attempts.controller == self._controller:  # Its workers have been ended.
+                        run.attempts.controller = None
+                    change.save_run(run)
             self.study.state = "paused" if pause else "queued"
             self.study.message = pause or self.study.message
             change.release()
+
+    def close(self) -> None:
+        self._sampling.shutdown(wait=False, cancel_futures=True)
+
+    def _flush_if_ended(self) -> None:
+        if not self.active:
+            self.lease.flush()
 
     def _capacity(self) -> int:
         return self._backend.capacity(self._needs)
 
     def _count_time(self) -> None:
-        self._time.count(training=any(not each.restoration for each in self.attempts.values()))
-
-    def _on_report(self, attempt: Attempt, report: Report) -> None:
-        trial, superseded = attempt.trial, attempt.trial.checkpoint
-        if report.epoch.epoch != attempt.reported:  # Repeating one epoch counts as hanging.
-            attempt.since, attempt.reported = CLOCK.now(), report.epoch.epoch
-        self._save(trial, self._lifecycle.report(trial, report))
-        if superseded and superseded != trial.checkpoint:
-            self.lease.once_stored(partial(remove, self._folder.checkpoints(trial) / superseded))
-
-    def _on_restored(self, attempt: Attempt, event: Ended) -> None:
-        assert attempt.restoration is not None
-        with self.lease.changing() as change:
-            if self._restorations.close(attempt.restoration, event):
-                change.save_row(attempt.trial)
-
-    def _on_ended(self, attempt: Attempt, event: Ended) -> None:
-        trial = attempt.trial
-        if attempt.dismissed:
-            if trial.state == "running" and not trial.set_aside:
-                self._waiting.append(trial)
-        elif self._comebacks.failed(trial, event):
-            self._waiting.append(trial)
-        elif trial.role == "test" and event.status == "crashed" and self._stages.damaged():
-            self._after_restoring = [trial]
-        elif event.status in ("lost", "stopped"):
-            self._retry(trial, event.detail)
-        elif event.status == "out_of_memory" and event.crowded:
-            self._alone.add((trial.role, trial.number))
-            self._retry(trial, event.detail)
-        else:
-            trial.seconds += attempt.epoch_seconds
-            trial.saved_bytes = bytes_in(self._folder.checkpoints(trial))
-            self._lifecycle.exit(trial, event.status, event.detail)
-            self._save(trial, outcome=event.outcome)
-        searched = trial.role == "search" and trial.state != "running"
-        if trial.role == "test":
-            self._stages.clean_up()
-        elif not (searched and self._drop_unless_kept(trial.number)):
-            self.lease.once_stored(partial(cleanup.drop_uncommitted, self._folder, trial))
-        if trial.set_aside and self.active:
-            self._drop_waiting()
-            self._time.set_pace()
-
-    def _drop_waiting(self, *, everyone: bool = False) -> None:
-        """Ends the trials that were set aside and can no longer hope to come back."""
-        busy = {attempt.trial.number for attempt in self.attempts.values()}
-        for trial, ending in self._search.dropped(everyone=everyone):
-            if self.active and trial.number not in busy:
-                self._end(trial, ending)
-                self._drop_unless_kept(trial.number)
-
-    def _drop_unless_kept(self, number: int) -> bool:
-        if unwanted := ("search", number) not in cleanup.policy_trials(self.study):
-            self.lease.once_stored(
-                partial(cleanup.drop_checkpoints, self._folder, "search", number)
-            )
-        return unwanted
-
-    def _retry(self, trial: Trial, cause: str) -> None:
-        if self.active:
-            self._lifecycle.exit(trial, "lost", cause)
-        self._requeue(trial)
-
-    def _requeue(self, trial: Trial) -> None:
-        if self.active and trial.state != "running":
-            self._save(trial)
-        else:
-            self._waiting.append(trial)
+        self._budget.count(training=any(not a.run.repairs for a in self.attempts.values()))
 
     def _dismiss(self, job: int) -> None:
-        self.attempts[job].dismissed = True
+        self.attempts[job].state = "stopping"
         self._backend.stop(job)
-
-    def _end(self, trial: Trial, ending: Ending) -> None:
-        self._lifecycle.end(trial, ending)
-        self._save(trial)
-
-    def _save(
-        self,
-        trial: Trial,
-        epoch: Epoch | None = None,
-        outcome: dict[str, Any] | None = None,
-        note: Note | None = None,
-    ) -> None:
-        """Defers the writes, so that all of a turn's reports share a transaction."""
-        if trial.role == "test":
-            with self.lease.changing() as change:
-                self._stages.conclude(change, trial, outcome)
-                change.save_row(trial)
-            return
-        writes = self.lease.deferred()
-        if note:
-            take_note(note, trial, self._lifecycle, writes)
-        self._lifecycle.save(writes, self._folder, trial, epoch)
-        if not self.active:
-            self.lease.flush()
-        if trial.role == "search" and trial.state != "running":
-            former, self._leader = self._leader, self.study.progress.leader
-            if former:
-                self._drop_unless_kept(former.best.number)
-            self._time.set_pace()

@@ -8,14 +8,13 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from hpo.cli import views
-from hpo.cli.progress import StudyWatch, drive, print_trial, status_display
 from hpo.controller.controller import Controller
 from hpo.python.notebook import Panel, in_notebook
 from hpo.python.study import StudyFailedError
 from hpo.reporting import terminal
-from hpo.reporting.formatter import formatter_of, headline
+from hpo.reporting.formatter import headline
 from hpo.schemas.documents import StudyDocument
+from hpo.service import following
 from hpo.service.studies import Studies
 from trials.common.errors import InputError
 
@@ -29,35 +28,31 @@ def run_to_end(
     studies: Studies, study: StudyDocument, start: Callable[[], Controller], progress: bool
 ) -> None:
     """Returns once the study has stopped. It raises an error if the study has failed."""
-    if study.state in ("paused", "failed"):
-        study = studies.resume(study.name)
-    if study.state in ("finished", "cancelled"):
-        if progress:
-            _warn(f"{study.name} is {study.state}. Give it a larger budget to go on with it.")
-        return
-    crashes, panel = _Crashes(studies, study.name), Panel() if progress and in_notebook() else None
-    in_terminal = progress and not panel
+    name, fresh = study.name, study.state not in ("finished", "cancelled")
+    crashes, panel = (
+        _Crashes(studies, name),
+        Panel() if progress and fresh and in_notebook() else None,
+    )
 
     def on_trial(trial: dict[str, Any]) -> None:
         if panel:
-            panel.add(views.trial_line(trial))
+            panel.add(following.trial_line(trial))
         elif progress:
-            print_trial(trial)
+            following.print_trial(trial)
         if trial["reason"] == "crashed":
             crashes.show(trial["number"], trial["detail"])
 
     def on_panel(status: str) -> None:
         if panel:
-            panel.show_progress(watch.study, status)
+            panel.show_progress(studies.study(name), status)
 
-    if in_terminal:
-        views.print_launch(formatter_of(study), study.data, study.warnings)
-    watch = StudyWatch(studies, study, on_trial)
-    display = status_display() if in_terminal else nullcontext(on_panel)
+    display = None if progress and not panel else nullcontext(on_panel)
     # The sampler's matrices are small, and BLAS's threads would only fight the workers for cores.
-    with display as show, threadpool_limits(1, "blas"):
-        interruption = drive(watch, start(), show, _INTERRUPTION)
-    study = studies.study(study.name)
+    with threadpool_limits(1, "blas"):
+        interruption = following.run_to_end(
+            studies, study, start, on_trial=on_trial, display=display, pause=_INTERRUPTION
+        )
+    study = studies.study(name)
     if panel:
         panel.show_study(study)
     if interruption:
@@ -65,7 +60,7 @@ def run_to_end(
         signal.raise_signal(interruption)
     elif study.state == "failed":
         raise _failure(studies, study, crashes.latest)
-    elif in_terminal:
+    elif fresh and not display:
         _print_ending(study)
 
 

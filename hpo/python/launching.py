@@ -11,29 +11,31 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from hpo.cli.options import MOST_WORKERS, from_environment
+from optuna.pruners import BasePruner
+from optuna.samplers import BaseSampler
+
+from hpo.config.environment import MOST_WORKERS, from_environment
 from hpo.config.from_python import ALONE, Bars, Location, Spec, given_study, plain
-from hpo.config.study_file import NO_AGENT
+from hpo.config.study_file import NO_AGENT, OBJECT
 from hpo.python.following import run_to_end
 from hpo.python.study import Study
 from hpo.schemas.documents import StudyDocument
 from hpo.schemas.errors import ConflictError
 from hpo.service.context import Context
 from hpo.service.planning import Draft, Planner, check_spec
-from hpo.service.running import start_function_controller, start_study_controller
+from hpo.service.running import start_study_controller
 from hpo.service.studies import Studies
 from hpo.storage import queries, schema
 from trials.common.errors import InputError, shown
 from trials.common.origin import Identified
 from trials.runners.function.fingerprints import fingerprint, parts_of
 from trials.runners.function.pickling import DESCRIPTOR, name_of, pack_function
+from trials.runners.function.runner import FunctionSpec
 
 _FRAME = "DataFrame"
 
 _OPTUNAS_BUDGET = {"n_trials": "trials", "timeout": "time"}
 _OPTUNAS_OTHERS = {
-    "sampler": "Use search={'sampler': 'tpe'}, or leave it out.",
-    "pruner": "Use search={'pruner': 'median'}, or leave it out.",
     "storage": "Use db for Postgres, or leave it out for SQLite.",
     "study_name": "Use name.",
     "load_if_exists": "Leave it out: a study of that name always goes on.",
@@ -99,6 +101,8 @@ def run(
     home: Location | None = None,
     db: str | None = None,
     accept_changes: bool = False,
+    sampler: BaseSampler | str | None = None,
+    pruner: BasePruner | str | None = None,
 ) -> Study:
     """Runs a study to its end, as `hpo run` does. The same call resumes it, or extends it.
 
@@ -108,15 +112,23 @@ def run(
     _check_workers(workers)
     studies = _open(home, db)
     context = studies.context
+    objects: dict[str, Any] = {}
+    spec = _with_search(spec, objects) if isinstance(spec, Mapping) else spec
     written, folder, tables, _ = given_study(spec, bars, context.limits)
+    written = _with_search(written, objects, sampler=sampler, pruner=pruner)
     names = {symbol: f"{_FRAME}-{at}" if symbol else _FRAME for at, symbol in enumerate(tables)}
     if tables:
         written["task"]["dataset"] = names.get(ALONE, names)
     frames = {names[symbol]: table for symbol, table in tables.items()}
-    draft = Planner(context, folder, frames=frames).pin(check_spec(written, context))
+    draft = Planner(context, folder, frames=frames, objects=objects).snapshot(
+        check_spec(written, context)
+    )
     study = studies.submit_draft(draft, to_run_here=True, accept_changes=accept_changes)
     run_to_end(
-        studies, study, lambda: start_study_controller(context, workers, study.name), progress
+        studies,
+        study,
+        lambda: start_study_controller(context, workers, study.name, objects=objects),
+        progress,
     )
     return Study(studies, study.name)
 
@@ -132,6 +144,8 @@ def tune(
     home: Location | None = None,
     db: str | None = None,
     accept_changes: bool = False,
+    sampler: BaseSampler | str | None = None,
+    pruner: BasePruner | str | None = None,
     **keys: Any,
 ) -> Study:
     """Searches for the parameters with which `function(trial)` scores best.
@@ -139,19 +153,22 @@ def tune(
     The function returns its score, or yields one for each epoch. Without `space`, it is an Optuna
     objective, and needs `direction`. `keys` are those of a study file, such as `budget`, or
     Optuna's `n_trials`, `timeout` and `n_jobs`. The same call resumes the study, or extends it.
-    If the function or its data has changed, that needs `accept_changes`.
+    If the function or its data has changed, that needs `accept_changes`. `sampler` and `pruner`
+    are any of Optuna's, as objects or by name.
     """
     _check_function(function)
     if (jobs := keys.pop("n_jobs", -1)) != -1 and workers is None:
         workers = jobs
     _check_workers(workers)
     progress = keys.pop("show_progress_bar", progress)
+    objects: dict[str, Any] = {}
+    keys = _with_search(keys, objects, sampler=sampler, pruner=pruner)
     written, studies = tuning_spec(space, direction, keys), _open(home, db)
     context, identified = studies.context, Identified(fingerprint(function), parts_of(function))
 
     def drafted(name: str) -> Draft:
         checked = check_spec({"name": name, **written}, context)
-        return Planner(context, Path.cwd(), function=identified).pin(checked)
+        return Planner(context, Path.cwd(), function=identified, objects=objects).snapshot(checked)
 
     stem = re.sub(r"\W+", "_", name_of(function)).strip("_")[:40] or "function"
     draft = drafted(stem if name is None else name)  # Bad input is refused before anything is made.
@@ -163,7 +180,9 @@ def tune(
         run_to_end(
             studies,
             study,
-            lambda: start_function_controller(context, workers, study.name, pickled),
+            lambda: start_study_controller(
+                context, workers, study.name, objects=objects, function=pickled
+            ),
             progress,
         )
     return Study(studies, study.name)
@@ -173,6 +192,25 @@ def load_study(name: str, *, home: Location | None = None, db: str | None = None
     """Opens a stored study, however it was started and whatever its state."""
     studies = _open(home, db)
     return Study(studies, studies.study(str(name)).name)
+
+
+def _with_search(keys: Mapping[str, Any], objects: dict[str, Any], **given: Any) -> dict[str, Any]:
+    """Puts a sampler and a pruner under `search`. Objects go by name there, and into `objects`."""
+    if not isinstance(search := keys.get("search") or {}, Mapping):
+        return dict(keys)
+    search = dict(search)
+    for part, base in (("sampler", BaseSampler), ("pruner", BasePruner)):
+        if (chosen := given.get(part)) is not None and search.get(part) is not None:
+            raise InputError(f"{part} is given, and so is search.{part}. Remove one of them.")
+        if isinstance(chosen := search.get(part) if chosen is None else chosen, base):
+            objects[part], chosen = chosen, OBJECT + type(chosen).__name__
+        elif not isinstance(chosen, str | None):
+            raise InputError(
+                f"{part} is {shown(chosen)}. Pass an instance of optuna.{part}s.{base.__name__}, "
+                "or a name such as 'auto'."
+            )
+        search |= {} if chosen is None else {part: chosen}
+    return {**keys, "search": search} if search else dict(keys)
 
 
 def _open(home: Location | None, db: str | None) -> Studies:
@@ -220,11 +258,11 @@ def _submit_unnamed(
         unnamed = re.fullmatch(r"[0-9a-f]{8}(-\d+)?", study.name.removeprefix(f"{stem}-"))
         if (
             unnamed
-            and study.plan.kind.needs_caller
+            and study.plan.kind.spec is FunctionSpec
             and study.state not in ("finished", "cancelled")
         ):
             draft = drafted(study.name)
-            changes = draft.plan.task.changes_since(study.plan.task)
+            changes = draft.plan.runner.changes_since(study.plan.runner)
             if accept_changes or not changes:
                 with suppress(ConflictError):
                     return studies.submit_draft(

@@ -6,6 +6,7 @@ from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from hpo.config.from_python import Location
@@ -14,12 +15,13 @@ from hpo.reporting import sentences
 from hpo.reporting.formatter import headline
 from hpo.reporting.sentences import objectives_of
 from hpo.reporting.tables import trial_table
+from hpo.samplers.sampler import Sampler
 from hpo.schemas.documents import Best, Failure, Result, StudyDocument, StudyState, TrialDocument
 from hpo.service.saving import export_policy, write_text
 from hpo.service.studies import Studies
+from trials.common.optuna_types import frozen_trial
 
 if TYPE_CHECKING:
-    from optuna.trial import FrozenTrial, TrialState
     from pandas import DataFrame
 
 _STATES = {
@@ -30,21 +32,16 @@ _STATES = {
 }
 
 
-def frozen_trial(trial: TrialDocument, study: StudyDocument) -> FrozenTrial:
+def _frozen(trial: TrialDocument, study: StudyDocument) -> FrozenTrial:
     others = [trial.metrics.get(name, math.nan) for name in objectives_of(study)][1:]
-    return FrozenTrial(
-        number=trial.number,
-        state=_STATES[trial.state],
-        value=None,
+    return frozen_trial(
+        trial.number,
+        _STATES[trial.state],
         values=None if trial.score is None else [trial.score, *others],
         datetime_start=None,
-        datetime_complete=None,
         params=trial.params,
-        distributions={},
         user_attrs=trial.user_attrs,
-        system_attrs={},
         intermediate_values={e.epoch: e.score for e in trial.epochs if e.score is not None},
-        trial_id=trial.number,
     )
 
 
@@ -116,6 +113,24 @@ class Study:
         export_policy(self._studies, self.document, Path(folder), onnx=onnx)
         return Path(folder)
 
+    def to_optuna(self) -> optuna.Study:
+        """Returns a copy in memory, for `optuna.visualization` and all else that takes a study."""
+        stored, database = self._studies.stored(self.name), self._studies.context.database
+        with database.reachable():
+            original = optuna.Study(self.name, database.optuna_storage)
+            trials, names = original.get_trials(deepcopy=False), original.metric_names
+        memory = optuna.storages.InMemoryStorage()
+        memory.create_new_study(original.directions, self.name)
+        if names:
+            memory.set_study_system_attr(0, "study:metric_names", names)
+        for key, value in stored.user_attrs.items():
+            memory.set_study_user_attr(0, key, value)
+        for trial in trials:
+            if stored.result and trial.number == stored.result.trial:
+                trial.set_user_attr("winner", True)
+            memory.create_new_trial(0, trial)
+        return optuna.Study(self.name, memory, Sampler())
+
     # The rest are the names by which code that was written for Optuna reads a study.
 
     @property
@@ -123,22 +138,22 @@ class Study:
         return self.name
 
     @property
-    def trials(self) -> "list[FrozenTrial]":
+    def trials(self) -> list[FrozenTrial]:
         return self.get_trials()
 
     def get_trials(
-        self, deepcopy: bool = True, states: "Container[TrialState] | None" = None
-    ) -> "list[FrozenTrial]":
+        self, deepcopy: bool = True, states: Container[TrialState] | None = None
+    ) -> list[FrozenTrial]:
         document = self.document
-        every = (frozen_trial(trial, document) for trial in self._studies.trials(self.name))
+        every = (_frozen(trial, document) for trial in self._studies.trials(self.name))
         return [trial for trial in every if states is None or trial.state in states]
 
     @property
-    def best_trial(self) -> "FrozenTrial":
+    def best_trial(self) -> FrozenTrial:
         return self._frozen(self._best().number)
 
     @property
-    def best_trials(self) -> "list[FrozenTrial]":
+    def best_trials(self) -> list[FrozenTrial]:
         front = self.front
         return [self.best_trial] if front is None else [self._frozen(number) for number in front]
 
@@ -155,8 +170,8 @@ class Study:
             raise ValueError(f"No trial of {self.name!r} has ended with a score yet.")
         return best
 
-    def _frozen(self, number: int) -> "FrozenTrial":
-        return frozen_trial(self._studies.trial(self.name, number), self.document)
+    def _frozen(self, number: int) -> FrozenTrial:
+        return _frozen(self._studies.trial(self.name, number), self.document)
 
     def __repr__(self) -> str:
         study = self.document

@@ -8,7 +8,7 @@ from typing import Any
 import plotly.graph_objects as go
 
 from hpo.schemas.documents import Result, finite
-from hpo.schemas.run import Trial
+from hpo.schemas.run import Run
 
 INK, MUTED, GRID = "#1c2430", "#8792a2", "#e8ebf0"
 BLUE, RED, GREEN, AMBER = "#2563c9", "#cf3d3d", "#178a5b", "#c98a1b"
@@ -59,15 +59,19 @@ def finalists(result: Result, unit: str) -> go.Figure:
     return styled(figure, 300, y=unit)
 
 
-def _hover(trial: Trial) -> str:
+def _in_state(trials: list[Run], state: str) -> list[Run]:
+    return [each for each in trials if (each.state if each.ended else "running") == state]
+
+
+def _hover(trial: Run) -> str:
     return f"Trial {trial.number}: {escape(trial.reason or trial.state)}"
 
 
-def _symbol(trial: Trial) -> str:
+def _symbol(trial: Run) -> str:
     return "x" if trial.state == "failed" else "circle" if trial.active else "circle-open"
 
 
-def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
+def history(trials: list[Run], sign: int, unit: str) -> go.Figure:
     figure = go.Figure()
     scored = [trial for trial in trials if trial.score is not None]
     floor = sign * min((sign * (trial.score or 0) for trial in scored), default=0)
@@ -82,7 +86,7 @@ def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
         hoverinfo="skip",
     )
     for state, colour in _STATE_COLOURS.items():
-        if group := [trial for trial in trials if trial.state == state]:
+        if group := _in_state(trials, state):
             figure.add_scatter(
                 name=state,
                 x=[trial.number for trial in group],
@@ -98,7 +102,7 @@ def history(trials: list[Trial], sign: int, unit: str) -> go.Figure:
     return styled(figure, 320, x="Trial", y=unit)
 
 
-def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
+def learning_curves(trials: list[Run], unit: str) -> go.Figure:
     """Draws each trial's score by epoch.
 
     Each state is one trace, with gaps between trials, since hundreds of traces would draw slowly.
@@ -108,7 +112,7 @@ def learning_curves(trials: list[Trial], unit: str) -> go.Figure:
         x: list[int | None] = []
         y: list[float | None] = []
         sizes, hovers = [], []
-        for trial in [each for each in trials[-_MOST_CURVES:] if each.state == state]:
+        for trial in _in_state(trials[-_MOST_CURVES:], state):
             if epochs := [e for e in trial.epochs if e.active and finite(e.score) is not None]:
                 x += [*(epoch.epoch for epoch in epochs), None]
                 y += [*(epoch.score for epoch in epochs), None]

@@ -6,8 +6,8 @@ from typing import Any
 from hpo.reporting import sentences
 from hpo.reporting.formatter import headline
 from hpo.schemas.documents import Comparison, StudyDocument
-from hpo.service.changes import leaves_of
 from trials.common.choices import same
+from trials.common.fields import leaves_of
 
 _SOURCES = ("kind", "env", "data", "dataset", "symbol", "symbols", "trainer")
 

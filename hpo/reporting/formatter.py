@@ -4,16 +4,13 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hpo.reporting.sentences import first_objective, passed_over, scores_text, sign_of
-from hpo.schemas.documents import HeldOutResult, Result, StudyDocument
-from hpo.storage.home import Home
-from hpo.storage.study import Study
+from hpo.schemas.documents import Result, StudyDocument
 from trials.common.objectives import SCORE
 from trials.common.plugins import Registry
 from trials.market.data.segments import DataSummary
 
 if TYPE_CHECKING:
     from plotly.graph_objects import Figure
-    from sqlalchemy import Connection
 
 
 _BEFORE_TUNING = 2
@@ -31,20 +28,10 @@ class Chart(NamedTuple):
 
 class ResultFormatter:
     name = ""
-    """It names the kind of task whose results this class describes."""
     unit = search_unit = "Score"
     noun = "score"
     test_heading = "test"
     gives_verdict = False
-
-    def conclude(
-        self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"
-    ) -> None:
-        """Adds the test's figures to `result`, in the transaction that will store it."""
-        result.test = HeldOutResult(**test)
-
-    def record_search(self, study: Study, home: Home, db: "Connection") -> None:
-        """Remembers the data behind a study's choices, when another study inherits them."""
 
     def launch_sentences(self, data: DataSummary) -> list[str]:
         """Says what a user should know before any compute is spent."""

@@ -1,31 +1,14 @@
 """Says what the result of a Gymnasium study means."""
 
-from typing import TYPE_CHECKING, Any, cast
-
 from hpo.reporting.formatter import ResultFormatter
 from hpo.reporting.sentences import scores_text, with_interval
 from hpo.schemas.documents import EpisodesResult, Result
-from hpo.storage.home import Home
-from hpo.storage.study import Study
-from trials.gym.problem import GymProblem, cut_warning
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
 
 
 class GymFormatter(ResultFormatter):
     name = "gym"
     unit = search_unit = "Mean return"
     noun = "mean return"
-
-    def conclude(
-        self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"
-    ) -> None:
-        result.test = found = EpisodesResult(**test)
-        if found.cut_episodes:
-            subject = f"{found.cut_episodes:,} of the test's {found.episodes:,} episodes"
-            limit = cast(GymProblem, study.plan.task).spec.max_episode_steps
-            result.warnings.append(cut_warning(subject, limit))
 
     def headline(self, result: Result) -> str:
         assert result.test is not None

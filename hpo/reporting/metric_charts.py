@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from hpo.reporting.charts import BLUE, GREEN, MUTED, styled
 from hpo.schemas.documents import finite, finite_metrics
-from hpo.schemas.run import Trial
+from hpo.schemas.run import Run
 from trials.common.contract import Epoch, Metrics
 from trials.common.objectives import Objectives
 
@@ -18,7 +18,7 @@ _MOST_POINTS = 200_000
 """Past this many, only the latest trials are drawn, so that the report stays small."""
 
 
-def front(trials: list[Trial], numbers: Collection[int], objectives: Objectives) -> go.Figure:
+def front(trials: list[Run], numbers: Collection[int], objectives: Objectives) -> go.Figure:
     across, up, *_ = objectives.directions
     figure, complete = go.Figure(), [trial for trial in trials if trial.state == "complete"]
     for name, colour, on_it in (("on the front", GREEN, True), ("others", MUTED, False)):
@@ -36,7 +36,7 @@ def front(trials: list[Trial], numbers: Collection[int], objectives: Objectives)
     return styled(figure, 340, x=x, y=y)
 
 
-def metrics(trials: list[Trial], best: int | None) -> go.Figure | None:
+def metrics(trials: list[Run], best: int | None) -> go.Figure | None:
     """Draws the metric that a menu chooses: by epoch or, if it is measured once, by trial."""
     shown, points = [trial for trial in trials if trial.number == best], 0
     for trial in reversed(trials[-_MOST_CURVES:]):
@@ -84,7 +84,7 @@ def _lines(curves: dict[int, list[tuple[int, Metrics]]], name: str) -> dict[str,
     return {key: [p[at] for p in points] for at, key in enumerate(("x", "y", "hovertext"))}
 
 
-def best_so_far(studies: Mapping[str, list[Trial]], signs: Mapping[str, int]) -> go.Figure | None:
+def best_so_far(studies: Mapping[str, list[Run]], signs: Mapping[str, int]) -> go.Figure | None:
     """Draws how each study's best score rose, trial by trial."""
     figure = go.Figure()
     for name, trials in studies.items():

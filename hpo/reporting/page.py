@@ -9,14 +9,14 @@ from typing import Any
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from hpo.analysis.importances import importances
 from hpo.reporting import charts, leaderboard, metric_charts
 from hpo.reporting.formatter import Chart, formatter_for
 from hpo.reporting.sentences import unfinished_word
 from hpo.reporting.templating import templates
 from hpo.schemas.documents import StudyDocument
-from hpo.schemas.run import Trial
+from hpo.schemas.run import Run
 from hpo.schemas.sweeps import SweepDocument
-from hpo.search.importances import importances
 from hpo.storage.study import Study
 from trials.common.objectives import SCORE
 
@@ -32,7 +32,7 @@ def _test_charts(study: Study, curves: dict[str, Any] | None) -> list[Chart]:
     return formatter.charts(study.result, curves) if study.result and curves else []
 
 
-def progress_figures(study: Study, trials: list[Trial]) -> dict[str, go.Figure]:
+def progress_figures(study: Study, trials: list[Run]) -> dict[str, go.Figure]:
     if not any(trial.epochs or trial.usable for trial in trials):
         return {}
     plan, first = study.plan, study.plan.objectives.first
@@ -46,7 +46,7 @@ def progress_figures(study: Study, trials: list[Trial]) -> dict[str, go.Figure]:
     return figures
 
 
-def _search_figures(study: Study, trials: list[Trial]) -> dict[str, go.Figure]:
+def _search_figures(study: Study, trials: list[Run]) -> dict[str, go.Figure]:
     plan, result, leader = study.plan, study.result, study.progress.leader
     formatter, objectives, figures = formatter_for(plan.kind.name), plan.objectives, {}
     objective = None if objectives.first == SCORE else escape(objectives.first)
@@ -58,14 +58,14 @@ def _search_figures(study: Study, trials: list[Trial]) -> dict[str, go.Figure]:
         figures["front"] = metric_charts.front(trials, study.progress.front, objectives)
     if measured := metric_charts.metrics(trials, leader.best.number if leader else None):
         figures["metrics"] = measured
-    if shares := importances(trials, plan):
+    if shares := importances(trials, plan.space, plan.scoring):
         conditional = {each.name for each in plan.space.dimensions if each.active_when}
         figures["importances"] = charts.importances(shares, conditional)
     return figures
 
 
 def report_figures(
-    study: Study, trials: list[Trial], curves: dict[str, Any] | None
+    study: Study, trials: list[Run], curves: dict[str, Any] | None
 ) -> dict[str, go.Figure]:
     own = {chart.name: chart.figure for chart in _test_charts(study, curves)}
     return own | _search_figures(study, trials)
@@ -74,7 +74,7 @@ def report_figures(
 def render_report(
     study: Study,
     document: StudyDocument,
-    trials: list[Trial],
+    trials: list[Run],
     curves: dict[str, Any] | None,
     back: str | None,
 ) -> str:

@@ -46,7 +46,7 @@ class Actor:
 
 
 ADMIN = Actor(ADMIN_NAME, "admin")
-"""It stands for `HPO_TOKEN`, for local commands, and for everyone where no token is set."""
+"""The actor for `HPO_TOKEN`, for local commands, and for everyone where no token is set."""
 
 
 class TokenDocument(BaseModel):

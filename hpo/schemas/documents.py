@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 from pydantic import BaseModel, BeforeValidator, Field, computed_field, model_validator
 
 from hpo.schemas.access import ADMIN_NAME
-from hpo.schemas.run import FailReason, Reason, Role, State, Trial
+from hpo.schemas.run import FailReason, Reason, Role, Run
 from trials.common.choices import same, unpacked
 from trials.common.contract import Epoch, Metrics, Params
 from trials.market.data.segments import DataSummary, Listing, Segment, SegmentName
@@ -23,7 +23,7 @@ EventKind: TypeAlias = Literal["study", "trial", "epoch"]
 ACTIVE_STATES = ("queued", "running")
 
 Shown: TypeAlias = Annotated[Any, BeforeValidator(unpacked)]
-"""It is a parameter's value as its trainer gets it, which may be any JSON value."""
+"""A parameter's value as its trainer gets it, which may be any JSON value."""
 
 
 def finite(number: float | None) -> float | None:
@@ -60,7 +60,7 @@ class EpochDocument(BaseModel):
 
 class TrialDocument(BaseModel):
     number: int
-    state: State
+    state: Literal["running", "complete", "pruned", "failed"]
     params: dict[str, Shown]
     score: float | None
     attempts: int
@@ -76,12 +76,15 @@ class TrialDocument(BaseModel):
     user_attrs: dict[str, Any] = {}
 
     @classmethod
-    def of(cls, trial: Trial) -> Self:
+    def of(cls, trial: Run) -> Self:
         epochs = [EpochDocument.of(epoch) for epoch in trial.epochs]
         measured = {"metrics": finite_metrics(trial.metrics), "feasible": not trial.violation}
-        return cls(
-            **vars(trial) | measured | {"epochs": epochs, "seconds": round(trial.seconds, 3)}
-        )
+        own = {
+            "epochs": epochs,
+            "seconds": round(trial.seconds, 3),
+            "attempts": trial.attempts.count,
+        }
+        return cls(**vars(trial) | measured | own | ({} if trial.ended else {"state": "running"}))
 
 
 class TrialCounts(BaseModel):
@@ -138,9 +141,9 @@ class Failure(BaseModel):
             and (self.high is None or value <= self.high)
         )
 
-    def refuted_by(self, trials: list[Trial]) -> bool:
+    def refuted_by(self, trials: list[Run]) -> bool:
         """Says whether a later study has tried these values too often without a failure."""
-        ended = [trial for trial in trials if trial.state != "running" and not trial.interrupted]
+        ended = [trial for trial in trials if trial.ended and not trial.interrupted]
         inside = [trial for trial in ended if self.covers(trial.params)]
         if any(trial.state == "failed" for trial in inside):
             return False

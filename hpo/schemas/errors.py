@@ -23,5 +23,9 @@ class UnavailableError(InputError):
     """The database or the service cannot be reached."""
 
 
+class SearchError(InputError):
+    """The sampler or the pruner that a study chose has raised an exception."""
+
+
 class SqlError(Exception):
     """The database answers, but has refused a statement. Waiting will not cure that."""

@@ -21,7 +21,7 @@ class Limits(BaseModel):
     sweep_studies: int = Field(1_000, ge=1)
     name_length: int = Field(100, ge=1, le=LONGEST_NAME)
     worker_bytes: int | None = Field(None, ge=1)
-    """It is the memory that a worker may use. None stands for all of this machine's memory."""
+    """The memory that a worker may use. None stands for all of this machine's memory."""
     free_disk_bytes: int = Field(200_000_000, ge=0)
     """Running studies pause when the home's disk has fewer bytes free than this."""
     wait_seconds: float = Field(10, ge=1, le=3_600)

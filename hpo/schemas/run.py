@@ -1,16 +1,17 @@
-"""Defines a trial as the service stores it."""
+"""Defines a run, which is one training of a trial's configuration, and what may become of it."""
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
-from trials.common.contract import Epoch, Metrics, Params, ScoreRule
+from trials.common.contract import Epoch, Metrics, Params, Report, ScoreRule
 from trials.common.errors import printable
 from trials.common.objectives import Objectives, mean
 
-State: TypeAlias = Literal["running", "complete", "pruned", "failed"]
-Role: TypeAlias = Literal["search", "finalist", "refit", "test"]
+State: TypeAlias = Literal["running", "paused", "complete", "pruned", "failed"]
+Role: TypeAlias = Literal["search", "finalist", "refit", "test", "repair"]
+Key: TypeAlias = tuple[Role, int]
 PruneReason: TypeAlias = Literal[
     "outperformed", "inactive", "too_slow", "budget", "cancelled", "lost"
 ]
@@ -28,81 +29,137 @@ Reason: TypeAlias = PruneReason | FailReason
 
 _LONGEST_DETAIL = 1_000
 _TAIL_PARTS = 10
-_SCORE_ALONE = Objectives()
+UNFINISHED = ("running", "paused")
 
 
 @dataclass(frozen=True)
-class Ending:
-    """Holds a decision to end a trial. Without a reason, the trial is complete."""
+class Continue:
+    """Lets a run go on."""
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Has a run wait at its checkpoint."""
+
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Ends a run. Without a reason, it is complete."""
 
     reason: Reason | None = None
-    detail: str | None = None
+    evidence: str | None = None
+
+
+Decision: TypeAlias = Continue | Pause | Stop
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """Says how a study's runs are scored and compared."""
+
+    rule: ScoreRule = "best"
+    objectives: Objectives = Objectives()  # noqa: RUF009
+    epochs: int = 1
+    span: float = 1.0
 
     @property
-    def state(self) -> State:
-        if self.reason is None:
-            return "complete"
-        return "failed" if self.reason in get_args(FailReason) else "pruned"
+    def sign(self) -> int:
+        """Returns 1 or -1, whichever multiplies a score so that higher is better."""
+        return self.objectives.signs[self.objectives.first]
+
+    def counted(self, epochs: list[Epoch]) -> Epoch | None:
+        """Finds the epoch whose score is the run's, or None if no score is finite.
+
+        Where the best epoch counts, one that is active and feasible outranks the rest. Where
+        several are averaged, it returns the last one with their mean as its score.
+        """
+        if not (scored := [epoch for epoch in epochs if math.isfinite(epoch.score)]):
+            return None
+        if self.rule == "best":
+            return max(scored, key=self.objectives.rank)
+        if len(averaged := _averaged(scored, self.rule)) == 1:
+            return scored[-1]
+        return scored[-1].model_copy(update={"score": mean([each.score for each in averaged])})
 
 
 @dataclass
-class Trial:
+class Attempts:
+    """Holds what a run needs to go on after it has lost its worker."""
+
+    count: int = 0
+    stalls: int = 0
+    """Attempts in a row that reached no new epoch."""
+    orphaned: int = 0
+    """Attempts in a row that lost their controller, apart from `stalls`."""
+    restarts: int = 0
+    """Times that the trainer could not resume, since its last new epoch."""
+    recorded_by: int = 0
+    furthest: int = 0
+    """The last epoch that any attempt reached, where a later one has dropped epochs."""
+    replayed: int | None = None
+    """How far a trainer has come, while it goes over epochs that it had reached before."""
+    controller: str | None = None
+    """The mark of the controller that began the latest attempt, if that may still run."""
+    worker: str | None = None
+    """The token of the outside worker that last held it."""
+    lease_expires: float | None = None
+    checkpoint: str | None = None
+    folder: int = 0
+    """The number of its folder of checkpoints, which changes if a trainer may still use it."""
+    inherits: int | None = None
+    """The folder to copy, until it has reported from a new one."""
+    saved_bytes: int = 0
+
+    def begin(self) -> None:
+        self.count, self.stalls = self.count + 1, self.stalls + 1
+
+
+@dataclass
+class Run:
+    role: Role
     number: int
-    """It counts from 0 within the trial's role: search, finalist, refit or test."""
+    """Counts from 0 within its role."""
+    trial: int
+    """The number of the search trial whose configuration it trains."""
     params: Params
     seed: int
-    role: Role = "search"
     extension: int = 0
-    """It is the number of times that the study had been extended when the trial was made."""
-    source: int | None = None
-    """After the search, it is the number of the search trial whose parameters it uses."""
+    """How often the study had been extended when the run was made."""
+    refit: tuple[int, int] | None = None
+    """Which of the problem's refits it trains on, and which of the winner's seeds it is."""
+    repairs: Key | None = None
+    """The run whose lost files it makes again."""
     state: State = "running"
     reason: Reason | None = None
     detail: str | None = None
     score: float | None = None
-    epochs: list[Epoch] = field(default_factory=list)
-    attempts: int = 0
-    stalls: int = 0
-    """It counts the attempts in a row that reached no new epoch."""
-    seconds: float = 0.0
-    device: str | None = None
-    checkpoint: str | None = None
-    lease_expires: float | None = None
-    outcome: dict[str, Any] | None = None
-    optuna_id: int | None = None
-    refit: tuple[int, int] | None = None
-    """For a refit, it says which of the task's refits it is, and which of the winner's seeds."""
+    final: bool = False
+    """Whether the trainer gave that score at its end, apart from its epochs'."""
     metrics: Metrics = field(default_factory=dict)
-    """These are as of the epoch that counts, or else as first reported after it."""
     violation: float = 0.0
-    told: bool = False
-    """It is true if the trainer gave a score of its own at the end, apart from its epochs'."""
-    warnings: list[str] = field(default_factory=list)
-    user_attrs: dict[str, Any] = field(default_factory=dict)
-    orphaned: int = 0
-    """It counts the attempts in a row that lost their controller, apart from `stalls`."""
-    controller: str | None = None
-    """It is the mark of the controller that began the latest attempt, if that may still run."""
-    folder: int = 0
-    """It numbers the trial's folder of checkpoints, which changes if a trainer may still use it."""
-    inherits: int | None = None
-    """Until it has reported from a new folder, this is the number of the one to copy."""
-    replayed: int | None = None
-    """While a trainer goes over epochs that it had reached before, this is how far it has come."""
-    restarts: int = 0
-    """It counts the times that its trainer could not resume, since its last new epoch."""
-    saved_bytes: int = 0
-    """It is the size of all that a user's own trainer left in its folder, once it had finished."""
-    worker: str | None = None
-    """It names the token that last asked for it or reported on it, as an outside worker."""
+    epochs: list[Epoch] = field(default_factory=list)
     span: float = 1.0
     """Each epoch is the mean of so many of its trainer's reports, or of so many steps."""
-    furthest: int = 0
-    """It is the last epoch that any attempt reached, where a later one has dropped epochs."""
-    recorded_by: int = 0
-    """It is the attempt that reported last."""
-    revision: int = 0
-    """It counts the changes to what was already recorded, so that a cache can tell it is stale."""
+    seconds: float = 0.0
+    device: str | None = None
+    warnings: list[str] = field(default_factory=list)
+    outcome: dict[str, Any] | None = None
+    attempts: Attempts = field(default_factory=Attempts)
+    optuna_id: int | None = None
+    user_attrs: dict[str, Any] = field(default_factory=dict)
+    system_attrs: dict[str, Any] = field(default_factory=dict)
+    distributions: dict[str, str] = field(default_factory=dict)
+    """The ranges that an objective asked for, as Optuna's JSON."""
+
+    @property
+    def key(self) -> Key:
+        return self.role, self.number
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in UNFINISHED
 
     @property
     def last_epoch(self) -> int:
@@ -110,16 +167,11 @@ class Trial:
 
     @property
     def reached(self) -> int:
-        return max(self.furthest, self.last_epoch)
+        return max(self.attempts.furthest, self.last_epoch)
 
     @property
     def resumes_after(self) -> int:
-        return self.last_epoch if self.replayed is None else self.replayed
-
-    @property
-    def set_aside(self) -> bool:
-        """Says whether the trial waits at a checkpoint, for the reason that `detail` gives."""
-        return self.state == "running" and self.detail is not None
+        return self.last_epoch if self.attempts.replayed is None else self.attempts.replayed
 
     @property
     def active(self) -> bool:
@@ -130,81 +182,88 @@ class Trial:
         """Ranks before the score, as an epoch's does."""
         return self.active / (1 + self.violation)
 
-    def figures(self, objectives: Objectives) -> Metrics:
-        return self.metrics if self.score is None else objectives.figures(self.score, self.metrics)
-
     @property
     def usable(self) -> bool:
-        """Says whether the trial has a score, and no sign that its configuration is broken."""
+        """Says whether it has a score, and no sign that its configuration is broken."""
         return self.score is not None and self.state != "failed"
 
     @property
     def interrupted(self) -> bool:
-        """Says whether the trial ended for a reason that says nothing about its configuration."""
+        """Says whether it ended for a reason that says nothing about its configuration."""
         return self.reason in ("budget", "cancelled", "lost")
 
-    def begin_attempt(self) -> None:
-        self.attempts += 1
-        self.stalls += 1
+    @property
+    def whole(self) -> bool:
+        return self.usable and not self.interrupted
+
+    def figures(self, objectives: Objectives) -> Metrics:
+        return self.metrics if self.score is None else objectives.figures(self.score, self.metrics)
+
+    def full_seconds(self, epochs: int) -> float:
+        """Returns the seconds that it took, or would take for so many epochs."""
+        share = 1 if self.state == "complete" else max(1, epochs / max(1, self.last_epoch))
+        return self.seconds * share
+
+    def account_for(self, report: Report) -> None:
+        """Takes a report's checkpoint and time. Epochs that had to be repeated cost it nothing."""
+        attempts, epoch = self.attempts, report.epoch.epoch
+        if report.checkpoint and epoch <= self.resumes_after:
+            attempts.replayed = 0  # Its checkpoint was lost, so it has begun again.
+        attempts.checkpoint, self.device = report.checkpoint, report.device
+        if attempts.replayed is None and (report.earlier is not None or epoch >= self.reached):
+            self.seconds += report.seconds
 
     def drop_superseded(self, epoch: int) -> bool:
         """Drops what earlier attempts reported from `epoch` on, if this attempt begins there.
 
-        Those epochs describe another run's weights. It returns whether there were any.
+        Those epochs describe other weights. It returns whether there were any.
         """
-        first, self.recorded_by = self.recorded_by != self.attempts, self.attempts
+        attempts = self.attempts
+        first, attempts.recorded_by = attempts.recorded_by != attempts.count, attempts.count
         if not first or epoch > self.last_epoch:
             return False
-        self.furthest, self.revision = self.reached, self.revision + 1
+        attempts.furthest = self.reached
         self.epochs = [each for each in self.epochs if each.epoch < epoch]
         if not self.epochs:
             self.score, self.metrics = None, {}
         return True
 
-    def regroup(self, epochs: Iterable[Epoch]) -> None:
-        """Replaces its epochs, since its trainer's reports are now averaged in other spans."""
-        self.epochs, self.furthest, self.revision = list(epochs), 0, self.revision + 1
-
-    def record(
-        self, epoch: Epoch, rule: ScoreRule, sign: int, objectives: Objectives = _SCORE_ALONE
-    ) -> None:
-        """Adds an epoch, replacing any earlier report of it, and updates the trial's score.
-
-        `rule` says which epochs count. `sign` is -1 where lower is better.
-        """
-        if epoch.epoch > (self.reached if self.replayed is None else self.replayed):
-            self.stalls = self.orphaned = 0
+    def record(self, epoch: Epoch, scoring: Scoring) -> None:
+        """Adds an epoch, replacing any earlier report of it, and updates the score."""
+        attempts, objectives = self.attempts, scoring.objectives
+        if epoch.epoch > (self.reached if attempts.replayed is None else attempts.replayed):
+            attempts.stalls = attempts.orphaned = 0
         if epoch.epoch > self.reached:
-            self.restarts = 0
-        if self.replayed is not None:
-            self.replayed = epoch.epoch if epoch.epoch < self.reached else None
+            attempts.restarts = 0
+        if attempts.replayed is not None:
+            attempts.replayed = epoch.epoch if epoch.epoch < self.reached else None
         if epoch.epoch > self.last_epoch:
             self.epochs.append(epoch)
         else:
             others = [each for each in self.epochs if each.epoch != epoch.epoch]
             self.epochs = sorted([*others, epoch], key=lambda each: each.epoch)
-            self.revision += 1
-        counted = counted_epoch(self.epochs, rule, sign)
-        self.score, self.told = counted.score if counted else None, False
+        counted = scoring.counted(self.epochs)
+        self.score, self.final = counted.score if counted else None, False
         self.metrics = metrics_at(self.epochs, (counted or epoch).epoch)
-        if rule in ("tail", "mean"):
-            self.metrics |= _mean_metrics(_averaged(self.epochs, rule), objectives.directions)
+        if scoring.rule in ("tail", "mean"):
+            averaged = _averaged(self.epochs, scoring.rule)
+            self.metrics |= _mean_metrics(averaged, objectives.directions)
         self.violation = objectives.violation(self.figures(objectives))
 
-    def tell(self, final: Epoch, objectives: Objectives) -> None:
-        """Takes the trial's score from `final`, whatever its epochs scored."""
-        self.score, self.told, self.revision = final.score, True, self.revision + 1
+    def record_final(self, final: Epoch, objectives: Objectives) -> None:
+        """Takes the score from `final`, whatever the epochs scored."""
+        self.score, self.final = final.score, True
         self.metrics = metrics_at(self.epochs, self.last_epoch) | final.metrics
         self.violation = objectives.violation(self.figures(objectives))
 
-    def end(self, ending: Ending) -> None:
-        self.state, self.reason = ending.state, ending.reason
-        self.detail = ending.detail and printable(ending.detail)[:_LONGEST_DETAIL]
-        self.lease_expires = None
-        if self.reason and self.inherits is not None:  # Its new folder may never have been filled.
-            self.folder, self.inherits = self.inherits, None
-        if self.state == "failed":
-            self.score = None
+    def end(self, stop: Stop) -> None:
+        failed, attempts = stop.reason in get_args(FailReason), self.attempts
+        self.state = "failed" if failed else "pruned" if stop.reason else "complete"
+        self.reason, self.score = stop.reason, None if failed else self.score
+        self.detail = stop.evidence and printable(stop.evidence)[:_LONGEST_DETAIL]
+        attempts.lease_expires = None
+        if self.reason and attempts.inherits is not None:  # Its new folder may be empty.
+            attempts.folder, attempts.inherits = attempts.inherits, None
 
 
 def metrics_at(epochs: list[Epoch], number: int) -> Metrics:
@@ -213,22 +272,6 @@ def metrics_at(epochs: list[Epoch], number: int) -> Metrics:
     for epoch in epochs:
         found = found | epoch.metrics if epoch.epoch <= number else epoch.metrics | found
     return found
-
-
-def counted_epoch(epochs: list[Epoch], rule: ScoreRule, sign: int) -> Epoch | None:
-    """Finds the epoch whose score is the trial's, or None if no score is finite.
-
-    Where the best epoch counts, one that is active and within the constraints outranks the rest.
-    Where several are averaged, it returns the last one with their mean as its score.
-    """
-    scored = [epoch for epoch in epochs if math.isfinite(epoch.score)]
-    if not scored:
-        return None
-    if rule == "best":
-        return max(scored, key=lambda epoch: (epoch.admissible, sign * epoch.score))
-    if len(averaged := _averaged(scored, rule)) == 1:
-        return scored[-1]
-    return scored[-1].model_copy(update={"score": mean([each.score for each in averaged])})
 
 
 def _averaged(epochs: list[Epoch], rule: ScoreRule) -> list[Epoch]:

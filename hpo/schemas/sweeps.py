@@ -12,11 +12,11 @@ from trials.market.data.segments import Listing
 
 class Cell(BaseModel):
     key: str
-    """It names one combination of the matrix, and is the same in every run of the sweep."""
+    """One combination of the matrix, and is the same in every run of the sweep."""
     values: dict[str, Any]
     study: str
     content: str | None = None
-    """It is the hash of the study's price bars, or the reason why they could not be read."""
+    """The hash of the study's price bars, or the reason why they could not be read."""
     unread: bool = False
 
 
@@ -26,7 +26,7 @@ class RunBody(BaseModel):
     cells: list[Cell]
     keep: int
     resting: list[str] = []
-    """These cells had no need of a new search, and so have no study in this run."""
+    """The cells that needed no new search, and so have no study in this run."""
 
 
 @dataclass
@@ -80,15 +80,15 @@ class ScheduleBody(BaseModel):
     version: Literal[1] = 1
     written: dict[str, Any]
     folder: str | None
-    """It is the folder of the sweep file, or None if the sweep came in a request."""
+    """The folder of the sweep file, or None if the sweep came in a request."""
     files: list[str]
-    """These are the files that the globs last matched, kept so that a missing one is noticed."""
+    """The files that the globs last matched, kept so that a missing one is noticed."""
     firings: list[Firing] = []
     seen: dict[str, list[Listing]] = {}
-    """It has the extent of each cell's bars at the last firing that accepted them."""
+    """The extent of each cell's bars at the last firing that accepted them."""
     orders: dict[str, CellOrders] = {}
     published: float = 0
-    """It is the time at which the orders last changed."""
+    """The time at which the orders last changed."""
 
 
 @dataclass
@@ -96,9 +96,9 @@ class Schedule:
     name: str
     body: ScheduleBody
     next_firing: float | None
-    """It is the time of the next firing, or None while the schedule is paused."""
+    """The time of the next firing, or None while the schedule is paused."""
     version: str = ""
-    """It changes with every write, so that if two services fire the schedule, only one commits."""
+    """Changes with every write, so that if two services fire the schedule, only one commits."""
     owner: str = ADMIN_NAME
 
 

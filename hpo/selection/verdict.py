@@ -1,4 +1,4 @@
-"""Gives a market study's verdict, and counts how often its test bars have been used."""
+"""Adds a test to a result: for a market, with its verdict and its earlier looks at the bars."""
 
 import math
 from datetime import datetime
@@ -6,20 +6,41 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from hpo.reporting.sentences import counted
-from hpo.schemas.documents import ChampionRecord, MarketTestResult, Result
+from hpo.schemas.documents import (
+    ChampionRecord,
+    EpisodesResult,
+    HeldOutResult,
+    MarketTestResult,
+    Result,
+)
 from hpo.storage import holdout_ledger
-from hpo.storage.home import Home
+from hpo.storage.home import StudyFolder
 from hpo.storage.study import Leader, Study
 from trials.common.files import is_whole
+from trials.gym.problem import GymProblem, cut_warning
 from trials.market.data.basket import Basket
 from trials.market.env.dimensions import TradingConfig
 from trials.market.problem import MarketProblem
 from trials.maths.performance import deflated_sharpe
 
 
-def add_verdict(
-    result: Result, found: dict[str, Any], study: Study, home: Home, db: Connection
+def add_test(
+    result: Result, found: dict[str, Any], study: Study, folder: StudyFolder, db: Connection
+) -> None:
+    """Adds the test's figures to `result`, in the transaction that will store it."""
+    if isinstance(problem := study.plan.problem, MarketProblem):
+        _add_verdict(result, found, study, folder, db)
+    elif isinstance(problem, GymProblem):
+        result.test = test = EpisodesResult(**found)
+        if test.cut_episodes:
+            subject = f"{test.cut_episodes:,} of the test's {test.episodes:,} episodes"
+            result.warnings.append(cut_warning(subject, problem.spec.max_episode_steps))
+    else:
+        result.test = HeldOutResult(**found)
+
+
+def _add_verdict(
+    result: Result, found: dict[str, Any], study: Study, folder: StudyFolder, db: Connection
 ) -> None:
     """Adds the test's figures, which are in `found`, and the verdict to `result`.
 
@@ -27,7 +48,7 @@ def add_verdict(
     """
     task, leader, inherited = study.plan.task, study.progress.leader, study.plan.warm_start
     assert isinstance(task, MarketProblem) and task.summary and leader
-    basket = Basket.load(task.inputs(home.study(study.uid).path, test=True)["bars"])
+    basket = Basket.load(task.inputs(folder.path, test=True)["bars"])
     result.test = MarketTestResult(**found)
     result.doubts = found["doubts"]
     result.verdict = "edge" if found["passed"] and not result.doubts else "no_edge"
@@ -53,13 +74,14 @@ def add_verdict(
         )
 
 
-def record_search(study: Study, home: Home, db: Connection) -> None:
+def record_search(study: Study, folder: StudyFolder, db: Connection) -> None:
+    """Remembers the bars behind a study's choices, when another study inherits them."""
     task = study.plan.task
     if not (task.summary and study.progress.counts.total) or holdout_ledger.has_search(
         db, study.uid
     ):
         return
-    path = task.inputs(home.study(study.uid).path, test=False)["search_bars"]
+    path = task.inputs(folder.path, test=False)["search_bars"]
     times = task.summary.segments["train"].start, task.summary.segments["validation"].end
     first, last = (round(datetime.fromisoformat(each).timestamp() * 1e6) * 1_000 for each in times)
     holdout_ledger.record_search(
@@ -85,7 +107,8 @@ def _warnings(result: Result, leader: Leader, looks: holdout_ledger.EarlierLooks
         )
     if looks.searches:
         warnings.append(
-            f"The warm start brought choices from {counted(looks.searches, 'earlier search')} that "
+            f"The warm start brought choices from {looks.searches} earlier "
+            f"{'search' if looks.searches == 1 else 'searches'} that "
             f"trained or validated on these test bars. In all, {looks.bars:,} of the {test.bars:,} "
             "had been seen, so the test is not sealed. Start without it, or test on later bars."
         )

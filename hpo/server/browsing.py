@@ -9,7 +9,7 @@ from hpo.reporting.sentences import datasets_of
 from hpo.schemas.access import ADMIN_NAME
 from hpo.schemas.documents import StudyDocument, TrialDocument
 from hpo.schemas.page import Page
-from hpo.schemas.run import Trial
+from hpo.schemas.run import UNFINISHED, Run
 from hpo.schemas.sweeps import SweepRun
 from hpo.service.context import Context
 from hpo.service.redaction import Redactor
@@ -55,20 +55,21 @@ def sorted_trials(
     """Returns these `rows` of the trials whose state or reason is `show`, and the count of all."""
     columns, show = schema.trials.c, queries.storable(show)
     query = select(columns.number).filter_by(study_id=study.id, role="search")
-    query = query.where((columns.state == show) | (columns.reason == show)) if show else query
+    states = UNFINISHED if show == "running" else (show,)
+    query = query.where(columns.state.in_(states) | (columns.reason == show)) if show else query
     key = columns[order].desc() if descending else columns[order].asc()
     ordered = query.order_by(key if order == "number" else key.nulls_last(), columns.number)
     with context.database.reading() as connection:
         counting = select(func.count()).select_from(query.subquery())
         count = connection.scalar(counting) if show else study.progress.counts.total
         numbers = list(connection.scalars(ordered.slice(rows.start, rows.stop)))
-        found = queries.trials_where(connection, study, "search", columns.number.in_(numbers))
+        found = queries.runs_where(connection, study, "search", columns.number.in_(numbers))
     redactor, by_number = Redactor(context, study), {trial.number: trial for trial in found}
     shown = [redactor.document(TrialDocument.of(by_number[n])) for n in numbers if n in by_number]
     return shown, count or 0
 
 
-def charted_trials(context: Context, study: Study) -> list[Trial]:
+def charted_trials(context: Context, study: Study) -> list[Run]:
     """Returns a study's latest and best trials, which are all of them unless it is large."""
     with context.database.reading() as connection:
         found = queries.history(connection, study, recent=_LATEST_CHARTED, elite=_BEST_CHARTED)

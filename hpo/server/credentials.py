@@ -32,7 +32,7 @@ class Credentials:
         self._database = database
         self._fixed = {token: actor for token, actor in ((admin, ADMIN), (read, _READER)) if token}
         self.locked = bool(admin)
-        """It is true where a token is needed, as of the last `identify`."""
+        """Whether a token is needed, as of the last `identify`."""
         self._notice_tokens()
 
     def identify(self, token: str | None, cookie: str) -> Actor | None:

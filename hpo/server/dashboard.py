@@ -10,8 +10,8 @@ from typing import Any, cast, get_args
 import optuna_dashboard
 from a2wsgi import WSGIMiddleware
 from fastapi import FastAPI, Response
-from optuna.storages import RDBStorage
 from optuna_dashboard._importance import param_importance_cache
+from optuna_dashboard._serializer import serialize_attrs, serialize_frozen_trial
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.routing import Route
@@ -24,6 +24,7 @@ from hpo.schemas.run import FailReason, PruneReason
 from hpo.server.pages.rendering import go_to
 from hpo.service.context import Context
 from hpo.service.redaction import WITHHELD, Redactor
+from hpo.service.studies import Studies
 from hpo.storage import audit, queries, schema
 from hpo.storage.study import Study
 
@@ -40,17 +41,17 @@ _NOTE = re.compile(r"/api/studies/([0-9]{1,9})(/[0-9]+)?/note")
 _OF_STUDY = re.compile(r"/(?:api/studies|csv)/0*([0-9]{1,9})(?:/[\w/]*)?", re.ASCII)
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?")
 _ATTRIBUTE = "UserAttribute "
-_REASONS = (*get_args(PruneReason), *get_args(FailReason))
 _CONNECTIONS = 2
+_WINNER = "winner"
+_REASONS = (*get_args(PruneReason), *get_args(FailReason))
+_OUR_ATTRIBUTES = {(_WINNER, "True"), *(("reason", each) for each in _REASONS)}
 _OUR_SCRIPT = '<script src="/assets/dashboard.js"></script>'
 
 
 class Dashboard:
     def __init__(self, context: Context) -> None:
-        self._context, database = context, context.database
-        url = database.url.render_as_string(hide_password=False)
-        storage = RDBStorage(url, engine_kwargs=database.engine_options(_CONNECTIONS))
-        self._bottle = optuna_dashboard.wsgi(storage)
+        self._context = context
+        self._bottle = optuna_dashboard.wsgi(context.database.optuna_storage)
         self._uids: dict[int, str] = {}
         self._app: Any = WSGIMiddleware(self._serve, workers=_CONNECTIONS)
 
@@ -110,10 +111,40 @@ class Dashboard:
             text = _without_formulas(text, redactor)
         elif path.startswith("/dashboard"):
             text = text.replace("</head>", f"{_OUR_SCRIPT}</head>")
-        elif text.startswith("{") and not actor.is_admin:
-            text = json.dumps(_redacted(json.loads(text), redactor))
+        elif text.startswith("{"):
+            answered = json.loads(text)
+            if studies and status.startswith("200"):
+                self._align(answered, studies[0])
+            text = json.dumps(answered if actor.is_admin else _redacted(answered, redactor))
         start_response(status, headers)
         return [text.encode()]
+
+    def _align(self, answer: dict[str, Any], study: Study) -> None:
+        """Puts in our best trials, winner and importances. Its own ignore constraints and ranks."""
+        storage = self._context.database.optuna_storage
+        if "param_importances" in answer:
+            kinds = {
+                d.name: f"{d.type.capitalize()}Distribution" for d in study.plan.space.searched()
+            }
+            answer["param_importances"][:1] = [
+                [
+                    {"name": name, "importance": share, "distribution": kinds[name]}
+                    for name, share in Studies(self._context).importances(study.name).items()
+                ]
+            ]
+        if "best_trials" not in answer:
+            return
+        leader, several = study.progress.leader, study.plan.objectives.several
+        numbers = list(study.progress.front) if several else [leader.best.number] if leader else []
+        ids = (storage.get_trial_id_from_study_id_trial_number(study.optuna_id, n) for n in numbers)
+        best = (each for each in map(storage.get_trial, ids) if each.values)
+        answer["best_trials"] = [serialize_frozen_trial(study.optuna_id, each, {}) for each in best]
+        answer["user_attrs"] += serialize_attrs(study.user_attrs)
+        if study.result:
+            answer["union_user_attrs"].append({"key": _WINNER, "sortable": False})
+            for trial in (*answer["trials"], *answer["best_trials"]):
+                if trial["number"] == study.result.trial:
+                    trial["user_attrs"].append({"key": _WINNER, "value": "True"})
 
     def _forget_predecessors(self, studies: list[Study]) -> None:
         """Empties the dashboard's caches, which go by id, where SQLite has given an id again."""
@@ -125,7 +156,7 @@ class Dashboard:
 
 
 def _redacted(value: Any, redactor: Redactor) -> Any:
-    """Veils the trials' attributes, one of which says why each stopped."""
+    """Redacts the trials' attributes, one of which says why each stopped."""
     if isinstance(value, list):
         return [_redacted(each, redactor) for each in value]
     if not isinstance(value, dict):
@@ -136,7 +167,7 @@ def _redacted(value: Any, redactor: Redactor) -> Any:
 
 
 def _attribute(name: str, text: str, redactor: Redactor) -> str:
-    ours = not text or _NUMBER.fullmatch(text) or (name == "reason" and text in _REASONS)
+    ours = not text or _NUMBER.fullmatch(text) or (name, text) in _OUR_ATTRIBUTES
     return text if ours else WITHHELD if redactor.withholds else redactor.text(text)
 
 

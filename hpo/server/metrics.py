@@ -10,9 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hpo.schemas.documents import StudyState
+from hpo.schemas.documents import StudyState, TrialCounts
 from hpo.schemas.errors import SqlError, UnavailableError
-from hpo.schemas.run import State
 from hpo.server.supervisor import Supervisor
 from hpo.service.context import Context
 from hpo.storage import queries
@@ -62,7 +61,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("hpo_database_up", "Whether the database takes writes.", 1)
         for noun, states, counts in (
             ("studies", get_args(StudyState), studies),
-            ("trials", get_args(State), trials),
+            ("trials", TrialCounts.model_fields, trials),
             ("workers", ("idle", "busy"), workers),
         ):
             gauge = GaugeMetricFamily(f"hpo_{noun}", f"The database's {noun}.", labels=["state"])

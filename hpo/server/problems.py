@@ -32,7 +32,7 @@ _STATUSES = {
     TooLargeError: 413,
     UnavailableError: 503,
 }
-_FORMATTERS = {
+_DESCRIPTIONS = {
     401: "No token, or a wrong one.",
     403: "The token may not do this, or another site's page sent the request.",
     404: "There is no such thing.",
@@ -52,7 +52,9 @@ class Problem(BaseModel):
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    return {status: {"description": _FORMATTERS[status], "content": content} for status in statuses}
+    return {
+        status: {"description": _DESCRIPTIONS[status], "content": content} for status in statuses
+    }
 
 
 def status_of(error: InputError) -> int:

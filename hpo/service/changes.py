@@ -1,27 +1,19 @@
 """Decides what it means to submit a study or a sweep under a name that is taken."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from hpo.config.plan import Plan
 from hpo.schemas.errors import ConflictError
 from hpo.storage.study import Study
 from trials.common.errors import shown
+from trials.common.fields import leaves_of
 from trials.common.files import without_hash
 
 _BUDGET_KEYS = ("budget.trials", "budget.time")
 ADJUSTABLE = {"priority": "prioritise", "collaborators": "share"}
-"""These keys may change at any time. Each has the name of its action in the record."""
+"""The keys that may change at any time, each with its action's name in the audit log."""
 SWEEP_BUDGET_KEYS = {f"study.{key}" for key in _BUDGET_KEYS}
-
-
-def leaves_of(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(data, dict):
-        for key, value in data.items():
-            yield from leaves_of(value, f"{path}.{key}" if path else key)
-    elif data is not None:
-        yield path, data
 
 
 def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_extend: bool) -> bool:

@@ -26,11 +26,11 @@ class Context:
             "db": db,
             "config": config and str(config.resolve()),
         }
-        """It holds what another process needs to build the same context."""
+        """What another process needs to build the same context."""
         self._database: Database | None = None
         self._opening = threading.Lock()
         self.actor = ADMIN
-        """It owns what is made through this context, and can change only what it may."""
+        """Who owns what is made through this context, and whose rights bound it."""
 
     def acting_as(self, actor: Actor) -> Self:
         """Returns a context for one request, which shares this one's database once that is open."""

@@ -26,10 +26,7 @@ class Comparison(BaseModel):
     name: str
     agrees: bool
     difference: float | None
-    """It is the distance between the eager and the captured run's weights.
-
-    It is measured as a share of how far training moved them.
-    """
+    """The distance between the eager and the captured run's weights, over how far they moved."""
     eager_updates_a_second: float
     captured_updates_a_second: float
     not_captured: dict[str, str]

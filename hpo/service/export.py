@@ -4,11 +4,10 @@ import zipfile
 from pathlib import Path
 from typing import IO
 
-from hpo.controller.restoring import is_intact
 from hpo.reporting.sentences import best_caveat
 from hpo.reporting.tables import table_csv
 from hpo.schemas.errors import ConflictError
-from hpo.schemas.run import Trial
+from hpo.schemas.run import Run
 from hpo.service.context import Context
 from hpo.service.redaction import Redactor
 from hpo.storage import queries
@@ -21,22 +20,22 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
     """Writes the study's policy to `target`, as a zip archive of the exported folder's files."""
     with context.database.reading() as connection:
         study = queries.study(connection, name)
-        if study.plan.kind.ask_and_tell:
+        if study.plan.driven_by == "workers":
             raise ConflictError(f"Outside workers trained {name!r}, so its policy is with them.")
         Redactor(context, study).require_open(study, "policy")
         if study.progress.files_removed:
             raise ConflictError(
                 f"The files of {name!r} were removed, as its sweep's `keep` asks. Use a newer run."
             )
-        if study.policy_trial is None:
+        if not study.policy_runs:
             raise ConflictError(
                 f"The study {name!r} has no policy yet, since no trial has ended with a score. "
                 "Let it run first."
             )
-        seeds = [queries.trial(connection, study, *key) for key in study.policy_trials]
+        seeds = [queries.run(connection, study, *key) for key in study.policy_runs]
     own = context.home.study(study.uid)
     saved = [own.saved(each) for each in seeds]
-    if not all(is_intact(own, each) for each in seeds):
+    if not all(own.is_intact(each) for each in seeds):
         cure = f"Run `hpo resume {name}` to have it trained again"
         if study.state not in ("finished", "cancelled"):
             cure = "Let the study run to its end, which makes a whole one"
@@ -47,7 +46,7 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
             "HPO_HOME to the home that it was trained with."
         )
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
-        files = study.plan.task.export(saved, _manifest(study, seeds[0]), own.path)
+        files = study.plan.runner.export(saved, _manifest(study, seeds[0]), own.path)
         for member, content in files.items():
             if isinstance(content, Path):
                 archive.write(content, member)
@@ -61,7 +60,7 @@ def write_test_rows(context: Context, name: str, target: IO[bytes]) -> None:
 
     with context.database.reading() as connection:
         study = queries.study(connection, name)
-    path = context.home.study(study.uid).trial("test", study.progress.test or 0) / TEST_ROWS
+    path = context.home.study(study.uid).run("test", study.progress.test or 0) / TEST_ROWS
     if not study.result or not path.is_file():
         raise ConflictError(
             f"The study {name!r} has no stored rows. A market study has them once it is tested, "
@@ -77,12 +76,12 @@ def write_test_rows(context: Context, name: str, target: IO[bytes]) -> None:
     target.write(table_csv(rows).encode())
 
 
-def _manifest(study: Study, trial: Trial) -> Manifest:
+def _manifest(study: Study, trial: Run) -> Manifest:
     plan, leader = study.plan, study.progress.leader
     return Manifest(
         agent=plan.spec.agent,
         study=study.name,
-        trial=trial.number if trial.source is None else trial.source,
+        trial=trial.trial,
         params=trial.params,
         width=study.plan.training.width,
         caveat=best_caveat(leader.described) if leader and not study.result else "",

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
-from hpo.controller.trial_lifecycle import TrialLifecycle
+from hpo.controller.budget import Pace
+from hpo.controller.search import Search
 from hpo.schemas.access import Actor
 from hpo.schemas.ask_tell import EpochReport, FinalReport, LeasedTrial
 from hpo.schemas.documents import TrialDocument
 from hpo.schemas.errors import AccessError, ConflictError, NotFoundError
-from hpo.schemas.run import Ending, Trial
-from hpo.search.pacing import Pace
-from hpo.search.search import Search
+from hpo.schemas.run import Decision, Run, Stop
 from hpo.service.context import Context
-from hpo.service.lifecycle import load_search
 from hpo.service.redaction import Redactor
 from hpo.storage import audit, queries, schema, studies
 from hpo.storage.change import Change
@@ -26,11 +24,11 @@ from trials.common.objectives import SCORE, ReportError
 
 # `end_overdue` looks at a study with a time budget every second.
 _STALL_SECONDS = 10
-_HISTORIES_KEPT = 16
+_SEARCHES_KEPT = 16
 
 _Version: TypeAlias = tuple[str, int, float | None]
-_histories: dict[_Version, list[Trial]] = {}
-"""A request takes its study's trials from here, and puts them back once it has committed."""
+_searches: dict[_Version, Search] = {}
+"""A request takes its study's search from here, and puts it back once it has committed."""
 
 
 class _Session:
@@ -38,10 +36,11 @@ class _Session:
 
     def __init__(self, change: Change, folder: StudyFolder, actor: Actor) -> None:
         self.change, self.study, self.now = change, change.study, change.now()
-        kept = _histories.pop(_version(self.study), None)
-        self.search = load_search(change) if kept is None else Search(self.study, kept)
         self.plan, self._actor = change.study.plan, actor
-        self.lifecycle, self._folder = TrialLifecycle(self.plan, self.search), folder
+        kept = _searches.pop(_version(self.study), None)
+        self.search = kept or Search(self.study, folder, lambda: change, change.flushed())
+        self.search.study = self.search.optuna.record = self.study
+        self.search.writes = lambda: change
         progress = self.study.progress
         if self.study.state == "running" and progress.clock and progress.counts.running:
             self._count_time(max(0, self.now - progress.clock))
@@ -53,61 +52,62 @@ class _Session:
             self.study.seconds += seconds
             return
         for trial in self.running():
-            if trial.lease_expires is not None and trial.lease_expires > self.now - seconds:
-                trial.lease_expires += seconds
+            if (
+                trial.attempts.lease_expires is not None
+                and trial.attempts.lease_expires > self.now - seconds
+            ):
+                trial.attempts.lease_expires += seconds
                 self.change.save_row(trial)
 
     @property
     def out_of_time(self) -> bool:
         return self.study.seconds >= (self.plan.spec.budget.time or math.inf)
 
-    def running(self) -> list[Trial]:
+    def running(self) -> list[Run]:
         return [trial for trial in self.search.history if trial.state == "running"]
 
-    def record(self, action: str, trial: Trial) -> None:
+    def record(self, action: str, trial: Run) -> None:
         """Records who acted on a trial. Its holder's reports are many, and say nothing new."""
-        if action != "report" or trial.worker != self._actor.name:
+        if action != "report" or trial.attempts.worker != self._actor.name:
             audit.record(self.change.flushed(), self._actor, action, "study", self.study.name)
-        trial.worker = self._actor.name
+        trial.attempts.worker = self._actor.name
 
-    def silent(self, trial: Trial) -> bool:
-        return trial.lease_expires is not None and trial.lease_expires < self.now
+    def silent(self, trial: Run) -> bool:
+        return trial.attempts.lease_expires is not None and trial.attempts.lease_expires < self.now
 
-    def renew(self, trial: Trial) -> None:
-        trial.lease_expires = self.now + self.plan.spec.budget.epoch_time
+    def renew(self, trial: Run) -> None:
+        trial.attempts.lease_expires = self.now + self.plan.spec.budget.epoch_time
 
-    def held(self, number: int, attempt: int) -> Trial:
+    def lease(self, trial: Run) -> None:
+        trial.attempts.begin()
+        self.record("ask", trial)
+        self.renew(trial)
+
+    def held(self, number: int, attempt: int) -> Run:
         """Returns the trial if `attempt` still holds its lease, or raises `ConflictError`.
 
         It adds the time since the lease was last renewed to the trial's seconds.
         """
         connection, lease = self.change.flushed(), self.plan.spec.budget.epoch_time
-        trial = self.search.history.get(number) or queries.trial(
+        trial = self.search.history.by_number.get(number) or queries.run(
             connection, self.study, "search", number
         )
-        if attempt != trial.attempts or self.silent(trial) or trial.reason == "lost":
+        if attempt != trial.attempts.count or self.silent(trial) or trial.reason == "lost":
             raise ConflictError(
                 f"attempt is {shown(attempt)}, which does not hold the lease on trial {number}: a "
                 f"lease ends after {lease:g} s without a report (budget.epoch_time). Ask again."
             )
-        if trial.lease_expires is not None:
-            trial.seconds += self.now - (trial.lease_expires - lease)
+        if trial.attempts.lease_expires is not None:
+            trial.seconds += self.now - (trial.attempts.lease_expires - lease)
         return trial
-
-    def save(self, trial: Trial, epoch: Epoch | None = None) -> None:
-        """Stores the trial, and renews its lease if it is still running."""
-        if trial.state == "running":
-            self.renew(trial)
-        self.lifecycle.save(self.change, self._folder, trial, epoch)
 
     def settle(self) -> None:
         """Ends the study when its budget is spent."""
         study = self.study
         for trial in self.running() if self.out_of_time else ():
             if trial.state == "running" and self.silent(trial):
-                ending = Ending("budget", "budget.time ran out while its worker was silent")
-                self.lifecycle.end(trial, ending)
-                self.save(trial)
+                stop = Stop("budget", "budget.time ran out while its worker was silent")
+                self.search.apply(trial, stop)
         spent = self.out_of_time or self.search.exhausted
         if spent and study.state in ("running", "paused") and not study.progress.counts.running:
             study.finish() if study.progress.leader else study.fail("No trial gave a usable score.")
@@ -116,18 +116,18 @@ class _Session:
 @contextmanager
 def _session(context: Context, name: str) -> Iterator[_Session]:
     with studies.changing(context.database, name) as change:
-        if not (kind := change.study.plan.kind).ask_and_tell:
+        if change.study.plan.driven_by != "workers":
             raise ConflictError(
-                f"The study {name!r} has task.kind {kind.name!r}, so the service runs its trials. "
-                "Ask, report and tell need task.kind 'external'."
+                f"The study {name!r} has task.kind {change.study.plan.kind.name!r}, so the "
+                "service runs its trials. Ask, report and tell need task.kind 'external'."
             )
         _require_worker(context.actor, change.study)
         session = _Session(change, context.home.study(change.study.uid), context.actor)
         yield session
         session.settle()
-    _histories[_version(session.study)] = list(session.search.history)
-    for stale in list(_histories)[:-_HISTORIES_KEPT]:
-        _histories.pop(stale, None)
+    _searches[_version(session.study)] = session.search
+    for stale in list(_searches)[:-_SEARCHES_KEPT]:
+        _searches.pop(stale, None)
 
 
 def _version(study: Study) -> _Version:
@@ -150,7 +150,7 @@ def ask(context: Context, name: str) -> LeasedTrial | None:
     if trial:
         return LeasedTrial(
             **TrialDocument.of(trial).model_dump(),
-            attempt=trial.attempts,
+            attempt=trial.attempts.count,
             lease_seconds=session.plan.spec.budget.epoch_time,
             last_epoch=trial.last_epoch,
             planned_epochs=session.plan.training.epochs,
@@ -162,26 +162,21 @@ def ask(context: Context, name: str) -> LeasedTrial | None:
     return None
 
 
-def _next_trial(session: _Session) -> Trial | None:
+def _next_trial(session: _Session) -> Run | None:
     if session.out_of_time:
         return None
     for trial in filter(session.silent, session.running()):
-        session.lifecycle.exit(trial, "lost", "its worker went silent")
-        if trial.state == "running":
-            trial.begin_attempt()
-            session.record("ask", trial)
-        session.save(trial)
+        session.search.on_exit(trial, "lost", "its worker went silent")
         if session.study.state == "failed":
             return None
-        if trial.state == "running":
+        if not trial.ended:
+            session.lease(trial)
+            session.change.save_run(trial)
             return trial
     if session.search.exhausted:
         return None
-    trial = session.search.ask()
-    trial.begin_attempt()
-    session.record("ask", trial)
-    session.renew(trial)
-    session.change.add_trial(trial)
+    session.lease(trial := session.search.ask())
+    session.change.add_run(trial)
     return trial
 
 
@@ -192,15 +187,16 @@ def report(context: Context, name: str, number: int, sent: EpochReport) -> bool:
         if trial.state != "running":
             return True
         epoch = _epoch(session, sent.epoch, sent.model_dump(exclude={"attempt"}))
-        news = None if epoch in trial.epochs and trial.recorded_by == trial.attempts else epoch
         session.record("report", trial)
-        session.lifecycle.report(trial, Report(epoch=epoch))
+        session.renew(trial)
+        session.change.save_row(trial)
+        if epoch not in trial.epochs or trial.attempts.recorded_by != trial.attempts.count:
+            session.search.on_report(trial, Report(epoch=epoch))
         # After its last epoch, a worker is left to tell its score.
         if trial.state == "running" and trial.last_epoch != session.plan.training.epochs:
             pace = Pace(search_ends=session.plan.spec.budget.time or math.inf)
-            if ending := session.lifecycle.overdue(trial, 0, session.study.seconds, pace):
-                session.lifecycle.end(trial, ending)
-        session.save(trial, news)
+            if stop := session.search.overdue(trial, 0, pace):
+                session.search.apply(trial, stop)
     return trial.state != "running"
 
 
@@ -223,8 +219,7 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
                 _complete(session, trial, sent)
             else:
                 said = f"its worker said: {printable(sent.error[:600])}"
-                session.lifecycle.fail(trial, TrainerError(said, tail=sent.error[-4_000:]))
-            session.save(trial)
+                session.search.on_error(trial, TrainerError(said, tail=sent.error[-4_000:]))
         elif trial.state == "complete" and (sent.error or sent.score not in (None, score)):
             raise ConflictError(
                 f"Trial {number} was already told, with the score {score}. That is final."
@@ -233,22 +228,22 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
     return redactor.document(told) if redactor.withholds else told
 
 
-def _complete(session: _Session, trial: Trial, sent: FinalReport) -> None:
+def _complete(session: _Session, trial: Run, sent: FinalReport) -> None:
     objectives, told = (
         session.plan.objectives,
         sent.model_dump(include={"score"}, exclude_unset=True),
     )
     if not (told or trial.score is not None or objectives.first in sent.metrics):
         raise InputError("score is missing, and no epoch was reported. Send a score or an error.")
-    if (
-        told or objectives.first in sent.metrics
-    ) and trial.last_epoch < session.plan.training.epochs:
-        session.lifecycle.supersede(trial, 1)  # Unless it reported, the figures are not its own.
+    gives_score = told or objectives.first in sent.metrics
+    # Unless this attempt reported, the figures so far are not its own.
+    if gives_score and trial.last_epoch < session.plan.training.epochs and trial.drop_superseded(1):
+        session.change.replace_epochs(trial)
+    decision: Decision = Stop()
     if told or sent.metrics:
         final = _epoch(session, 1, trial.figures(objectives) | sent.metrics | told)
-        session.lifecycle.tell(trial, final)
-    if trial.state == "running":
-        session.lifecycle.end(trial, Ending())
+        decision = session.search.take_final(trial, final)
+    session.search.apply(trial, decision if isinstance(decision, Stop) else Stop())
 
 
 def end_overdue(context: Context) -> None:
@@ -261,7 +256,7 @@ def end_overdue(context: Context) -> None:
         found = queries.studies_where(connection, columns.ask_and_tell, columns.state == "running")
     for study in found:
         if (
-            study.plan.kind.ask_and_tell
+            study.plan.driven_by == "workers"
             and study.plan.spec.budget.time
             and study.progress.counts.running
         ):

@@ -1,7 +1,7 @@
 """Creates, extends, pauses, resumes, cancels and deletes studies."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, get_args
 
@@ -10,13 +10,11 @@ from sqlalchemy import Connection, exc
 from hpo.config.study_file import OptunaSource
 from hpo.controller import cleanup
 from hpo.controller.cleanup import Pending
-from hpo.controller.edits import adopt_trainer
-from hpo.controller.restoring import is_intact
+from hpo.controller.edits import changed_trainer
+from hpo.controller.search import Search
 from hpo.schemas.documents import ACTIVE_STATES
 from hpo.schemas.errors import ConflictError, NotFoundError
-from hpo.schemas.run import Ending, Role
-from hpo.search.history import ELITE, RECENT
-from hpo.search.search import Search
+from hpo.schemas.run import Role, Stop
 from hpo.service.changes import ADJUSTABLE, is_extension, outgrows
 from hpo.service.context import Context
 from hpo.service.planning import Draft, check_spec
@@ -27,7 +25,8 @@ from hpo.storage.change import Change
 from hpo.storage.study import Study
 from trials.common.errors import InputError, shown
 from trials.common.files import remove
-from trials.common.task import NO_SNAPSHOT, Task
+from trials.common.task import NO_SNAPSHOT
+from trials.runners.runner import Runner
 
 _MOST_RACES = 5
 _GROWING = {"trials", "time"}
@@ -79,9 +78,13 @@ def _mended_by(
         return None
     old, new, kind = study.plan, draft.plan, study.plan.kind
     empty = study.state == "failed" and not study.progress.leader and study.sweep_id is None
-    if not empty or kind is not new.kind or kind.uses_agent or kind.ask_and_tell:
+    if not empty or kind is not new.kind or old.spec.problem_type or old.driven_by == "workers":
         return None
-    mended = kind.needs_caller or new.task.changes_since(old.task) or new.spec.task != old.spec.task
+    mended = (
+        old.driven_by == "caller"
+        or new.runner.changes_since(old.runner)
+        or new.spec.task != old.spec.task
+    )
     return study if mended and context.actor.may_change(study.owner) else None
 
 
@@ -95,7 +98,7 @@ def new_study(context: Context, draft: Draft, unstored: ExitStack) -> Study:
 
         plan = plan.changed(warm_start=warm_start_from(plan.spec.warm_start, plan, draft.folder))
     study = Study(plan.spec.name, draft.written, plan, uuid.uuid4().hex, owner=context.actor.name)
-    if plan.kind.ask_and_tell:
+    if plan.driven_by == "workers":
         study.state = "running"
     unstored.enter_context(_changing_files(context, study))
     try:
@@ -144,9 +147,9 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool, accept_chang
             study.plan = study.plan.changed(task=plan.task)  # Its code may have been mended.
             change.save_plan()
         extends = is_extension(study, draft.written, plan, may_extend=may_extend)
-        _follow_trainer(context, change, plan.task, accept_changes)
+        _follow_trainer(context, change, plan.runner, accept_changes)
         if extends:
-            _extend(change, draft)
+            _extend(context, change, draft)
             audit.record(change.flushed(), actor, "extend", "study", study.name)
         for key, action in ADJUSTABLE.items() if may_extend else ():
             if (value := getattr(plan.spec, key)) != getattr(study.plan.spec, key):
@@ -162,15 +165,17 @@ def _submit_again(context: Context, draft: Draft, may_extend: bool, accept_chang
     return study
 
 
-def _follow_trainer(context: Context, change: Change, task: Task, accept_changes: bool) -> None:
+def _follow_trainer(context: Context, change: Change, runner: Runner, accept: bool) -> None:
     """Raises `ConflictError` if the study's trainer has changed, and that was not accepted."""
-    study, before = change.study, change.study.plan
-    if not task.changes_since(before.task):
+    study = change.study
+    if not runner.changes_since(study.plan.runner):
         return
-    running = queries.running_trials(change.flushed(), study, "search")
-    scored = bool(study.progress.leader) or any(trial.usable for trial in running)
-    if why := adopt_trainer(study, task, scored=scored, accept=accept_changes):
-        raise ConflictError(Redactor(context, study).text(why))
+    running = queries.unfinished_runs(change.flushed(), study, "search")
+    scored = bool(study.progress.leader) or any(run.usable for run in running)
+    try:
+        study.plan = changed_trainer(study, runner, scored=scored, accept=accept)
+    except ConflictError as error:
+        raise ConflictError(Redactor(context, study).text(str(error))) from None
     change.redefine()
     if scored:
         audit.record(change.flushed(), context.actor, "accept changes", "study", study.name)
@@ -190,22 +195,22 @@ def extend(
                 f"budget is {shown(budget)}, which is no larger than the study's. Raise its "
                 "trials or its time, and lower neither."
             )
-        _follow_trainer(context, change, study.plan.task.as_it_is_now(), accept_changes)
-        _extend(change, draft)
+        _follow_trainer(context, change, study.plan.runner.as_it_is_now(), accept_changes)
+        _extend(context, change, draft)
         audit.record(change.flushed(), context.actor, "extend", "study", name)
     return study
 
 
-def _extend(change: Change, draft: Draft) -> None:
+def _extend(context: Context, change: Change, draft: Draft) -> None:
     study, plan = change.study, draft.plan
-    _end_running(change, ("finalist", "refit", "test"), "the study was extended")
+    _end_unfinished(context, change, get_args(Role)[1:], "the study was extended")
     _forgive_attempts(change)
     grown = plan.spec.budget.model_dump(include=_GROWING)
     budget = study.plan.spec.budget.model_copy(update=grown)
     spec = study.plan.spec.model_copy(update={"budget": budget})
     study.plan = study.plan.changed(spec=spec, trials=plan.trials)
     study.written, study.stage, study.progress.restoring = draft.written, "search", None
-    study.extensions += 1
+    study.extensions, study.progress.stopped = study.extensions + 1, False
     _queue(study)
     change.redefine()
 
@@ -214,10 +219,10 @@ def _restore_policy(context: Context, change: Change) -> bool:
     """Queues an ended study to train its policy again, if that is missing or damaged."""
     study, folder = change.study, context.home.study(change.study.uid)
     ended = study.state in ("finished", "cancelled")
-    if not ended or study.plan.kind.ask_and_tell or study.progress.files_removed:
+    if not ended or study.plan.driven_by == "workers" or study.progress.files_removed:
         return False
-    seeds = [queries.trial(change.flushed(), study, *key) for key in study.policy_trials]
-    if all(is_intact(folder, seed) for seed in seeds):
+    seeds = [queries.run(change.flushed(), study, *key) for key in study.policy_runs]
+    if all(folder.is_intact(seed) for seed in seeds):
         return False
     study.progress.restoring = study.state, study.message
     study.stage = "finalists" if study.stage == "done" else study.stage
@@ -245,34 +250,30 @@ def _queue(study: Study) -> None:
                 "budget.time to go on, or delete it."
             )
         study.progress.retried_from = study.progress.counts.total
-    study.state = "running" if study.plan.kind.ask_and_tell else "queued"
+    study.state = "running" if study.plan.driven_by == "workers" else "queued"
     study.error = study.message = study.progress.clock = None
     study.progress.refused = False
-    if study.plan.kind.needs_caller:
-        study.message = "It goes on when hpo.tune is called again with its function."
+    if study.plan.driven_by == "caller":
+        study.message = "It goes on when its call of hpo.tune or hpo.run is made again."
 
 
 def _forgive_attempts(change: Change) -> None:
     """Keeps the attempts that a user interrupts from counting toward a trial being `lost`."""
     for role in get_args(Role):
-        for trial in queries.running_trials(change.flushed(), change.study, role):
-            trial.stalls = 0
-            change.save_trial(trial)
+        for trial in queries.unfinished_runs(change.flushed(), change.study, role):
+            trial.attempts.stalls = 0
+            change.save_run(trial)
 
 
-def load_search(change: Change) -> Search:
-    history = queries.history(change.flushed(), change.study, recent=RECENT, elite=ELITE)
-    return Search(change.study, history)
-
-
-def _end_running(change: Change, roles: tuple[Role, ...], why: str) -> None:
-    search = load_search(change)
+def _end_unfinished(context: Context, change: Change, roles: Iterable[Role], why: str) -> None:
+    study, folder = change.study, context.home.study(change.study.uid)
     for role in roles:
-        running = queries.running_trials(change.flushed(), change.study, role)
-        for trial in running:
-            known = (search.history.get(trial.number) if role == "search" else None) or trial
-            search.end(known, Ending("cancelled", why))
-            change.save_trial(known)
+        if role == "search":
+            Search(study, folder, lambda: change, change.flushed()).cancel(why)
+            continue
+        for run in queries.unfinished_runs(change.flushed(), study, role):
+            run.end(Stop("cancelled", why))
+            change.save_run(run)
 
 
 def _refuse(study: Study, verb: str) -> ConflictError:
@@ -298,7 +299,7 @@ def resume(context: Context, name: str, accept_changes: bool = False) -> Study:
     with _changing(context, name, "resume") as change:
         study = change.study
         if accept_changes:  # Otherwise its controller pauses it again, and says why.
-            _follow_trainer(context, change, study.plan.task.as_it_is_now(), accept_changes)
+            _follow_trainer(context, change, study.plan.runner.as_it_is_now(), accept_changes)
         if study.state in ("paused", "failed"):
             _queue(study)
         elif study.state not in ACTIVE_STATES and not _restore_policy(context, change):
@@ -312,7 +313,7 @@ def cancel(context: Context, name: str) -> Study:
             study = change.study
             if study.state not in (*ACTIVE_STATES, "paused", "cancelled"):
                 raise _refuse(study, "cancelled")
-            _end_running(change, get_args(Role), "the study was cancelled")
+            _end_unfinished(context, change, get_args(Role), "the study was cancelled")
             study.state, study.message, study.progress.restoring = "cancelled", None, None
             untidy.enter_context(_changing_files(context, study, droppable=False))
         cleanup.tidy(context.database, context.home, study.uid)

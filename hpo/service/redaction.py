@@ -15,7 +15,7 @@ from hpo.schemas.access import ADMIN_NAME
 from hpo.schemas.errors import AccessError
 from hpo.service.context import Context
 from hpo.storage.study import Study
-from trials.common.task import KINDS
+from trials.rl.problem import problem_types
 from trials.runners.runner import warning_subject
 
 _Document = TypeVar("_Document", bound=BaseModel)
@@ -49,10 +49,10 @@ class Redactor:
         self._trainers = context.operator.trainers
         self._secrets = _secrets_in([str(context.home.path)])
         for study in studies:
-            self._secrets |= _secrets_in(study.plan.task.secrets)
+            self._secrets |= _secrets_in(study.plan.runner.secrets)
 
     def _is_private(self, kind: str, owner: str) -> bool:
-        return not (self._actor.owns(owner) or KINDS[kind].uses_agent)
+        return not (self._actor.owns(owner) or kind in problem_types())
 
     def require_open(self, study: Study, what: str) -> None:
         if self.withholds:
@@ -74,7 +74,7 @@ class Redactor:
         return document.model_validate(self.fields(document.model_dump()))
 
     def fields(self, value: Any, key: str = "", *, local: bool = False) -> Any:
-        """Veils a document's fields. A `local` one may come from a file of the server's."""
+        """Redacts a document's fields. A `local` one may come from a file of the server's."""
         if self._lifted:
             return value
         if isinstance(value, list | tuple):
@@ -100,7 +100,7 @@ class Redactor:
         return self.text(value) if isinstance(value, str) and key in _PROSE else value
 
     def settings(self, value: Any, key: str = "", *, local: bool = True) -> Any:
-        """Veils a study file or a sweep file."""
+        """Redacts a study file or a sweep file."""
         name = key.rpartition(".")[2]
         if self._lifted or value is None or key.partition(".")[0] in ("space", "search"):
             return value

@@ -1,13 +1,13 @@
 """Starts a controller with the workers that this machine's settings call for."""
 
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 from sqlalchemy import ColumnElement, select
 
 from hpo.backends import machine
 from hpo.backends.local import LocalBackend
-from hpo.backends.process import WorkerProcess
 from hpo.backends.protocol import Backend
 from hpo.controller import cleanup
 from hpo.controller.cleanup import Pending
@@ -62,30 +62,23 @@ def start_controller(
     context: Context,
     workers: int | None,
     *only: ColumnElement[bool],
-    spares: list[WorkerProcess] | None = None,
+    objects: Mapping[str, Any] | None = None,
+    function: IO[bytes] | None = None,
 ) -> Controller:
-    database = context.database
+    """A caller's `function` stays on this machine, whatever the back end."""
     clear_leftovers(context)
-    if isinstance(backend := open_backend(context, workers), LocalBackend):
-        backend.adopt(spares or [])
-    return Controller(database, context.home, backend, context.limits, *only)
+    backend = (
+        _local_backend(context, workers, function) if function else open_backend(context, workers)
+    )
+    return Controller(
+        context.database, context.home, backend, context.limits, *only, objects=objects
+    )
 
 
 def start_study_controller(
-    context: Context, workers: int | None, name: str, spares: list[WorkerProcess] | None = None
+    context: Context, workers: int | None, name: str, **own: Any
 ) -> Controller:
-    """Takes over the `spares` from a `head_start`."""
-    return start_controller(context, workers, schema.studies.c.name == name, spares=spares)
-
-
-def start_function_controller(
-    context: Context, workers: int | None, name: str, function: IO[bytes]
-) -> Controller:
-    """Drives one study on this machine, whatever the back end, since its code must stay here."""
-    clear_leftovers(context)
-    database, backend = context.database, _local_backend(context, workers, function)
-    only = schema.studies.c.name == name
-    return Controller(database, context.home, backend, context.limits, only, holds_function=True)
+    return start_controller(context, workers, schema.studies.c.name == name, **own)
 
 
 def start_sweep_controller(context: Context, workers: int | None, name: str) -> Controller:

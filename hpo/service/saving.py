@@ -42,9 +42,9 @@ def export_policy(
     studies: "Studies | Client", study: "StudyDocument", folder: Path, *, onnx: bool
 ) -> list[str]:
     """Writes the study's policy to `folder`, and returns the names of its files."""
-    from trials.common.task import KINDS
+    from trials.rl.problem import problem_types
 
-    of_agent = bool((kind := KINDS.get(study.settings["task"]["kind"])) and kind.uses_agent)
+    of_agent = study.settings["task"]["kind"] in problem_types()
     if onnx and not of_agent:
         raise InputError(
             f"--onnx needs a built-in agent, but {study.name!r} has a trainer of your own. Leave "

@@ -18,7 +18,7 @@ from hpo.schemas.documents import (
     TrialDocument,
 )
 from hpo.schemas.page import Page
-from hpo.schemas.run import Trial
+from hpo.schemas.run import Run
 from hpo.service import export, lifecycle
 from hpo.service.context import Context
 from hpo.service.planning import Draft, draft_study
@@ -30,14 +30,14 @@ from trials.common.contract import Value
 from trials.common.errors import InputError, shown
 
 
-def replay_spec(context: Context, study: Study, trial: Trial) -> dict[str, Any]:
+def replay_spec(context: Context, study: Study, trial: Run) -> dict[str, Any]:
     """Returns a study file whose first trial, the one that `hpo train` runs, repeats `trial`."""
     plan = study.plan
     task = plan.spec.task.model_dump(mode="json", exclude_none=True)
     objectives = plan.spec.model_dump(include={"objectives", "constraints"}, exclude_none=True)
     params = plan.space.configure(trial.params)
     fixed = {name: _fixed(value) for name, value in params.items()}
-    for name in fixed.keys() & plan.task.switches(plan.space):  # Only its choices show it is one.
+    for name in fixed.keys() & plan.runner.switches(plan.space):  # Only its choices show it is one.
         fixed[name] = {
             "choices": list(plan.space.by_name[name].choices or ()),
             "default": fixed[name],
@@ -82,10 +82,10 @@ class Studies:
     def submit_draft(
         self, draft: Draft, *, to_run_here: bool, accept_changes: bool = False
     ) -> StudyDocument:
-        if to_run_here and (kind := draft.plan.kind).ask_and_tell:
+        if to_run_here and draft.plan.driven_by == "workers":
             raise InputError(
-                f"task.kind is {kind.name!r}, so outside workers drive it over REST and `hpo run` "
-                "has nothing to train. Start `hpo serve`, and use `hpo submit`."
+                f"task.kind is {draft.plan.kind.name!r}, so outside workers drive it over REST and "
+                "`hpo run` has nothing to train. Start `hpo serve`, and use `hpo submit`."
             )
         study, _ = lifecycle.submit(
             self.context, draft, may_extend=True, accept_changes=accept_changes
@@ -119,7 +119,7 @@ class Studies:
         onward = schema.trials.c.number >= (position(cursor) or 0)
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
-            found = queries.trials_where(connection, study, "search", onward, limit=limit + 1)
+            found = queries.runs_where(connection, study, "search", onward, limit=limit + 1)
         following = str(found[limit].number) if len(found) > limit else None
         redactor = Redactor(self.context, study)
         items = [redactor.document(TrialDocument.of(trial)) for trial in found[:limit]]
@@ -129,7 +129,7 @@ class Studies:
     def trial(self, name: str, number: int) -> TrialDocument:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
-            trial = queries.trial(connection, study, "search", number)
+            trial = queries.run(connection, study, "search", number)
         return Redactor(self.context, study).document(TrialDocument.of(trial))
 
     def log(self, name: str, number: int) -> str:
@@ -143,7 +143,7 @@ class Studies:
     def replay(self, name: str, number: int) -> dict[str, Any]:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
-            trial = queries.trial(connection, study, "search", number)
+            trial = queries.run(connection, study, "search", number)
         spec: dict[str, Any] = Redactor(self.context, study).settings(
             replay_spec(self.context, study, trial), local=study.owner == ADMIN_NAME
         )
@@ -155,7 +155,7 @@ class Studies:
             study = queries.study(connection, name)
             rows = queries.events_after(connection, study.id, after)
         redactor = Redactor(self.context, study)
-        # An event of the first release names no owner.
+        # A stored event may name no owner.
         redacted = partial(redactor.fields, local=study.owner == ADMIN_NAME)
         return [
             EventDocument(id=row.number, kind=row.kind, data=redacted(json.loads(row.body)))
@@ -170,12 +170,12 @@ class Studies:
         return page.followed_by(partial(self.audit, limit, name=name))
 
     def importances(self, name: str) -> dict[str, float]:
-        from hpo.search.importances import importances
+        from hpo.analysis.importances import importances
 
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trials = queries.overview(connection, study)
-        return importances(trials, study.plan)
+        return importances(trials, study.plan.space, study.plan.scoring)
 
     def report(self, name: str, *, back: str | None = None) -> str:
         from hpo.reporting.page import render_report
@@ -183,12 +183,12 @@ class Studies:
         study, trials, curves = self.charted(name)
         return render_report(study, self.described(study), trials, curves, back)
 
-    def charted(self, name: str) -> tuple[Study, list[Trial], dict[str, Any] | None]:
+    def charted(self, name: str) -> tuple[Study, list[Run], dict[str, Any] | None]:
         """Returns the study, the trials to chart, and the curves of its test."""
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trials = queries.overview(connection, study)
-            tests = [each.outcome for each in queries.every_trial(connection, study, "test")]
+            tests = [each.outcome for each in queries.every_run(connection, study, "test")]
         redactor = Redactor(self.context, study)
         for trial in trials:
             shown = {

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 
+from hpo.analysis.ranking import result_rank
 from hpo.config.plan import Plan, WarmStart
-from hpo.reporting.formatter import formatter_for
 from hpo.schemas.errors import NotFoundError
-from hpo.schemas.run import Trial
-from hpo.search.history import ELITE, RECENT
-from hpo.search.ranking import result_rank
+from hpo.schemas.run import Run
+from hpo.selection.verdict import record_search
 from hpo.service.context import Context
 from hpo.storage import queries
 from hpo.storage.study import Study
@@ -18,9 +17,9 @@ from trials.common.errors import InputError
 _MOST_WINNERS = 5
 
 
-def inherit(earlier: Study, trials: list[Trial], plan: Plan) -> WarmStart:
+def inherit(earlier: Study, trials: list[Run], plan: Plan) -> WarmStart:
     usable = [trial for trial in trials if trial.usable and trial.active]
-    usable.sort(key=lambda trial: result_rank(trial, earlier.plan), reverse=True)
+    usable.sort(key=lambda trial: result_rank(trial, earlier.plan.scoring), reverse=True)
     # The winner on fresh seeds is better evidence than any single search score.
     ranked = ([earlier.result.params] if earlier.result else []) + [each.params for each in usable]
     before = earlier.plan.warm_start
@@ -65,7 +64,7 @@ def warmed(context: Context, plan: Plan, name: str) -> Plan:
             earlier = queries.study(connection, name)
         except NotFoundError as error:
             raise InputError(f"warm_start: {error}") from None
-        trials = queries.history(connection, earlier, recent=RECENT, elite=ELITE)
+        trials = queries.history(connection, earlier)
     with context.database.writing() as connection:
-        formatter_for(earlier.plan.kind.name).record_search(earlier, context.home, connection)
+        record_search(earlier, context.home.study(earlier.uid), connection)
     return plan.changed(warm_start=inherit(earlier, trials, plan))

@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, bindparam, delete, insert, update
 
 from hpo.schemas.documents import ACTIVE_STATES, EpochDocument, TrialDocument
-from hpo.schemas.run import Role, Trial
+from hpo.schemas.run import Key, Run
 from hpo.storage import optuna_rows, rows, schema
 from hpo.storage.database import seconds_now, together, upserting
 from hpo.storage.study import Study
@@ -17,32 +17,32 @@ NO_LEASE = {"lease_token": None, "lease_holder": None, "lease_expires": None}
 
 # Building a statement takes longer than running it.
 _KEY = ("study_id", "role", "number")
-_ADD_TRIAL, _ADD_EVENTS = insert(schema.trials), insert(schema.events)
-_SAVE_TRIAL = update(schema.trials).filter_by(**{name: bindparam(f"of_{name}") for name in _KEY})
+_ADD_RUN, _ADD_EVENTS = insert(schema.trials), insert(schema.events)
+_SAVE_RUN = update(schema.trials).filter_by(**{name: bindparam(f"of_{name}") for name in _KEY})
 _DROP_EPOCHS = delete(schema.epochs).filter_by(**{name: bindparam(f"of_{name}") for name in _KEY})
 _SAVE_STUDY = update(schema.studies).filter_by(id=bindparam("of_id"))
 
 
 @dataclass
 class _Unsent:
-    """Holds trials that are yet to be written, so that any number take a few statements."""
+    """Holds runs that are yet to be written, so that any number take a few statements."""
 
-    added: dict[tuple[Role, int], Trial] = field(default_factory=dict)
-    changed: dict[tuple[Role, int], Trial] = field(default_factory=dict)
-    redeclared: dict[int, Trial] = field(default_factory=dict)
-    reported: dict[tuple[Role, int], set[int]] = field(default_factory=dict)
-    """It maps some of the `changed` trials to the numbers of their new epochs."""
-    rewritten: dict[tuple[Role, int], Trial] = field(default_factory=dict)
-    ended: list[Trial] = field(default_factory=list)
+    added: dict[Key, Run] = field(default_factory=dict)
+    changed: dict[Key, Run] = field(default_factory=dict)
+    redeclared: dict[int, Run] = field(default_factory=dict)
+    reported: dict[Key, set[int]] = field(default_factory=dict)
+    """For some of the `changed` runs, the numbers of their new epochs."""
+    rewritten: dict[Key, Run] = field(default_factory=dict)
+    ended: list[Run] = field(default_factory=list)
 
     def send(self, connection: Connection, study: Study) -> None:
-        for statement, trials, prefix in (
-            (_ADD_TRIAL, self.added, ""),
-            (_SAVE_TRIAL, self.changed, "of_"),
+        for statement, runs, prefix in (
+            (_ADD_RUN, self.added, ""),
+            (_SAVE_RUN, self.changed, "of_"),
         ):
-            if trials:
+            if runs:
                 written = [
-                    _key(study, t, prefix) | rows.trial_columns(study, t) for t in trials.values()
+                    _key(study, t, prefix) | rows.run_columns(study, t) for t in runs.values()
                 ]
                 connection.execute(statement, written)
         new = {t.number: t for t in self.added.values() if t.role == "search"}
@@ -52,7 +52,7 @@ class _Unsent:
         optuna_rows.end_trials(connection, study, self.ended)
 
     def _send_epochs(self, connection: Connection, study: Study) -> None:
-        ended = {key: trial for key, trial in self.changed.items() if trial.state != "running"}
+        ended = {key: run for key, run in self.changed.items() if run.ended}
         if stale := [_key(study, t, "of_") for t in (ended | self.rewritten).values()]:
             connection.execute(_DROP_EPOCHS, stale)
         new = [
@@ -62,24 +62,24 @@ class _Unsent:
             if epoch.epoch in numbers
         ]
         if written := [
-            _key(study, trial) | {"epoch": epoch.epoch, "body": epoch.model_dump_json()}
-            for trial, epoch in new
-            if trial.state == "running"
+            _key(study, run) | {"epoch": epoch.epoch, "body": epoch.model_dump_json()}
+            for run, epoch in new
+            if not run.ended
         ]:
             saving = upserting(connection.dialect.name, schema.epochs, (*_KEY, "epoch"))
             connection.execute(saving, written)
         optuna_rows.drop_scores(connection, [t for t in self.rewritten.values() if t.optuna_id])
-        scores = {(t.optuna_id, e.epoch): e.score for t, e in new if t.role == "search"}
+        scores = {(t.optuna_id, e.place): e.score for t, e in new if t.role == "search"}
         optuna_rows.set_scores(connection, scores)
 
 
-def _key(study: Study, trial: Trial, prefix: str = "") -> dict[str, Any]:
-    values = study.id, trial.role, trial.number
+def _key(study: Study, run: Run, prefix: str = "") -> dict[str, Any]:
+    values = study.id, run.role, run.number
     return {prefix + name: value for name, value in zip(_KEY, values, strict=True)}
 
 
 class Writes:
-    """Collects what a study's trials need stored, after any `earlier` writes."""
+    """Collects what a study's runs need stored, after any `earlier` writes."""
 
     def __init__(self, study: Study, earlier: "Writes | None" = None) -> None:
         self.study = study
@@ -87,42 +87,43 @@ class Writes:
         self._events: list[tuple[str, dict[str, Any]]] = earlier._events if earlier else []
         self._columns: dict[str, Any] = earlier._columns if earlier else {}
 
-    def save_trial(self, trial: Trial, epoch: Epoch | None = None) -> None:
-        """Stores a trial, with the `epoch` that it has just reported, if any.
+    def save_run(self, run: Run, epoch: Epoch | None = None) -> None:
+        """Stores a run, with the `epoch` that it has just reported, if any.
 
-        A trial may be saved at most once after it has ended.
+        A run may be saved at most once after it has ended.
         """
-        self.save_row(trial)
+        self.save_row(run)
         if epoch:
-            self._unsent.reported.setdefault((trial.role, trial.number), set()).add(epoch.epoch)
-        if trial.role != "search":
+            self._unsent.reported.setdefault(run.key, set()).add(epoch.epoch)
+        if run.role != "search":
             return
         if epoch:
             reported = EpochDocument.of(epoch).model_dump()
-            self._events.append(("epoch", {"number": trial.number, **reported}))
-        if trial.state != "running":
-            self._unsent.ended.append(trial)
-            self._announce(trial)
+            self._events.append(("epoch", {"number": run.number, **reported}))
+        if run.ended:
+            self._unsent.ended.append(run)
+            self._announce(run)
 
-    def save_row(self, trial: Trial) -> None:
+    def save_row(self, run: Run) -> None:
         """Stores a change that neither Optuna nor the event stream needs to hear of."""
-        self._unsent.changed[trial.role, trial.number] = trial
+        self._unsent.changed[run.key] = run
 
-    def replace_epochs(self, trial: Trial) -> None:
-        """Stores all of a trial's epochs anew, after it has dropped some."""
-        self.save_row(trial)
-        self._unsent.rewritten[trial.role, trial.number] = trial
-        self._unsent.reported[trial.role, trial.number] = {each.epoch for each in trial.epochs}
+    def replace_epochs(self, run: Run) -> None:
+        """Stores all of a run's epochs anew, after it has dropped some."""
+        self.save_row(run)
+        self._unsent.rewritten[run.key] = run
+        self._unsent.reported[run.key] = {each.epoch for each in run.epochs}
 
-    def save_params(self, trial: Trial) -> None:
+    def save_params(self, run: Run) -> None:
         """Tells Optuna of the parameters that a search trial turned out to use."""
-        self._unsent.redeclared[trial.number] = trial
+        self.save_row(run)
+        self._unsent.redeclared[run.number] = run
 
     def save_plan(self) -> None:
         self._columns |= rows.study_definition(self.study)
 
-    def _announce(self, trial: Trial) -> None:
-        self._events.append(("trial", TrialDocument.of(trial).model_dump(exclude={"epochs"})))
+    def _announce(self, run: Run) -> None:
+        self._events.append(("trial", TrialDocument.of(run).model_dump(exclude={"epochs"})))
 
 
 class Change(Writes):
@@ -143,11 +144,11 @@ class Change(Writes):
     def now(self) -> float:
         return seconds_now(self._connection)
 
-    def add_trial(self, trial: Trial) -> None:
-        if trial.role == "search":
-            trial.optuna_id = optuna_rows.add_trial(self._connection, self.study, trial)
-            self._announce(trial)
-        self._unsent.added[trial.role, trial.number] = trial
+    def add_run(self, run: Run) -> None:
+        if run.role == "search":
+            run.optuna_id = optuna_rows.add_trial(self._connection, self.study, run)
+            self._announce(run)
+        self._unsent.added[run.key] = run
 
     def redefine(self) -> None:
         """Stores the study's new plan too, and revokes the lease of whoever drives the old one."""

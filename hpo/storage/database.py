@@ -5,9 +5,9 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import psutil
 from sqlalchemy import (
@@ -29,6 +29,9 @@ from sqlalchemy.sql.functions import FunctionElement
 from hpo.schemas.errors import SqlError, UnavailableError
 from hpo.schemas.limits import Limits
 from trials.common.errors import InputError
+
+if TYPE_CHECKING:
+    from optuna.storages import RDBStorage
 
 SQLITE_FILE = "hpo.db"
 _POOL_SIZE = 5
@@ -243,8 +246,19 @@ class Database:
             "database is running, and that its disk has room."
         )
 
+    @cached_property
+    def optuna_storage(self) -> "RDBStorage":
+        """Opens Optuna's own view of the database, for reading."""
+        from optuna.storages import RDBStorage
+
+        url, options = self.url.render_as_string(hide_password=False), self.engine_options(2)
+        with self.reachable():
+            return RDBStorage(url, engine_kwargs=options)
+
     def close(self) -> None:
         self.engine.dispose()
+        if storage := vars(self).pop("optuna_storage", None):
+            storage.engine.dispose()
 
 
 def _is_outage(error: BaseException) -> bool:

@@ -19,7 +19,7 @@ from psycopg2 import OperationalError, extensions
 _TICK_SECONDS = 0.25
 
 _waiting: dict["BoundedConnection", float] = {}
-"""It maps each connection that waits for an answer to the seconds that it may still wait."""
+"""For each connection that waits for an answer, the seconds that it may still wait."""
 _changing = threading.Lock()
 
 

@@ -25,7 +25,7 @@ class EarlierLooks(NamedTuple):
     tests: int
     searches: int
     bars: int
-    """This many of the test's bars were seen by at least one of them."""
+    """How many of the test's bars at least one of them saw."""
 
 
 def record_test(

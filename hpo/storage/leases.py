@@ -1,14 +1,15 @@
 """Lets one controller at a time drive a study, under a lease on the database's clock."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, bindparam, select, update
 
 from hpo.schemas.documents import ACTIVE_STATES
-from hpo.storage import rows
+from hpo.schemas.run import Key, Run
+from hpo.storage import queries, rows
 from hpo.storage.change import Change, Writes
 from hpo.storage.database import Database, Now
 from hpo.storage.schema import studies
@@ -16,7 +17,7 @@ from hpo.storage.study import Study
 
 LEASE_SECONDS = 12
 FOR_ANYONE = ~studies.c.ask_and_tell
-"""It leaves out the studies that outside workers drive, or the caller of their function."""
+"""Leaves out the studies that outside workers drive, or the caller of their function."""
 
 
 class LeaseLostError(Exception):
@@ -81,6 +82,12 @@ class Lease:
             self._effects.append(effect)
         else:
             effect()
+
+    def runs(self, keys: Iterable[Key]) -> list[Run]:
+        """Reads runs, after storing any deferred writes."""
+        self.flush()
+        with self.database.reading() as connection:
+            return [queries.run(connection, self.study, *key) for key in keys]
 
     def flush(self) -> None:
         if self._deferred:

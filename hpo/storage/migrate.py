@@ -74,18 +74,11 @@ def _refuse_newer(database: Database, revision: str) -> None:
 
 
 def _set_up_optuna(database: Database) -> None:
-    from optuna.storages import RDBStorage
-
     try:
-        with database.reachable():
-            storage = RDBStorage(
-                database.url.render_as_string(hide_password=False),
-                engine_kwargs=database.engine_options(2),
-            )
+        database.optuna_storage.remove_session()  # Opening it makes its tables.
     except RuntimeError as error:
         raise InputError(f"Optuna's tables in {database.label} do not fit: {error}") from None
-    storage.remove_session()
-    storage.engine.dispose()
+    database.optuna_storage.engine.dispose()
 
 
 @contextmanager

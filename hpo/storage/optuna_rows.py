@@ -9,21 +9,21 @@ import json
 import math
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, distribution_to_json
+from optuna.distributions import BaseDistribution, CategoricalDistribution, distribution_to_json
 from sqlalchemy import Connection, Insert, MetaData, bindparam, delete, insert, select, update
 
-from hpo.config.distributions import distribution, labelled_choices
 from hpo.schemas.documents import finite_metrics
-from hpo.schemas.remembered import Remembered
-from hpo.schemas.run import Trial
+from hpo.schemas.run import Run
 from hpo.storage.database import upserting
 from hpo.storage.study import Study
+from trials.common.choices import as_text, unpacked
 from trials.common.errors import InputError
-from trials.common.space import Dimension
+from trials.common.optuna_types import distribution
+from trials.common.space import Space
 
 _COLUMNS = {
     "studies": "study_id study_name",
@@ -124,7 +124,7 @@ def delete_study(connection: Connection, study_id: int) -> None:
             connection.execute(delete(table).where(table.c.trial_id.in_(own_trials)))
 
 
-def add_trial(connection: Connection, study: Study, trial: Trial) -> int:
+def add_trial(connection: Connection, study: Study, trial: Run) -> int:
     """Returns the trial's id. Its parameters are still to be added."""
     return _insert(
         connection,
@@ -136,36 +136,44 @@ def add_trial(connection: Connection, study: Study, trial: Trial) -> int:
     )
 
 
-def drop_params(connection: Connection, trials: Collection[Trial]) -> None:
+def drop_params(connection: Connection, trials: Collection[Run]) -> None:
     if trials:
         connection.execute(_DROP_PARAMS, [{"trial_id": trial.optuna_id} for trial in trials])
 
 
-def add_params(connection: Connection, study: Study, trials: Collection[Trial]) -> None:
-    rows = []
+def add_params(connection: Connection, study: Study, trials: Collection[Run]) -> None:
+    rows, known = [], _described(study.plan.space.model_dump_json()) if trials else {}
     for trial in trials:
         for name, value in trial.params.items():
-            described, text = _described(study.plan.space.by_name[name])
+            described, text = known[name]
             rows.append(
                 {
                     "trial_id": trial.optuna_id,
                     "param_name": name,
                     "param_value": described.to_internal_repr(value),
-                    "distribution_json": text,
+                    "distribution_json": trial.distributions.get(name, text),
                 }
             )
     if rows:
         connection.execute(_inserting("trial_params"), rows)
 
 
-@Remembered
-def _described(dimension: Dimension) -> tuple[BaseDistribution, str]:
-    described = distribution(dimension)
-    labelled = labelled_choices(dimension.choices) if dimension.choices else described
-    return described, distribution_to_json(labelled)
+@lru_cache(maxsize=16)
+def _described(space: str) -> dict[str, tuple[BaseDistribution, str]]:
+    """Labels choices for people. Optuna takes no list or object, so those are JSON text."""
+    found = {}
+    for each in Space.model_validate_json(space).dimensions:
+        plain = [unpacked(choice) for choice in each.choices or ()]
+        labels = [
+            v if v is None or v is c else as_text(v)
+            for v, c in zip(plain, each.choices or (), strict=True)
+        ]
+        shown = CategoricalDistribution(labels) if labels else distribution(each)
+        found[each.name] = distribution(each), distribution_to_json(shown)
+    return found
 
 
-def drop_scores(connection: Connection, trials: Collection[Trial]) -> None:
+def drop_scores(connection: Connection, trials: Collection[Run]) -> None:
     if trials:
         connection.execute(_DROP_SCORES, [{"trial_id": trial.optuna_id} for trial in trials])
 
@@ -187,7 +195,7 @@ def set_scores(connection: Connection, scores: Mapping[tuple[int | None, int], f
     _replace(connection, "trial_intermediate_values", rows, "step")
 
 
-def end_trials(connection: Connection, study: Study, trials: list[Trial]) -> None:
+def end_trials(connection: Connection, study: Study, trials: list[Run]) -> None:
     if not trials:
         return
     ends = [
@@ -218,7 +226,7 @@ def end_trials(connection: Connection, study: Study, trials: list[Trial]) -> Non
     _replace(connection, "trial_system_attributes", constraints, "key")
 
 
-def _attributes(trial: Trial, notes: Mapping[str, Any]) -> Rows:
+def _attributes(trial: Run, notes: Mapping[str, Any]) -> Rows:
     return [
         {"trial_id": trial.optuna_id, "key": k, "value_json": json.dumps(v)}
         for k, v in notes.items()

@@ -6,24 +6,27 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, case, func, select
 
 from hpo.schemas.errors import NotFoundError
-from hpo.schemas.run import Role, Trial
+from hpo.schemas.run import UNFINISHED, Role, Run
 from hpo.storage import rows
 from hpo.storage.database import Now
 from hpo.storage.schema import epochs, events, studies, trials
 from hpo.storage.study import Study
 from trials.common.errors import shown, suggestion
 
+RECENT, ELITE = 300, 100
+"""The default sampler and pruner read so many of the latest trials, and of the best."""
 _BATCH = 500
 _CHARTED = 2_000
 _LARGEST_INTEGER = 2**31 - 1
 _UNATTENDED = (studies.c.lease_expires < Now()).label("unattended")
+_UNFINISHED = trials.c.state.in_(UNFINISHED)
 _OWN_EPOCHS = select(func.aggregate_strings(epochs.c.body, ",")).where(
     *(epochs.c[name] == trials.c[name] for name in ("study_id", "role", "number"))
 )
 # One statement reads both, since a trial's epochs move into its body as it ends.
-_BODIES = select(
-    trials.c.body, case((trials.c.state == "running", _OWN_EPOCHS.scalar_subquery()))
-).select_from(trials)
+_BODIES = select(trials.c.body, case((_UNFINISHED, _OWN_EPOCHS.scalar_subquery()))).select_from(
+    trials
+)
 
 
 def storable(name: str) -> str:
@@ -56,51 +59,53 @@ def studies_where(
     return [rows.read_study(row) for row in connection.execute(query)]
 
 
-def trials_where(
+def runs_where(
     connection: Connection,
     study: Study,
     role: Role,
     *conditions: ColumnElement[bool],
     limit: int | None = None,
     order: ColumnElement[Any] = trials.c.number,
-) -> list[Trial]:
+) -> list[Run]:
     query = _BODIES.filter_by(study_id=study.id, role=role).where(*conditions)
     query = query.order_by(order, trials.c.number).limit(limit)
-    return rows.read_trials(connection.execute(query).all())
+    return rows.read_runs(connection.execute(query).all())
 
 
-def trial(connection: Connection, study: Study, role: Role, number: int) -> Trial:
+def run(connection: Connection, study: Study, role: Role, number: int) -> Run:
     known = trials.c.number == (number if 0 <= number <= _LARGEST_INTEGER else -1)
-    if found := trials_where(connection, study, role, known):
+    if found := runs_where(connection, study, role, known):
         return found[0]
     total = study.progress.counts.total
     advice = f"Its trials run from 0 to {total - 1}." if total else "It has none yet."
     raise NotFoundError(f"The study {study.name!r} has no trial {number}. {advice}")
 
 
-def every_trial(connection: Connection, study: Study, role: Role = "search") -> Iterator[Trial]:
+def every_run(connection: Connection, study: Study, role: Role = "search") -> Iterator[Run]:
     after = -1
-    while batch := trials_where(connection, study, role, trials.c.number > after, limit=_BATCH):
+    while batch := runs_where(connection, study, role, trials.c.number > after, limit=_BATCH):
         yield from batch
         after = batch[-1].number
 
 
-def running_trials(connection: Connection, study: Study, role: Role) -> list[Trial]:
-    return trials_where(connection, study, role, trials.c.state == "running")
+def unfinished_runs(connection: Connection, study: Study, role: Role) -> list[Run]:
+    return runs_where(connection, study, role, _UNFINISHED)
 
 
-def history(connection: Connection, study: Study, *, recent: int, elite: int) -> list[Trial]:
+def history(
+    connection: Connection, study: Study, recent: int = RECENT, elite: int = ELITE
+) -> list[Run]:
     first = study.progress.counts.total - recent
-    found = trials_where(connection, study, "search", trials.c.number >= first)
+    found = runs_where(connection, study, "search", trials.c.number >= first)
     if first > 0:
         complete = trials.c.state == "complete"
         best = trials.c.merit.desc()
-        found += trials_where(connection, study, "search", complete, limit=elite, order=best)
-        found += running_trials(connection, study, "search")
+        found += runs_where(connection, study, "search", complete, limit=elite, order=best)
+        found += unfinished_runs(connection, study, "search")
     return list({each.number: each for each in found}.values())
 
 
-def overview(connection: Connection, study: Study) -> list[Trial]:
+def overview(connection: Connection, study: Study) -> list[Run]:
     """Returns the trials to chart: all of them or, in a very large study, the latest and best."""
     found = history(connection, study, recent=_CHARTED, elite=_CHARTED // 10)
     return sorted(found, key=lambda each: each.number)
@@ -118,4 +123,7 @@ def studies_by_state(connection: Connection) -> dict[str, int]:
 
 def trials_by_state(connection: Connection) -> dict[str, int]:
     query = select(trials.c.state, func.count()).filter_by(role="search").group_by(trials.c.state)
-    return dict(connection.execute(query).all())
+    counts = dict(connection.execute(query).all())
+    if paused := counts.pop("paused", 0):
+        counts["running"] = counts.get("running", 0) + paused
+    return counts

@@ -11,13 +11,13 @@ from sqlalchemy import Row
 
 from hpo.config.plan import Plan
 from hpo.schemas.documents import Result
-from hpo.schemas.run import Trial
+from hpo.schemas.run import Run
 from hpo.storage.study import Progress, Study
 from trials.common.contract import Epoch
 from trials.common.errors import InputError
 from trials.common.plugins import PLUGINS
 
-_TRIAL = TypeAdapter(list[Trial], config=ConfigDict(ser_json_inf_nan="constants"))
+_RUN = TypeAdapter(list[Run], config=ConfigDict(ser_json_inf_nan="constants"))
 _EPOCHS = TypeAdapter(list[Epoch])
 _IDENTITY = ("name", "uid", "sweep_id", "optuna_id", "owner")
 _PROGRESS = ("state", "stage", "error", "message", "seconds", "extensions")
@@ -63,31 +63,31 @@ def study_identity(study: Study) -> dict[str, Any]:
 
 def study_definition(study: Study) -> dict[str, Any]:
     return {
-        "ask_and_tell": study.plan.kind.ask_and_tell or study.plan.kind.needs_caller,
+        "ask_and_tell": study.plan.driven_by != "controller",
         "priority": study.plan.spec.priority,
         "written": json.dumps(study.written),
         "plan": study.plan.model_dump_json(),
     }
 
 
-def read_trials(rows: Sequence[Row[Any, Any]]) -> list[Trial]:
+def read_runs(rows: Sequence[Row[Any, Any]]) -> list[Run]:
     """Takes each trial's body and, if it is running, its epochs' bodies joined by commas."""
-    found = _TRIAL.validate_json(f"[{','.join(body for body, _ in rows)}]")
-    for trial, (_, epochs) in zip(found, rows, strict=True):
+    found = _RUN.validate_json(f"[{','.join(body for body, _ in rows)}]")
+    for run, (_, epochs) in zip(found, rows, strict=True):
         if epochs:
-            trial.epochs = sorted(_EPOCHS.validate_json(f"[{epochs}]"), key=attrgetter("epoch"))
+            run.epochs = sorted(_EPOCHS.validate_json(f"[{epochs}]"), key=attrgetter("epoch"))
     return found
 
 
-def trial_columns(study: Study, trial: Trial) -> dict[str, Any]:
-    scored = trial.state == "complete" and trial.score is not None
-    apart = {0: {"epochs"}} if trial.state == "running" else None
+def run_columns(study: Study, run: Run) -> dict[str, Any]:
+    scored = run.state == "complete" and run.score is not None
+    apart = {0: {"epochs"}} if not run.ended else None
     return {
-        "state": trial.state,
-        "merit": study.plan.sign * (trial.score or 0) if scored else None,
-        "score": trial.score,
-        "seconds": trial.seconds,
-        "epochs": len(trial.epochs),
-        "reason": trial.reason,
-        "body": _TRIAL.dump_json([trial], exclude=apart).decode()[1:-1],
+        "state": run.state,
+        "merit": study.plan.sign * (run.score or 0) if scored else None,
+        "score": run.score,
+        "seconds": run.seconds,
+        "epochs": len(run.epochs),
+        "reason": run.reason,
+        "body": _RUN.dump_json([run], exclude=apart).decode()[1:-1],
     }

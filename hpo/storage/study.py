@@ -17,8 +17,8 @@ from hpo.schemas.documents import (
     StudyState,
     TrialCounts,
 )
-from hpo.schemas.run import Role
-from trials.common.contract import Epoch, Metrics
+from hpo.schemas.run import Key, Run
+from trials.common.contract import Epoch, Metrics, Params
 
 _UNATTENDED = (
     "Nothing is training it: its controller has stalled or died. It goes on from its checkpoints "
@@ -45,33 +45,33 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     leader: Leader | None = None
     failures: list[Failure] = []
     tries: int = 0
-    """It counts the search's scored epochs, each of which was a chance to be lucky."""
+    """The search's scored epochs, each of which was a chance to be lucky."""
     retried_from: int = 0
-    """It is the number of the first trial since the study was last resumed after failing."""
-    policy: tuple[Role, int] | None = None
-    """It is the role and number of the trial whose checkpoint is the result's policy."""
-    pooled: list[int] = []
-    """These are the numbers of further trials of that role, which act together with it."""
+    """The number of the first trial since the study was last resumed after failing."""
+    policy: list[Key] = []
     test: int | None = None
-    """It is the number of the test that gave the result."""
     clock: float | None = None
-    """It is when the study's `seconds` were last updated, if outside workers drive the study."""
-    latest: int | None = None
-    """It is the number of the search trial that was last started, or brought back."""
-    set_aside: int = 0
-    """So many of the running trials wait at a checkpoint."""
+    """When the study's `seconds` were last updated, if outside workers drive the study."""
+    paused: int = 0
     resumes: bool | None = None
-    """It says whether a trainer command goes on from its checkpoints, once that has been seen."""
+    """Whether a trainer command goes on from its checkpoints, once that has been seen."""
     further_from: int | None = None
     """Once the winner is fixed, it is the number of the first rerun that had no say in that."""
     files_removed: bool = False
     front: dict[int, Metrics] = {}
-    """It maps each trial on the front to its objectives, the best on the first one leading."""
+    """The objectives of each trial on the front, the best on the first one leading."""
     warnings: dict[str, str] = {}
-    """It maps the subject of each warning about reports to its first example."""
+    """The first example of each subject of a warning about reports."""
     counts_from_zero: bool = False
+    stopped: bool = False
+    """Whether the sampler or the objective has ended the search."""
+    enqueued: list[Params] = []
+    user_attrs: dict[str, Any] = {}
+    system_attrs: dict[str, Any] = {}
+    random_states: str = "{}"
+    """The states of the sampler's random generators, as JSON."""
     refused: bool = False
-    """It is true if the study failed because its trainer is misused."""
+    """Whether the study failed because its trainer is misused."""
     restoring: tuple[StudyState, str | None] | None = None
     """While a damaged policy is trained again, these are the state and message to go back to."""
 
@@ -82,7 +82,7 @@ class Study:
     written: dict[str, Any]
     plan: Plan
     uid: str
-    """It names the study's folder, so that no user's text becomes a path."""
+    """The name of the study's folder, so that no user's text becomes a path."""
     state: StudyState = "queued"
     stage: Stage = "search"
     progress: Progress = field(default_factory=Progress)
@@ -98,23 +98,34 @@ class Study:
     events: int = 0
     owner: str = ADMIN_NAME
     unattended: bool = False
-    """It is true if, when the study was read, its controller had let its lease run out."""
+    """True if, when the study was read, its controller had let its lease run out."""
 
     @property
-    def policy_trial(self) -> tuple[Role, int] | None:
-        """Returns the role and number of the trial whose checkpoint is the study's policy.
-
-        Before there is a result, or without finalists, that is the best search trial.
-        """
+    def policy_runs(self) -> list[Key]:
+        """Lists the runs whose checkpoints are the policy: until there is a result, the leader."""
         leader = self.progress.leader
-        return self.progress.policy or (("search", leader.best.number) if leader else None)
+        return self.progress.policy or ([("search", leader.best.number)] if leader else [])
 
     @property
-    def policy_trials(self) -> list[tuple[Role, int]]:
-        """Returns `policy_trial`, and any whose checkpoints act together with it."""
-        if not (first := self.policy_trial):
-            return []
-        return [first, *((first[0], number) for number in self.progress.pooled)]
+    def kept_runs(self) -> set[Key]:
+        """Adds the run that may become the policy after an extension."""
+        leader = self.progress.leader
+        return {*self.policy_runs, *([("search", leader.best.number)] if leader else ())}
+
+    @property
+    def user_attrs(self) -> dict[str, Any]:
+        """Returns the attributes of its Optuna study."""
+        return self.progress.user_attrs | ({"winner": self.result.trial} if self.result else {})
+
+    def finish_with(self, policy: list[Run]) -> None:
+        self.progress.policy = [run.key for run in policy]
+        self.finish()
+
+    def keep_result(self) -> None:
+        self.finish(
+            "The extension finished no new trial or no rerun, so the earlier result stands. If it "
+            "ran out of time, raise budget.time."
+        )
 
     def finish(self, message: str | None = None) -> None:
         self.state, self.stage, self.message = "finished", "done", message
@@ -135,7 +146,7 @@ class Study:
             spec=self.written,
             settings=settings,
             trials=progress.counts.model_copy(),
-            set_aside=progress.set_aside,
+            set_aside=progress.paused,
             best=progress.leader.described if progress.leader else None,
             front=list(progress.front) if several else None,
             front_values=list(progress.front.values()) if several else None,

@@ -34,7 +34,6 @@ class CellDraft:
     values: matrix.Values
     draft: Draft
     error: str | None = None
-    """It says why the study cannot run, which only a schedule's firing tolerates."""
 
     @property
     def content(self) -> str | None:
@@ -47,9 +46,8 @@ class SweepDraft:
     written: dict[str, Any]
     cells: list[CellDraft]
     files: list[str]
-    """These are the files that the sweep's globs matched."""
     resting: tuple[str, ...] = ()
-    """These are the keys of further cells, which its run leaves out."""
+    """The keys of further cells, which its run leaves out."""
 
     @property
     def errors(self) -> dict[str, str]:
@@ -65,8 +63,8 @@ class SweepDraft:
 
     def edits_since(self, studies: Iterable[tuple[SweepRun, str, Study]]) -> list[str]:
         """Names the trainers' files that have changed since these `cell_studies` began."""
-        now = {cell.key: cell.draft.plan.task for cell in self.cells}
-        pairs = ((now[key], study.plan.task) for _, key, study in studies if key in now)
+        now = {cell.key: cell.draft.plan.runner for cell in self.cells}
+        pairs = ((now[key], study.plan.runner) for _, key, study in studies if key in now)
         return [name for task, earlier in pairs for name in task.changes_since(earlier)]
 
 
@@ -111,7 +109,7 @@ def draft_sweep(
             raise _in_cell(values, error) from None
     for place, cell in enumerate(cells):
         try:
-            cells[place] = replace(cell, draft=planner.pin(cell.draft))
+            cells[place] = replace(cell, draft=planner.snapshot(cell.draft))
         except UnavailableError:
             raise
         except InputError as error:
@@ -133,7 +131,7 @@ def _in_cell(values: matrix.Values, error: InputError) -> InputError:
 
 
 def failed(cell: CellDraft, error: str) -> CellDraft:
-    plan = cell.draft.plan.model_copy(update={"task": NO_SNAPSHOT})
+    plan = cell.draft.plan.changed(task=NO_SNAPSHOT)
     return replace(cell, draft=Draft(cell.draft.written, plan), error=error)
 
 

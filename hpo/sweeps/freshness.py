@@ -13,7 +13,7 @@ from trials.market.data.segments import Listing
 from trials.market.data.symbols import ticker_of
 
 Searches = Mapping[str, tuple[SweepRun, Study]]
-"""It has each cell's latest study, with the run that it belongs to."""
+"""Each cell's latest study, with the run that it belongs to."""
 
 _LEAST_KEPT = 0.85
 

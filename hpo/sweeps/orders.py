@@ -91,7 +91,7 @@ def _predict(
             draft, folder = cells[key].draft, Path(scratch, str(place))
             if error := cells[key].error:
                 yield key, {"problem": error}
-            elif module := draft.plan.task.orders_module:
+            elif module := draft.plan.problem and draft.plan.problem.orders_module:
                 folder.mkdir()
                 try:
                     with (archive := folder / "policy.zip").open("wb") as file:

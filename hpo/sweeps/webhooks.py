@@ -25,7 +25,7 @@ _NOT_NOW = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_EARLY, HTTPStatus.TOO_MAN
 
 class _Failure(NamedTuple):
     why: str
-    """It leaves out the URL, which often holds a secret."""
+    """The cause, without the URL, which often holds a secret."""
     may_pass: bool
 
 

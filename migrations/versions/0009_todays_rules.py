@@ -1,4 +1,4 @@
-"""Brings stored plans to today's rules, which are version 4."""
+"""Brings plans to today's rules, which are version 4, and stores trials as runs."""
 
 import json
 import sys
@@ -14,6 +14,13 @@ down_revision = "0008"
 
 _MARK = "\ue000"
 _UNMARK = "import os,sys;c=[w.replace('\\ue000','') for w in sys.argv[1:]];os.execvp(c[0],c)"
+_BATCH = 1_000
+_OF_ATTEMPTS = """stalls orphaned restarts recorded_by furthest replayed controller worker
+    lease_expires checkpoint folder inherits saved_bytes"""
+_CHECKS = {
+    "role": "role IN ('search', 'finalist', 'refit', 'test', 'repair')",
+    "state": "state IN ('running', 'paused', 'complete', 'pruned', 'failed')",
+}
 _WHOLE_TILT = {"name": "kept_tilt", "type": "float", "default": 1.0, "low": 1.0, "high": 1.0}
 
 
@@ -29,13 +36,25 @@ def _without_placeholders(command: list[str], names: list[str]) -> list[str]:
     return command if marked == command else [sys.executable, "-c", _UNMARK, *marked]
 
 
-def _restart_trials(study: sa.Row[Any]) -> None:
-    """Their checkpoints lack the running episodes, which an epoch no longer cuts short."""
-    running = "SELECT * FROM hpo_trials WHERE study_id = :id AND state = 'running'"
-    key = "study_id = :study_id AND role = :role AND number = :number"
-    for row in _execute(running, {"id": study.id}).all():
-        body = json.dumps(json.loads(row.body) | {"checkpoint": None, "replayed": 0})
-        _execute(f"UPDATE hpo_trials SET body = :body WHERE {key}", row._asdict() | {"body": body})
+def _convert_runs(study: sa.Row[Any], *, restart: bool) -> None:
+    """With `restart`, unfinished runs begin again, since their checkpoints lack the episodes."""
+    key, last = "study_id = :id AND (role, number)", {"id": study.id, "role": "", "number": 0}
+    onward = f"SELECT * FROM hpo_trials WHERE {key} > (:role, :number) ORDER BY role, number"
+    while rows := _execute(f"{onward} LIMIT {_BATCH}", last).all():
+        changed = []
+        for row in rows:
+            run, last = json.loads(row.body), last | {"role": row.role, "number": row.number}
+            attempts = {name: run.pop(name) for name in _OF_ATTEMPTS.split() if name in run}
+            if run["state"] == "running" and restart:
+                attempts |= {"checkpoint": None, "replayed": 0}
+            if run["state"] == "running" and run["detail"] is not None:
+                run["state"] = "paused"
+            source, run["final"] = run.pop("source"), run.pop("told", False)
+            run["attempts"] = attempts | {"count": run["attempts"]}
+            run["trial"] = row.number if source is None else source
+            changed.append(last | {"state": run["state"], "body": json.dumps(run)})
+        changes = "state = :state, body = :body"
+        _execute(f"UPDATE hpo_trials SET {changes} WHERE {key} = (:role, :number)", changed)
 
 
 def _record_search(uid: str, plan: dict[str, Any]) -> None:
@@ -60,8 +79,7 @@ def _convert(study: sa.Row[Any], earlier: dict[str, tuple[str, dict[str, Any]]])
         plan["has_defaults"] = plan["spec"]["agent"] != "none"
     if task["kind"] == "command" and task.pop("literal", True):
         task["command"] = _without_placeholders(task["command"], names)
-    if task["kind"] == "gym" and not task.pop("whole_episodes", False):
-        _restart_trials(study)
+    _convert_runs(study, restart=task["kind"] == "gym" and not task.pop("whole_episodes", False))
     if terms.get("volatility_target") and not terms["long_only"] and "kept_tilt" not in names:
         dimensions.append(_WHOLE_TILT)
     if "terms" in task:
@@ -76,8 +94,16 @@ def _convert(study: sa.Row[Any], earlier: dict[str, tuple[str, dict[str, Any]]])
 
 def upgrade() -> None:
     _execute("ALTER TABLE hpo_studies RENAME COLUMN tally TO progress")
+    with op.batch_alter_table("hpo_trials") as table:
+        for name, condition in _CHECKS.items():
+            table.drop_constraint(f"ck_hpo_trials_{name}", type_="check")
+            table.create_check_constraint(f"ck_hpo_trials_{name}", condition)
     earlier: dict[str, tuple[str, dict[str, Any]]] = {}
-    for study in _execute("SELECT id, name, uid, plan FROM hpo_studies ORDER BY id").all():
+    for study in _execute("SELECT * FROM hpo_studies ORDER BY id").all():
         earlier[study.name] = study.uid, (plan := _convert(study, earlier))
-        row = {"id": study.id, "plan": json.dumps(plan)}
-        _execute("UPDATE hpo_studies SET plan = :plan WHERE id = :id", row)
+        progress = json.loads(study.progress)
+        progress["paused"], policy = progress.pop("set_aside", 0), progress.get("policy")
+        numbers = [policy[1], *progress.pop("pooled", ())] if policy else []
+        progress["policy"] = [[policy[0], number] for number in numbers]
+        row = {"id": study.id, "plan": json.dumps(plan), "progress": json.dumps(progress)}
+        _execute("UPDATE hpo_studies SET plan = :plan, progress = :progress WHERE id = :id", row)

@@ -4,12 +4,12 @@ import psutil
 import pytest
 from safetensors.torch import load_file
 
-import trials
 from hpo.backends.protocol import Ended, Needs, Reported
 from tests.support.environments import gym_task
 from tests.support.jobs import command, job_in, of_kind, to_first_report, to_the_end
 from tests.support.markets import assignment
 from tests.support.product import wait_for
+from trials.rl.training import train
 
 
 def busy_process(backend):
@@ -83,7 +83,7 @@ def test_a_built_in_trial_resumes_from_a_checkpoint_that_came_back(backend, task
     reports = [
         each.report for each in of_kind(Reported, to_the_end(backend, job_in(tmp_path, work)))
     ]
-    assert [each.epoch for each in reports] == [each.epoch for each in trials.run(work)]
+    assert [each.epoch for each in reports] == [each.epoch for each in train(work)]
     again = job_in(
         tmp_path, work.model_copy(update={"attempt": 2}), checkpoint=reports[0].checkpoint
     )

@@ -8,9 +8,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-import trials
 from hpo.service.planning import draft_study
-from hpo.service.train_once import first_assignment
+from hpo.service.train_once import first_assignment, train_defaults
 from tests.support.faults import truncate
 from tests.support.product import market_study, toy_study
 from trials.market.env import tables
@@ -53,5 +52,8 @@ def test_sqlite_gives_up_its_write_ahead_log_on_a_network_disk(workspace, monkey
 def test_a_trainer_command_runs_without_waitid(workspace, monkeypatch):
     draft = draft_study(toy_study(), workspace.context(), workspace.folder)
     monkeypatch.delattr(os, "waitid")
-    reports = trials.run(first_assignment(draft, workspace.folder))
-    assert [report.epoch.epoch for report in reports] == [1, 2, 3]
+    trained = train_defaults(draft, "cpu", print)
+    assert (trained["state"], [each["epoch"] for each in trained["epochs"]]) == (
+        "complete",
+        [1, 2, 3],
+    )

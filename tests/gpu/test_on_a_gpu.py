@@ -6,14 +6,13 @@ import warnings
 import pytest
 import torch
 
-import trials
 from tests.support.environments import gym_task, habit
 from tests.support.markets import assignment, market_task
 from tests.support.product import market_study
 from tests.support.variants import VARIANTS
 from trials.market.io.builtin import planted
 from trials.rl.capture.steps import GraphedSteps
-from trials.rl.training import Trainer
+from trials.rl.training import Trainer, train
 from trials.selfcheck import compare
 
 pytestmark = pytest.mark.gpu
@@ -74,7 +73,7 @@ def test_a_trial_learns_with_its_checkpoint_moved_between_devices(tmp_path, devi
     first, second = (
         assignment(task, params, training, device=each, folder=tmp_path) for each in devices
     )
-    (last,) = trials.run(second, next(trials.run(first)).checkpoint)
+    (last,) = train(second, next(train(first)).checkpoint)
     assert last.device.startswith(devices[1]) and last.epoch.score > 4
 
 

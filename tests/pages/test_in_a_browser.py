@@ -366,6 +366,36 @@ def test_the_dashboard_keeps_notes_explains_refusals_and_links_back(page, site):
     expect(page.get_by_text("The dashboard only looks, and keeps notes")).to_be_visible()
 
 
+def test_the_dashboard_names_our_best_trial_under_constraints_and_our_importances(page, site):
+    space = {"x": {"low": 0.0, "high": 1.0}, "y": {"low": 0.0, "high": 1.0}}
+    site.client.submit(
+        toy_study("bound", OUTSIDE, 12, space=space, constraints={"x": {"max": 0.6}})
+    )
+    for _ in range(12):
+        x = (trial := site.client.ask("bound")).params["x"]
+        site.client.tell("bound", trial, score=x, metrics={"x": x})
+    best, trials = site.client.study("bound").best, site.client.trials("bound").items
+    assert best.score < max(trial.score for trial in trials)
+    log_in(page, site, "/studies/bound")
+    follow(page, "Open in the dashboard")
+    expect(page.get_by_text(f"Best Trial (number={best.number})")).to_be_visible()
+    path = f"/api/studies/{site.workspace.local().stored('bound').optuna_id}/param_importances"
+    (shown,) = site.http.get(path).json()["param_importances"]
+    assert {each["name"]: each["importance"] for each in shown} == site.client.importances("bound")
+
+
+def test_the_dashboard_marks_the_winner(page, site):
+    site.client.submit(toy_study("won", named("quick"), finalists={"count": 2, "seeds": 1}))
+    winner = site.client.wait("won", 60).result.trial
+    number = site.workspace.local().stored("won").optuna_id
+    log_in(page, site, "/studies/won")
+    page.goto(f"{site.url}/dashboard/studies/{number}/trialTable")
+    expect(page.get_by_role("row").filter(has_text="True")).to_have_count(1)
+    trials = site.http.get(f"/api/studies/{number}").json()["trials"]
+    marked = [t["number"] for t in trials if any(a["key"] == "winner" for a in t["user_attrs"])]
+    assert marked == [winner]
+
+
 def test_on_sqlite_the_dashboard_forgets_a_deleted_study_whose_id_is_given_again(site):
     seen = []
     for name in ("x", "y"):

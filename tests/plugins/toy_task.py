@@ -22,14 +22,15 @@ class ThresholdSpec(TaskSpec):
     kind: Literal["threshold"] = "threshold"
     threshold: float = 0.0
 
-    def pin(self, origin):
-        def write(path):
-            path.write_text(str(self.threshold))
 
-        return Snapshot(ThresholdTask(), {"threshold": write})
+def take_snapshot(spec, origin):
+    writers = {"threshold": lambda path: path.write_text(str(spec.threshold))}
+    return Snapshot(ThresholdProblem(), writers)
 
 
-class ThresholdTask(Problem):
+class ThresholdProblem(Problem):
+    family = "gym"
+    dimensions = (ranged("prize", (0.5, 2.0), 1.0, POSITIVE, "Reward for a right answer"),)
     session = f"{__name__}:Session"
     final_test = f"{__name__}:run_test"
     policy = f"{__name__}:Policy"
@@ -120,7 +121,5 @@ class ThresholdFormatter(ResultFormatter):
         return f"It answers {result.test.score:.0%} rightly"
 
 
-_PRIZE = ranged("prize", (0.5, 2.0), 1.0, POSITIVE, "Reward for a right answer")
-
-kinds = [Kind("threshold", ThresholdSpec, ThresholdTask, preset="gym", dimensions=(_PRIZE,))]
+kinds = [Kind("threshold", ThresholdSpec, ThresholdProblem, f"{__name__}:take_snapshot")]
 formatters = [ThresholdFormatter()]

@@ -7,7 +7,9 @@ import ast
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
+import grimp
 import pytest
 
 from tests.support.product import ROOT, market_study, toy_study
@@ -17,8 +19,8 @@ from trials.rl.agents.registry import AGENTS
 NAMES = {*KINDS, *AGENTS}
 RESULTS = {"MarketTestResult", "EpisodesResult"}
 HOMES = (
-    *(f"trials/tasks/{name}/" for name in KINDS),
-    "hpo/results/kinds/",
+    *("trials/market/", "trials/gym/", "trials/runners/"),
+    *("hpo/reporting/market/", "hpo/reporting/gym.py", "hpo/selection/verdict.py"),
     "hpo/schemas/documents.py",  # The public documents have fields for each kind.
 )
 
@@ -102,3 +104,9 @@ for path in {[str(workspace.write(study)) for study in studies]}:
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], cwd=workspace.folder, check=True)
+
+
+def test_no_modules_import_each_other_even_lazily_or_for_their_types():
+    graph = grimp.build_graph("hpo", "trials", cache_dir=None)
+    imports = {name: graph.find_modules_directly_imported_by(name) for name in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) == len(imports) > 300

@@ -14,8 +14,7 @@ import threadpoolctl
 
 import hpo
 from hpo.backends.logs import MOST_BYTES
-from hpo.search.search import Search
-from trials.runners.function.suggesting import Suggestions
+from hpo.controller.optuna_study import OptunaStudy
 
 SPACE = {"x": {"low": 0.0, "high": 1.0, "default": 0.5}}
 ALONE = {"workers": 1, "progress": False}
@@ -37,13 +36,13 @@ class Decay:
         [len, "len", [Decay()], [Decay()]],
     ],
 )
-def test_choices_with_one_label_are_each_given_back_as_themselves(choices):
-    first = Suggestions({}, 0)
-    first.choice("c", choices)
-    given = [
-        Suggestions({"c": each}, 0).choice("c", choices) for each in first.dimensions["c"].choices
-    ]
-    assert list(map(id, given)) == list(map(id, choices))
+def test_choices_with_one_label_are_each_given_back_as_themselves(here, choices):
+    def objective(trial):
+        given = trial.suggest_categorical("c", choices)
+        return [each is given for each in choices].index(True)
+
+    study = hpo.tune(objective, direction="maximize", search={"sampler": "grid"}, **QUICK)
+    assert sorted(trial.value for trial in study.trials) == list(range(len(choices)))
 
 
 def test_a_rerun_has_a_number_of_its_own_and_knows_its_source(here):
@@ -166,11 +165,11 @@ def test_the_caller_keeps_its_log_level_and_its_threads(here, monkeypatch, caplo
             for each in threadpoolctl.ThreadpoolController().select(user_api="blas").info()
         }
 
-    def ask(*arguments, ask=Search.ask):
+    def ask(*arguments, ask=OptunaStudy.begin):
         while_sampling.update(threads())
         return ask(*arguments)
 
-    monkeypatch.setattr(Search, "ask", ask)
+    monkeypatch.setattr(OptunaStudy, "begin", ask)
     monkeypatch.setattr(logging.getLogger("optuna"), "propagate", True)
     while_sampling, search = set(), {"sampler": "tpe"}
     with caplog.at_level(logging.DEBUG, "optuna"), threadpoolctl.threadpool_limits(2, "blas"):

@@ -112,7 +112,7 @@ def holding(lock):
         (bowl, {"space": SPACE, "direction": "up"}, "direction is 'up'"),
         (bowl, {"space": SPACE, "workers": 0}, "workers is 0"),
         (bowl, {"space": SPACE, "budgte": {}}, "budgte.*budget"),
-        (bowl, {"space": SPACE, "pruner": object()}, "takes no pruner"),
+        (bowl, {"space": SPACE, "pruner": object()}, "Pass an instance of optuna.pruners"),
     ],
 )
 def test_misuse_is_refused_with_the_fix_and_leaves_no_study(here, function, keys, said):

@@ -3,6 +3,7 @@
 import io
 import json
 import subprocess
+import sys
 import tarfile
 import zipfile
 from contextlib import closing
@@ -17,6 +18,7 @@ from sqlalchemy import text
 
 import hpo
 from hpo.client import ConflictError
+from hpo.service import lifecycle
 from hpo.storage.migrate import upgrade
 from hpo.storage.schema import REVISION
 from tests.release.names import public_names
@@ -152,25 +154,26 @@ def test_every_study_opens_whole_and_is_reported_and_exported(upgraded):
     assert (exported("command") / "model.txt").read_text().isdigit()
 
 
-def test_studies_resume_and_extend_as_they_did_in_the_release(upgraded):
+def assert_went_on(name, stored, found, released):
+    """What had ended stays as it was. How the search goes on is this release's choice."""
+    ended = [trial for trial in stored["trials"][name] if trial["state"] != "running"]
+    assert_holds([found["trials"][name][trial["number"]] for trial in ended], ended)
+    assert len(found["trials"][name]) == len(released["trials"][name])
+    assert found["studies"][name]["state"] == "finished"
+
+
+def test_studies_resume_and_extend(upgraded):
     local = upgraded.local()
     stored, released = (read(upgraded.folder / f"{name}.json") for name in ("stored", "continued"))
     go_on(upgraded)
     found = documents(local)
-
-    def chosen(trials, *keys):
-        return [{key: trial[key] for key in ("params", "seed", *keys)} for trial in trials]
-
-    for name in ("command", "in-finalists"):
-        result = released["studies"][name]["result"]
-        winner = {key: result[key] for key in ("trial", "params", "validation", "finalists")}
-        assert_holds(found["studies"][name]["result"], winner)
-        assert_holds(found["studies"][name]["failures"], released["studies"][name]["failures"])
-        assert_holds(found["trials"][name], chosen(released["trials"][name], "state", "epochs"))
-    for name in ("market", "gym"):
-        assert_holds(found["trials"][name][:2], stored["trials"][name])
-        assert_holds(found["trials"][name], chosen(released["trials"][name]))
-        assert found["studies"][name]["result"]["test"]["seeds"]
+    for name in ("command", "in-finalists", "market", "gym"):
+        assert_went_on(name, stored, found, released)
+        assert found["studies"][name]["result"]["validation"]["seeds"]
+        assert found["trials"][name][-1]["epochs"]
+    winners = (each["studies"]["in-finalists"]["result"]["trial"] for each in (found, released))
+    assert len(set(winners)) == 1
+    assert all(found["studies"][name]["result"]["test"]["seeds"] for name in ("market", "gym"))
     earlier_tests = [
         each["studies"]["market"]["result"]["earlier_tests"] for each in (found, stored)
     ]
@@ -198,15 +201,31 @@ def test_baskets_environments_scripts_and_functions_go_on(upgraded):
     assert (replay["task"]["no_trade_band"], replay["space"]["kept_tilt"]) == (0, 1)
     go_on(upgraded)
     found = documents(local)
-    for name in ("script", "plan-2"):
-        expected = [{key: t[key] for key in ("params", "score")} for t in released["trials"][name]]
-        assert_holds(found["trials"][name], expected)
+    for name in ("script", "plan-2", "basket"):
+        assert_went_on(name, stored, found, released)
+        assert found["trials"][name][-1]["score"] is not None
     assert found["studies"]["script"]["settings"]["score"] == "best"
-    assert_holds(found["trials"]["basket"][:2], stored["trials"]["basket"])
     assert found["studies"]["basket"]["result"]["test"]["instruments"]
 
     values = [trial.value for trial in tune(upgraded, 4).trials]
     assert values[:3] == [trial["score"] for trial in stored["trials"]["function"]] and values[3]
+
+
+@pytest.mark.parametrize("release", RELEASES[:1], ids=["5b33c7e"], indirect=True)
+def test_a_command_from_before_placeholders_keeps_its_braces(as_released):
+    code = "import json, sys; print(json.dumps(dict(epoch=1, score=len(sys.argv[1]))))"
+    with closing(as_released.context().connect()) as database, database.writing() as connection:
+        plan = json.loads(
+            connection.scalar(text("SELECT plan FROM hpo_studies WHERE name = 'command'"))
+        )
+        plan["command"]["command"] = [sys.executable, "-c", code, "{seed}"]
+        changing = text("UPDATE hpo_studies SET plan = :plan WHERE name = 'command'")
+        connection.execute(changing, {"plan": json.dumps(plan)})
+    bring_up_to_date(as_released)
+    local = as_released.local()
+    lifecycle.extend(local.context, "command", {"trials": 15})
+    as_released.drive(lambda: local.study("command").trials.ended == 15, workers=1)
+    assert local.trial("command", 14).epochs[0].score == len("{seed}")
 
 
 def test_a_schedule_fires_again_and_a_sweep_is_extended_and_deleted(upgraded):

@@ -7,11 +7,12 @@ from scipy.stats import fisher_exact
 
 from benchmarks.failures import FAULTS, SETTLED, simulate
 from benchmarks.simulation import simulated_plan
+from hpo.analysis.failures import SIGNIFICANT, _fisher, suspects
+from hpo.controller.search import History
 from hpo.reporting.sentences import failure_sentence
-from hpo.schemas.run import Ending, Trial
-from hpo.search.attribution import SIGNIFICANT, Suspects, _fisher, suspects
-from hpo.search.history import History
+from hpo.schemas.run import Scoring, Stop
 from tests.support.markets import RAINBOW
+from tests.support.runs import LINE, trial_of
 from trials.common.contract import Epoch
 
 
@@ -19,8 +20,8 @@ def findings(fails, seed=0, count=100, reason="crashed"):
     rng, trials = random.Random(seed), []
     for number in range(count):
         params = RAINBOW.configure({d.name: d.value_at(rng.random()) for d in RAINBOW.dimensions})
-        trials.append(Trial(number, params, 0))
-        trials[-1].end(Ending(reason, "") if fails(params, rng) else Ending())
+        trials.append(trial_of(number, params))
+        trials[-1].end(Stop(reason, "") if fails(params, rng) else Stop())
     return [each for each in suspects(trials, RAINBOW) if each.p_value < SIGNIFICANT], trials
 
 
@@ -54,18 +55,17 @@ def test_random_failures_are_rarely_blamed_on_anything():
     assert blamed <= 6
 
 
-LINE = simulated_plan(agent="none", space={"x": {"low": 0.0, "high": 1.0}}).space
+SPACE = simulated_plan(agent="none", space=LINE).space
 
 
 def test_the_best_trials_that_a_long_history_keeps_do_not_make_the_others_look_guilty():
-    rng, history = random.Random(0), History([], 1)
+    rng, trials = random.Random(0), []
     for number in range(1_000):
-        trial = Trial(number, {"x": (x := rng.random())}, 0, score=x)
-        trial.end(Ending("crashed", "") if rng.random() < 0.3 else Ending())
-        history.add(trial)
-    assert (
-        suspects(history, LINE)[0].p_value < SIGNIFICANT < Suspects(LINE).among(history)[0].p_value
-    )
+        trials.append(trial_of(number, {"x": (x := rng.random())}, score=x))
+        trials[-1].end(Stop("crashed", "") if rng.random() < 0.3 else Stop())
+    (history := History(trials)).trim(sign=1)
+    every, recent = (suspects(each, SPACE)[0].p_value for each in (history, history.recent()))
+    assert every < SIGNIFICANT < recent
 
 
 @pytest.mark.parametrize(("risk_when_high", "blamed"), [(0.05, False), (0.3, True)])
@@ -74,15 +74,15 @@ def test_good_values_are_not_blamed_for_running_long_enough_to_meet_accidents(
 ):
     rng, trials = random.Random(0), []
     for number in range(300):
-        trials.append(trial := Trial(number, {"x": (x := rng.random())}, 0))
+        trials.append(trial := trial_of(number, {"x": (x := rng.random())}))
         for epoch in range(1, 9 if x > 0.5 else 2):
             if rng.random() < (risk_when_high if x > 0.5 else 0.05):
-                trial.end(Ending("crashed", ""))
+                trial.end(Stop("crashed", ""))
                 break
-            trial.record(Epoch(epoch=epoch, score=x), "last", 1)
+            trial.record(Epoch(epoch=epoch, score=x), Scoring("last"))
         else:
-            trial.end(Ending() if x > 0.5 else Ending("outperformed", ""))
-    assert (suspects(trials, LINE)[0].p_value < SIGNIFICANT) == blamed
+            trial.end(Stop() if x > 0.5 else Stop("outperformed", ""))
+    assert (suspects(trials, SPACE)[0].p_value < SIGNIFICANT) == blamed
 
 
 @pytest.mark.parametrize("name", ["c51", "batch above 144, always"])

@@ -2,8 +2,9 @@ import math
 
 import pytest
 
-from hpo.schemas.run import Trial
-from hpo.search.diagnosis import diagnose
+from hpo.analysis.diagnosis import diagnose
+from hpo.schemas.run import Scoring
+from tests.support.runs import trial_of
 from trials.common.contract import Epoch
 from trials.common.objectives import Objectives
 from trials.runners.command.lines import Reports
@@ -37,16 +38,16 @@ def test_diagnosis(series, reason):
 
 
 def test_an_epoch_that_trades_outranks_one_that_sits_still():
-    trial = Trial(0, {}, 0)
+    trial = trial_of(0)
     for epoch in epochs(score=[0, -0.5, -0.9], active=[False, True, True]):
-        trial.record(epoch, "best", 1)
+        trial.record(epoch, Scoring())
     assert trial.score == -0.5
 
 
 def test_an_epoch_reported_again_replaces_the_earlier_report():
-    trial = Trial(0, {}, 0)
+    trial = trial_of(0)
     for epoch in (*epochs(score=[9, 2]), *epochs(score=[1])):
-        trial.record(epoch, "best", 1)
+        trial.record(epoch, Scoring())
     assert ([each.score for each in trial.epochs], trial.score) == ([1, 2], 2)
 
 

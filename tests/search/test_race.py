@@ -4,10 +4,12 @@ from collections import Counter
 import pytest
 from scipy import stats
 
-from benchmarks.simulation import Simulation, simulated_plan
-from hpo.schemas.run import Ending, Trial
-from hpo.search.gain import estimate_gain
-from hpo.search.race import Race, Room
+from benchmarks.simulation import simulated_plan
+from hpo.schemas.run import Scoring, Stop
+from hpo.selection.gain import estimate_gain
+from hpo.selection.race import Race, Room
+from hpo.service.planning import draft_study
+from tests.support.runs import rerun_of, simulation, trial_of
 from trials.common.contract import Epoch
 
 
@@ -18,8 +20,8 @@ def study(level, noise=0.05, default=0.2, **keys):
 
     space = {"x": {"low": 0.0, "high": 1.0, "default": default}}
     keys = {"budget": {"trials": 30}, "training": {"epochs": 4}} | keys
-    done = Simulation(simulated_plan(agent="none", space=space, **keys), trainer, resumes=True)
-    return done.run(), done.result()
+    done = simulation(trainer, space=space, resumes=True, **keys)
+    return done.run(), done.result
 
 
 def test_the_interval_is_students_and_widens_with_the_datas_error():
@@ -43,14 +45,16 @@ def test_the_best_of_several_equal_finalists_seldom_seems_to_beat_the_defaults()
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_real_gain_is_measured_on_seeds_that_chose_nothing(sign):
-    task = {"kind": "command", "trainer": "t", "direction": "maximize" if sign > 0 else "minimize"}
+    task = {"kind": "command", "direction": "maximize" if sign > 0 else "minimize"}
     done, result = study(lambda x: sign * x, task=task)
     assert result.tuning.startswith("Tuning was worth it: on further seeds")
     assert result.tuning_gain.score == pytest.approx(result.params["x"] - 0.2, abs=0.12)
-    further = [run for run in done.finals.runs if run.number >= done.study.progress.further_from]
-    assert Counter(run.source for run in further) == {result.trial: 3, 0: 3}
+    further = [
+        run for run in done.runs("finalist") if run.number >= done.study.progress.further_from
+    ]
+    assert Counter(run.trial for run in further) == {result.trial: 3, 0: 3}
     assert {run.score for run in further}.isdisjoint(result.validation.seeds)
-    seeds = [each.seed for each in (*done.trials, *done.finals.runs)]
+    seeds = [each.seed for each in (*done.trials, *done.runs("finalist"))]
     assert len(set(seeds)) == len(seeds)
 
 
@@ -84,15 +88,16 @@ def test_close_finalists_get_more_seeds_than_those_that_are_told_apart():
 
 
 @pytest.mark.parametrize(("gain", "seeds"), [(1, 6), (100, 3)])
-def test_a_gain_near_the_noise_gets_more_seeds_for_the_test(gain, seeds):
-    plan = simulated_plan(task={"kind": "gym", "env": "CartPole-v1"}, budget={"trials": 40})
-    entrants, runs = [Trial(0, plan.defaults, 0), Trial(1, {"x": 1}, 1)], []
-    while entrant := Race(entrants, runs, plan).next_entrant(Room()):
-        luck = (-0.5, 0.5)[sum(run.source == entrant.number for run in runs) % 2]
-        runs.append(run := Trial(len(runs), {}, 0, "finalist", source=entrant.number))
-        run.record(Epoch(epoch=1, score=gain * entrant.number + luck), "best", 1)
-        run.end(Ending())
-    assert Counter(run.source for run in runs) == {0: seeds, 1: seeds}
+def test_a_gain_near_the_noise_gets_more_seeds_for_the_test(workspace, gain, seeds):
+    spec = {"name": "a", "task": {"kind": "gym", "env": "CartPole-v1"}, "budget": {"trials": 40}}
+    plan = draft_study(spec, workspace.context(), workspace.folder).plan
+    candidates, runs = [trial_of(0, plan.defaults), trial_of(1, plan.defaults | {"gamma": 0.9})], []
+    while candidate := Race(candidates, runs, plan).next_candidate(Room()):
+        luck = (-0.5, 0.5)[sum(run.trial == candidate.number for run in runs) % 2]
+        runs.append(run := rerun_of(len(runs), candidate.number))
+        run.record(Epoch(epoch=1, score=gain * candidate.number + luck), Scoring())
+        run.end(Stop())
+    assert Counter(run.trial for run in runs) == {0: seeds, 1: seeds}
 
 
 def test_of_trials_that_touch_a_ceiling_the_steadiest_are_the_finalists():
@@ -100,19 +105,18 @@ def test_of_trials_that_touch_a_ceiling_the_steadiest_are_the_finalists():
         return [Epoch(epoch=n, score=min(1, n * (0.5 + trial.params["x"] / 2))) for n in (1, 2)]
 
     keys = {"budget": {"trials": 12}, "training": {"epochs": 2}, "search": {"pruner": "none"}}
-    plan = simulated_plan(agent="none", space={"x": {"low": 0.0, "high": 1.0}}, **keys)
-    done = Simulation(plan, trainer).run()
+    done = simulation(trainer, **keys).run()
     steadiest = sorted(done.trials, key=lambda trial: -trial.params["x"])[:2]
-    assert {t.number for t in steadiest} <= {each.trial for each in done.result().finalists}
+    assert {t.number for t in steadiest} <= {each.trial for each in done.result.finalists}
 
 
 def test_a_coarse_score_that_repeats_by_chance_does_not_end_the_race():
     plan = simulated_plan(agent="none", space={"x": {"low": 0.0, "high": 1.0}})
 
-    def solved(number, source=None):
-        trial = Trial(number, {"x": number}, 0, source=source, state="complete")
-        trial.record(Epoch(epoch=1, score=1), "last", 1)
+    def solved(number):
+        trial = trial_of(number, {"x": number}, state="complete")
+        trial.record(Epoch(epoch=1, score=1), Scoring("last"))
         return trial
 
-    entrants = [solved(number) for number in range(3)]
-    assert Race(entrants, [solved(n, n) for n in range(3)], plan).next_entrant(Room())
+    candidates = [solved(number) for number in range(3)]
+    assert Race(candidates, [solved(n) for n in range(3)], plan).next_candidate(Room())

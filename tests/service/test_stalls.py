@@ -10,10 +10,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import text, update
 
-from hpo.controller import trial_lifecycle
+from hpo.controller import stages
 from hpo.schemas.ask_tell import FinalReport
 from hpo.service import external
-from hpo.storage import schema
+from hpo.storage import queries, schema
 from hpo.storage.studies import changing
 from tests.studies.test_gym_studies import gym_study
 from tests.support.environments import EXAMPLES
@@ -62,9 +62,9 @@ def test_outside_workers_lose_neither_budget_nor_lease_while_no_service_answers(
     local.submit_file(on_postgres.write(toy_study(task={"kind": "external"}, budget=budget)))
     external.ask(local.context, "toy")
     with changing(local.context.database, "toy") as change:  # As it would be 25 s later.
-        (trial,) = external.load_search(change).history
+        (trial,) = queries.every_run(change.flushed(), change.study)
         change.study.progress.clock -= 25
-        trial.lease_expires -= 25
+        trial.attempts.lease_expires -= 25
         change.save_row(trial)
     external.end_overdue(local.context)
     told = external.tell(local.context, "toy", 0, FinalReport(attempt=1, score=1))
@@ -146,7 +146,7 @@ def test_a_deleted_sqlite_file_takes_no_write_in_silence(workspace):
 
 
 def test_a_test_that_hangs_fails_its_study_which_can_be_resumed(on_postgres, monkeypatch):
-    monkeypatch.setattr(trial_lifecycle, "_TEST_MARGIN", 0)
+    monkeypatch.setattr(stages, "_TEST_MARGIN", 0)
     shutil.copy(EXAMPLES / "bit_flip.py", own := on_postgres.folder / "mine.py")
     (hang := on_postgres.folder / "hang").touch()
     own.write_text(f"""{own.read_text()}

@@ -42,7 +42,7 @@ def test_a_backup_made_during_the_finalists_gives_the_same_result(on_postgres, p
 
     def reruns_ended():
         with local.context.database.reading() as connection:
-            reruns = queries.every_trial(connection, local.stored("own"), "finalist")
+            reruns = queries.every_run(connection, local.stored("own"), "finalist")
             return sum(run.state == "complete" for run in reruns)
 
     on_postgres.drive(lambda: reruns_ended() >= 3, workers=1)

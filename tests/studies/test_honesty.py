@@ -8,21 +8,22 @@ import pandas as pd
 import pytest
 
 from benchmarks.edgeless import PRICES, edgeless_market
-from benchmarks.simulation import Simulation, simulated_plan
+from hpo.analysis.importances import importances
+from hpo.analysis.ranking import best_distinct
 from hpo.cli import views
-from hpo.controller.conclusion import result_of
 from hpo.reporting import charts
 from hpo.reporting.formatter import formatter_for, headline, result_sentences
 from hpo.reporting.sentences import leaderboard_warnings
-from hpo.schemas.run import Ending
-from hpo.search.finalists import choose_finalists
-from hpo.search.finals import Finals
-from hpo.search.importances import importances
+from hpo.schemas.limits import MAX_TRIALS
+from hpo.schemas.run import Scoring, Stop
+from hpo.selection.race import Race
+from hpo.selection.result import result_of
 from hpo.service import lifecycle
 from hpo.storage.holdout_ledger import record_test
 from hpo.storage.studies import changing
 from tests.support.markets import bars_of, frame
 from tests.support.product import market_study, toy_study
+from tests.support.runs import simulation
 from trials.common.contract import Epoch
 from trials.market.data.basket import ALONE, Basket
 from trials.market.io.builtin import planted
@@ -97,16 +98,14 @@ def test_a_warm_start_from_a_study_without_its_files_still_counts(workspace):
 
 
 def simulated(trainer, trials=4):
-    space = {"x": {"low": 0.0, "high": 1.0}}
     keys = {"training": {"epochs": 1}, "finalists": {"count": 2, "seeds": 2}}
-    plan = simulated_plan(agent="none", space=space, budget={"trials": trials}, **keys)
-    return Simulation(plan, trainer).run()
+    return simulation(trainer, trials, **keys).run()
 
 
 def test_without_a_rerun_nothing_is_said_of_fresh_seeds(capsys):
     done = simulated(lambda trial: [Epoch(epoch=1, score=trial.params["x"])])
     study, plan = done.study, done.study.plan
-    study.result = result_of(study, Finals(study, choose_finalists(done.trials, plan)))
+    study.result = result_of(study, Race(best_distinct(done.trials, plan.scoring, 2), [], plan), [])
     views.print_study(study.document())
     assert study.result.validation.seeds == []
     assert "not rerun" in headline(study.document())
@@ -115,11 +114,10 @@ def test_without_a_rerun_nothing_is_said_of_fresh_seeds(capsys):
 
 def test_it_says_why_a_finalist_with_a_better_mean_lost():
     def trainer(trial):
-        broken = trial.role == "finalist" and trial.number == 0
-        return [Ending("crashed", "") if broken else Epoch(epoch=1, score=trial.params["x"])]
+        broken = trial.number == MAX_TRIALS  # The first rerun.
+        return [Stop("crashed", "") if broken else Epoch(epoch=1, score=trial.params["x"])]
 
-    study = (done := simulated(trainer)).study
-    study.result = done.result()
+    study = simulated(trainer).study
     best = study.progress.leader.best
     assert result_sentences(study.document())[-1] == (
         f"Trial {best.number} had a better mean, {best.score:.4g}, but lost because it broke on 1 "
@@ -135,10 +133,10 @@ def test_no_learning_curve_peaks_above_the_best_on_an_inactive_epoch():
     assert set(drawn["inactive epoch"].y) == {9.0}
 
 
-@pytest.mark.parametrize("step", [Ending("crashed", ""), Epoch(epoch=1, score=0.0)])
+@pytest.mark.parametrize("step", [Stop("crashed", ""), Epoch(epoch=1, score=0.0)])
 def test_trials_that_all_failed_or_tied_have_no_importances(step):
     done = simulated(lambda _: [step], trials=12)
-    assert importances(done.trials, done.study.plan) == {}
+    assert importances(done.trials, done.study.plan.space, Scoring()) == {}
 
 
 def test_an_inactive_trial_is_exported_as_what_it_is(workspace):

@@ -6,12 +6,15 @@ import sys
 import optuna
 import pytest
 
-from benchmarks.simulation import Simulation, simulated_plan
-from hpo.controller.trial_lifecycle import TrialLifecycle
-from hpo.schemas.run import Trial
+from benchmarks.simulation import simulated_plan
+from hpo.controller.search import Search
+from hpo.controller.stage import Stage
+from hpo.storage.change import Writes
+from hpo.storage.studies import changing
+from hpo.storage.study import Study
 from tests.support.product import toy_study
+from tests.support.runs import trial_of
 from trials.common.contract import Epoch, Report
-from trials.common.task import NO_SNAPSHOT
 from trials.rl.work import Assignment
 from trials.runners.epochs import Spans
 
@@ -123,14 +126,12 @@ def test_a_long_span_is_no_hang(workspace):
 def recorded(scores, first=1, **fields):
     """Passes reports through their spans to a trial, as a worker and its controller do."""
     plan = simulated_plan(agent="none", space=SPACE, score="tail")
-    spans = Spans(Assignment(task=NO_SNAPSHOT, params={}, seed=0, **fields))
-    trial, lifecycle = (
-        Trial(0, {}, 0, epochs=list(fields.get("recorded", ()))),
-        TrialLifecycle(plan),
-    )
+    spans = Spans(Assignment(params={}, seed=0, **fields))
+    trial, study = trial_of(0, epochs=list(fields.get("recorded", ()))), Study("a", {}, plan, "")
+    stage = Stage(study, None, lambda: Writes(study))
     epochs = (Epoch(epoch=number, score=score) for number, score in enumerate(scores, first))
     for report in [*(each for epoch in epochs for each in spans.add(epoch)), *spans.finish()]:
-        lifecycle.report(trial, report)
+        stage.on_report(trial, report)
     return trial
 
 
@@ -161,18 +162,19 @@ print("a 5")
     assert optuna.load_study(study_name="toy", storage=url).trials[0].intermediate_values == {1: 5}
 
 
-def test_a_rung_follows_an_epoch_that_is_reported_again():
-    plan = simulated_plan(agent="none", space=SPACE, search={"pruner": "median"})
-    search = Simulation(plan, None).search
-    lifecycle, trials = TrialLifecycle(plan, search), [search.ask() for _ in range(5)]
+def test_a_rung_follows_an_epoch_that_is_reported_again(workspace):
+    local, spec = workspace.local(), toy_study(trials=9, training={"epochs": 4})
+    local.submit_file(workspace.write(spec))
+    with changing(local.context.database, "toy") as change:
+        search = Search(change.study, None, lambda: Writes(change.study), change.flushed())
+    trials = [search.ask() for _ in range(5)]
 
     def report(number, score):
-        lifecycle.report(trials[number], Report(epoch=Epoch(epoch=1, score=score)))
+        search.on_report(trials[number], Report(epoch=Epoch(epoch=2, score=score)))
         return trials[number].state
 
-    assert [report(number, 9) for number in range(3)] + [report(3, 5)] == ["running"] * 3 + [
-        "pruned"
-    ]
+    assert [report(number, 9) for number in range(3)] == ["running"] * 3
+    assert report(3, 5) == "pruned"
     for number in range(3):
         report(number, 1)
     assert report(4, 2) == "running"

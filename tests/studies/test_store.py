@@ -12,13 +12,13 @@ from werkzeug.test import Client as WsgiClient
 
 from hpo.schemas.documents import Best
 from hpo.schemas.errors import ConflictError
-from hpo.schemas.run import Trial
 from hpo.storage import leases, schema
 from hpo.storage.holdout_ledger import record_test
 from hpo.storage.studies import changing
 from hpo.storage.study import Leader
 from tests.support.markets import bars_of, frame
 from tests.support.product import ROOT, toy_study
+from tests.support.runs import trial_of
 from trials.common.contract import Epoch
 from trials.market.data.basket import ALONE, Basket
 
@@ -137,7 +137,7 @@ def test_one_of_many_claims_wins_and_a_stale_holder_can_write_nothing(on_both):
         connection.execute(update(schema.studies).values(lease_expires=0))
     second = leases.claim(database, leases.offers(database)[0], "other")
     with pytest.raises(leases.LeaseLostError), first.changing() as change:
-        change.add_trial(Trial(0, {"x": 0.5}, 0))
+        change.add_run(trial_of(0, {"x": 0.5}))
     assert leases.renew(database, [first, second]) == {second.token}
     assert optuna.load_study(study_name="toy", storage=url_of(local)).trials == []
 

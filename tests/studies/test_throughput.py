@@ -3,16 +3,13 @@
 import threading
 from contextlib import closing
 
-import psutil
 import pytest
 from sqlalchemy import event, text
 
 from hpo.backends.protocol import Ended, Reported, Started
 from hpo.controller.controller import Controller
+from hpo.samplers.sampler import Sampler
 from hpo.schemas.errors import SqlError
-from hpo.search.sampling import Sampler
-from hpo.service.head_start import head_start
-from hpo.service.running import start_study_controller
 from hpo.storage.database import together
 from hpo.storage.deadlines import BoundedCursor
 from tests.support.product import market_study, toy_study, wait_for
@@ -67,13 +64,13 @@ def scripted(workspace, workers, spec=None):
 
 
 def test_reports_are_stored_while_the_sampler_is_stuck(workspace, monkeypatch):
-    free, suggest = threading.Event(), Sampler.suggest
+    free, suggest = threading.Event(), Sampler.sample_relative
 
-    def stuck(self, number, *given, **named):
-        assert number == 0 or free.wait(60)
-        return suggest(self, number, *given, **named)
+    def stuck(self, study, trial, space):
+        assert trial.number == 0 or free.wait(60)
+        return suggest(self, study, trial, space)
 
-    monkeypatch.setattr(Sampler, "suggest", stuck)
+    monkeypatch.setattr(Sampler, "sample_relative", stuck)
     local, backend, controller = scripted(workspace, 2)
     with closing(controller):
         wait_for(lambda: controller.step() or backend.jobs)
@@ -164,32 +161,6 @@ def test_each_trial_asks_for_the_memory_of_its_own_configuration(workspace):
         wait_for(lambda: controller.step() or len(backend.jobs) == 2)
     asked = {job.work.params["batch_size"]: job.needs.gpu_bytes for job in backend.jobs.values()}
     assert asked[4_096] > asked[8] + 4_096 * 4 * 128
-
-
-@pytest.fixture
-def two_cores(monkeypatch):
-    monkeypatch.setattr("hpo.backends.machine.cores", lambda: 2)
-
-
-def test_a_worker_with_a_head_start_trains_the_first_trial(workspace, two_cores):
-    file = workspace.write(market_study(budget={"trials": 1}, finalists={"count": 0}))
-    local = workspace.local()
-    with head_start(local.context, file, 1) as spares:
-        (pid,) = (each.process.pid for each in spares)
-        local.submit_file(file)
-        with closing(start_study_controller(local.context, 1, "tiny", spares)) as controller:
-            wait_for(lambda: controller.step() or local.study("tiny").state == "finished")
-            assert [each.pid for each in controller._backend.workers()] == [pid]
-
-
-def test_workers_that_no_study_took_are_ended_and_only_agents_get_any(workspace, two_cores):
-    context = workspace.context()
-    with head_start(context, workspace.write(market_study()), None) as spares:
-        pids = [each.process.pid for each in spares]
-    assert len(pids) == 2 and not any(map(psutil.pid_exists, pids))
-    for spec in (toy_study(), {"name": "a", "task": 3}, {"name": "b", "task": {"kind": "what"}}):
-        with head_start(context, workspace.write(spec), None) as spares:
-            assert spares == []
 
 
 def test_a_report_takes_two_messages_to_postgres_and_its_text_stays_text(on_postgres, monkeypatch):

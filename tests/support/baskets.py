@@ -9,14 +9,15 @@ from tests.support.markets import SMALL
 from tests.support.product import market_study
 from trials.common.fields import validated
 from trials.common.origin import Origin, Permissions
-from trials.common.task import KINDS
 from trials.market.env.environments import market_shape
 from trials.market.io.builtin import planted_basket
+from trials.market.snapshot import take_snapshot
 from trials.market.spec import MarketSpec
 from trials.rl.agents.rainbow.network import QNetwork
 from trials.rl.agents.registry import AGENTS
 from trials.rl.export.folder import POLICY_PREFIX, Manifest
 from trials.rl.work import FinalTest
+from trials.runners.runner import runner_of
 
 
 def closes(dates=1_100, trend=0.2, seed=3):
@@ -42,14 +43,14 @@ def basket_study(name="basket", data="bars/*.csv", task=None, **keys):
 def pin(folder, **keys):
     """Pins a market task whose files are in `folder`, and writes its inputs there."""
     origin = Origin(folder, Permissions(), lambda name: folder / name, 10**9, 10**7)
-    task, writers, *_ = validated(MarketSpec, keys, "task").pin(origin)
+    task, writers, *_ = take_snapshot(validated(MarketSpec, keys, "task"), origin)
     for name, path in task.inputs(folder, test=True).items():
         writers[name](path)
     return task
 
 
 def random_checkpoints(folder, task, count):
-    params = KINDS["market"].space(AGENTS["rainbow"]).configure(SMALL)
+    params = task.space(AGENTS["rainbow"]).configure(SMALL)
     config, paths = AGENTS["rainbow"].configure(params), []
     layout = QNetwork(config, market_shape(task.config), 8, torch.device("cpu")).layout
     for seed in range(count):
@@ -65,7 +66,7 @@ def final_test(folder, task, seeds=1):
     refits = [index for index in range(task.refits - 1) for _ in range(seeds)]
     params, paths = random_checkpoints(folder, task, len(refits) or seeds)
     return FinalTest(
-        task=task,
+        problem=task,
         inputs=task.inputs(folder, test=True),
         params=params,
         seed=0,
@@ -81,7 +82,7 @@ def random_policy(folder, task, seeds=2):
     params, paths = random_checkpoints(folder, task, seeds)
     manifest = Manifest(study="random", trial=0, params=params, width=8, result=None)
     (folder / "policy").mkdir()
-    for name, content in task.export(paths, manifest, folder).items():
+    for name, content in runner_of(task).export(paths, manifest, folder).items():
         (folder / "policy" / name).write_bytes(content)
     return hpo.load_policy(folder / "policy")
 

@@ -16,7 +16,6 @@ import pytest
 
 from tests.support.gpus import install_driver
 from tests.support.product import wait_for
-from tests.support.zygote import ADDRESSES
 
 INSIDE = "RAINBOW_TEST_RAY_HOME"
 RAY = Path(sys.executable).with_name("ray")
@@ -37,9 +36,7 @@ def sealed_namespace(home):
         subprocess.run([*inside, "ip", "link", "set", "lo", "up"], check=True)
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         quiet = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-        # A zygote out here would start its children outside the namespace.
-        inherited = {name: value for name, value in os.environ.items() if name != ADDRESSES}
-        yield inside, inherited | quiet | {"HOME": str(home), INSIDE: str(home)}
+        yield inside, os.environ | quiet | {"HOME": str(home), INSIDE: str(home)}
     finally:
         subprocess.run(["ip", "netns", "delete", name], check=True)
 

@@ -13,11 +13,14 @@ _IDS = itertools.count()
 
 
 def job_in(folder, work, needs=None, checkpoint=None):
+    """Takes a built-in agent's work, or what `command` returns."""
+    work, runner = work if isinstance(work, tuple) else (work, None)
     (folder / "checkpoints").mkdir(parents=True, exist_ok=True)
     work = work.model_copy(update={"folder": folder / "checkpoints"})
     return Job(
         id=next(_IDS),
         work=work,
+        runner=runner,
         needs=needs or Needs(),
         checkpoint=checkpoint,
         log=folder / "log.txt",
@@ -25,8 +28,8 @@ def job_in(folder, work, needs=None, checkpoint=None):
 
 
 def command(mode="good", pause=0.0, **fields):
-    task = Command(command=trainer(mode, pause), cwd="/")
-    return Assignment(task=task, params={"x": 0.3}, seed=7, training=Training(epochs=3), **fields)
+    work = Assignment(params={"x": 0.3}, seed=7, training=Training(epochs=3), **fields)
+    return work, Command(command=trainer(mode, pause), cwd="/")
 
 
 def events_until(backend, done, seconds=120):

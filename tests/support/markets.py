@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from trials.common.contract import Training
-from trials.common.task import KINDS
 from trials.market.env.config import fit_config
 from trials.market.env.dimensions import TradingConfig
 from trials.market.io.builtin import planted
@@ -15,7 +14,7 @@ from trials.market.problem import MarketProblem
 from trials.rl.agents.registry import AGENTS
 from trials.rl.work import Assignment
 
-SPACES = {name: KINDS["market"].space(agent) for name, agent in AGENTS.items()}
+SPACES = {name: MarketProblem.space(agent) for name, agent in AGENTS.items()}
 RAINBOW = SPACES["rainbow"]
 SMALL = {
     "dueling_hidden_dim": 16,
@@ -52,10 +51,10 @@ def market_task(folder, table=None):
 
 
 def assignment(task, params=None, training=None, agent="rainbow", **fields):
-    kind, folder = KINDS[task.kind], Path(getattr(task, "source", "")).parent
-    space = kind.widest_space(AGENTS[agent]).on(*kind.traits.keys() - task.lacking_traits())
+    folder = Path(getattr(task, "source", "")).parent
+    space = task.space(AGENTS[agent], rare=True).on(*task.traits.keys() - task.lacking_traits())
     return Assignment(
-        task=task,
+        problem=task,
         inputs=task.inputs(folder, test=False),
         agent=agent,
         params=space.configure(SMALL | (params or {})),

@@ -32,5 +32,5 @@ def estimate_and_peak(work):
             assert not steps.refusals
         to_host(*trainer.measure())
         trainer.session.close()
-    cost = AGENTS[work.agent].cost(work.config, work.training, work.task.sizes())
-    return gpu_bytes(cost, work.task.sizes()), gpu.memory.peak, gpu.memory.largest
+    cost = AGENTS[work.agent].cost(work.config, work.training, work.problem.sizes())
+    return gpu_bytes(cost, work.problem.sizes()), gpu.memory.peak, gpu.memory.largest

@@ -1,25 +1,29 @@
 """Uses the product as a user does: by its command, and as a service on loopback."""
 
 import json
+import logging
 import os
 import re
 import subprocess
 import sys
 import time
 import uuid
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import psutil
+import pytest
+from typer.testing import CliRunner
 
+from hpo.cli.app import main
 from hpo.client import Client
-from hpo.controller.controller import Controller
+from hpo.reporting import terminal
 from hpo.service.context import Context
 from hpo.service.running import start_controller
 from hpo.storage.studies import changing
 from hpo.sweeps.schedules import Local
-from tests.support.warm import WarmBackend
 
 ROOT = Path(__file__).resolve().parents[2]
 TINY_MARKET = {
@@ -115,11 +119,34 @@ class Workspace:
         )
 
     def hpo(self, *arguments, status=0, **environment):
-        process = self.start(*arguments, **environment)
-        stdout, stderr = process.communicate(timeout=300)
-        assert process.returncode == status, stdout + stderr
+        """Runs the command in this process, unless it needs plugins, which load only once."""
+        if "HPO_PLUGINS" in environment:
+            process = self.start(*arguments, **environment)
+            (stdout, stderr), code = process.communicate(timeout=300), process.returncode
+        else:
+            stdout, stderr, code = self._invoke(arguments, self.environment(**environment))
+        assert code == status, stdout + stderr
         assert status == 1 or "Traceback" not in stderr
         return subprocess.CompletedProcess(arguments, status, stdout, stderr)
+
+    def _invoke(self, arguments, environment):
+        del environment["TEST_MARK"]  # Warm workers outlive the workspace.
+        with (
+            patch.dict(os.environ, environment, clear=True),
+            patch.object(sys, "argv", ["hpo", *map(str, arguments)]),
+            patch.object(logging.root, "handlers", []),
+            chdir(self.folder),
+            CliRunner().isolation() as (stdout, stderr, _),
+            pytest.raises(SystemExit) as leaving,
+        ):
+            terminal.console.cache_clear()
+            try:
+                main()
+            finally:
+                sys.stdout.flush()
+                sys.stderr.flush()
+                printed = stdout.getvalue().decode(), stderr.getvalue().decode()
+        return *printed, leaving.value.code or 0
 
     def json(self, *arguments, **options):
         def refuse(word):
@@ -137,14 +164,7 @@ class Workspace:
     def drive(self, until=None, workers=2):
         """Turns a real controller in this process, by default until no study is left to run."""
         local = self.local()
-        context = local.context
-        if set(json.loads(self.config.read_text())) <= {"trainers", "data_dir"}:
-            torch = any(local.stored(s.name).plan.task.uses_agent for s in local.studies().items)
-            backend = WarmBackend.open(workers, torch)
-            controller = Controller(context.database, context.home, backend, context.limits)
-            controller._job_ids = backend.job_ids
-        else:
-            controller = start_controller(context, workers)
+        controller = start_controller(local.context, workers)
 
         def idle():
             return all(s.state not in ("queued", "running") for s in local.studies().items)

@@ -1,35 +1,41 @@
-"""Keeps the product's own workers warm from one test's study to the next."""
+"""Keeps the product's own workers warm from one study in this process to the next."""
 
-import atexit
-import itertools
 import os
+from contextlib import contextmanager
+from unittest.mock import patch
 
 from hpo.backends.local import LocalBackend
 
+_OWN = ("PYTEST_CURRENT_TEST", "HPO_HOME", "HPO_CONFIG", "HPO_DB")
+_MOST_IDLE = 4
+_idle = {}
 
-class WarmBackend(LocalBackend):
-    """Outlives its controller, and serves the next one that has the same environment."""
 
-    job_ids = itertools.count()
-    """A worker remembers the last job that it was told to stop, so no id may come twice."""
-
-    @classmethod
-    def open(cls, workers, torch):
-        variables = {k: v for k, v in os.environ.items() if k != "PYTEST_CURRENT_TEST"}
-        setting = (workers, torch, *sorted(variables.items()))
-        opened = _IDLE.pop(setting, None) or cls(workers)
-        opened.setting = setting
-        return opened
+class _WarmBackend(LocalBackend):
+    """Outlives its controller, and serves the next one that has the same settings."""
 
     def close(self):
         for job in list(self._placement.slots):
             self.stop(job)
         while self._placement.slots or self._unsent:
             self.poll(0.05)
-        _IDLE[self.setting] = self
-        if len(_IDLE) > 5:
-            LocalBackend.close(_IDLE.pop(next(iter(_IDLE))))
+        _idle[self.settings] = self
+        if len(_idle) > _MOST_IDLE:
+            LocalBackend.close(_idle.pop(next(iter(_idle))))
 
 
-_IDLE = {}
-atexit.register(lambda: [LocalBackend.close(each) for each in _IDLE.values()])
+def _open(workers, memory, gpus, trials_per_gpu, function, sharing):
+    if function or memory or gpus or trials_per_gpu:
+        return LocalBackend(workers, memory, gpus, trials_per_gpu, function, sharing)
+    settings = workers, *sorted(pair for pair in os.environ.items() if pair[0] not in _OWN)
+    opened = _idle.pop(settings, None) or _WarmBackend(workers)
+    opened.settings = settings
+    return opened
+
+
+@contextmanager
+def workers():
+    with patch("hpo.service.running.LocalBackend", _open):
+        yield
+    while _idle:
+        LocalBackend.close(_idle.popitem()[1])

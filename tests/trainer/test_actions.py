@@ -6,7 +6,6 @@ import torch
 from gymnasium import spaces
 from torch.distributions import Categorical, Independent, Normal
 
-import trials
 from tests.support.environments import habit
 from tests.support.markets import assignment
 from tests.support.variants import VARIANTS
@@ -15,7 +14,7 @@ from trials.gym.actions import Actions, action_spec
 from trials.gym.masks import as_mask
 from trials.rl.agents.on_policy.distributions import distribution_for
 from trials.rl.environments import TaskShape
-from trials.rl.training import Trainer
+from trials.rl.training import Trainer, train
 
 CPU = torch.device("cpu")
 QUICK = {"gamma": 0.5, "learning_rate": 0.005, "rollout_steps": 8, "curiosity_weight": 0}
@@ -29,9 +28,7 @@ SHAPES = {
 
 
 def score(task, agent, steps, params=QUICK, **training):
-    (report,) = trials.run(
-        assignment(task, params, {"steps": steps, "epochs": 1} | training, agent)
-    )
+    (report,) = train(assignment(task, params, {"steps": steps, "epochs": 1} | training, agent))
     return report.epoch.score
 
 

@@ -4,9 +4,8 @@ import random
 import pytest
 import torch
 
-import trials
 from tests.support.markets import SMALL, SPACES, assignment, frame, market_task
-from trials.rl.training import Trainer
+from trials.rl.training import Trainer, train
 
 C51, ENSEMBLE = {"value_head": "c51"}, {"use_ensemble": True}
 KELLY = {"kelly_floor": 0.25, "kelly_fraction": 0.1, "kelly_window": 100, "kelly_min_trades": 10}
@@ -196,7 +195,7 @@ def test_a_configuration_from_the_whole_space_takes_a_few_updates(task, agent, s
         task, params, {"steps": 64, "epochs": 1, "steps_per_update": 8, "width": 32}, agent
     )
     short = task.model_copy(update={"test_start": task.validation_start + 10})
-    (report,) = trials.run(work.model_copy(update={"task": short}))
+    (report,) = train(work.model_copy(update={"problem": short}))
     assert report.updates >= (3 if agent == "rainbow" else 1)
     assert all(map(math.isfinite, (report.epoch.score, report.epoch.loss, report.epoch.grad_norm)))
     assert report.epoch.grad_norm > 0

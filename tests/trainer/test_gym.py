@@ -5,13 +5,12 @@ import torch
 from gymnasium import spaces
 from safetensors.torch import load_file
 
-import trials
 from tests.support.environments import assert_same_bits, gym_task
 from tests.support.markets import assignment
 from trials.common.errors import InputError
 from trials.gym.observation_spaces import pieces
 from trials.gym.observations import States, flatten
-from trials.rl.training import Trainer
+from trials.rl.training import Trainer, train
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*share an object")
 
@@ -106,8 +105,8 @@ def test_what_the_agents_cannot_take_is_refused_by_name(env, kwargs, words):
 def test_a_resumed_trial_repeats_an_unbroken_one(tmp_path, caplog, env, agent):
     task = gym_task(env, 60).model_copy(update={"eval_episodes": 1})
     work = assignment(task, {}, {"epochs": 3}, agent, folder=tmp_path)
-    whole = list(trials.run(work))
-    resumed = list(trials.run(work.model_copy(update={"attempt": 2}), whole[0].checkpoint))
+    whole = list(train(work))
+    resumed = list(train(work.model_copy(update={"attempt": 2}), whole[0].checkpoint))
     assert [report.epoch for report in resumed] == [report.epoch for report in whole[1:]]
     assert_same_bits(*(load_file(tmp_path / r[-1].checkpoint) for r in (whole, resumed)))
     assert "did not repeat" not in caplog.text
@@ -141,7 +140,7 @@ def test_hindsight_solves_a_task_that_plain_replay_does_not_in_that_time():
     }
     training = {"steps": 6_000, "epochs": 1, "steps_per_update": 4, "width": 64}
     (with_it,), (without,) = (
-        trials.run(assignment(task, params | {"hindsight_ratio": ratio}, training))
+        train(assignment(task, params | {"hindsight_ratio": ratio}, training))
         for ratio in (0.75, 0)
     )
     assert with_it.epoch.score > -4.5 > -6.5 > without.epoch.score  # The best is about -3.

@@ -7,13 +7,12 @@ import psutil
 import pytest
 import torch
 
-import trials
 from tests.support.environments import HABITS, assert_same_bits, gym_task, habit
 from tests.support.markets import assignment
 from trials.common.contract import TrainerError
 from trials.gym.parallel import processes_for
 from trials.rl.environments import IDLE
-from trials.rl.training import Trainer
+from trials.rl.training import Trainer, train
 
 BRIEF = {"steps": 160, "epochs": 2, "envs": 3}
 HINDSIGHT = {"hindsight_ratio": 0.5}
@@ -55,8 +54,8 @@ def test_one_that_no_seed_can_hold_gets_a_warning_and_still_resumes(tmp_path, ca
     task = habit("Unseeded")
     assert "Draw from `self.np_random`" in task.warnings[0]
     work = assignment(task, {}, BRIEF, "ppo", folder=tmp_path)
-    first, _ = trials.run(work)
-    (last,) = trials.run(work.model_copy(update={"attempt": 2}), first.checkpoint)
+    first, _ = train(work)
+    (last,) = train(work.model_copy(update={"attempt": 2}), first.checkpoint)
     assert last.last and "did not repeat its episodes" in caplog.text
 
 
@@ -149,6 +148,6 @@ def test_sharing_one_copy_between_training_and_scoring_changes_no_result(env, pa
     def scores(one_copy):
         task = gym_task(env).model_copy(update={"one_copy": one_copy})
         work = assignment(task, params, {"steps": 150, "epochs": 3, "envs": 1}, "rainbow")
-        return [report.epoch for report in trials.run(work)]
+        return [report.epoch for report in train(work)]
 
     assert scores(True) == scores(False)

@@ -5,7 +5,6 @@ import pytest
 import torch
 from torch.nn import functional
 
-import trials
 from tests.support.environments import habit
 from tests.support.markets import assignment
 from trials.gym.environments import observed
@@ -14,7 +13,7 @@ from trials.gym.observations import States
 from trials.rl.nets.convolutions import Convolutions
 from trials.rl.nets.layers import Layout
 from trials.rl.nets.products import store_product
-from trials.rl.training import Trainer
+from trials.rl.training import Trainer, train
 
 STACK = [{"FrameStackObservation": {"stack_size": 2}}]
 
@@ -87,7 +86,7 @@ def test_each_agent_learns_from_pixels(agent, params, settings):
     task = habit("Lamp", **settings).model_copy(update={"eval_episodes": 10})
     params = {"gamma": 0.5, "learning_rate": 3e-3, "rollout_steps": 4, "batch_size": 32} | params
     training = {"steps": 2_400, "epochs": 1, "steps_per_update": 8}
-    (report,) = trials.run(assignment(task, params | {"curiosity_weight": 0}, training, agent))
+    (report,) = train(assignment(task, params | {"curiosity_weight": 0}, training, agent))
     assert report.epoch.score > 7.5  # Guessing earns 4.
 
 

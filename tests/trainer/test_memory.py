@@ -41,7 +41,7 @@ def test_images_are_counted(tasks, agent):
     work = assignment(tasks["images"], params, {"steps": 2_000, "epochs": 1}, agent)
     trainer = Trainer(work)
     held = [*trainer.agent.tensors().values(), getattr(trainer.agent, "_samples", np.zeros(0))]
-    estimate = AGENTS[agent].cost(work.config, work.training, work.task.sizes()).tensor_bytes()
+    estimate = AGENTS[agent].cost(work.config, work.training, work.problem.sizes()).tensor_bytes()
     assert estimate == pytest.approx(sum(each.nbytes for each in held), rel=0.15)
 
 

@@ -2,11 +2,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-import trials
-from hpo.search.diagnosis import diagnose
+from hpo.analysis.diagnosis import diagnose
 from tests.support.markets import assignment, frame, market_task
 from trials.common.contract import Stopped
 from trials.market.io.builtin import planted
+from trials.rl.training import train
 
 EVERYTHING = {
     "value_head": "c51",
@@ -37,8 +37,8 @@ def test_a_resumed_trial_repeats_the_epochs_and_the_policy_of_an_unbroken_one(
     work = assignment(
         task, {"learning_rate": 0.01, **params}, {"epochs": 4}, agent, folder=tmp_path
     )
-    whole = list(trials.run(work))
-    resumed = list(trials.run(work.model_copy(update={"attempt": 2}), whole[1].checkpoint))
+    whole = list(train(work))
+    resumed = list(train(work.model_copy(update={"attempt": 2}), whole[1].checkpoint))
 
     assert [report.epoch for report in resumed] == [report.epoch for report in whole[2:]]
     torch.testing.assert_close(
@@ -48,7 +48,7 @@ def test_a_resumed_trial_repeats_the_epochs_and_the_policy_of_an_unbroken_one(
 
 def test_a_trial_can_be_stopped_inside_an_epoch(task):
     with pytest.raises(Stopped):
-        next(trials.run(assignment(task), stopping=lambda: True))
+        next(train(assignment(task), stopping=lambda: True))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_a_short_trial_learns_a_strong_edge(tmp_path, agent, precision):
         if agent == "rainbow"
         else {"steps": 32_000, "envs": 32}
     )
-    reports = trials.run(
+    reports = train(
         assignment(task, params, training | {"width": 32, "precision": precision}, agent)
     )
     assert max(report.epoch.score for report in reports) > 4  # The best rule scores about 7.
@@ -85,7 +85,7 @@ def test_a_short_trial_learns_a_strong_edge(tmp_path, agent, precision):
 )
 def test_a_really_broken_setting_is_diagnosed(task, reason, params):
     epochs, ending = [], None
-    for report in trials.run(assignment(task, params, {"steps": 4_800, "epochs": 3})):
+    for report in train(assignment(task, params, {"steps": 4_800, "epochs": 3})):
         epochs.append(report.epoch)
         if ending := diagnose(epochs):
             break
@@ -97,6 +97,6 @@ def test_sitting_still_in_costly_noise_is_inactive_and_not_broken(tmp_path):
     task = market_task(tmp_path, frame())
     task = task.model_copy(update={"config": task.config.model_copy(update={"fee_bps": 500})})
     params = {"learning_rate": 3e-3, "hindsight_ratio": 1.0, "batch_size": 64}
-    epochs = [r.epoch for r in trials.run(assignment(task, params, {"steps": 9_600, "epochs": 3}))]
+    epochs = [r.epoch for r in train(assignment(task, params, {"steps": 9_600, "epochs": 3}))]
     assert (epochs[-1].active, epochs[-1].score) == (False, 0)
     assert not any(diagnose(epochs[:count]) for count in (1, 2, 3))

@@ -5,14 +5,13 @@ import logging
 import pytest
 import torch
 
-import trials
 from tests.support.environments import habit
 from tests.support.markets import assignment
 from tests.support.simulated_gpu import simulated_gpu
 from trials.common.contract import EAGER
 from trials.rl.capture.steps import GraphedSteps
 from trials.rl.runtime import generator_on
-from trials.rl.training import Trainer
+from trials.rl.training import Trainer, train
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,7 @@ def test_an_epoch_on_a_market_waits_for_the_gpu_only_at_its_end(task, agent):
 def test_a_checkpoint_locks_no_pages_for_the_replay_buffer(tmp_path):
     work = assignment(habit("Lamp"), device="cuda", folder=tmp_path)
     with simulated_gpu() as gpu:
-        first, _ = trials.run(work)
+        first, _ = train(work)
     assert 0 < gpu.pinned_bytes < (tmp_path / first.checkpoint).stat().st_size / 100
 
 
@@ -86,7 +85,7 @@ def test_a_trial_resumes_on_another_device(task, tmp_path, agent, devices, monke
     monkeypatch.setenv(EAGER, "1")  # The CPU's tapes cannot record the simulation.
     first, second = (assignment(task, agent=agent, device=on, folder=tmp_path) for on in devices)
     with simulated_gpu():
-        begun, unmoved = trials.run(first)
-        (moved,) = trials.run(second, begun.checkpoint)
+        begun, unmoved = train(first)
+        (moved,) = train(second, begun.checkpoint)
     assert moved.device.startswith(devices[1])
     assert moved.epoch.metrics == pytest.approx(unmoved.epoch.metrics, rel=0.01, abs=1e-4)

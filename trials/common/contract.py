@@ -16,7 +16,7 @@ EAGER = "HPO_EAGER"
 TEST_ROWS = "rows.parquet"
 """A final test may leave this file in its folder, with a row for each step that it scored."""
 TABLES_SUFFIX = ".tables"
-"""It marks the files that workers derive from large bars and share. They can be made again."""
+"""Marks the files that workers derive from large bars and share. They can be made again."""
 
 
 class Message(BaseModel):
@@ -45,41 +45,45 @@ class Epoch(Message):
     loss: float | None = None
     grad_norm: float | None = None
     active: bool = True
-    """It is false for a policy that did too little to be ranked among the others."""
+    """False for a policy that did too little to be ranked among the others."""
     metrics: Metrics = {}
     """Each further figure has a name. `hpo.search.diagnosis` explains those that it reads."""
+    step: int | None = None
+    """An Optuna objective's own step, by which Optuna's pruners go."""
     violation: float = 0.0
-    """It says how far the metrics are outside the study's constraints."""
+    """How far the metrics are outside the study's constraints."""
 
     @property
     def admissible(self) -> float:
         """Ranks before the score: 1 within the constraints, less outside, and 0 if not active."""
         return self.active / (1 + self.violation)
 
+    @property
+    def place(self) -> int:
+        """Returns its step as Optuna sees it."""
+        return self.epoch if self.step is None else self.step
+
 
 class Report(Message):
     epoch: Epoch
     checkpoint: str | None = None
-    """It is opaque to the controller. Given it back, `trials.run` resumes after this epoch."""
+    """Opaque to the controller. Given it back, a runner resumes after this epoch."""
     last: bool = False
-    """It is true where the trainer has saved everything, so the trial can end at once."""
-    told: bool = False
-    """It is true where this is the score that a function returned, and not a further epoch."""
+    """Whether the trainer has saved everything, so the trial can end at once."""
+    final: bool = False
+    """Whether this is the score that a function returned, and not a further epoch."""
     advisory: bool = False
-    """It is true where the trainer itself ends the trial, if it is advised to."""
+    """Whether the trainer itself ends the trial, if it is advised to."""
     resumable: bool = True
-    """It is false where the trainer is known not to go on from `last_epoch`."""
+    """False where the trainer is known not to go on from `last_epoch`."""
     span: float = 1.0
     """The epoch is the mean of so many of the trainer's reports, or of so many steps."""
     earlier: tuple[Epoch, ...] | None = None
     """Where the span has changed, these replace all the epochs before this one."""
     partial: bool = False
-    """It is true where the span is still open, so the report only shows that training goes on."""
+    """Whether the span is still open, so the report only shows that training goes on."""
     seconds: float = 0.0
-    """It is the time that this epoch took.
-
-    Like the fields below, it is not among the results that a seed reproduces.
-    """
+    """The time that this epoch took. No seed reproduces this, or the fields below."""
     steps: int | None = None
     updates: int | None = None
     observation_size: int | None = None

@@ -54,7 +54,7 @@ class Section(BaseModel):
         for key, value in data.items():
             field = cls.model_fields.get(key)
             if field and isinstance(value, str) and get_origin(field.annotation) is Literal:
-                value = value.strip().lower()
+                value = value if ":" in value else value.strip().lower()  # Unless it names a class.
             if value is not None or field is None:
                 kept[key] = value
         return kept
@@ -183,3 +183,11 @@ def _explain(root: type[BaseModel], error: ErrorDetails, prefix: str) -> str:
             return f"{field} is {shown(value)}. {context['error']}."
     advice = error["msg"].replace("Input should be", "Make it").replace("tuple", "list")
     return f"{field} is {shown(value)}. {advice}."
+
+
+def leaves_of(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield from leaves_of(value, f"{path}.{key}" if path else key)
+    elif data is not None:
+        yield path, data

@@ -22,14 +22,14 @@ _REINSTALL = "docs/scaling.md says how to install one that suits it"
 @dataclass(frozen=True)
 class Gpu:
     index: int
-    """It follows nvidia-smi's order, by bus. Workers are pinned by `uuid`, which nothing alters."""
+    """The place in nvidia-smi's order, by bus. Workers go by `uuid`, which nothing alters."""
     uuid: str
     name: str
     free_bytes: float
-    """It is infinite where the driver does not say."""
+    """Infinite where the driver does not say."""
     capability: Sequence[int] | None = None
     exclusive: bool = False
-    """It is true if the GPU admits one process at a time."""
+    """Whether the GPU admits one process at a time."""
     whole: str = ""
     """For a MIG slice, this is the UUID of the GPU that it is part of."""
 

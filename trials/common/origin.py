@@ -34,16 +34,14 @@ class Identified(NamedTuple):
 @dataclass(frozen=True)
 class Origin:
     folder: Path | None
-    """This is the folder of a local file. It is None for a request, which is trusted less."""
+    """The folder of a local file. It is None for a request, which is trusted less."""
     permissions: Permissions
     dataset: Callable[[str], "Path | DataFrame"]
-    """It finds a built-in or uploaded dataset by its name."""
     most_bytes: int
     most_bars: int
     function: Identified | None = None
-    """It stands for the function that the caller's own process holds, if any."""
+    """The function that the caller's own process holds, if any."""
     envs: int | None = None
-    """It is the study's `training.envs`."""
 
     def data_path(self, written: str, field: str = "task.data") -> Path:
         if self.folder is not None:

@@ -16,7 +16,7 @@ from urllib.request import url2pathname
 from trials.common.errors import InputError, shown
 
 PLUGINS = "HPO_PLUGINS"
-"""This variable names further modules to search, with commas between them."""
+"""Names further modules to search, with commas between them."""
 
 
 class Named(Protocol):

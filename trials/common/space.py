@@ -45,7 +45,7 @@ class Dimension(BaseModel):
     binds_when: dict[str, Interval] | None = None
     """Outside these it is still a parameter, but one without an effect on a built-in agent."""
     idle: str | None = None
-    """It says why the dimension cannot change a trial of this study, and so is not searched."""
+    """Why the dimension cannot change a trial of this study, and so is not searched."""
     usual_effect: float = 1
     """A search expects the dimension to matter this many times as much as an ordinary one."""
     tasks: tuple[str, ...] | None = None
@@ -112,6 +112,31 @@ class Dimension(BaseModel):
         low, high = low - margin, high + margin
         return self.nearest(low * (high / low) ** share if self.log else low + share * (high - low))
 
+    def share_of(self, value: Value) -> float:
+        """Maps a value to its place in [0, 1]."""
+        if self.choices:
+            return self.choices.index(value) / max(1, len(self.choices) - 1)
+        low, high = self.bounds
+        if self.log:
+            return math.log(float(value) / low) / math.log(high / low)
+        return (float(value) - low) / (high - low)
+
+    @property
+    def count(self) -> float:
+        """Counts its values, which are infinitely many in a range without a step."""
+        if self.fixed or self.choices:
+            return 1 if self.fixed else len(self.choices or ())
+        low, high = self.bounds
+        step = self.step or (self.type == "int")
+        return round((high - low) / step) + 1 if step else math.inf
+
+    def values(self) -> list[Value]:
+        """Lists its values, if their `count` is finite."""
+        if self.fixed or self.choices:
+            return [self.default] if self.fixed else list(self.choices or ())
+        low, step = self.bounds[0], self.step or 1
+        return [self.nearest(low + at * step) for at in range(int(self.count))]
+
     def is_active(self, params: Mapping[str, Value]) -> bool:
         conditions = self.active_when or {}
         return all(name in params and params[name] in held for name, held in conditions.items())
@@ -131,7 +156,7 @@ class Space(BaseModel):
         return {dimension.name: dimension for dimension in self.dimensions}
 
     @cached_property
-    def _parents_first(self) -> tuple[Dimension, ...]:
+    def parents_first(self) -> tuple[Dimension, ...]:
         graph = {each.name: list(each.active_when or ()) for each in self.dimensions}
         return tuple(self.by_name[name] for name in TopologicalSorter(graph).static_order())
 
@@ -157,7 +182,7 @@ class Space(BaseModel):
     def configure(self, values: Mapping[str, Value] | None = None) -> Params:
         """Returns a whole configuration: `values` over the defaults, less inactive dimensions."""
         chosen: Params = {}
-        for dimension in self._parents_first:
+        for dimension in self.parents_first:
             if dimension.is_active(chosen):
                 chosen[dimension.name] = (values or {}).get(dimension.name, dimension.default)
         return {name: chosen[name] for name in self.by_name if name in chosen}

@@ -1,1 +1,1 @@
-"""Trains on Gymnasium environments. The probe and the copies that it steps load no torch."""
+"""Trains on Gymnasium environments. The probe and the sub-environments load no torch."""

@@ -46,7 +46,7 @@ def observed(spec: EnvironmentSpec, states: Tensor) -> Tensor:
 
 
 class GymEnvironments:
-    """Steps its lanes on the host, and sends each round's outcome to the device in one copy."""
+    """Steps a vector environment on the host, and sends each outcome to the device at once."""
 
     relabels_in_place = False
 
@@ -61,7 +61,7 @@ class GymEnvironments:
         steps = min(config.hindsight_steps, training.steps)
         self.only_env = LocalSubEnvs(task, 1) if task.one_copy else None
         self._hindsight = None
-        if steps:  # It has a copy of its own if it may, since the lanes' may be in other processes.
+        if steps:  # It has an instance of its own if it may, since the others may be elsewhere.
             asked = self.only_env or LocalSubEnvs(task, 1)
             self._hindsight = Hindsight(task, self.state, steps, asked)
         self._vector: VectorEnv

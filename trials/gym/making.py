@@ -21,7 +21,7 @@ from trials.gym.sources import SourceSnapshot, hash_of, packed_sources
 from trials.gym.spec import Recipe, Wrapping
 from trials.gym.wrappers import WRAPPERS
 
-_OURS = Path(__file__).parents[2]
+_OURS = Path(__file__).parents[1]
 _LIBRARIES = {Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")}
 
 
@@ -57,7 +57,7 @@ def blamed() -> Iterator[None]:
 Env: TypeAlias = gymnasium.Env[Any, Any]
 
 _loaded: dict[tuple[Path, str], set[str]] = {}
-"""It maps the one module in use, with its code's hash, to the names that importing it may add."""
+"""For the one module in use, with its code's hash, the names that importing it may add."""
 
 
 def load_module(module: Path, packed: bytes | None = None) -> None:

@@ -1,7 +1,7 @@
-"""Steps copies of a slow environment in several processes, with the same results as in one.
+"""Steps slow sub-environments in several processes, with the same results as in one.
 
 Each process runs `stepper`. Gymnasium's `AsyncVectorEnv` would not do: it takes a process for
-every copy, and cannot step some copies and leave the others.
+every sub-environment, and cannot step some and leave the others.
 """
 
 import socket
@@ -24,7 +24,7 @@ _CLOSING_SECONDS = 2.0
 
 
 def processes_for(task: GymProblem, count: int, cores: int) -> int:
-    """Returns how many processes should step `count` copies, for a trial with this many `cores`."""
+    """Returns how many processes should step `count` sub-environments, on so many `cores`."""
     if task.stepping == "parallel":
         return min(count, max(cores, _PROCESSES_THAT_WAIT), _MOST_PROCESSES)
     if task.stepping == "serial" or task.step_seconds < _SLOW_SECONDS:
@@ -75,7 +75,7 @@ class _Process:
 
 
 class ParallelSubEnvs:
-    """Deals the copies out to the processes in turn."""
+    """Deals the sub-environments out to the processes in turn."""
 
     def __init__(self, task: GymProblem, count: int, processes: int) -> None:
         self._processes = [_Process() for _ in range(processes)]

@@ -75,7 +75,7 @@ def describe(question: Question, usual_limit: int = DEFAULT_EPISODE_STEPS) -> Gy
             mask=mask,
         )
         plain = not (spec.wrappers or spec.mask or spec.goals or played.draws_globally)
-        # The copies of Gymnasium's own environments, which name no module, share nothing.
+        # Instances of Gymnasium's own environments, which name no module, share nothing.
         one_copy = question.one_copy and ":" in recipe.env
         vectorise = plain and question.stepping == "auto" and not one_copy
         optional = our_limit and not played.timed_out

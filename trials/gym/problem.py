@@ -1,7 +1,7 @@
 """Registers the Gymnasium task. Whatever needs torch is imported where it is used."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, StrictBool
 
@@ -9,9 +9,8 @@ from trials.common.contract import Message, Params, Training
 from trials.common.errors import InputError, shown
 from trials.common.fields import Number, OneOrMany, Text, Whole
 from trials.common.objectives import Objectives
-from trials.common.origin import Origin
 from trials.common.space import Space
-from trials.common.task import Kind, Snapshot, TaskSpec
+from trials.common.task import Kind, TaskSpec
 from trials.gym.sources import hash_of
 from trials.gym.spec import EnvironmentSpec, Recipe
 from trials.rl.agents.registry import AGENTS, AgentType, Preset, Sizes
@@ -51,12 +50,7 @@ class GymSpec(TaskSpec):
         (), max_length=16, description="Gymnasium's own, innermost first."
     )
     action_mask: StrictBool = Field(True, description="False ignores the environment's mask.")
-    stepping: Stepping = Field("auto", description="How the environment's copies are stepped.")
-
-    def pin(self, origin: Origin) -> Snapshot:
-        from trials.gym.snapshot import take_snapshot
-
-        return take_snapshot(self, origin)
+    stepping: Stepping = Field("auto", description="How the sub-environments are stepped.")
 
 
 class Question(Message):
@@ -71,6 +65,11 @@ class Question(Message):
 
 
 class GymProblem(Problem):
+    family = "gym"
+    traits: ClassVar = {
+        "goal": "an environment with goals and `compute_reward`",
+        "continuous": "an environment with continuous actions",
+    }
     metrics = ("return", "worst_return")
     session = "trials.gym.session:GymSession"
     final_test = "trials.gym.final_test:run_test"
@@ -80,23 +79,23 @@ class GymProblem(Problem):
     spec: EnvironmentSpec
     eval_episodes: int = 20
     module: Path | None = None
-    """This is the user's file or package that registers the environment."""
+    """The user's file or package that registers the environment."""
     sources: Path | None = None
     """In a worker, this is the study's copy of that code."""
     folder: Path | None = None
     """The environment runs here, if it is one that could open files."""
     step_seconds: float = 0.0
     step_waits: bool = False
-    """It is true if a step mostly waits, and so needs no core of its own."""
+    """Whether a step mostly waits, and so needs no core of its own."""
     stepping: Stepping = "serial"
     vector_arguments: dict[str, Any] | None = None
-    """These make the environment's vectorised form, if training is to use one."""
+    """The arguments of the environment's vectorised form, if training is to use one."""
     one_copy: bool = False
-    """It is true if copies may share something, such as a simulator, so only one is ever open."""
+    """Whether instances may share something, such as a simulator, so only one is ever open."""
     draws_globally: bool = False
-    """It is true if the environment was seen to use Python's or NumPy's global generator."""
+    """Whether the environment was seen to use Python's or NumPy's global generator."""
     our_limit: bool = False
-    """It is true if neither the environment nor the study gave `max_episode_steps`."""
+    """Whether neither the environment nor the study gave `max_episode_steps`."""
     warnings: tuple[str, ...] = ()
 
     def own_seconds(self, training: Training) -> float:
@@ -175,9 +174,5 @@ class GymProblem(Problem):
         )
 
 
-_TRAITS = {
-    "goal": "an environment with goals and `compute_reward`",
-    "continuous": "an environment with continuous actions",
-}
-
-kinds = [Kind("gym", GymSpec, GymProblem, "gym", traits=_TRAITS, title="A Gymnasium environment")]
+_TITLE = "A Gymnasium environment"
+kinds = [Kind("gym", GymSpec, GymProblem, "trials.gym.snapshot:take_snapshot", _TITLE)]

@@ -25,7 +25,6 @@ class Played:
     observations: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     timed_out: bool = False
-    """It is true if an episode was still going at `max_episode_steps`."""
     saw_mask: bool = False
     draws_globally: bool = False
     step_seconds: float = 0.0

@@ -1,4 +1,4 @@
-"""Gives a trial copies of a Gymnasium environment to train in, and greedy episodes to score on."""
+"""Gives a trial a vector environment to train in, and greedy episodes to score on."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -41,9 +41,9 @@ class Episodes:
         self._sub_envs = lent or sub_envs_of(task, self._count, cores)
         self._states, self._actions = States(task.spec), Actions(task.spec)
         self.successes: list[bool] = []
-        """It holds each episode's `is_success` in the last run, if the environment reports it."""
+        """Each episode's `is_success` in the last run, if the environment reports it."""
         self.timed_out = 0
-        """This many episodes of the last run were still going at `max_episode_steps`."""
+        """How many episodes of the last run were still going at `max_episode_steps`."""
 
     @torch.inference_mode()
     def returns(

@@ -1,4 +1,4 @@
-"""Finds a study's Gymnasium environment, and learns its terms before any trial runs."""
+"""Finds a study's Gymnasium environment, and learns its spec before any trial runs."""
 
 import json
 import subprocess

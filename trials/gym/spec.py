@@ -1,4 +1,4 @@
-"""Describes an environment in terms that a plan and an exported policy can store."""
+"""Defines the spec of an environment, which a plan and an exported policy can store."""
 
 import math
 from typing import Any, Literal
@@ -39,7 +39,7 @@ class Image(Message):
 
     pictures: tuple[Picture, ...]
     brightest: float = 255.0
-    """This byte becomes an input of 1. It is the largest that was seen in random play."""
+    """The byte that becomes an input of 1: the largest that was seen in random play."""
     mean_input: float = 0.5
 
     @property
@@ -96,7 +96,7 @@ class EnvironmentSpec(Recipe):
     centre: tuple[float, ...]
     scale: tuple[float, ...]
     largest_reward: float
-    """It is the largest absolute reward seen in random play, before any learning."""
+    """The largest absolute reward seen in random play, before any learning."""
     value_scale: float | None = None
     goals: bool = False
     image: Image | None = None

@@ -1,4 +1,4 @@
-"""Steps copies of an environment in this process."""
+"""Steps sub-environments in this process."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,6 @@ class Step(NamedTuple):
     terminated: bool = False
     ended: bool = False
     timed_out: bool = False
-    """It is true if the episode was still going at `max_episode_steps`."""
 
 
 def seed_global_generators(seed: int) -> None:
@@ -87,7 +86,7 @@ class IsolatedSubEnv(SubEnv):
 
 
 class SubEnvs(Protocol):
-    """Steps the copies that a mapping's keys number, and answers in the order of those keys."""
+    """Steps the sub-environments that a mapping's keys number, and answers in that order."""
 
     def reset(self, seeds: Mapping[int, int | None]) -> list[Step]: ...
 

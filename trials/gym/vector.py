@@ -1,4 +1,4 @@
-"""Keeps a trial's training episodes running, one in each lane, from epoch to epoch.
+"""Keeps a trial's training episodes running, one in each sub-environment, from epoch to epoch.
 
 An environment cannot be saved. So a checkpoint holds each running episode's seed and actions, and
 a resumed trial plays them again.
@@ -30,10 +30,10 @@ _log = logging.getLogger(__name__)
 
 class Arrivals(NamedTuple):
     following: Rows
-    """These are the states to act on next, which follow a reset where an episode has ended."""
+    """The states to act on next, which follow a reset where an episode has ended."""
     reached: Rows
     figures: Any
-    """Each lane has a row: its reward, whether it terminated, and whether it continues."""
+    """A row for each sub-environment: its reward, whether it terminated, and if it continues."""
 
 
 class VectorEnv(Protocol):
@@ -67,7 +67,7 @@ def _check_replay(found: Rows, saved: Rows) -> None:
 
 
 class SubEnvVector:
-    """Steps a copy in each lane, and resets it as soon as its episode ends."""
+    """Steps each sub-environment, and resets it as soon as its episode ends."""
 
     def __init__(
         self, task: GymProblem, training: Training, sub_envs: SubEnvs, hindsight: Hindsight | None
@@ -147,7 +147,7 @@ class SubEnvVector:
 class NativeVector:
     """Steps an environment's own vectorised form, which spends a step on each reset.
 
-    Its lanes share one generator, so a resumed trial replays every step since the start.
+    Its sub-environments share one generator, so a resumed trial replays every step from the start.
     """
 
     def __init__(self, task: GymProblem, training: Training) -> None:

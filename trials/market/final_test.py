@@ -93,7 +93,7 @@ class HoldoutTest:
         self.books = self._run(self._policy, self.portfolio)
 
     def _portfolio(self, history: Basket) -> Portfolio:
-        """Gives each window the observations of its own terms, with its windows of bars full."""
+        """Gives each window the observations of its own config, with its windows of bars full."""
         first = self._config[0]
         basket = history.since(self.starts[0], first.lead)
         portfolio = Portfolio(basket, first)
@@ -313,7 +313,7 @@ class HoldoutTest:
 
 
 def _rewrite(portfolio: Portfolio, config: MarketConfig, start: int, end: int | None) -> None:
-    """Works out the tables of one window again, under that window's terms."""
+    """Works out the tables of one window again, under that window's config."""
     own = config.each()
     for symbol, span in portfolio.spans(start, end).items():
         if span:

@@ -7,7 +7,7 @@ from trials.common.contract import Epoch, Message, Params
 from trials.common.files import is_whole
 from trials.common.task import Kind
 from trials.market.data.basket import Basket
-from trials.market.data.segments import SegmentName
+from trials.market.data.segments import DataSummary, SegmentName
 from trials.market.env.config import (
     MAX_STRETCHES,
     RECENT_RETURNS,
@@ -37,11 +37,13 @@ _TESTED_BARS_A_SECOND = 40_000
 
 class Refit(Message):
     end: int
-    """It trains on this many of the calendar's dates, and trades from the next one on."""
+    """How many of the calendar's dates it trains on. It trades from the next one on."""
     scaling: Scaling
 
 
 class MarketProblem(Problem):
+    family = "market"
+    dimensions, rare_dimensions, traits = DIMENSIONS, (KEPT_TILT,), TRAITS | TILT_TRAITS
     metrics = (
         "sharpe",
         "sortino",
@@ -58,8 +60,8 @@ class MarketProblem(Problem):
     orders_module = "trials.market.live.champion"
 
     kind: str = "market"
+    summary: DataSummary | None = None
     source: str | None = None
-    """This is the file that was read, where there was one."""
     reading: Hints = Hints()
     config: MarketConfig
     validation_start: int
@@ -68,7 +70,6 @@ class MarketProblem(Problem):
     min_trades: int = 10
     risk_charge: float = 0.0
     symbol: str = ""
-    """It names the instrument of a study that is not a basket."""
     joined: tuple[JoinedFeature, ...] = ()
     training_rows: int = 0
     windows: tuple[Refit, ...] = ()
@@ -100,7 +101,7 @@ class MarketProblem(Problem):
         return {} if costly else {"transaction_cost_multiplier": "trading here costs nothing"}
 
     def refitted(self, index: int) -> tuple[MarketConfig, int]:
-        """Returns a refit's terms, and the number of dates that it trains on."""
+        """Returns a refit's config, and the number of dates that it trains on."""
         return self.config.rescaled(self.windows[index].scaling), self.windows[index].end
 
     def preset(self, agent: AgentType) -> Preset | None:
@@ -109,7 +110,7 @@ class MarketProblem(Problem):
         if self.config.leverage is None:
             return None
         highest = max(4, min(8, int(4 * self.config.leverage)))
-        usual = agent.presets.get(self.kind, Preset())
+        usual = self.usual_preset(agent)
         return usual._replace(changes={**usual.changes, "max_position_absolute": {"high": highest}})
 
     def test_seconds(self) -> float:
@@ -159,14 +160,11 @@ class MarketProblem(Problem):
         config, searched = self.refitted(-1) if tested and self.windows else (self.config, None)
         trading = TradingConfig.model_validate(params)
         history = config.history_bars + trading.sizing_bars
-        fields = {"market": config, "reading": self.reading, "history_bars": history}
+        fields = {"market": config, "history_bars": history, "joined": self.joined}
+        fields["reading"] = self.reading.model_dump(mode="json")
         path = self.inputs(folder, test=True)["bars"]
         basket = Basket.load(path) if is_whole(path) else None
-        return (
-            fields
-            | {"joined": self.joined}
-            | provenance_fields(basket, searched or self.test_start)
-        )
+        return fields | provenance_fields(basket, searched or self.test_start)
 
     def inactivity(self, epochs: list[Epoch]) -> str:
         trades = max((epoch.metrics.get("trades", 0) for epoch in epochs), default=0)
@@ -194,14 +192,5 @@ class MarketProblem(Problem):
 
 
 kinds = [
-    Kind(
-        "market",
-        MarketSpec,
-        MarketProblem,
-        "market",
-        DIMENSIONS,
-        TRAITS | TILT_TRAITS,
-        title="Price bars",
-        rare_dimensions=(KEPT_TILT,),
-    )
+    Kind("market", MarketSpec, MarketProblem, "trials.market.snapshot:take_snapshot", "Price bars")
 ]

@@ -1,4 +1,4 @@
-"""Reads a study's bars, splits them and fits their terms."""
+"""Reads a study's bars, splits them and fits their config."""
 
 import re
 from functools import partial
@@ -174,7 +174,7 @@ def _continues(basket: Basket, earlier: Task) -> bool:
 
 
 def _fit(task: MarketSpec, data: MarketData, costs: Costs, end: int) -> MarketConfig:
-    """Fits the terms to the first `end` dates."""
+    """Fits the config to the first `end` dates."""
     basket, calendar = data.basket, data.basket.calendar
     if basket.alone:
         (own,) = costs.of.values()

@@ -8,8 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from trials.common.errors import InputError, shown
 from trials.common.fields import Name, Number, OneOrMany, Section, Text, Whole, one_of
 from trials.common.files import symbol_of
-from trials.common.origin import Origin
-from trials.common.task import Snapshot, TaskSpec, Upload
+from trials.common.task import TaskSpec, Upload
 from trials.market.data.segments import DEFAULT_SPLIT, Split
 from trials.market.env.dimensions import RISK_CHARGE
 from trials.market.io.hints import Hints, parsed_symbols
@@ -136,11 +135,6 @@ class MarketSpec(TaskSpec, Hints):
         if twice := [name for at, name in enumerate(names) if name in names[:at]]:
             raise InputError(f"task.features names {shown(twice[0])} twice. Give one another name.")
         return self
-
-    def pin(self, origin: Origin) -> Snapshot:
-        from trials.market.snapshot import take_snapshot
-
-        return take_snapshot(self, origin)
 
     def uploaded(self, written: dict[str, Any], upload: Upload) -> dict[str, Any]:
         written = dict(written)

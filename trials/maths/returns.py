@@ -15,7 +15,7 @@ class Truncation(NamedTuple):
 
     flags: Tensor
     values: Tensor
-    """These are the values of the states that the flagged steps reached, before the reset."""
+    """The values of the states that the flagged steps reached, before the reset."""
 
 
 class Estimates(NamedTuple):
@@ -99,7 +99,7 @@ class _Rollout:
         self._rewards, self._values = rewards, values
         self._next_values = _shifted(values, bootstrap)
         self._discounts = self.carry = gamma * (1 - terminated.to(values.dtype))
-        """It is how much of the next step's correction reaches this one."""
+        """How much of the next step's correction reaches this one."""
         if truncation is not None:
             named = {f"truncation.{name}": each for name, each in truncation._asdict().items()}
             _check(rewards.shape, **named)

@@ -23,16 +23,16 @@ class Estimate:
     low: float
     high: float
     p_value: float
-    """It is the share of resamples that show no gain."""
+    """The share of resamples that show no gain."""
 
 
 @dataclass(frozen=True)
 class Judgement:
     net: Estimate
     timing: Estimate
-    """It is for what is left after taking out the exposure that was known beforehand."""
+    """What is left after taking out the exposure that was known beforehand."""
     alpha: Estimate
-    """It is for what is left after a regression on the scaled long."""
+    """What is left after a regression on the scaled long."""
 
     @property
     def edge(self) -> bool:

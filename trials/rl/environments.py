@@ -23,13 +23,13 @@ class TaskShape:
     """The observation starts with this many entries that attention treats as a sequence."""
     value_scale: float
     input_lasso: float = 0.0
-    """It is the strength of a group lasso, which fades out inputs that carry no steady signal."""
+    """The strength of a group lasso, which fades out inputs that carry no steady signal."""
     averaging_share: float = 0.0
     """The scored weights are averaged over about this share of the trial's updates."""
     exploring_share: float = 0.5
     """Epsilon falls over this share of the trial's updates."""
     return_spread: float = 0.0
-    """It is a first guess at the standard deviation of the return, or 0 if there is none."""
+    """A first guess at the standard deviation of the return, or 0 if there is none."""
     image: tuple[int, int, int] | None = None
     """The observation starts with the pixels of an image of this height, width and depth."""
     masked: bool = False
@@ -51,9 +51,9 @@ class Outcome(NamedTuple):
     next_state: Tensor
     reward: Tensor
     terminated: Tensor
-    """It is 1 where nothing follows, so the value of `next_state` is 0."""
+    """1 where nothing follows, so the value of `next_state` is 0."""
     continues: Tensor
-    """It is 0 where the episode ended, by termination or by truncation, and may be `IDLE`."""
+    """0 where the episode ended, by termination or by truncation, and may be `IDLE`."""
 
 
 class Transitions(NamedTuple):
@@ -71,7 +71,7 @@ class Environments(Protocol):
     shape: TaskShape
     state: Tensor
     relabels_in_place: bool
-    """It is true if `relabel` keeps the states that it is given."""
+    """Whether `relabel` keeps the states that it is given."""
 
     def begin_epoch(self, seed: int) -> None:
         """Derives all that a checkpoint leaves out."""
@@ -103,7 +103,7 @@ class Session(Protocol):
 
     envs: Environments
     probes: Tensor
-    """These are varied observations, on which a network's outputs are examined for diagnosis."""
+    """Varied observations, on which a network's outputs are examined for diagnosis."""
 
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
         """Runs the policy on the validation data, and leaves its record on the device."""

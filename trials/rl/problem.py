@@ -1,33 +1,51 @@
-"""Trains, exports and loads policies for the kinds of task that our own agents learn."""
+"""Defines a problem: what a built-in agent learns, how that is tested, and what is exported."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar
 
-from trials.common.contract import Params, Report
-from trials.common.task import KINDS, Output, Stopping, Task
-from trials.rl.agents.registry import Sizes
-from trials.rl.export.folder import MANIFEST, ExportedPolicy, Manifest, damaged, export_files
-from trials.rl.work import Assignment, FinalTest
+from trials.common.contract import Epoch, Params, Training
+from trials.common.space import Dimension, Space
+from trials.common.task import KINDS, Task
+from trials.rl.agents.registry import AgentType, Preset, Sizes
+from trials.rl.export.folder import MANIFEST, ExportedPolicy, Manifest, damaged
 
 
 class Problem(Task):
-    """Names the three parts of a kind that need torch, each as `module:name`."""
+    """Names the parts that need torch as `module:name`, so that a controller never loads them."""
 
-    uses_agent = True
+    family: ClassVar[str]
+    """The name of the agents' presets that suit it."""
+    dimensions: ClassVar[tuple[Dimension, ...]] = ()
+    rare_dimensions: ClassVar[tuple[Dimension, ...]] = ()
+    """Dimensions that need a trait which its usual task lacks."""
+    traits: ClassVar[Mapping[str, str]] = {}
+    """For each trait that a dimension may need, a description of a task that has it."""
     metrics: ClassVar[tuple[str, ...]] = ()
-    """Its session reports these, so a study's objectives and constraints may name them."""
+    """What its session reports, for objectives and constraints to name."""
     session: ClassVar[str]
-    """It makes a trial's `Session` from the task, the `Assignment` and the device."""
+    """Makes a run's `Session` from the problem, the `Assignment` and the device."""
     final_test: ClassVar[str]
-    """From the task, the `FinalTest` and `stopping`, it returns `test` and perhaps `curves`.
+    """From the problem, the `FinalTest` and `stopping`, returns `test` and perhaps `curves`.
 
     Where the test names seeds to compare, it may add `compared`: the scores of the `winner` and of
     the `defaults`, the standard `error` that the data gives their difference, and `where` that was.
     """
     policy: ClassVar[str]
-    """It makes an `ExportedPolicy` from its folder and its `Manifest`."""
+    """Makes an `ExportedPolicy` from its folder and its `Manifest`."""
+    orders_module: ClassVar[str | None] = None
+    """A program that gives the orders of a schedule's champions."""
+
+    @classmethod
+    def usual_preset(cls, agent: AgentType) -> Preset:
+        return agent.presets.get(cls.family, Preset())
+
+    @classmethod
+    def space(cls, agent: AgentType, preset: Preset | None = None, *, rare: bool = False) -> Space:
+        dimensions = cls.dimensions + cls.rare_dimensions * rare
+        return agent.space(preset or cls.usual_preset(agent), dimensions).on(*cls.traits)
 
     def sizes(self) -> Sizes:
         raise NotImplementedError
@@ -36,39 +54,56 @@ class Problem(Task):
         """Returns what an exported policy needs. One of the keys must be the kind's name."""
         raise NotImplementedError
 
-    def warm_up(self) -> None:
-        for name in ("trials.rl.training", self.session):
-            resolve_name(name)
+    def check_agent(self, agent: AgentType) -> None:
+        """Raises `InputError` if the agent cannot learn it."""
 
-    def test(self, work: FinalTest, stopping: Stopping) -> dict[str, Any]:
-        from trials.rl.runtime import tune_process
+    def preset(self, agent: AgentType) -> Preset | None:
+        """Returns defaults that suit its data better than those of its family, if there are any."""
+        return None
 
-        tune_process()
-        return resolve_name(self.final_test)(self, work, stopping)
+    def lacking_traits(self) -> set[str]:
+        return set()
 
-    def run(
-        self, work: Assignment, checkpoint: str | None, stopping: Stopping, output: Output
-    ) -> Iterator[Report]:
-        from trials.rl.training import train
+    def idle_dimensions(self) -> dict[str, str]:
+        """Names the dimensions that have no effect on it, each with the reason."""
+        return {}
 
-        return train(work, checkpoint, stopping, output)
+    def useful_steps(self, usual: int) -> float:
+        """Returns the most steps that a long budget should buy, given the `usual` number."""
+        return math.inf
 
-    def export(self, seeds: Sequence[Path], manifest: Manifest, folder: Path) -> dict[str, bytes]:
-        own = self.manifest_fields(manifest.params, folder, tested=manifest.result is not None)
-        fields = dict.fromkeys(_agent_tasks()) | own
-        return export_files(seeds, Manifest(**manifest.model_dump() | fields))
+    def own_seconds(self, training: Training) -> float:
+        """Estimates the time that its environments add to a run."""
+        return 0.0
+
+    def test_seconds(self) -> float:
+        return 6.0
+
+    @property
+    def refits(self) -> int:
+        """Counts the times that the winner is trained afresh for the test, on each of its seeds."""
+        return 0
+
+    @property
+    def pools_seeds(self) -> bool:
+        """Says whether the policy is the winner's seeds together, each with its final weights."""
+        return False
+
+    def inactivity(self, epochs: list[Epoch]) -> str:
+        """Says why none of these epochs was active."""
+        return "its policy did too little to be ranked"
 
 
-def _agent_tasks() -> dict[str, type[Problem]]:
+def problem_types() -> dict[str, type[Problem]]:
     return {name: kind.task for name, kind in KINDS.items() if issubclass(kind.task, Problem)}
 
 
 def kind_of(folder: Path, manifest: Manifest) -> str:
-    named = [name for name in _agent_tasks() if manifest.section(name) is not None]
+    named = [name for name in problem_types() if manifest.section(name) is not None]
     if len(named) != 1:
-        raise damaged(folder / MANIFEST, f"it needs exactly one of {' and '.join(_agent_tasks())}")
+        raise damaged(folder / MANIFEST, f"it needs exactly one of {' and '.join(problem_types())}")
     return named[0]
 
 
 def open_policy(folder: Path, manifest: Manifest) -> ExportedPolicy:
-    return resolve_name(_agent_tasks()[kind_of(folder, manifest)].policy)(folder, manifest)
+    return resolve_name(problem_types()[kind_of(folder, manifest)].policy)(folder, manifest)

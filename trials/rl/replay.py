@@ -40,16 +40,16 @@ class Ring:
         self.envs = envs
         self.capacity = max(capacity // envs, n_steps) * envs
         self.unfinished = (n_steps - 1) * envs
-        """It counts the newest rows, whose n-step windows are not yet whole."""
+        """Counts the newest rows, whose n-step windows are not yet whole."""
         self._fields = [state_size, state_size, 1, 1, 1, 1, heads]
         self.rows = torch.zeros(self.capacity, sum(self._fields), device=device)
         self.count = torch.zeros((), dtype=torch.long, device=device)
-        self._lanes = torch.arange(envs, device=device)
+        self._envs = torch.arange(envs, device=device)
         self._offsets = torch.arange(n_steps, device=device).unsqueeze(1) * envs
 
     def add(self, *fields: Tensor) -> Tensor:
         """Stores a step, given in the order of `Windows`; returns the rows that it took."""
-        written = (self._lanes + self.count).remainder_(self.capacity)
+        written = (self._envs + self.count).remainder_(self.capacity)
         self.rows.index_copy_(0, written, torch.column_stack(fields))
         self.count.add_(self.envs)
         return written

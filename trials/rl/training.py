@@ -9,7 +9,6 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -27,11 +26,7 @@ from trials.rl.environments import Session
 from trials.rl.export.folder import POLICY_PREFIX
 from trials.rl.export.weights import Trained
 from trials.rl.runtime import choose_device, to_host, tune_process
-
-if TYPE_CHECKING:
-    from trials.common.task import Output
-    from trials.rl.problem import Problem
-    from trials.rl.work import Assignment
+from trials.rl.work import Assignment
 
 FORMAT_VERSION = "1"
 
@@ -40,7 +35,6 @@ FORMAT_VERSION = "1"
 class Progress:
     epoch: int = 0
     kept_rank: tuple[float, float] | None = None
-    """It is the kept policy's `Objectives.rank`."""
 
 
 def save_checkpoint(
@@ -68,10 +62,11 @@ def restore_checkpoint(path: Path, tensors: dict[str, Tensor]) -> Progress:
 
 
 class Trainer:
-    def __init__(self, assignment: "Assignment", *, capture: bool = True) -> None:
+    def __init__(self, assignment: Assignment, *, capture: bool = True) -> None:
         self._assignment, training = assignment, assignment.training
         self.device = choose_device(assignment.device, training.precision)
-        task = cast("Problem", assignment.task)
+        task = assignment.problem
+        assert task is not None
         self.session: Session = resolve_name(task.session)(task, assignment, self.device)
         self.envs = self.session.envs
         make_agent = resolve_name(AGENTS[assignment.agent].agent)
@@ -132,8 +127,12 @@ class Trainer:
 
 
 def train(
-    assignment: "Assignment", checkpoint: str | None, stopping: Callable[[], bool], output: "Output"
+    assignment: Assignment,
+    checkpoint: str | None = None,
+    stopping: Callable[[], bool] = bool,
+    output: Callable[[bytes], object] | None = None,
 ) -> Iterator[Report]:
+    """Yields a report after each epoch, and raises `Stopped` soon after `stopping` turns true."""
     assignment.warm_up()  # First, so that the collector is told to leave its libraries alone.
     tune_process()
     trainer = Trainer(assignment, capture=os.environ.get(EAGER, "0") in ("", "0"))
@@ -145,7 +144,7 @@ def train(
 
 
 def _epochs(
-    trainer: Trainer, assignment: "Assignment", checkpoint: str | None, stopping: Callable[[], bool]
+    trainer: Trainer, assignment: Assignment, checkpoint: str | None, stopping: Callable[[], bool]
 ) -> Iterator[Report]:
     layout, state = trainer.agent.network.layout, trainer.agent.tensors()
     kept = torch.zeros(layout.size)  # The weights of the epoch that counts as the trial's score.

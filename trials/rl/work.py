@@ -1,19 +1,23 @@
 """Describes the two pieces of work that a worker can be given."""
 
+from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Self
+from typing import Annotated, Any, Self
+
+from pydantic import SerializeAsAny
 
 from trials.common.contract import Epoch, Message, Params, ScoreRule, Training
 from trials.common.objectives import Objectives
-from trials.common.task import TaggedTask
+from trials.common.task import TAGGED
 from trials.rl.agents.registry import AGENTS, AgentConfig
+from trials.rl.problem import Problem
 
 
 class Work(Message):
-    task: TaggedTask
+    problem: Annotated[SerializeAsAny[Problem] | None, TAGGED] = None
     inputs: dict[str, Path] = {}  # noqa: RUF012
-    """These are the task's `inputs`, at the places where this worker can read them."""
+    """The task's `inputs`, at the places where this worker can read them."""
     agent: str = "rainbow"
     params: Params
     seed: int
@@ -28,38 +32,39 @@ class Work(Message):
 
     def warm_up(self) -> None:
         """Loads libraries, before the work's time starts to count."""
-        self.task.warm_up()
+        for name in ("trials.rl.training", self.problem.session) if self.problem else ():
+            resolve_name(name)
 
 
 class Assignment(Work):
     """Asks for one attempt at training one configuration."""
 
+    study: str = ""
     training: Training = Training()
     score: ScoreRule = "best"
     device: str = "cpu"
     number: int = 0
     """No other run of the study has it."""
     source: int = 0
-    """It is the number of the search trial whose parameters these are."""
     attempt: int = 1
     last_epoch: int = 0
     span: float = 1.0
     """Reports are averaged into epochs of this length to begin with. It is 0 if not yet known."""
     recorded: tuple[Epoch, ...] = ()
-    """These are the epochs that a user's trainer may go on from."""
+    """The epochs that a user's trainer may go on from."""
     omitted: tuple[str, ...] = ()
-    """These dimensions are switches of a command, and are off."""
+    """The dimensions that are switches of a command, and are off."""
     objectives: Objectives = Objectives()
     inactive: Params = {}  # noqa: RUF012
-    """These are the defaults of the dimensions that do not apply to this configuration."""
+    """The defaults of the dimensions that do not apply to this configuration."""
     counts_from_zero: bool = False
-    """It is true once the study's trainer has been seen to number its epochs so."""
+    """Whether the study's trainer has been seen to number its epochs so."""
     refit: int | None = None
-    """It says which of the task's refits this is, if it is one."""
+    """Which of the task's refits this is, if it is one."""
 
     def warm_up(self) -> None:
         super().warm_up()
-        if self.task.uses_agent and (loader := AGENTS[self.agent].warm_up):
+        if self.problem and (loader := AGENTS[self.agent].warm_up):
             resolve_name(loader)(self.config, self.training, self.device)
 
 
@@ -77,11 +82,16 @@ class FinalTest(Work):
     checkpoints: tuple[Path, ...]
     """There is one for each of the winner's seeds."""
     chosen: int
-    """This is the index of the study's policy among them."""
+    """The index of the study's policy among them."""
     refits: tuple[int, ...] = ()
     """If the task has refits, these say which one each checkpoint is of."""
     compared: tuple[Seeds, ...] = ()
-    """These are the reruns of the winner and then of the defaults, if the test compares them."""
+    """The reruns of the winner and then of the defaults, if the test compares them."""
+
+    def run(self, stopping: Callable[[], bool]) -> dict[str, Any]:
+        assert self.problem is not None
+        resolve_name("trials.rl.runtime:tune_process")()
+        return resolve_name(self.problem.final_test)(self.problem, self, stopping)
 
     def of(self, seeds: Seeds) -> Self:
         """Returns the test as it would be of these seeds, without refits."""

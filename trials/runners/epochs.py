@@ -119,8 +119,8 @@ class Spans:
         self._began = self._stale = False
         """The epochs that were sent are stale once the span has changed."""
         self._since = time.perf_counter()
+        self._step: int | None = None
         self.sent = 0
-        """It is the last epoch that was sent."""
         for epoch in work.recorded:
             self._keep(epoch.epoch * work.span, epoch)
 
@@ -140,7 +140,7 @@ class Spans:
             for series in self._series.values():
                 series.drop_from(position)
             self.sent = self._epoch_at(position) - 1
-        self._began, self._position = True, position
+        self._began, self._position, self._step = True, position, report.step
         self._keep(position, report)
         # A step may overshoot the last span a little.
         most = self._work.training.epochs + 1 if self._by_step else MAX_EPOCHS
@@ -166,10 +166,10 @@ class Spans:
         self._span = own
         yield from self._send(through=self._epoch_at(self._position))
 
-    def told(self, final: Epoch) -> Report:
+    def closing(self, final: Epoch) -> Report:
         """Returns the report of a score that the trainer gave at its end."""
         number = self.sent or (self._work.recorded[-1].epoch if self._work.recorded else 1)
-        return self._report(final.model_copy(update={"epoch": number}), told=True)
+        return self._report(final.model_copy(update={"epoch": number}), final=True)
 
     def _epoch_at(self, position: float) -> int:
         return max(1, math.ceil(position / self._span - 1e-9))
@@ -207,6 +207,7 @@ class Spans:
     def _report(self, epoch: Epoch, **fields: Any) -> Report:
         started, self._since = self._since, time.perf_counter()
         if not fields.get("partial"):
+            epoch = epoch.model_copy(update={"step": self._step})
             self.sent = epoch.epoch
         seconds, device = self._since - started, self._work.device
         return Report(epoch=epoch, span=self._span, seconds=seconds, device=device, **fields)

@@ -22,7 +22,7 @@ _LOG_SECONDS = 2.0
 
 class Input(NamedTuple):
     key: str
-    """It is the content's hash, so that a node fetches the file once for all its workers."""
+    """The content's hash, so that a node fetches the file once for all its workers."""
     content: "ray.ObjectRef[Any]"
 
 
@@ -62,8 +62,8 @@ class TrialActor:
     def stop(self, job: int) -> None:
         self._backend.stop(job)
 
-    def answer(self, job: int, prune: bool) -> None:
-        self._backend.answer(job, prune)
+    def answer(self, job: int, answer: Any) -> None:
+        self._backend.answer(job, answer)
 
     def poll(self, timeout: float) -> Update:
         events, changes = self._backend.poll(timeout), {}

@@ -74,9 +74,8 @@ class _Actor:
     gpu_parts: int
     job: Job | None = None
     call: Any = None
-    """It is the one call under way for `job`, and its answer is the next update."""
+    """The one call under way for `job`, and its answer is the next update."""
     state: WorkerState | None = None
-    """It is None until Ray has found the actor a node."""
     stopping: bool = False
     kill_at: float = math.inf
 
@@ -171,10 +170,10 @@ class RayBackend:
                 actor.stopping = True
                 actor.kill_at = CLOCK.now() + (_STOP_SECONDS if actor.state else 0)
 
-    def answer(self, job: int, prune: bool) -> None:
+    def answer(self, job: int, answer: Any) -> None:
         for actor in self._actors:
             if actor.job and actor.job.id == job:
-                actor.handle.answer.remote(job, prune)
+                actor.handle.answer.remote(job, answer)
 
     def poll(self, timeout: float) -> list[Event]:
         events, self._unsent = self._unsent, []

@@ -10,7 +10,7 @@ from trials.common.files import is_temporary, write_atomically
 from trials.rl.work import Assignment
 
 Changes: TypeAlias = dict[str, bytes | None]
-"""It maps paths within a trial's folder to their content, or to None for a deleted file."""
+"""The content of each path within a trial's folder, or None for a deleted file."""
 
 
 def with_inputs(job: Job, move: Callable[[Path], Path]) -> Job:

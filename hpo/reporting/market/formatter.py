@@ -1,4 +1,4 @@
-"""Puts a market's result into words. The database and the charts load only when needed."""
+"""Puts a market's result into words. The charts load only when needed."""
 
 import math
 from typing import TYPE_CHECKING, Any
@@ -12,14 +12,10 @@ from hpo.reporting.market.predictions import (
 )
 from hpo.reporting.sentences import champion_sentence, counted, moment, scores_text
 from hpo.schemas.documents import MarketTestResult, Result, StudyDocument
-from hpo.storage.home import Home
-from hpo.storage.study import Study
 from trials.market.data.segments import LEAST_SCORED, DataSummary
 from trials.market.env.dimensions import TradingConfig
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
     from trials.market.live.policy import Prediction
 
 
@@ -33,18 +29,6 @@ class MarketFormatter(ResultFormatter):
     unit, search_unit, test_heading = "Sharpe", "Validation Sharpe", "test Sharpe"
     noun = "Sharpe"
     gives_verdict = True
-
-    def conclude(
-        self, result: Result, test: dict[str, Any], study: Study, home: Home, db: "Connection"
-    ) -> None:
-        from hpo.selection.verdict import add_verdict
-
-        add_verdict(result, test, study, home, db)
-
-    def record_search(self, study: Study, home: Home, db: "Connection") -> None:
-        from hpo.selection.verdict import record_search
-
-        record_search(study, home, db)
 
     def launch_sentences(self, data: DataSummary) -> list[str]:
         segments = "; ".join(

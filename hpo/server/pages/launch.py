@@ -69,7 +69,7 @@ def launch(request: Request, service: Service, form: Annotated[LaunchForm, Form(
 
 def _shown(request: Request, service: Local, form: LaunchForm, **more: Any) -> HTMLResponse:
     operator = service.context.operator
-    kinds = [kind for kind in KINDS.values() if not kind.needs_caller]
+    kinds = [kind for kind in KINDS.values() if getattr(kind.task, "driven_by", "") != "caller"]
     listed = sorted({*datasets.names(service.context), *form.dataset})
     values = {
         "form": form,
@@ -161,7 +161,7 @@ def _copy_of(service: Local, name: str) -> tuple[LaunchForm, str]:
         task = {k: value for k, value in task.items() if k not in ("data", *Hints.model_fields)}
         task["dataset"] = datasets.put_snapshot(context, name, own, basket="symbols" in task)
         note += " Its own copy of the bars is now the dataset that is ticked below."
-    if task.pop("command", None) or task.pop("cwd", None) or stored.plan.kind.needs_caller:
+    if task.pop("command", None) or task.pop("cwd", None) or stored.plan.driven_by == "caller":
         task.pop("cwd", None)
         note += " It ran code of its own, which a page may not name. Choose what to train with."
     return LaunchForm.copying(written | {"task": task}, _taken(service, name)[1]), note

@@ -62,7 +62,7 @@ class LaunchForm(ReadingFields):
     kind: str = ""
     bars: list[UploadFile | str] = []  # noqa: RUF012
     held: list[str] = []  # noqa: RUF012
-    """These are the tickets of uploads that could not yet be read."""
+    """The tickets of uploads that could not yet be read."""
     dataset: list[str] = []  # noqa: RUF012
     data: str = ""
     features: str = ""

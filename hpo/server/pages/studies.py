@@ -36,7 +36,7 @@ _SHOWN_LOG = 20_000
 _FILTERS = (*get_args(State), *(each for group in get_args(Reason) for each in get_args(group)))
 
 _charts: dict[tuple[str, int], tuple[dict[str, Any], int]] = {}
-"""It holds the charts of a study as of an event, since every open page asks again and again."""
+"""The charts of a study as of an event, since every open page asks again and again."""
 
 
 class TrialView(BaseModel):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path, Query, Request, Response
 from pydantic import BaseModel
 
-from hpo.config.dimensions import DimensionDocument, agent_kinds, describe_space
+from hpo.config.dimensions import DimensionDocument, describe_space
 from hpo.schemas.access import AuditDocument
 from hpo.schemas.documents import Comparison, WorkerDocument
 from hpo.schemas.errors import SqlError, UnavailableError
@@ -15,6 +15,7 @@ from hpo.server.inputs import Cursor, Limit, Service, gives
 from hpo.server.problems import documented, problem
 from hpo.service.studies import position
 from hpo.storage.workers import live_workers, prove_writable
+from trials.rl.problem import problem_types
 
 router = APIRouter(tags=["Service"])
 probes = APIRouter(tags=["Service"])
@@ -29,7 +30,7 @@ class Status(BaseModel):
 @router.get("/v1/spaces/{agent}", responses=documented(404))
 def get_space(
     agent: Annotated[str, Path(examples=["rainbow"])],
-    task: Annotated[str, Query(json_schema_extra={"enum": [*agent_kinds()]})] = "market",
+    task: Annotated[str, Query(json_schema_extra={"enum": [*problem_types()]})] = "market",
     limit: Limit = 100,
     cursor: Cursor = None,
 ) -> Page[DimensionDocument]:

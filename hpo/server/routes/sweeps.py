@@ -17,7 +17,7 @@ from hpo.server.routes.studies import check_same_name
 
 router = APIRouter(prefix="/v1/sweeps", tags=["Sweeps"], responses=documented(404, 409))
 
-SweepRun = Annotated[int | None, Query(ge=1, description="By default the latest.")]
+RunNumber = Annotated[int | None, Query(ge=1, description="By default the latest.")]
 
 
 @router.post(
@@ -58,20 +58,20 @@ def list_sweeps(service: Service, limit: Limit = 100, cursor: Cursor = None) -> 
 
 
 @router.get("/{name}")
-def get_sweep(name: Name, service: Service, run: SweepRun = None) -> SweepDocument:
+def get_sweep(name: Name, service: Service, run: RunNumber = None) -> SweepDocument:
     """Returns the leaderboard of one run of the sweep."""
     return service.sweep(name, run)
 
 
 @router.get("/{name}/csv", response_class=Response, responses=gives("text/csv", "A row a study."))
-def get_sweep_csv(name: Name, service: Service, run: SweepRun = None) -> Response:
+def get_sweep_csv(name: Name, service: Service, run: RunNumber = None) -> Response:
     """Returns the leaderboard as CSV."""
     text = leaderboard_csv(service.sweep(name, run))
     return Response(text, media_type="text/csv", headers=downloads.attachment(f"{name}.csv"))
 
 
 @router.get("/{name}/report", response_class=HTMLResponse)
-def get_sweep_report(name: Name, service: Service, run: SweepRun = None) -> HTMLResponse:
+def get_sweep_report(name: Name, service: Service, run: RunNumber = None) -> HTMLResponse:
     """Returns the leaderboard as one self-contained page."""
     return downloads.self_contained(render_leaderboard(service.sweep(name, run)))
 

@@ -19,7 +19,7 @@ from trials.market.data.series import DAY, NANOSECONDS, Bars
 
 FORMAT_VERSION = "1"
 ALONE = ""
-"""This is the symbol of a study's instrument when the study is not a basket."""
+"""The symbol of a study's instrument when the study is not a basket."""
 
 # Some exchanges shut for ten days at the new year.
 _LONGEST_BREAK, _MISSED_BARS = 14 * DAY, 3

@@ -36,7 +36,7 @@ class Bars:
     close: Floats
     volume: Floats
     adjustment: Floats
-    """It is what each bar's prices were multiplied by, which is 1 unless they are adjusted."""
+    """What each bar's prices were multiplied by, which is 1 unless they are adjusted."""
     features: dict[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Fits a market's terms to its training bars, so that no later price shapes them."""
+"""Fits a market's config to its training bars, so that no later price shapes them."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -30,7 +30,7 @@ class FeatureScale(Message):
 
 
 class Instrument(Message):
-    """Holds the terms in which one instrument of a basket differs from the others."""
+    """Holds the settings in which one instrument of a basket differs from the others."""
 
     symbol: str
     fee_bps: float
@@ -41,7 +41,7 @@ class Instrument(Message):
 
 
 class Scaling(Message):
-    """Holds the terms that are fitted to training bars, and so fitted again for each refit."""
+    """Holds the settings that are fitted to training bars, and so fitted again for each refit."""
 
     return_deviation: float
     tick_size: float
@@ -75,7 +75,7 @@ class MarketConfig(Message):
     volatility_target: float | None = None
     """With one, `return_deviation` is that of a bar's return at full exposure."""
     lookback: int = LOOKBACK
-    """It is the longest window of an observation. No order is placed before it has passed."""
+    """The longest window of an observation. No order is placed before it has passed."""
     instruments: tuple[Instrument, ...] = ()
 
     @property
@@ -112,7 +112,7 @@ class MarketConfig(Message):
         return self.lead + self.lookback + 1
 
     def each(self) -> dict[str, Self]:
-        """Returns the terms of each instrument, by its symbol."""
+        """Returns the config of each instrument, by its symbol."""
         shared = self.model_copy(update={"instruments": ()})
         own = {i.symbol: i.model_dump(exclude={"symbol"}) for i in self.instruments}
         return {s: shared.model_copy(update=keys) for s, keys in own.items()} or {ALONE: self}

@@ -25,7 +25,7 @@ class Trade(NamedTuple):
     slot: Tensor
     size: Tensor
     gain: Tensor
-    """It is the return on `size` from the fill price to the close."""
+    """The return on `size` from the fill price to the close."""
     cost: Tensor
 
 
@@ -42,7 +42,7 @@ class Market:
         self._fills, self._slots = fills.view(-1, 3), fills.shape[1]
         self._selling = self._slots - config.styles
         self.actions = actions = torch.tensor(config.actions)
-        """It gives the public number of each of the policy's outputs."""
+        """The public number of each of the policy's outputs."""
         self._styles = (actions % orders.STYLES).to(device)
         targets = torch.tensor(orders.TARGETS, dtype=fills.dtype)
         self._targets = targets[actions // orders.STYLES].to(device)

@@ -34,7 +34,7 @@ class Fill(NamedTuple):
     """Holds one slot's fills. Row t is the order placed at bar t's close; the last bar has none."""
 
     share: Floats
-    """It is the share of the way to the target that is traded, or 0 if the order does not fill."""
+    """The share of the way to the target that is traded, or 0 if the order does not fill."""
     price: Floats
     cost_rate: Floats
 

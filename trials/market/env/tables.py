@@ -24,7 +24,7 @@ from trials.market.env.features import observations
 SHARED_FROM_BYTES = 10_000_000
 _PIECE = 1 << 16
 _WAIT_SECONDS = 60
-# Raise this when the same bars and terms would give other tables, so that none is reused.
+# Raise this when the same bars and config would give other tables, so that none is reused.
 _RULES = 3
 
 

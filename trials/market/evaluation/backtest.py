@@ -47,19 +47,19 @@ class Backtest:
     action: NDArray[np.int64]
     slot: NDArray[np.int64]
     exposure: Floats
-    """It is what the agent observes: the position without sizing, in units of the limit."""
+    """What the agent observes: the position without sizing, in units of the limit."""
     position: Floats
-    """It is the position with sizing, as a multiple of equity."""
+    """The position with sizing, as a multiple of equity."""
     ordered: Floats
-    """It is the part of the change in position that filled apart from any rescaling."""
+    """The part of the change in position that filled apart from any rescaling."""
     resized: Floats
-    """It is the rest of that change, which is traded at the open."""
+    """The rest of that change, which is traded at the open."""
     gross: Floats
     cost: Floats
     trades: int
     next_scale: float
     carry: Floats | float = 0.0
-    """It is the cost of holding the position: interest on cash, and the fee for a short."""
+    """The cost of holding the position: interest on cash, and the fee for a short."""
 
     @property
     def net(self) -> Floats:

@@ -25,22 +25,22 @@ _LEAST_EVIDENCE, _MOST_EVIDENCE = 1_000, 200_000
 _SAME_MEMORY = 0.08
 
 Finding: TypeAlias = tuple[Floats, str, str]
-"""It holds the returns that a check leaves, its cause, and the setting that answers it."""
+"""The returns that a check leaves, its cause, and the setting that answers it."""
 
 
 @dataclass(frozen=True)
 class PassedTest:
     basket: Basket
-    """It holds all of the study's bars. The test's orders were placed on the last of them."""
+    """All of the study's bars. The test's orders were placed on the last of them."""
     config: MarketConfig
     books: Books
     passive: Floats
-    """These are the returns of the policy's usual exposure, which timing leaves out."""
+    """The returns of the policy's usual exposure, which timing leaves out."""
     long: Floats
     judgement: Judgement
     bars_per_year: float
     without_features: Callable[[Collection[str]], Floats]
-    """It repeats the test with these features held at their means, and gives the returns."""
+    """Repeats the test with these features held at their means, and gives the returns."""
 
     def doubts(self) -> list[str]:
         config, instruments = self.config.each(), self.basket.instruments

@@ -29,12 +29,12 @@ from trials.rl.environments import Policy
 @dataclass(frozen=True)
 class Books:
     time: NDArray[np.int64]
-    """It holds each date from the start on. The first passes before any order is placed."""
+    """Each date from the start on. The first passes before any order is placed."""
     runs: dict[str, Backtest]
     rows: dict[str, slice]
-    """These are the instrument's own bars at whose closes the orders of its run were placed."""
+    """The instrument's own bars at whose closes the orders of its run were placed."""
     dates: dict[str, NDArray[np.intp]]
-    """They index `time`, and give the date on which each order's result is known."""
+    """As an index of `time`, the date on which each order's result is known."""
     overlaps: Overlaps = None
 
     def sharpe(self, returns: Floats, yearly: float, dates: slice = slice(None)) -> float:
@@ -69,7 +69,7 @@ class Portfolio:
         self.market = Market(self.tables, config)
         lengths = map(len, basket.instruments.values())
         self.offsets = dict(zip(basket.instruments, accumulate(lengths, initial=0), strict=False))
-        """They give the row of the market at which each instrument's bars begin."""
+        """The row of the market at which each instrument's bars begin."""
         self._sizes: dict[float, dict[str, Floats]] = {}
 
     @classmethod

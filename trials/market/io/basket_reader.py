@@ -39,7 +39,7 @@ _NAMED = 4
 class Source:
     content: Path | pd.DataFrame
     name: str
-    """It is the symbol of the source's instrument, unless the source names its own."""
+    """The symbol of the source's instrument, unless the source names its own."""
     label: str
     """Messages call the source by it."""
 

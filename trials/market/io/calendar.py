@@ -20,7 +20,7 @@ _DATES = (
     "[0-9]{8}|[0-9]{6}",
 )
 MOMENT = rf"^(?:[A-Za-zÀ-ÿ]{{2,10}}\.?,? +)??(?P<date>{'|'.join(_DATES)})(?P<clock>.*)$"
-"""This pattern splits a time's text, which may start with a weekday, into date and clock."""
+"""Splits a time's text, which may start with a weekday, into date and clock."""
 ORDERS = ("ymd", "dmy", "mdy")
 
 _CLOCK = re.compile(
@@ -41,9 +41,8 @@ FIRST_YEAR, LAST_YEAR = 1700, 2200
 class Clock(NamedTuple):
     nanoseconds: int
     offset: int | None
-    """It is how far ahead of UTC the time is, in nanoseconds, or None if the text does not say."""
+    """How far ahead of UTC the time is, in nanoseconds, or None if the text does not say."""
     zone: str | None
-    """It is the name of a time zone that the text gives in place of an offset."""
 
 
 def looks_like_date(text: str) -> bool:

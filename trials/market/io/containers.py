@@ -40,7 +40,7 @@ _CHUNK = 1 << 22
 
 
 Choose: TypeAlias = Callable[[list[str], str], list[str]]
-"""It keeps some of the names of a file's parts. Its second argument says what kind they are."""
+"""Keeps some of the names of a file's parts. The second argument says what kind they are."""
 
 
 def open_table(path: Path, bounds: Bounds, hints: Hints) -> Table:
@@ -75,7 +75,7 @@ class _Opener:
         self._encoding = encoding
         self._scratch, self._bounds, self._choose = scratch, bounds, choose
         self._unpacked = [0] * (_DEEPEST + 1)
-        """These count the bytes that were unpacked at each depth."""
+        """The bytes that were unpacked at each depth."""
 
     def open(self, path: Path, name: str, depth: int) -> dict[str, Table]:
         with path.open("rb") as file:

@@ -17,9 +17,8 @@ Row = list[str]
 
 class Heading(NamedTuple):
     start: int
-    """It is the index of the first row below the header."""
+    """The index of the first row below the header."""
     width: int
-    """It is the usual number of fields in a bar's row."""
     names: list[str]
     qualifiers: list[str]
 

@@ -30,7 +30,7 @@ class Series:
     time: NDArray[np.int64]
     values: Floats
     lag: int | None
-    """It counts the bars that a value comes late. None means 1 for dates alone, and else 0."""
+    """The bars that a value comes late. None means 1 for dates alone, and else 0."""
     dates_only: bool
 
     def as_of(self, times: NDArray[np.int64]) -> Floats:

@@ -38,12 +38,12 @@ Rows = NDArray[np.intp] | slice
 class Reading:
     bars: Bars
     columns: dict[str, str] = field(default_factory=dict)
-    """It names the file's column for each role, such as `close`, that the file has."""
+    """The file's column for each role, such as `close`, that the file has."""
     spellings: dict[str, str] = field(default_factory=dict)
-    """It says how each of those columns was read, such as with a decimal comma."""
+    """How each of those columns was read, such as with a decimal comma."""
     warnings: list[str] = field(default_factory=list)
     identified: bool = False
-    """It is true if a column such as PERMNO shows that all the bars are one instrument's."""
+    """Whether a column such as PERMNO shows that all the bars are one instrument's."""
 
 
 def read_bars(

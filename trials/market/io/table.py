@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from trials.common.errors import InputError, shown
 
 Cells: TypeAlias = Any
-"""It stands for any of pyarrow's arrays, which carry no type hints."""
+"""Any of pyarrow's arrays, which carry no type hints."""
 Mask: TypeAlias = NDArray[np.bool_]
 
 MOST_COLUMNS = 5_000
@@ -45,13 +45,12 @@ class Table:
     unit: str = "row"
     separator: str = ""
     qualifiers: list[str] = field(default_factory=list)
-    """They hold what the other header rows say of each column, such as its instrument."""
+    """What the other header rows say of each column, such as its instrument."""
     misfits: dict[int, int] = field(default_factory=dict)
-    """It maps each line that has too few or too many fields to its number of fields."""
+    """For each line that has too few or too many fields, its number of fields."""
     unfinished: bool = False
-    """It is true if the last line is short and has no line end."""
     open_line: int | None = None
-    """It is the number of the last line if that has no line end, and so may have lost digits."""
+    """The number of the last line if that has no line end, and so may have lost digits."""
     code_page: str = ""
     """The code page that was guessed for a file that is not Unicode."""
 

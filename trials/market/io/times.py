@@ -37,12 +37,11 @@ _ORDER_WORDS = {
 @dataclass
 class Times:
     values: Whole
-    """They are nanoseconds since 1970, or `UNREAD` where a row has no time."""
+    """Nanoseconds since 1970, or `UNREAD` where a row has no time."""
     how: str
     local: Mask | bool = True
-    """It marks the times that had no offset, and so are still in local time."""
+    """Marks the times that had no offset, and so are still in local time."""
     zone: str | None = None
-    """It is the time zone that the cells name, if they name one."""
 
 
 def read_times(table: Table, columns: Sequence[int], hints: Hints) -> Times:

@@ -81,9 +81,9 @@ def identifier_rank(name: str) -> int | None:
 class ResultFormatter(NamedTuple):
     role: str
     rank: int
-    """It is lower for a more usual spelling."""
+    """Lower for a more usual spelling."""
     decoration: frozenset[str]
-    """These are the name's other words, such as `bid` or a ticker."""
+    """The name's other words, such as `bid` or a ticker."""
 
 
 @lru_cache(maxsize=4_096)

@@ -19,9 +19,9 @@ from trials.market.io.basket_reader import listing
 from trials.market.live.orders import Order
 
 Positions: TypeAlias = Mapping[str, float] | str | Path
-"""They are shares of the whole equity by symbol, or a CSV file with `symbol` and `position`."""
+"""Shares of the whole equity by symbol, or a CSV file with `symbol` and `position`."""
 Contracts: TypeAlias = Mapping[str, float] | str | Path
-"""They are multipliers by symbol, or a CSV file with `symbol`, `multiplier` and perhaps `lot`."""
+"""Multipliers by symbol, or a CSV file with `symbol`, `multiplier` and perhaps `lot`."""
 
 _DEFAULT = "default"
 _POSITIVE = "a number above 0, with a decimal point and no separators"
@@ -41,7 +41,7 @@ class Account:
     basket: Basket
     warnings: list[str]
     held: dict[str, float] = field(default_factory=dict)
-    """It has the positions that were given in units, which need be no whole lots."""
+    """The positions that were given in units, which need be no whole lots."""
 
     def worth(self, symbol: str) -> Floats:
         """Returns one unit's value at each close, as a share of the equity."""

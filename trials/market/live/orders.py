@@ -22,23 +22,21 @@ class Order:
     time: str
     action: int
     side: str
-    """It is `buy` or `sell`, or `hold` where the position is at its target."""
+    """`buy` or `sell`, or `hold` where the position is at its target."""
     size: float
     order_type: str
-    """It is `market`, `limit` or `ioc` (immediate or cancel)."""
+    """`market`, `limit` or `ioc` (immediate or cancel)."""
     urgency: str
     price: float | None
-    """It is None for a market order."""
     position: float
     target: float
     warnings: tuple[str, ...] = ()
-    """These say why the order may not be the one to place, such as too short a history."""
+    """Why the order may not be the one to place, such as too short a history."""
     symbol: str | None = None
-    """It names the instrument, in a basket."""
     units: float | None = None
     """Given an account, it is the order's `size` in whole lots, which may be none."""
     target_units: float | None = None
-    """It is the signed position, in whole lots, that is held once the order has filled."""
+    """The signed position, in whole lots, that is held once the order has filled."""
 
     @property
     def filled(self) -> float:

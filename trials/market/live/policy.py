@@ -21,6 +21,7 @@ from trials.market.env.ledger import DUST
 from trials.market.evaluation.portfolio import Books, Portfolio
 from trials.market.evaluation.rows import rows_of
 from trials.market.io.basket_reader import gathered, listing
+from trials.market.io.hints import Hints
 from trials.market.live.account import Contracts, Positions, read_account, read_positions
 from trials.market.live.inputs import BarSource, Table, read_fresh, sources_of
 from trials.market.live.orders import Order, closing_orders, live_orders
@@ -33,23 +34,18 @@ from trials.rl.export.weights import read_exported
 @dataclass(frozen=True)
 class Prediction:
     table: pd.DataFrame
-    """It has a row for each bar, with time, action, position, fill_price, cost and net_return.
-
-    A basket's has `symbol` too, and an account's has `units`.
-    """
+    """A row for each bar, with the columns of `hpo predict --csv`."""
     orders: list[Order]
     start: str
     sharpe: float
-    """It is the annualised Sharpe ratio of `returns`."""
     returns: Floats
-    """These are the net returns of each date, from `start` on."""
+    """The net returns of each date, from `start` on."""
     warnings: list[str]
     history_bars: int
     """The order needs this many bars."""
     searched_bars: int | None
     """The policy was trained or chosen on this many of those dates. It is None if unknown."""
     unseen_sharpe: float | None
-    """It is the Sharpe ratio on the dates after them, if there are enough."""
     unseen_bars: int
     bars_per_year: float
     rounding_loss: float | None
@@ -65,6 +61,7 @@ class _Fields(BaseModel):
     market: MarketConfig
     params: TradingConfig
     joined: tuple[JoinedFeature, ...] = ()
+    reading: Hints
     provenance: Provenance | None = None
     provenances: dict[str, Provenance] = {}
 
@@ -76,7 +73,7 @@ class TradingPolicy(ExportedPolicy):
         self._config, self._trading, self._joined = fields.market, fields.params, fields.joined
         self._known = {ALONE: fields.provenance} if fields.provenance else fields.provenances
         self._ends = {symbol: known.landmarks[-1][0] for symbol, known in self._known.items()}
-        self._hints = manifest.reading
+        self._hints = fields.reading
         seeds = read_exported(folder, manifest, lambda trading: market_shape(self._config))
         self._policy = with_kept_tilt(seeds, self._config, self._trading)
 

@@ -30,9 +30,9 @@ class Provenance(BaseModel):
     landmarks: list[tuple[int, float, float]]
     """Each is a bar's time, close and return."""
     columns: list[str]
-    """These are what the study's latest bars held, beside their closes."""
+    """What the study's latest bars held, beside their closes."""
     deviation: float | None = None
-    """It is that of a bar's return. Without it, the policy's terms have it."""
+    """The deviation of a bar's return. Without it, the policy's market config has one."""
 
     @classmethod
     def of(cls, bars: Bars, searched: tuple[int, int], landmarks: int = _SPREAD_OUT) -> Self:

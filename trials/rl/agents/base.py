@@ -50,11 +50,11 @@ class Network(Protocol):
 class Agent(Protocol):
     generator: Generator
     actions: Tensor
-    """It holds the actions that the last decision chose, shaped [envs] or [envs, parts]."""
+    """The actions that the last decision chose, shaped [envs] or [envs, parts]."""
     averaged: Tensor
-    """These are the flat weights that are scored: a moving average of the trained ones."""
+    """The flat weights that are scored: a moving average of the trained ones."""
     totals: Totals
-    """It holds `loss`, `grad_norm` and any other metric of the epoch's updates."""
+    """`loss`, `grad_norm` and any other metric of the epoch's updates."""
 
     @property
     def network(self) -> Network: ...

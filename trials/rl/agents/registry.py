@@ -29,17 +29,17 @@ class Sizes(NamedTuple):
     state: int
     table_bytes: int = 0
     convolutions: int = 0
-    """It counts the multiply-adds that turn an image into the features counted in `observation`."""
+    """The multiply-adds that turn an image into the features counted in `observation`."""
     pixels: int = 0
     maps: int = 0
-    """It counts the numbers that all the convolutions put out for one image."""
+    """How many numbers all the convolutions put out for one image."""
     kernel_weights: int = 0
     sequence: int = 0
     """Attention reads this many of an observation's entries."""
     scored: int = PROBES
     """At most this many observations are scored in one batch."""
     walk_bytes: int = 0
-    """It holds the routes through the training and validation data."""
+    """The routes through the training and validation data."""
     relabels: int = 0
     """Hindsight keeps this many transitions for each real one."""
 
@@ -90,7 +90,7 @@ class Preset(NamedTuple):
 
     training: Training = Training()
     changes: Mapping[str, dict[str, Any]] = {}
-    """These replace fields of the dimensions that they name."""
+    """Replacements for fields of the dimensions that they name."""
 
 
 class Ceiling(NamedTuple):
@@ -108,21 +108,21 @@ class AgentType:
     config: type[AgentConfig]
     cost: Callable[[Any, Training, Sizes], Cost]
     agent: str
-    """This `module:Class` is an `Agent`, made from the config, training, environments and seed."""
+    """An `Agent` as `module:Class`, made from the config, training, environments and seed."""
     network: str
-    """This `module:Class` is a `Network`, made from the config, task shape, width and device."""
+    """A `Network` as `module:Class`, made from the config, task shape, width and device."""
     presets: Mapping[str, Preset] = field(default_factory=dict)
     check_space: Callable[[Space], None] = lambda space: None
-    """It raises `InputError` for ranges that cannot go together."""
+    """Raises `InputError` for ranges that cannot go together."""
     costly_choices: Callable[[Space, Iterable[str]], list[Params]] = lambda space, written: [{}]
     """Given the names that a study file sets, it lists choices that may need the most memory."""
     ceilings: Callable[[Training], Mapping[str, Ceiling]] = lambda training: {}
     metrics: tuple[str, ...] = ()
     """Every configuration reports these, beside `loss` and `grad_norm`."""
     takes_vectors: bool = False
-    """It is true if an action may be several choices at once, or continuous."""
+    """Whether an action may be several choices at once, or continuous."""
     warm_up: str | None = None
-    """This `module:function` of the config, training and device loads what such a trial needs."""
+    """A `module:function` of the config, training and device that loads what a trial needs."""
 
     def configure(self, params: Params) -> AgentConfig:
         return self.config.model_validate(params)

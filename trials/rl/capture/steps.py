@@ -38,7 +38,6 @@ class RecordedSteps(EagerSteps):
         super().__init__(generator, mixed=mixed)
         self.replays: dict[Step, Step] = {}
         self.refusals: dict[Step, str] = {}
-        """It gives the reason why each of these steps stays eager."""
         self._calls: Counter[Step] = Counter()
 
     def run(self, step: Step) -> None:
@@ -109,7 +108,7 @@ class GraphedSteps(RecordedSteps):
             try:
                 step()
             except BaseException:
-                with suppress(RuntimeError):  # It would only repeat that the capture was spoilt.
+                with suppress(RuntimeError):  # It would only repeat that the capture was invalid.
                     graph.capture_end()
                 raise
             graph.capture_end()

@@ -11,7 +11,6 @@ from safetensors import safe_open
 
 from trials.common.contract import Params
 from trials.common.errors import InputError, shown
-from trials.market.io.hints import Hints
 
 FORMAT_VERSION = 4
 MANIFEST = "policy.json"
@@ -22,7 +21,7 @@ _Model = TypeVar("_Model", bound=BaseModel)
 
 
 class Manifest(BaseModel, extra="allow"):
-    """Describes a policy. Its task's terms are a further field, named for the kind of task."""
+    """Describes a policy. Its task's config is a further field, named for the kind of task."""
 
     format_version: int = FORMAT_VERSION
     agent: str = "rainbow"
@@ -31,15 +30,15 @@ class Manifest(BaseModel, extra="allow"):
     params: Params
     width: int
     seeds: int | None = Field(None, ge=1, le=1_000)
-    """This many networks act together."""
-    reading: Hints = Hints()
+    """How many networks act together."""
+    reading: dict[str, Any] = {}
+    """How a market's files of bars were read."""
     result: dict[str, Any] | None
-    """It is the study's result, or None if the policy was never tested."""
     caveat: str = ""
-    """It says what is wrong with an untested policy, such as that it is only partly trained."""
+    """What is wrong with an untested policy, such as that it is only partly trained."""
     weights_sha256: str = ""
     sha256: str | None = None
-    """It is the checksum of all the other fields. Format 1 may lack it."""
+    """The checksum of all the other fields. Format 1 may lack it."""
 
     def section(self, kind: str) -> Any:
         return (self.model_extra or {}).get(kind)
@@ -49,7 +48,6 @@ class ExportedPolicy:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self._folder, self._subject = folder, f"the task of {manifest.study}"
         self.result = manifest.result
-        """This is the result of the study that made it, or None if it was never tested."""
 
     def write_onnx(self, path: Path) -> None:
         raise InputError(f"--onnx cannot export a policy for {self._subject}. Leave it out.")

@@ -37,7 +37,7 @@ _OPTIONS: dict[str, Any] = {
 helper: Callable[[Callable[..., Any]], Callable[..., Any]] = numba.njit(
     forceinline=True, **_OPTIONS
 )
-"""It must be in the file of the kernels that call it, since Numba's cache watches only that."""
+"""Must be in the file of the kernels that call it, since Numba's cache watches only that."""
 
 _COMPILERS: list[Callable[[], object]] = []
 

@@ -34,7 +34,7 @@ class Kernel(NamedTuple):
     size: int
     stride: int
     places: int
-    """It is applied at this many places of its input."""
+    """At how many places of its input it is applied."""
 
     @property
     def outputs(self) -> int:

@@ -43,7 +43,6 @@ class ValueHead:
 
     outputs: int
     metrics: tuple[str, ...] = ()
-    """These name what each of its fits adds to an epoch's metrics."""
 
     def values(self, streams: SingleStream, weights: Weights, features: Tensor) -> Tensor:
         """Returns the expected values, shaped [K, B, A]."""

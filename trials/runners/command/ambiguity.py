@@ -33,13 +33,13 @@ class _Name(NamedTuple):
 
     line: str
     word: str
-    """It stands before the figure's name, as in `policy loss`."""
+    """What stands before the figure's name, as in `policy loss`."""
     joined: str
-    """It begins the figure's name, as in `val_accuracy`."""
+    """What begins the figure's name, as in `val_accuracy`."""
     part: re.Match[str] | None
-    """It is the last word before the number that names a part of the data, such as `Test`."""
+    """The last word before the number that names a part of the data, such as `Test`."""
     part_is_own: bool
-    """It is false where that word begins the name of another figure, such as `val_loss`."""
+    """False where that word begins the name of another figure, such as `val_loss`."""
     part_is_matched: bool
 
 

@@ -32,7 +32,7 @@ class Reports:
         self._partial: dict[int, bytes] = {}
         self._ends: dict[int, str] = {}
         self._redrawn = False
-        """It is true while it reads a line that is drawn over another, as a progress bar is."""
+        """True while reading a line that is drawn over another, as a progress bar is."""
         self._latest: Epoch | None = None
 
     def feed(self, stream: int, chunk: bytes) -> Iterator[Epoch]:

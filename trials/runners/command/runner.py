@@ -1,75 +1,48 @@
-"""Registers the task that runs a user's own trainer."""
+"""Starts a trainer command and turns its output into reports."""
 
+import json
 import os
 import re
-import shutil
-import sys
-from collections.abc import Iterator
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import Field, field_validator, model_validator
-
-from trials.common.contract import Report
-from trials.common.errors import InputError, shown, suggestion
-from trials.common.fields import CommandLine, Direction, Text
+from trials.common import processes
+from trials.common.choices import unpacked_params
+from trials.common.contract import Report, Stopped, TrainerError
+from trials.common.errors import InputError, shown
+from trials.common.files import write_atomically
+from trials.common.gpus import VISIBLE
 from trials.common.objectives import Objectives
-from trials.common.origin import Origin
 from trials.common.space import Space
-from trials.common.task import Kind, Output, Snapshot, Stopping, Task, TaskSpec
-from trials.market.env.dimensions import DIMENSIONS, TRAITS
 from trials.rl.work import Assignment
-from trials.runners.command.files import command_files, is_code
+from trials.runners.command.ambiguity import AmbiguousError
+from trials.runners.command.files import is_code
+from trials.runners.command.lines import PatternReports, Reports
 from trials.runners.command.placeholders import (
+    OF_THE_TRIAL,
+    filled,
     is_switch,
     names_in,
     near_misses,
     require_data,
     require_plain_words,
 )
-from trials.runners.epochs import STEP
-from trials.runners.runner import Link, send_reports
+from trials.runners.epochs import Numbering, Spans
+from trials.runners.runner import Link, Note, Runner
 from trials.runners.source_files import file_digest
 
-
-class CommandSpec(TaskSpec):
-    """Runs the user's own trainer: a command from a local file, or one that the operator names."""
-
-    kind: Literal["command"] = "command"
-    command: CommandLine | None = None
-    cwd: Text | None = Field(None, description="Where `command` starts, if not beside the file.")
-    trainer: Text | None = None
-    direction: Direction = "maximize"
-    resumes: bool | None = Field(None, description="Whether it goes on from `last_epoch`.")
-    score_pattern: Text | None = Field(
-        None, max_length=1_000, description="A regular expression, whose group is an epoch's score."
-    )
-
-    @field_validator("score_pattern")
-    @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"That is no regular expression: {error}. Mend it") from None
-        return pattern
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.command is None) == (self.trainer is None):
-            raise InputError(
-                "task needs exactly one of task.command (such as [python, train.py]) and "
-                "task.trainer (a name from the operator's file)."
-            )
-        if self.cwd is not None and self.command is None:
-            raise InputError("task.cwd goes with task.command; a trainer has its own. Remove it.")
-        return self
-
-    def pin(self, origin: Origin) -> Snapshot:
-        return Snapshot(_resolved(self, origin))
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 1.0
+_TAIL_BYTES = 4_000
 
 
-class Command(Task):
+class Command(Runner):
     kind: str = "command"
     command: tuple[str, ...]
     cwd: Path
@@ -101,7 +74,7 @@ class Command(Task):
         }
         return self if kept == self.identity else self.model_copy(update={"identity": kept})
 
-    def changes_since(self, earlier: Task) -> list[str]:
+    def changes_since(self, earlier: Runner) -> list[str]:
         # A file that is new to the list is either named by one that changed, or is an output.
         changed = (name for name, was in earlier.identity.items() if self.identity.get(name) != was)
         return [f"the file {name}" for name in changed]
@@ -137,68 +110,123 @@ class Command(Task):
         return warnings
 
     def train(self, work: Assignment, checkpoint: str | None, link: Link) -> None:
-        from trials.runners.command.process import run_command
-
-        send_reports(run_command(work, link.stopping, link.output, link.note), link)
-
-    def run(
-        self, work: Assignment, checkpoint: str | None, stopping: Stopping, output: Output
-    ) -> Iterator[Report]:
-        from trials.runners.command.process import run_command
-
-        return run_command(work, stopping, output)
+        link.send(_run(self, work, link))
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         return written | {"cwd": str(self.cwd)} if "command" in written else written
 
 
-def _resolved(task: CommandSpec, origin: Origin) -> Command:
-    folder, trainers = origin.folder, origin.permissions.trainers
-    if task.command is not None:
-        if folder is None:
-            raise InputError(
-                "task.command cannot be given in a request. Use task.trainer, with a name from "
-                "the operator's file."
-            )
-        field, command, cwd = "task.command", task.command, (folder / (task.cwd or "")).resolve()
-        if not cwd.is_dir():
-            raise InputError(f"task.cwd is {shown(task.cwd)}, which is no folder. Check the path.")
-    elif task.trainer in trainers:
-        trainer = trainers[task.trainer]
-        field, command, cwd = f"trainers.{task.trainer}.command", trainer.command, trainer.cwd
-    else:
-        advice = suggestion(str(task.trainer)[:100], trainers) if trainers else "It lists none."
-        raise InputError(
-            f"task.trainer is {shown(task.trainer)}, which the operator's file (HPO_CONFIG) does "
-            f"not list. {advice}"
+def _run(runner: Command, work: Assignment, link: Link) -> Iterator[Report]:
+    numbering = Numbering(link.note, from_zero=work.counts_from_zero)
+    reports = Reports(work.objectives, numbering, link.note)
+    if runner.score_pattern is not None:
+        reports = PatternReports(
+            work.objectives,
+            numbering,
+            link.note,
+            pattern=runner.score_pattern,
+            start=work.last_epoch if runner.resumes else 0,
+            by_step=runner.counts_steps,
         )
-    program = command[0]
-    if not shutil.which(cwd / program if os.sep in program else program):
-        if program not in ("python", "python3"):
-            raise InputError(
-                f"{field} starts {shown(program)}, which is not a program on PATH or in {cwd}. "
-                "Write it as [python, train.py], or as [./train.sh] for an executable file."
-            )
-        program = sys.executable
-    return Command(
-        command=(program, *command[1:]),
-        cwd=cwd,
-        said_to_resume=task.resumes,
-        score_pattern=task.score_pattern,
-        counts_steps=STEP in re.compile(task.score_pattern or "").groupindex,
-        identity=command_files(command, cwd),
-    )
+    spans = Spans(work, by_step=runner.counts_steps)
+    processes.adopt_orphans()
+    spared, trainer = processes.descendants(), _start(runner, work)
+    try:
+        yield from _follow(trainer, reports, spans, link.stopping, link.output)
+    except AmbiguousError as error:
+        link.note(Note(refusal=str(error), stops_study=True))
+        raise TrainerError(str(error)) from None
+    finally:
+        _end(trainer, spared)
 
 
-# A user's trainer that names an agent searches all that the agent would on a market.
-kinds = [
-    Kind(
-        "command",
-        CommandSpec,
-        Command,
-        "market",
-        DIMENSIONS,
-        TRAITS,
-        title="A trainer on this service",
-    )
-]
+def _start(runner: Command, assignment: Assignment) -> "subprocess.Popen[bytes]":
+    folder = assignment.folder
+    assert folder is not None
+    brief = folder.with_name(f"trial{folder.suffix}.json")  # Each folder has its own.
+    told = {"number", "source", "params", "seed", "attempt", "last_epoch", "score"}
+    fields = assignment.model_dump(include=told)
+    fields |= {"epochs": assignment.training.epochs, "checkpoint_dir": str(folder)}
+    fields["params"] = unpacked_params(assignment.params)
+    values = {name: fields[name] for name in OF_THE_TRIAL} | assignment.inactive | assignment.params
+    command = filled(runner.command, values, assignment.omitted)
+    write_atomically(brief, json.dumps(fields, indent=1).encode())
+    environment = processes.without_secrets() | {"HPO_TRIAL": str(brief), "PYTHONUNBUFFERED": "1"}
+    if assignment.device == "cpu":
+        environment[VISIBLE] = ""
+    try:
+        return subprocess.Popen(
+            command,
+            cwd=runner.cwd,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            process_group=0,
+            preexec_fn=processes.dies_with_parent(),
+        )
+    except (OSError, ValueError) as error:
+        raise TrainerError(f"the trainer could not be started: {error}") from None
+
+
+def _chunks(
+    trainer: "subprocess.Popen[bytes]", stopping: Callable[[], bool]
+) -> Iterator[tuple[int, bytes]]:
+    """Yields (stream, chunk) until the trainer has exited. An empty chunk ends each stream."""
+    assert trainer.stdout and trainer.stderr
+    streams = [trainer.stdout.fileno(), trainer.stderr.fileno()]
+    deadline = float("inf")
+    while streams and time.monotonic() < deadline:
+        if stopping():
+            raise Stopped
+        # A grandchild may hold the pipes open for ever, so their end cannot be waited for.
+        exited = trainer.poll() is not None
+        if exited:
+            deadline = min(deadline, time.monotonic() + 5 * _GRACE_SECONDS)
+        ready, _, _ = select.select(streams, [], [], 0 if exited else _POLL_SECONDS)
+        if exited and not ready:
+            break
+        for stream in ready:
+            chunk = os.read(stream, 1 << 20)
+            if not chunk:
+                streams.remove(stream)
+            yield stream, chunk
+    yield from ((stream, b"") for stream in streams)
+    while trainer.poll() is None:
+        if stopping():
+            raise Stopped
+        with suppress(subprocess.TimeoutExpired):
+            trainer.wait(_POLL_SECONDS)
+
+
+def _follow(
+    trainer: "subprocess.Popen[bytes]",
+    reports: Reports,
+    spans: Spans,
+    stopping: Callable[[], bool],
+    output: Callable[[bytes], object],
+) -> Iterator[Report]:
+    # The streams are read apart, so that a log line cannot land in the middle of a report.
+    tail = b""
+    for stream, chunk in _chunks(trainer, stopping):
+        output(chunk)
+        tail = (tail + chunk[-_TAIL_BYTES:])[-_TAIL_BYTES:]
+        for epoch in reports.feed(stream, chunk):
+            yield from spans.add(epoch)
+    for epoch in reports.finish():
+        yield from spans.add(epoch)
+    if trainer.returncode:
+        raise TrainerError.of_exit("the trainer", trainer.returncode, tail.decode(errors="replace"))
+    yield from spans.finish()
+
+
+def _end(trainer: "subprocess.Popen[bytes]", spared: frozenset[int]) -> None:
+    if trainer.poll() is None:
+        processes.signal_group(trainer.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            trainer.wait(_GRACE_SECONDS)
+    processes.signal_group(trainer.pid, signal.SIGKILL)
+    with trainer:  # Closes the pipes and reaps it.
+        pass
+    if processes.may_have_children():
+        processes.end_descendants(spared)

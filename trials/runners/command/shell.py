@@ -91,7 +91,7 @@ class _Scanner:
         self._script, self._placeholder, self._at = script, placeholder, 0
         self._open = [context]
         self._documents: list[tuple[str, bool]] = []
-        """These here-documents begin on the next line: their delimiter, and if it was quoted."""
+        """The here-documents that begin on the next line: their delimiter, and if it was quoted."""
 
     def pieces(self) -> Iterator[tuple[str, str]]:
         while self._at < len(self._script):

@@ -9,12 +9,14 @@ from contextlib import chdir, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+from optuna import TrialPruned
 
 from trials.common.contract import Stopped, TrainerError
 from trials.common.errors import printable
 from trials.rl.work import Assignment
 from trials.runners.function.pickling import received_function
-from trials.runners.function.trial import Halt, Misuse, Trial
+from trials.runners.function.study import Halt, Misuse
+from trials.runners.function.trial import Trial
 from trials.runners.runner import Link, Note
 
 
@@ -23,8 +25,8 @@ def warm_up() -> None:
         received_function()
 
 
-def call(work: Assignment, link: Link) -> None:
-    trial = Trial(work, link)
+def call(work: Assignment, link: Link, *, suggests: bool, directed: bool) -> None:
+    trial = Trial(work, link, suggests=suggests, directed=directed)
     try:
         _run(trial)
     except Halt:
@@ -33,7 +35,7 @@ def call(work: Assignment, link: Link) -> None:
         link.note(Note(refusal=str(misuse)))
     except (Exception, SystemExit) as error:
         trial._declare()
-        if not _is_optunas_pruning(error):
+        if not isinstance(error, TrialPruned):
             raise _logged(error, link) from None
         link.note(Note(pruned=printable(f"its objective raised TrialPruned {error}")))
 
@@ -111,11 +113,6 @@ def _seed_generators(seed: int) -> None:
     np.random.seed(seed)
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed)
-
-
-def _is_optunas_pruning(error: BaseException) -> bool:
-    exceptions = sys.modules.get("optuna.exceptions")  # Only the function itself loads Optuna here.
-    return exceptions is not None and isinstance(error, exceptions.TrialPruned)
 
 
 def _logged(error: BaseException, link: Link) -> TrainerError:

@@ -33,7 +33,7 @@ from trials.runners.source_files import file_digest, module_files, with_imports
 
 WHOLE = "the function"
 _PLAIN = {type(None), bool, int, float, complex, str, bytes}
-_LIBRARIES = [Path(__file__).parents[1] / name for name in ("hpo", "trials")]
+_LIBRARIES = [Path(__file__).parents[3] / name for name in ("hpo", "trials")]
 _LIBRARIES.append(Path(sysconfig.get_path("stdlib")))
 _STAMP = re.compile(r"(\d{4})-?(\d\d)-?(\d\d)[-_T ]?(\d\d)[-:_]?(\d\d)(?:[-:_]?\d\d(?:\.\d+)?)?")
 _MINUTE = timedelta(minutes=1)
@@ -152,7 +152,7 @@ class _Walk:
     def __init__(self) -> None:
         self.parts = defaultdict[str, set[str]](set)
         self._seen: dict[int, tuple[object, str]] = {}
-        """It keeps each object too, since a freed one's id could be given to another."""
+        """Keeps each object too, since a freed one's id could be given to another."""
 
     def digest(self, value: Any) -> str:
         if type(value) in _PLAIN:

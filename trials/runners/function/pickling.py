@@ -39,14 +39,14 @@ class _Caller(NamedTuple):
     cells: dict[str, Any]
     """A notebook's cells are in no file, and a traceback should show their lines."""
     script: dict[str, Any]
-    """These attributes of `__main__` let a spawned child import the script's own functions."""
+    """The attributes of `__main__` that let a spawned child import the script's own functions."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.defined: dict[str, Any] = {}
-        """These are the script's own functions and classes among what it has pickled."""
+        """The script's own functions and classes among what it has pickled."""
 
     def reducer_override(self, value: Any) -> Any:
         # cloudpickle drops the name of the code's file, and a traceback then shows no lines.

@@ -7,11 +7,10 @@ from pydantic import Field
 from trials.common.errors import InputError
 from trials.common.fields import Direction
 from trials.common.origin import Origin
-from trials.common.task import Kind, Snapshot, Task, TaskSpec
-from trials.market.env.dimensions import DIMENSIONS, TRAITS
+from trials.common.task import Kind, Snapshot, TaskSpec
 from trials.rl.work import Assignment
 from trials.runners.function.fingerprints import WHOLE
-from trials.runners.runner import Link
+from trials.runners.runner import Link, Runner
 
 
 class FunctionSpec(TaskSpec):
@@ -26,33 +25,30 @@ class FunctionSpec(TaskSpec):
     def declares_space(self) -> bool:
         return self.suggests
 
-    def pin(self, origin: Origin) -> Snapshot:
-        if origin.function is None:
-            raise InputError(
-                "task.kind is 'function', but a file or a request cannot carry code. Call "
-                "hpo.tune(function) in Python, or use task.kind 'command'."
-            )
-        own = self.model_dump(include={"suggests", "directed"})
-        fingerprint, parts = origin.function
-        return Snapshot(Function(fingerprint=fingerprint, identity=parts, **own))
+
+def take_snapshot(spec: FunctionSpec, origin: Origin) -> Snapshot:
+    if origin.function is None:
+        raise InputError(
+            "task.kind is 'function', but a file or a request cannot carry code. Call "
+            "hpo.tune(function) in Python, or use task.kind 'command'."
+        )
+    own = spec.model_dump(include={"suggests", "directed"})
+    fingerprint, parts = origin.function
+    return Snapshot(Function(fingerprint=fingerprint, identity=parts, **own))
 
 
-class Function(Task):
+class Function(Runner):
+    driven_by = "caller"
     kind: str = "function"
     fingerprint: str
-    """It changes with the function's code."""
     suggests: bool
     directed: bool
-
-    @property
-    def resumes(self) -> bool | None:
-        return None
 
     @property
     def sets_own_epochs(self) -> bool:
         return self.suggests
 
-    def changes_since(self, earlier: Task) -> list[str]:
+    def changes_since(self, earlier: Runner) -> list[str]:
         if not earlier.identity:  # Only its code was recorded.
             return [WHOLE] * (getattr(earlier, "fingerprint", None) != self.fingerprint)
         if earlier.identity[WHOLE] == self.identity[WHOLE]:
@@ -70,7 +66,7 @@ class Function(Task):
     def train(self, work: Assignment, checkpoint: str | None, link: Link) -> None:
         from trials.runners.function.calling import call
 
-        call(work, link)
+        call(work, link, suggests=self.suggests, directed=self.directed)
 
     def repeatable(self, written: dict[str, object], folder: object) -> dict[str, object]:
         raise InputError(
@@ -79,15 +75,5 @@ class Function(Task):
         )
 
 
-kinds = [
-    Kind(
-        "function",
-        FunctionSpec,
-        Function,
-        "market",
-        DIMENSIONS,
-        TRAITS,
-        budget={"epoch_time": 86_400},  # Many functions report nothing until they return.
-        needs_caller=True,
-    )
-]
+_BUDGET = {"epoch_time": 86_400}  # Many functions report nothing until they return.
+kinds = [Kind("function", FunctionSpec, Function, f"{__name__}:take_snapshot", budget=_BUDGET)]

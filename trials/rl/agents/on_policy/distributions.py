@@ -15,14 +15,13 @@ from trials.rl.environments import TaskShape
 _HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
 Judged = tuple[Tensor, Callable[[], Tensor]]
-"""It holds the actions' log-probabilities, and a function that gives the entropies. Each is [B]."""
+"""The actions' log-probabilities, and a function that gives the entropies. Each is [B]."""
 
 
 class Categorical:
     """Chooses one action, given a logit for each."""
 
     parts: tuple[int, ...] = ()
-    """It is the shape of one action."""
     dtype = torch.long
 
     def __init__(self, shape: TaskShape, device: torch.device) -> None:

@@ -74,10 +74,7 @@ class ReturnNormaliser:
 
 
 Losses = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""It maps the taken actions' log-probabilities and the critic's outputs to two losses.
-
-They are the policy loss and the value loss, each shaped [B].
-"""
+"""Turns the actions' log-probabilities and the critic's outputs into two losses, each [B]."""
 Measure = Callable[[Tensor], dict[str, Tensor]]
 """Given the log-probabilities of the actions, it returns the metrics of an update."""
 

@@ -59,7 +59,6 @@ class Rainbow:
         self.actions = torch.zeros(training.envs, dtype=torch.long, device=device)
         self.network = QNetwork(config, envs.shape, training.width, device)
         self._learner = self.network
-        """It is the network as training runs it."""
         self._schedule = Schedule(config, updates, envs.shape.exploring_share, device)
         self._build_weights(config, seed)
         self._build_replay(config, training, device)

@@ -1,0 +1,1 @@
+"""Holds our Optuna sampler, and the wrappers that improve any sampler."""

@@ -1,0 +1,55 @@
+"""Our sampler in stock Optuna."""
+
+import statistics
+
+import optuna
+import pytest
+from optuna.testing import pytest_samplers
+
+import hpo
+
+
+class TestOptunasContract(
+    pytest_samplers.BasicSamplerTestCase,
+    pytest_samplers.RelativeSamplerTestCase,
+    pytest_samplers.MultiObjectiveSamplerTestCase,
+):
+    @pytest.fixture
+    def sampler(self):
+        return hpo.Sampler
+
+
+def objective(trial):
+    rate = trial.suggest_float("lr", 1e-5, 1, log=True)
+    layers = trial.suggest_int("layers", 1, 8)
+    kind = trial.suggest_categorical("kind", [None, "wide", 2.5])
+    if kind == "wide":
+        layers += trial.suggest_float("width", 0, 1, step=0.25)
+    return abs(rate - 0.01) / (rate + 0.01) + abs(layers - 3) / 5 + (kind is None)
+
+
+def searched(sampler, trials=30):
+    study = optuna.create_study(sampler=sampler)
+    study.optimize(objective, trials)
+    return study
+
+
+def test_the_defaults_come_first_and_a_seed_repeats():
+    defaults = {"lr": 1e-3, "kind": "wide", "layers": 99}
+    first, second = (searched(hpo.Sampler(seed=3, defaults=defaults), 15) for _ in range(2))
+    assert first.trials[0].params.items() >= {"lr": 1e-3, "kind": "wide"}.items()
+    assert first.trials[0].params["layers"] <= 8
+    assert [each.params for each in first.trials] == [each.params for each in second.trials]
+
+
+def test_it_finds_more_than_random_search():
+    ours, blind = (
+        statistics.fmean(searched(make(seed=seed), 40).best_value for seed in range(8))
+        for make in (hpo.Sampler, optuna.samplers.RandomSampler)
+    )
+    assert ours < blind / 2
+
+
+def test_defaults_that_are_no_mapping_are_refused():
+    with pytest.raises(hpo.InputError, match="defaults is"):
+        hpo.Sampler(defaults=[1e-3])
