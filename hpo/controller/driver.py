@@ -25,6 +25,8 @@ from trials.rl.work import Assignment, FinalTest
 from trials.runners.function.study import trial_as_json
 from trials.runners.runner import Question
 
+_MANY_WORKERS = 16
+
 
 @dataclass
 class Attempt:
@@ -121,6 +123,8 @@ class Driver:
         run = self._waiting.pop(0) if stored else stage.next_run(self._budget, self._busy)
         if run is None:
             return False
+        if self._capacity() >= _MANY_WORKERS:  # The next trial is sampled while this one is stored.
+            self.awaits_sampler(0)
         self._resumptions.prepare(run, self._controller, was_paused=not stored and run.reached > 0)
         run.attempts.begin()
         self.study.message, checkpoints = stage.message, self._folder.checkpoints(run)

@@ -4,7 +4,7 @@ import re
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -81,6 +81,7 @@ _POSTGRES_OPTIONS = {
     "keepalives_count": "3",
     "tcp_user_timeout": "20000",
     "application_name": "rainbow-hpo",
+    "client_encoding": "utf8",
 }
 _USUAL_SECONDS, _SLOW_SECONDS = Limits().wait_seconds, 3_600
 _READ_ONLY = "25006"
@@ -149,16 +150,14 @@ class Database:
             event.listen(self.engine, "connect", self._file.set_up)
         else:
             # By default, psycopg2 makes a round trip for each row of an update.
-            options |= {"executemany_mode": "values_plus_batch", "pool_pre_ping": False}
-            self.engine = create_engine(url, **options)
-            event.listen(self.engine, "checkout", lambda connection, *_: connection.check())
+            self.engine = create_engine(url, executemany_mode="values_plus_batch", **options)
 
     def engine_options(self, connections: int) -> dict[str, Any]:
         waits: dict[str, Any] = {"timeout": self._seconds}
         if not self.is_sqlite:
-            from hpo.storage.round_trips import ThriftyConnection
+            from hpo.storage.deadlines import BoundedConnection
 
-            waits = {"connection_factory": partial(ThriftyConnection, seconds=self._seconds)}
+            waits = {"connection_factory": partial(BoundedConnection, seconds=self._seconds)}
         return {
             "pool_pre_ping": not self.is_sqlite,
             "pool_size": connections,
@@ -268,13 +267,23 @@ def _is_outage(error: BaseException) -> bool:
     return state is None or state.startswith(_POSTGRES_OUTAGES)
 
 
-def together(connection: Connection) -> AbstractContextManager[None]:
-    """Lets the statements inside it, which must return no rows, share one round trip."""
+@contextmanager
+def together(connection: Connection) -> Iterator[None]:
+    """On Postgres, sends the statements inside it as one message. None of them may return rows."""
     if connection.dialect.name == "sqlite":
-        return nullcontext()
-    from hpo.storage.round_trips import in_one_message
-
-    return in_one_message(connection)
+        yield
+        return
+    own: Any = connection.connection.dbapi_connection
+    held: list[bytes] = []
+    own.held = held
+    try:
+        yield
+    finally:
+        own.held = None
+    if held:
+        connection.exec_driver_sql(
+            b";".join(held).decode(), execution_options={"no_parameters": True}
+        )
 
 
 def seconds_now(connection: Connection) -> float:

@@ -17,6 +17,9 @@ from typing import Any
 from psycopg2 import OperationalError, extensions
 
 _TICK_SECONDS = 0.25
+# A frozen process must not hold a study's row, and so its lease, for ever. This goes with each
+# transaction's first statement, since behind PgBouncer a session's setting would not hold.
+_IDLE_LIMIT = "SET LOCAL idle_in_transaction_session_timeout = '30s'; "
 
 _waiting: dict["BoundedConnection", float] = {}
 """For each connection that waits for an answer, the seconds that it may still wait."""
@@ -26,19 +29,29 @@ _changing = threading.Lock()
 class BoundedCursor(extensions.cursor):
     connection: "BoundedConnection"
 
-    def execute(self, *arguments: Any, **options: Any) -> None:
+    def execute(self, query: Any, values: Any = None) -> None:
+        if self.connection.held is not None:
+            return self.connection.held.append(self.mogrify(query, values))
         with self.connection.bounded():
-            super().execute(*arguments, **options)
+            return super().execute(self._preamble() + self.mogrify(query, values))
 
     def executemany(self, *arguments: Any, **options: Any) -> None:
         with self.connection.bounded():
+            if preamble := self._preamble():
+                super().execute(preamble)
             super().executemany(*arguments, **options)
+
+    def _preamble(self) -> bytes:
+        begins = self.connection.status == extensions.STATUS_READY
+        return _IDLE_LIMIT.encode() if begins and not self.connection.autocommit else b""
 
 
 class BoundedConnection(extensions.connection):
     def __init__(self, *arguments: Any, seconds: float = math.inf) -> None:
         super().__init__(*arguments)
         self.cursor_factory, self.seconds = BoundedCursor, seconds
+        self.held: list[bytes] | None = None
+        """While it is a list, statements go there and not to the server."""
         # A copy: libpq may close its descriptor, whose number another file could then get.
         self.socket = socket.socket(fileno=os.dup(self.fileno()))
         _start_watching(os.getpid())

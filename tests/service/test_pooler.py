@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import text, update
 
 from hpo.schemas.errors import UnavailableError
-from hpo.storage import round_trips, schema
+from hpo.storage import deadlines, schema
 from tests.support.postgres import find_pgbouncer
 from tests.support.product import Workspace, toy_study
 
@@ -30,10 +30,10 @@ def test_a_study_runs_and_every_transaction_has_the_limit_on_idling(pooled):
 def test_a_frozen_process_loses_the_row_that_it_holds(pooled, monkeypatch):
     pooled.local().submit_file(pooled.write(toy_study()))
     frozen, other = (pooled.context().database for _ in range(2))
-    change, soon = update(schema.studies), round_trips._IDLE_LIMIT.replace("30s", "300ms")
+    change, soon = update(schema.studies), deadlines._IDLE_LIMIT.replace("30s", "300ms")
     with pytest.raises(UnavailableError), frozen.writing() as held:
         with monkeypatch.context() as patch:
-            patch.setattr(round_trips, "_IDLE_LIMIT", soon)
+            patch.setattr(deadlines, "_IDLE_LIMIT", soon)
             held.execute(change.values(state="failed"))
         with other.writing() as connection:
             connection.execute(change.values(state="paused"))

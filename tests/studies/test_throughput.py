@@ -163,19 +163,20 @@ def test_each_trial_asks_for_the_memory_of_its_own_configuration(workspace):
     assert asked[4_096] > asked[8] + 4_096 * 4 * 128
 
 
-def test_a_report_takes_two_messages_to_postgres_and_its_text_stays_text(on_postgres, monkeypatch):
+def test_a_report_takes_three_messages_to_postgres_and_its_text_stays_text(
+    on_postgres, monkeypatch
+):
     local, backend, controller = scripted(on_postgres, 1)
     with closing(controller):
         wait_for(lambda: controller.step() or backend.jobs)
-        sent, execute = [], BoundedCursor.execute
-        monkeypatch.setattr(BoundedCursor, "execute", lambda *a: sent.append(a[1]) or execute(*a))
-        monkeypatch.setattr("hpo.storage.round_trips._TRUSTED_SECONDS", 600)
+        sent, preamble = [], BoundedCursor._preamble
+        monkeypatch.setattr(BoundedCursor, "_preamble", lambda own: sent.append(1) or preamble(own))
         controller._refresh_at = float("inf")
         metrics = {"é 100% %s %(a)s '; DROP TABLE hpo_trials; -- \\": 1.0}
         report = Report(epoch=Epoch(epoch=1, score=2, metrics=metrics))
         backend.events.append(Reported(job=next(iter(backend.jobs)), report=report))
         controller.step()
-        assert len(sent) == 2
+        assert len(sent) == 3  # With the pool's ping.
         assert local.trial("toy", 0).epochs[0].metrics == metrics
 
 

@@ -14,7 +14,7 @@ from trials.rl.agents.rainbow.network import QNetwork
 from trials.rl.agents.rainbow.targets import HardUpdate, SoftChoice
 from trials.rl.environments import TaskShape
 from trials.rl.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
-from trials.rl.nets.picked_rows import BaggedRows, CopiedRows, GatheredRows
+from trials.rl.nets.picked_rows import CopiedRows, GatheredRows
 from trials.rl.nets.products import affine
 from trials.rl.nets.value_heads import Target
 from trials.rl.replay import Distinct
@@ -68,16 +68,12 @@ def textbook(network, weights, observations):
     return torch.stack(heads)
 
 
-@pytest.mark.parametrize("picking", [BaggedRows, CopiedRows, GatheredRows])
+@pytest.mark.parametrize("gathers", [False, True])
 @pytest.mark.parametrize("params", VARIANTS, ids=str)
-def test_outputs_values_and_gradients_equal_the_textbook_networks(params, picking, monkeypatch):
-    def picking_for(device, *, heads, outputs, **sizes):
-        if picking is GatheredRows:
-            return partial(GatheredRows, heads=heads)
-        return picking if outputs > 1 else CopiedRows
-
-    monkeypatch.setattr("trials.rl.nets.streams.picking_for", picking_for)
+def test_outputs_values_and_gradients_equal_the_textbook_networks(params, gathers):
     network, flat = network_of(params)
+    picking = partial(GatheredRows, heads=network.heads) if gathers else CopiedRows
+    network.streams.advantage._picking = picking
     observations, actions = torch.randn(BATCH, 7), torch.randint(5, (network.heads, BATCH))
     leaf = flat.clone().requires_grad_()
     every = textbook(network, network.layout.views(leaf), observations)

@@ -6,12 +6,11 @@ import torch
 from tests.support.markets import assignment
 from tests.support.simulated_gpu import simulated_gpu
 from trials.rl.capture import steps
-from trials.rl.nets import optimiser, picked_rows, products
+from trials.rl.nets import optimiser, products
 from trials.rl.runtime import works
 from trials.rl.training import Trainer
 
-PROBES = (optimiser._has_fused, picked_rows._has_bags, steps._can_tape)
-BAGS = "torch.ops.aten._embedding_bag_per_sample_weights_backward"
+PROBES = (optimiser._has_fused, steps._can_tape)
 
 
 @pytest.fixture(autouse=True)
@@ -40,14 +39,13 @@ def moved(work):
     [
         ("torch._fused_adam_", changed),
         ("torch._fused_adam_", lambda *args, **kwargs: None),
-        (BAGS, changed),
         ("trials.rl.capture.tape.Tape.__torch_dispatch__", changed),
     ],
 )
 def test_the_same_weights_are_learnt_without_it(task, private, stand_in, forget, monkeypatch):
     work = assignment(task, {"value_head": "c51"})
     expected = moved(work)
-    assert optimiser._has_fused(expected.device) and picked_rows._has_bags() and steps._can_tape()
+    assert optimiser._has_fused(expected.device) and steps._can_tape()
     monkeypatch.setattr(private, stand_in)
     forget()
     assert (moved(work) - expected).norm() < 0.01 * expected.norm()

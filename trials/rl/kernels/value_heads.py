@@ -11,6 +11,7 @@ from trials.rl.kernels.kernel import (
     ONE,
     ZERO,
     AnyCube,
+    AnyMatrix,
     Cube,
     Matrix,
     Tables,
@@ -18,14 +19,62 @@ from trials.rl.kernels.kernel import (
     helper,
     kernel,
 )
-from trials.rl.kernels.softmaxes import expected_values
 from trials.rl.nets.layers import Weights
 from trials.rl.nets.products import store_product
 from trials.rl.nets.streams import SingleStream
 from trials.rl.nets.value_heads import CategoricalHead, Fit, QuantileHead, ScalarHead, Target
 
-_HALF = np.float32(0.5)
 _LEAST_ROUNDED_SAMPLES = 32
+
+_HALF, _THIRD, _QUARTER = np.float32(1 / 2), np.float32(1 / 3), np.float32(1 / 4)
+_STEP, _LOWEST = np.float32(1 / 64), np.float32(-30)
+
+
+@helper
+def _exp(x: np.float32) -> np.float32:
+    """Takes an `x` of at most 0. Unlike the library's, it vectorises. Its error is under 1e-5."""
+    step = x * _STEP
+    power = ONE + step * (ONE + step * _HALF * (ONE + step * _THIRD * (ONE + step * _QUARTER)))
+    for _ in range(6):
+        power *= power
+    return ZERO if x < _LOWEST else power
+
+
+@kernel
+def _expected(logits: Cube, bias: Matrix, value: AnyMatrix, support: Vector, out: Matrix) -> None:
+    """Writes the means of one C51 head's distributions to `out` [A, B].
+
+    It overwrites `logits` [A, N, B], which lack their `bias` [A, N]. With a dueling `value` [B, N],
+    they are centred and added to it. The loops run along the samples, which always vectorise.
+    """
+    actions, atoms, samples = logits.shape
+    shared = np.zeros((atoms, samples), np.float32)
+    peak, mass = np.empty(samples, np.float32), np.empty(samples, np.float32)
+    for atom in range(atoms if len(value) else 0):
+        total, shift = shared[atom], ZERO
+        for action in range(actions):
+            shift += bias[action, atom]
+            for at in range(samples):
+                total[at] += logits[action, atom, at]
+        for at in range(samples):
+            total[at] = value[at, atom] - (total[at] + shift) / np.float32(actions)
+    for action in range(actions):
+        moment = out[action]
+        peak[:], mass[:], moment[:] = -np.inf, 0, 0
+        for atom in range(atoms):
+            line, common, shift = logits[action, atom], shared[atom], bias[action, atom]
+            for at in range(samples):
+                line[at] = logit = line[at] + common[at] + shift
+                highest = peak[at]
+                peak[at] = logit if logit > highest else highest
+        for atom in range(atoms):
+            line, place = logits[action, atom], support[atom]
+            for at in range(samples):
+                weight = _exp(line[at] - peak[at])
+                mass[at] += weight
+                moment[at] += weight * place
+        for at in range(samples):
+            moment[at] /= mass[at]
 
 
 @helper
@@ -140,7 +189,7 @@ class CompiledCategoricalHead(CategoricalHead):
                 logits.flatten(0, 1).copy_(narrow.copy_(weight[head]) @ hidden[head].bfloat16().T)
             else:
                 store_product(weight[head], hidden[head].contiguous().T, logits.flatten(0, 1))
-            expected_values(logits, bias[head], value[head], self.support, expected[head])
+            _expected(logits, bias[head], value[head], self.support, expected[head])
         return expected.mT
 
     preferences = values

@@ -4,11 +4,13 @@ In the shapes, K counts heads, B samples, A actions, N an action's outputs and H
 `chosen` and `means` equal selections from `every`, without computing all A times N outputs.
 """
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from trials.rl.nets.layers import Backward, Layout, Linear, Weights, relu_backward
-from trials.rl.nets.picked_rows import picking_for
+from trials.rl.nets.picked_rows import CopiedRows, GatheredRows
 from trials.rl.nets.products import affine_by_head
 
 # Actions differ by little, and ordinary random outputs would drown that for most of a trial.
@@ -76,9 +78,8 @@ class ActionStream(Stream):
     ) -> None:
         self.actions, self._centred = actions, centred
         super().__init__(layout, "advantage", **sizes)
-        self._picking = picking_for(
-            device, heads=self.heads, actions=actions, outputs=self.outputs, hidden=sizes["hidden"]
-        )
+        gathers = self.outputs > 1 and actions < sizes["hidden"]
+        self._picking = partial(GatheredRows, heads=self.heads) if gathers else CopiedRows
         self._first_rows = torch.arange(self.heads, device=device).unsqueeze(1) * actions
 
     def chosen(

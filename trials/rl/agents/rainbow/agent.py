@@ -44,8 +44,7 @@ class Schedule:
 
 
 class Rainbow:
-    uniform_sampler, prioritised_sampler = UniformSampler, PrioritisedSampler
-    horizons, soft_choice = Horizons, SoftChoice
+    uniform_sampler, prioritised_sampler, horizons = UniformSampler, PrioritisedSampler, Horizons
 
     def __init__(
         self, config: RainbowConfig, training: Training, envs: Environments, seed: int
@@ -63,7 +62,7 @@ class Rainbow:
         self._build_weights(config, seed)
         self._build_replay(config, training, device)
         temperature, curiosity = config.entropy_coefficient, config.curiosity_weight
-        self._choose = self.soft_choice(temperature) if temperature else GreedyChoice()
+        self._choose = SoftChoice(temperature) if temperature else GreedyChoice()
         follow = HardUpdate if training.target_update == "hard" else SoftUpdate
         self._update_target = follow(config.tau)
         self._curiosity = Curiosity(envs.shape, curiosity, seed + 1, device) if curiosity else None

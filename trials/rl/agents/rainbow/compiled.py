@@ -7,20 +7,18 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from trials.common.contract import Training
 from trials.rl.agents.rainbow.agent import Rainbow
 from trials.rl.agents.rainbow.config import RainbowConfig
 from trials.rl.agents.rainbow.network import QNetwork
-from trials.rl.agents.rainbow.targets import SoftChoice
 from trials.rl.environments import Environments
 from trials.rl.kernels import replay, value_heads
 from trials.rl.kernels.attention import CompiledAttentionEncoder
 from trials.rl.kernels.descent import FusedDescent
 from trials.rl.kernels.encoders import CompiledEncoder, CompiledResidualEncoder
 from trials.rl.kernels.kernel import AnyMatrix, Cube, Matrix, Vector, compile_imported, kernel
-from trials.rl.kernels.softmaxes import soft_choice
 from trials.rl.kernels.streams import CompiledActionStream, CompiledStream
 from trials.rl.nets.products import has_bf16_products
 from trials.rl.nets.value_heads import Fit
@@ -55,15 +53,9 @@ class CompiledNetwork(QNetwork):
     action_stream, value_stream = CompiledActionStream, CompiledStream
 
 
-class CompiledSoftChoice(SoftChoice):
-    def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
-        return soft_choice(preferences, self._temperature, generator)
-
-
 class CompiledRainbow(Rainbow):
     uniform_sampler = replay.CompiledUniformSampler
-    prioritised_sampler = replay.CompiledPrioritisedSampler
-    horizons, soft_choice = replay.CompiledHorizons, CompiledSoftChoice
+    prioritised_sampler, horizons = replay.CompiledPrioritisedSampler, replay.CompiledHorizons
 
     def __init__(
         self, config: RainbowConfig, training: Training, envs: Environments, seed: int
