@@ -12,7 +12,7 @@ from hpo.controller.search import Search
 from hpo.schemas.run import Scoring, Stop
 from hpo.service import lifecycle
 from hpo.service.planning import draft_study
-from hpo.storage import studies
+from hpo.storage.change import changing
 from tests.support.postgres import Postgres
 from tests.support.product import Service, Workspace, wait_for
 from trials.common.contract import Epoch
@@ -39,7 +39,7 @@ def fill(workspace: Workspace, *, study_count: int, trial_count: int) -> None:
             "search": {"sampler": "random"},
         }
         lifecycle.submit(context, draft_study(spec, context, None), may_extend=False)
-    with studies.changing(context.database, "study-0") as change:
+    with changing(context.database, "study-0") as change:
         search = Search(
             change.study, context.home.study(change.study.uid), lambda: change, change.flushed()
         )

@@ -13,7 +13,7 @@ from multiprocessing import Pool
 from benchmarks.common import Targets
 from benchmarks.simulation import Simulation
 from hpo.schemas.run import Run
-from hpo.selection.gain import estimate_gain
+from hpo.selection.result import estimate_gain
 from trials.common.contract import Epoch
 from trials.rl.work import Assignment
 

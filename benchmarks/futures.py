@@ -16,8 +16,7 @@ from benchmarks.common import Saved, hpo, hpo_json
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
 from trials.market.data.basket import Basket
-from trials.market.evaluation.portfolio import Portfolio
-from trials.market.evaluation.rules import simple_rules
+from trials.market.evaluation.portfolio import Portfolio, simple_rules
 from trials.maths.verdict import judge
 
 SEEDS = (0, 1, 2)

@@ -10,8 +10,9 @@ from trials import InputError, load_policy
 
 if TYPE_CHECKING:
     from hpo.python.launching import load_study, run, tune
-    from hpo.python.study import Study, StudyFailedError
+    from hpo.python.study import Study
     from hpo.samplers.sampler import Sampler
+    from hpo.schemas.errors import StudyFailedError
     from trials.runners.function.trial import Trial
 
 __all__ = [
@@ -27,7 +28,8 @@ __all__ = [
 ]
 _LOADED_ON_USE = {
     **dict.fromkeys(("load_study", "run", "tune"), "hpo.python.launching"),
-    **dict.fromkeys(("Study", "StudyFailedError"), "hpo.python.study"),
+    "Study": "hpo.python.study",
+    "StudyFailedError": "hpo.schemas.errors",
     "Sampler": "hpo.samplers.sampler",
     "Trial": "trials.runners.function.trial",
 }

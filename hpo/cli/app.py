@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from hpo.cli import access, inspecting, operating, results, running, sweeps
+from hpo.cli import inspecting, operating, results, running, sweeps
 from hpo.cli.options import Settings, with_settings
 from hpo.reporting import terminal
 from hpo.schemas.errors import SqlError
@@ -48,7 +48,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     *(inspecting.studies, inspecting.show, inspecting.trials, inspecting.logs, inspecting.space),
     *(inspecting.compare, results.report, results.tensorboard, results.export, results.predict),
     *(operating.serve, operating.submit, operating.pause, operating.resume),
-    *(operating.cancel, operating.delete, access.audit),
+    *(operating.cancel, operating.delete, operating.audit),
 )
 _GROUPS: dict[tuple[str, str], dict[str, Callable[..., None]]] = {
     ("sweep", "Batches of studies."): {
@@ -67,9 +67,9 @@ _GROUPS: dict[tuple[str, str], dict[str, Callable[..., None]]] = {
         "trigger": sweeps.trigger_schedule,
     },
     ("token", "Named tokens for a service."): {
-        "create": access.create_token,
-        "list": access.list_tokens,
-        "revoke": access.revoke_token,
+        "create": operating.create_token,
+        "list": operating.list_tokens,
+        "revoke": operating.revoke_token,
     },
     ("data", "Files of bars."): {"check": inspecting.check_data},
     ("db", "The database."): {"upgrade": operating.upgrade_database},

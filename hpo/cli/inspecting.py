@@ -14,7 +14,6 @@ import typer
 from hpo.cli.options import Columns, DateFormat, Decimal, Encoding, Name, Settings, Symbol, Timezone
 from hpo.reporting import terminal
 from trials.common.errors import InputError
-from trials.common.files import replacing
 
 if TYPE_CHECKING:
     from hpo.client import Client
@@ -33,14 +32,14 @@ def studies(settings: Settings) -> None:
     from hpo.cli import views
 
     found = every(settings.studies.studies)
-    (terminal.print_json if settings.json else views.print_studies)(found)
+    settings.show(found, views.print_studies)
 
 
 def show(settings: Settings, name: Name) -> None:
     """Show a study: its trials by state, what failed, and its result."""
     from hpo.cli import views
 
-    (terminal.print_json if settings.json else views.print_study)(settings.studies.study(name))
+    settings.show(settings.studies.study(name), views.print_study)
 
 
 def compare(
@@ -49,9 +48,7 @@ def compare(
     """Set studies' results side by side, with the settings that differ."""
     from hpo.cli import views
 
-    (terminal.print_json if settings.json else views.print_comparison)(
-        settings.studies.compare(*names)
-    )
+    settings.show(settings.studies.compare(*names), views.print_comparison)
 
 
 def trials(
@@ -78,15 +75,12 @@ def trials(
     if replay is None:
         found = every(partial(settings.studies.trials, name))
         plain = views.print_trials_csv if csv else views.print_trials
-        (terminal.print_json if settings.json else plain)(found)
+        settings.show(found, plain)
         return
     spec = settings.studies.replay(name, replay)
     if settings.client and "data" in spec["task"]:
         spec["task"]["data"] = str(_download_bars(settings, settings.client, name))
-    if settings.json:
-        terminal.print_json(spec)
-    else:
-        print(as_yaml(spec), end="")
+    settings.show(spec, lambda spec: print(as_yaml(spec), end=""))
 
 
 def _download_bars(settings: Settings, client: "Client", name: str) -> Path:
@@ -94,8 +88,7 @@ def _download_bars(settings: Settings, client: "Client", name: str) -> Path:
     folder = settings.context.home.path / "replays"
     settings.context.make_folder(folder)
     path = folder / f"{name}.safetensors"
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        client.write_bars(name, file)
+    client.write_bars(name, path)
     return path
 
 
@@ -104,10 +97,8 @@ def logs(
 ) -> None:
     """Print a trial's log."""
     log = settings.studies.log(name, number)
-    if settings.json:
-        terminal.print_json({"study": name, "number": number, "log": log})
-    else:
-        print(terminal.harmless(log) if sys.stdout.isatty() else log, end="")
+    plain = terminal.harmless(log) if sys.stdout.isatty() else log
+    settings.show({"study": name, "number": number, "log": log}, lambda _: print(plain, end=""))
 
 
 def space(
@@ -220,4 +211,4 @@ def check_data(
         hints=hints,
         bounds=bounds_of(settings.context),
     )
-    (terminal.print_json if settings.json else views.print_data)(found)
+    settings.show(found, views.print_data)

@@ -1,23 +1,24 @@
-"""Defines the commands that control studies and the service."""
+"""Defines the commands that control studies, the service and its tokens."""
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Callable
+from operator import attrgetter
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from hpo.cli.options import AcceptChanges, Name, Settings, StudyFile
 from hpo.reporting import terminal
+from trials.common.errors import InputError
 
 if TYPE_CHECKING:
     from hpo.schemas.documents import StudyDocument
+    from hpo.service.context import Context
 
 
 def _confirm(settings: Settings, study: "StudyDocument") -> None:
-    if settings.json:
-        terminal.print_json(study)
-    else:
-        waits = study.state == "queued" and not settings.server
-        hint = " It runs when `hpo serve` or `hpo run` does." if waits else ""
-        terminal.say(f"{study.name} is {study.state}.{hint}")
+    waits = study.state == "queued" and not settings.server
+    hint = " It runs when `hpo serve` or `hpo run` does." if waits else ""
+    settings.show(study, f"{study.name} is {study.state}.{hint}")
 
 
 def submit(settings: Settings, file: StudyFile, accept_changes: AcceptChanges = False) -> None:
@@ -48,7 +49,7 @@ def cancel(settings: Settings, name: Name) -> None:
 def delete(settings: Settings, name: Name) -> None:
     """Remove a study, with its trials and its files."""
     settings.studies.delete(name)
-    terminal.print_json({"deleted": name}) if settings.json else terminal.say(f"Deleted {name}.")
+    settings.show({"deleted": name}, f"Deleted {name}.")
 
 
 def serve(
@@ -63,7 +64,7 @@ def serve(
     ] = None,
 ) -> None:
     """Serve the REST API, the pages and the Optuna dashboard, and run queued studies."""
-    from hpo.server.serving import serve
+    from hpo.server.app import serve
 
     serve(settings.context, host=host, port=port, workers=workers)
 
@@ -75,11 +76,9 @@ def upgrade_database(settings: Settings) -> None:
 
     database = settings.context.connect()
     before = upgrade(database)
-    if settings.json:
-        terminal.print_json({"database": database.label, "from": before, "revision": REVISION})
-    else:
-        was = "already" if before == REVISION else "now"
-        terminal.say(f"The database at {database.label} is {was} at revision {REVISION}.")
+    said = f"The database at {database.label} is {'already' if before == REVISION else 'now'}"
+    found = {"database": database.label, "from": before, "revision": REVISION}
+    settings.show(found, f"{said} at revision {REVISION}.")
 
 
 def doctor(settings: Settings) -> None:
@@ -88,6 +87,68 @@ def doctor(settings: Settings) -> None:
     from hpo.service.doctor import check_up
 
     checkup = check_up(settings.context)
-    (terminal.print_json if settings.json else views.print_checkup)(checkup)
+    settings.show(checkup, views.print_checkup)
     if not checkup.ok:
         raise typer.Exit(terminal.FAILED)
+
+
+TokenName = Annotated[str, typer.Argument(help="Whose token it is.", show_default=False)]
+
+
+def _local(settings: Settings) -> "Context":
+    if settings.server:
+        raise InputError(
+            "HPO_SERVER (--server) is set, but tokens are managed on the database itself. Run this "
+            "without it, with the HPO_DB or HPO_HOME that the service uses."
+        )
+    return settings.context
+
+
+def create_token(
+    settings: Settings,
+    name: TokenName,
+    role: Annotated[str, typer.Option(help="read, write or admin.")] = "write",
+) -> None:
+    """Make a named token, and print it this once."""
+    from hpo.service import tokens
+
+    made = tokens.create(_local(settings), name, role)
+    if settings.json:
+        terminal.print_json(made)
+    else:
+        print(made.token)
+        terminal.note(
+            f"That is {name}'s token, with the role {role}. It cannot be shown again. Its holder "
+            "sets it as HPO_TOKEN, or logs in with it."
+        )
+
+
+def list_tokens(settings: Settings) -> None:
+    """List the named tokens."""
+    from hpo.service import tokens
+
+    settings.show(tokens.listed(_local(settings)), _table_of("name role created revoked"))
+
+
+def revoke_token(settings: Settings, name: TokenName) -> None:
+    """End a named token and its logins, at once."""
+    from hpo.service import tokens
+
+    revoked = tokens.revoke(_local(settings), name)
+    settings.show(revoked, f"Revoked {name}.")
+
+
+def audit(
+    settings: Settings,
+    name: Annotated[str | None, typer.Argument(help="Only what has this name.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most changes.")] = 50,
+) -> None:
+    """Show who changed what, newest first."""
+    changes = settings.studies.audit(limit, name=name).items
+    settings.show(changes, _table_of("time who action kind name"))
+
+
+def _table_of(fields: str) -> Callable[[list[Any]], None]:
+    return lambda found: terminal.print_table(
+        fields.split(), map(attrgetter(*fields.split()), found)
+    )

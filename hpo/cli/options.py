@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from hpo.config.environment import MOST_WORKERS, from_environment
+from hpo.reporting import terminal
 
 if TYPE_CHECKING:
     from hpo.client import Client
@@ -63,6 +64,13 @@ class Settings:
     ] = None
     config: Annotated[Path | None, _option("The operator's file (HPO_CONFIG).", "--config")] = None
     json: Annotated[bool, _option("Print one JSON document.", "--json")] = False
+
+    def show(self, document: Any, plain: str | Callable[[Any], None]) -> None:
+        """Prints a document as JSON, or else a sentence or what a function prints for it."""
+        if self.json:
+            terminal.print_json(document)
+        else:
+            terminal.say(plain) if isinstance(plain, str) else plain(document)
 
     @functools.cached_property
     def context(self) -> "Context":

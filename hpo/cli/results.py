@@ -34,7 +34,7 @@ def report(
         terminal.note(f"Wrote {rows}")
     path = path or Path(f"{name}.html")
     write_text(path, page)
-    terminal.print_json({"path": str(path)}) if settings.json else terminal.say(f"Wrote {path}")
+    settings.show({"path": str(path)}, f"Wrote {path}")
 
 
 def tensorboard(
@@ -54,11 +54,9 @@ def tensorboard(
     folder = folder or Path("tensorboard", study.name)
     with writing(folder):
         write_runs(trials, first_objective(study), folder)
-    if settings.json:
-        terminal.print_json({"path": str(folder), "trials": len(trials)})
-    else:
-        command = shlex.join(["tensorboard", "--logdir", str(folder)])
-        terminal.say(f"Wrote {counted(len(trials), 'trial')}. Open them with: {command}")
+    command = shlex.join(["tensorboard", "--logdir", str(folder)])
+    said = f"Wrote {counted(len(trials), 'trial')}. Open them with: {command}"
+    settings.show({"path": str(folder), "trials": len(trials)}, said)
 
 
 def export(
@@ -79,8 +77,8 @@ def export(
     if settings.json:
         terminal.print_json({"path": str(folder), "files": files})
         return
-    standing = headline(study) or "It is a search trial's policy, neither rerun nor tested"
-    terminal.say(f"Wrote {len(files)} files to {folder}. {standing}.")
+    claim = headline(study) or "It is a search trial's policy, neither rerun nor tested"
+    terminal.say(f"Wrote {len(files)} files to {folder}. {claim}.")
     for sentence in formatter_of(study).export_sentences(study):
         terminal.say(sentence)
 

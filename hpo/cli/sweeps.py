@@ -60,7 +60,7 @@ class _SweepWatch:
 def _print_sweep(settings: Settings, sweep: "SweepDocument") -> None:
     from hpo.cli import views
 
-    (terminal.print_json if settings.json else views.print_leaderboard)(sweep)
+    settings.show(sweep, views.print_leaderboard)
 
 
 def run_sweep(
@@ -74,7 +74,7 @@ def run_sweep(
     """Run a sweep to its end. Run it again to resume it or, with fresh bars, for its next run."""
     from hpo.service import following
     from hpo.service.running import start_sweep_controller
-    from hpo.sweeps import retention, webhooks
+    from hpo.sweeps import endings
 
     service = settings.sweeps
     sweep = service.resume_sweep(service.submit_sweep_file(file, force=force).name)
@@ -91,8 +91,8 @@ def run_sweep(
         service.pause_sweep(sweep.name)  # This also pauses the studies not yet begun.
     leave_if(interrupted, settings)
     if here:
-        retention.close_runs(settings.context)
-        webhooks.deliver_webhooks(settings.context)
+        endings.close_runs(settings.context)
+        endings.deliver_webhooks(settings.context)
     _print_sweep(settings, watch.sweep)
     if any(study.state != "finished" for study in watch.sweep.studies):
         raise typer.Exit(terminal.FAILED)
@@ -148,7 +148,7 @@ def control_sweep(verb: str) -> Callable[[Settings, str], None]:
 def delete_sweep(settings: Settings, name: Name) -> None:
     """Remove every run of a sweep, with its studies and their files."""
     settings.sweeps.delete_sweep(name)
-    terminal.print_json({"deleted": name}) if settings.json else terminal.say(f"Deleted {name}.")
+    settings.show({"deleted": name}, f"Deleted {name}.")
 
 
 def _print_schedules(schedules: "list[ScheduleDocument]") -> None:
@@ -186,7 +186,7 @@ def add_schedule(settings: Settings, file: SweepFile) -> None:
 
 def list_schedules(settings: Settings) -> None:
     """List the schedules, with the next firing and the last outcome of each."""
-    (terminal.print_json if settings.json else _print_schedules)(every(settings.sweeps.schedules))
+    settings.show(every(settings.sweeps.schedules), _print_schedules)
 
 
 def pause_schedule(settings: Settings, name: Name) -> None:
@@ -202,7 +202,7 @@ def resume_schedule(settings: Settings, name: Name) -> None:
 def remove_schedule(settings: Settings, name: Name) -> None:
     """Remove a schedule. Its runs stay, as a sweep of the same name."""
     settings.sweeps.remove_schedule(name)
-    terminal.print_json({"removed": name}) if settings.json else terminal.say(f"Removed {name}.")
+    settings.show({"removed": name}, f"Removed {name}.")
 
 
 def trigger_schedule(

@@ -5,8 +5,7 @@ with Client("http://localhost:8000", token) as client:
     print(client.wait("first").result)
 """
 
-from hpo.client.studies import StudyClient
-from hpo.client.sweeps import SweepClient
+from hpo.client.routes import Client
 from hpo.schemas.errors import (
     AccessError,
     ConflictError,
@@ -23,10 +22,3 @@ __all__ = [
     "TooLargeError",
     "UnavailableError",
 ]
-
-
-class Client(StudyClient, SweepClient):
-    """Calls the REST API, with a method for each route.
-
-    All of the errors that this module exports are kinds of `hpo.InputError`.
-    """

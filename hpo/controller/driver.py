@@ -12,8 +12,7 @@ from hpo.backends.protocol import Asked, Backend, Ended, Event, Job, Needs, Note
 from hpo.config.plan import Plan
 from hpo.controller import cleanup, storage_faults, work
 from hpo.controller.budget import Budget
-from hpo.controller.edits import Edits
-from hpo.controller.resuming import Resumptions
+from hpo.controller.own_trainers import Edits, Resumptions
 from hpo.controller.stages import Stages
 from hpo.schemas.documents import ACTIVE_STATES
 from hpo.schemas.run import Continue, Key, Run

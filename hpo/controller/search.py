@@ -11,9 +11,8 @@ from sqlalchemy import Connection
 
 from hpo.analysis.diagnosis import broken_trainer
 from hpo.analysis.failures import SIGNIFICANT, suspects
-from hpo.analysis.foresight import misleads
 from hpo.analysis.fronts import with_trial
-from hpo.analysis.ranking import result_rank
+from hpo.analysis.ranking import misleads, result_rank
 from hpo.config.plan import Plan
 from hpo.config.resolve import with_dimension, with_length
 from hpo.controller.budget import Budget, Pace

@@ -17,7 +17,7 @@ from optuna.samplers import BaseSampler
 from hpo.config.environment import MOST_WORKERS, from_environment
 from hpo.config.from_python import ALONE, Bars, Location, Spec, given_study, plain
 from hpo.config.study_file import NO_AGENT, OBJECT
-from hpo.python.following import run_to_end
+from hpo.python.display import run_to_end
 from hpo.python.study import Study
 from hpo.schemas.documents import StudyDocument
 from hpo.schemas.errors import ConflictError

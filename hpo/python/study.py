@@ -10,7 +10,7 @@ import optuna
 from optuna.trial import FrozenTrial, TrialState
 
 from hpo.config.from_python import Location
-from hpo.python.notebook import Charts, study_html
+from hpo.python.display import Charts, study_html
 from hpo.reporting import sentences
 from hpo.reporting.formatter import headline
 from hpo.reporting.sentences import objectives_of
@@ -43,10 +43,6 @@ def _frozen(trial: TrialDocument, study: StudyDocument) -> FrozenTrial:
         user_attrs=trial.user_attrs,
         intermediate_values={e.epoch: e.score for e in trial.epochs if e.score is not None},
     )
-
-
-class StudyFailedError(RuntimeError):
-    """Says why a study failed, with the traceback of its function if that raised an exception."""
 
 
 class Study:

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
 from hpo.analysis.importances import importances
-from hpo.reporting import charts, leaderboard, metric_charts
+from hpo.reporting import charts, leaderboard
 from hpo.reporting.formatter import Chart, formatter_for
 from hpo.reporting.sentences import unfinished_word
 from hpo.reporting.templating import templates
@@ -55,8 +55,8 @@ def _search_figures(study: Study, trials: list[Run]) -> dict[str, go.Figure]:
         figures["finalists"] = charts.finalists(tested, objective or formatter.unit)
     figures |= progress_figures(study, trials)
     if study.progress.front and objectives.several:
-        figures["front"] = metric_charts.front(trials, study.progress.front, objectives)
-    if measured := metric_charts.metrics(trials, leader.best.number if leader else None):
+        figures["front"] = charts.front(trials, study.progress.front, objectives)
+    if measured := charts.metrics(trials, leader.best.number if leader else None):
         figures["metrics"] = measured
     if shares := importances(trials, plan.space, plan.scoring):
         conditional = {each.name for each in plan.space.dimensions if each.active_when}

@@ -14,9 +14,8 @@ from optuna.samplers import BaseSampler
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from hpo.analysis.foresight import misleads
 from hpo.analysis.fronts import scalarised
-from hpo.analysis.ranking import Rank
+from hpo.analysis.ranking import Rank, misleads
 from hpo.samplers.proposals import Proposer, distinct
 from trials.common.contract import Params
 from trials.common.errors import InputError, shown

@@ -9,9 +9,8 @@ from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from hpo.analysis.foresight import kept_share
 from hpo.analysis.fronts import dominated_counts
-from hpo.analysis.ranking import Rank, rung_score
+from hpo.analysis.ranking import Rank, kept_share, rung_score
 from hpo.schedulers.scheduler import Scheduler
 from hpo.schemas.run import Continue, Decision, Pause, Run, Scoring, Stop
 

@@ -29,3 +29,7 @@ class SearchError(InputError):
 
 class SqlError(Exception):
     """The database answers, but has refused a statement. Waiting will not cure that."""
+
+
+class StudyFailedError(RuntimeError):
+    """Says why a study failed, with the traceback of its function if that raised an exception."""

@@ -1,16 +1,119 @@
-"""Puts a study's result together."""
+"""Puts a study's result together, with what tuning gained over the defaults."""
 
+import math
+import statistics
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from hpo.schemas.documents import Result, ValidationResult, finite_metrics
+from hpo.config.plan import Plan
+from hpo.schemas.documents import Gain, Result, ValidationResult, finite_metrics
 from hpo.schemas.run import Run
-from hpo.selection.gain import add_tuning_gain
 from hpo.selection.race import Race, Winner
 from hpo.storage.study import Study
 from trials.common.contract import Metrics
-from trials.common.objectives import OWN_CONSTRAINT, SCORE, Objectives, mean
+from trials.common.objectives import OWN_CONSTRAINT, SCORE, Objectives, bounded, mean
+
+_TAIL = 0.05  # Each end of a 90% interval.
+_FALSE_GAINS = 0.075
+"""The finalists share this chance that luck alone lifts one of them clear of the defaults."""
+
+
+def estimate_gain(
+    *, winner: Sequence[float], defaults: Sequence[float], data_error: float = 0.0, best_of: int = 1
+) -> Gain:
+    """Takes each side's score on each of its seeds, with higher better.
+
+    The interval is Student's, for the spread between seeds, widened by `data_error`: the standard
+    error that comes from the episodes or bars on which all of them were scored. Where these very
+    seeds made the winner the `best_of` several finalists, the lower end allows for that choice.
+    """
+    from scipy.special import stdtrit  # It is slow to load.
+
+    winner, defaults = ([bounded(score) for score in side] for side in (winner, defaults))
+    score = statistics.fmean(winner) - statistics.fmean(defaults)
+    below = above = statistics.NormalDist().inv_cdf(1 - _TAIL) * data_error
+    if freedom := len(winner) + len(defaults) - 2:
+        squares = sum(len(side) * statistics.pvariance(side) for side in (winner, defaults))
+        error = math.sqrt(squares / freedom * (1 / len(winner) + 1 / len(defaults)))
+        tails = min(_TAIL, _FALSE_GAINS / best_of), _TAIL
+        below, above = (math.hypot(above, float(stdtrit(freedom, 1 - t)) * error) for t in tails)
+    return Gain(score=score, low=score - below, high=score + above)
+
+
+def add_tuning_gain(
+    result: Result, race: Race, further: Sequence[Run], plan: Plan, compared: dict[str, Any] | None
+) -> None:
+    """Takes the `further` reruns, or what `Problem.final_test` has `compared`."""
+    defaults, winner = race.defaults, race.winner().trial
+    if defaults is None or not result.was_rerun:
+        result.tuning = _why_unknown(result, plan)
+    elif winner is defaults:
+        result.tuning_gain = Gain(score=0, low=0, high=0)
+        result.tuning = "Tuning was not worth it here: nothing beat the defaults on fresh seeds."
+    elif compared:
+        sides, error = (compared["winner"], compared["defaults"]), compared["error"]
+        result.tuning_gain = estimate_gain(
+            winner=sides[0], defaults=sides[1], data_error=error, best_of=len(race.candidates) - 1
+        )
+        score = result.tuning_gain.score
+        result.trained_gain = estimate_gain(winner=[score], defaults=[0], data_error=error)
+        result.tuning = _judgement(result, compared["where"], *map(len, sides))
+    else:
+        exact, counted = race.exact, race.reruns if race.exact else further
+        ours, theirs = (
+            [
+                plan.sign * (run.score or 0)
+                for run in counted
+                if run.trial == each.number and run.whole
+            ]
+            for each in (winner, defaults)
+        )
+        if ours and theirs and exact:
+            gain = bounded(ours[0]) - bounded(theirs[0])
+            result.tuning_gain = Gain(score=gain, low=None, high=None)
+            result.tuning = (
+                f"The winner was {abs(gain):.3g} {'worse' if gain < 0 else 'better'} than the "
+                "defaults. The trainer repeats itself on any seed, so that has no interval."
+            )
+        elif ours and theirs and len(ours) + len(theirs) > 2:
+            result.tuning_gain = estimate_gain(winner=ours, defaults=theirs)
+            result.tuning = _judgement(result, "on further seeds", len(ours), len(theirs))
+        else:
+            result.tuning = _why_unknown(result, plan)
+
+
+def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
+    gain, trained = result.tuning_gain, result.trained_gain
+    assert gain and gain.low is not None and gain.high is not None
+    verdict = "Tuning has not been shown to help"
+    if gain.low > 0:
+        verdict = "Tuning was worth it"
+    elif gain.high < 0:
+        verdict = "Tuning did harm, so prefer the defaults"
+    said = (
+        f"{verdict}: {where}, the winner was {abs(gain.score):.3g} "
+        f"{'worse' if gain.score < 0 else 'better'} than the defaults, with a 90% interval of "
+        f"{gain.low:.3g} to {gain.high:.3g} for the gain ({winners} seed{'s' * (winners > 1)} "
+        f"against {defaults})."
+    )
+    if winners == defaults == 1:
+        said += " With one seed each, that interval leaves out the luck of the seed."
+    elif trained and (trained.low or 0) > 0 >= gain.low:
+        said += " These very policies are better, but that may be the luck of their seeds."
+    return said
+
+
+def _why_unknown(result: Result, plan: Plan) -> str:
+    if not plan.has_defaults:
+        return (
+            "What tuning gained is unknown. To measure it, give the dimensions a `default` in "
+            "`space`."
+        )
+    entry = next((each for each in result.finalists if each.defaults), None)
+    if entry and entry.failed and entry.score is None and result.was_rerun:
+        return "Tuning was worth it: the defaults broke on fresh seeds, so the gain has no figure."
+    return "What tuning gained is unknown: too few reruns of the winner and the defaults finished."
 
 
 def result_of(

@@ -25,7 +25,7 @@ from hpo.server.supervisor import BLOCKED, WELL
 from hpo.service import external
 from hpo.service.context import Context
 from hpo.service.running import clear_leftovers, start_controller
-from hpo.sweeps import retention, webhooks
+from hpo.sweeps import endings
 from hpo.sweeps.schedules import Scheduler
 from trials.common.errors import InputError
 
@@ -70,8 +70,8 @@ def main() -> None:
     for chore, seconds in (
         (partial(external.end_overdue, context), _CHORE_SECONDS),
         (Scheduler(context).fire_due, _CHORE_SECONDS),
-        (partial(retention.close_runs, context), _CHORE_SECONDS),
-        (partial(webhooks.deliver_webhooks, context), _CHORE_SECONDS),
+        (partial(endings.close_runs, context), _CHORE_SECONDS),
+        (partial(endings.deliver_webhooks, context), _CHORE_SECONDS),
         (partial(clear_leftovers, context), _CLEARING_SECONDS),
     ):
         threading.Thread(target=_repeat, args=[chore, seconds, stopping], daemon=True).start()

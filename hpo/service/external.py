@@ -14,8 +14,8 @@ from hpo.schemas.errors import AccessError, ConflictError, NotFoundError
 from hpo.schemas.run import Decision, Run, Stop
 from hpo.service.context import Context
 from hpo.service.redaction import Redactor
-from hpo.storage import audit, queries, schema, studies
-from hpo.storage.change import Change
+from hpo.storage import audit, queries, schema
+from hpo.storage.change import Change, changing
 from hpo.storage.home import StudyFolder
 from hpo.storage.study import Study
 from trials.common.contract import Epoch, Report, TrainerError
@@ -115,7 +115,7 @@ class _Session:
 
 @contextmanager
 def _session(context: Context, name: str) -> Iterator[_Session]:
-    with studies.changing(context.database, name) as change:
+    with changing(context.database, name) as change:
         if change.study.plan.driven_by != "workers":
             raise ConflictError(
                 f"The study {name!r} has task.kind {change.study.plan.kind.name!r}, so the "

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, exc
 from hpo.config.study_file import OptunaSource
 from hpo.controller import cleanup
 from hpo.controller.cleanup import Pending
-from hpo.controller.edits import changed_trainer
+from hpo.controller.own_trainers import changed_trainer
 from hpo.controller.search import Search
 from hpo.schemas.documents import ACTIVE_STATES
 from hpo.schemas.errors import ConflictError, NotFoundError
@@ -19,9 +19,9 @@ from hpo.service.changes import ADJUSTABLE, is_extension, outgrows
 from hpo.service.context import Context
 from hpo.service.planning import Draft, check_spec
 from hpo.service.redaction import Redactor
-from hpo.service.warm_start import warmed
-from hpo.storage import audit, queries, rows, studies
-from hpo.storage.change import Change
+from hpo.service.warm_start import warm_start_from, warmed
+from hpo.storage import audit, queries
+from hpo.storage.change import Change, add_study, changing, delete_study
 from hpo.storage.study import Study
 from trials.common.errors import InputError, shown
 from trials.common.files import remove
@@ -49,10 +49,10 @@ def submit(
                 with context.database.writing() as connection:
                     if replaced and (replaced := _mended_by(draft, connection, context, lock=True)):
                         unstored.enter_context(_changing_files(context, replaced))
-                        studies.delete_study(connection, replaced)
+                        delete_study(connection, replaced)
                         audit.record(connection, context.actor, "replace", "study", study.name)
                         study.owner = replaced.owner
-                    studies.add_study(connection, study)
+                    add_study(connection, study)
                     audit.record(connection, context.actor, "create", "study", study.name)
                 if replaced:
                     remove_files(context, replaced)
@@ -73,7 +73,7 @@ def _mended_by(
     The mended trainer needs the whole budget, and the first trials.
     """
     try:
-        study = rows.read_study(queries.study_row(connection, draft.plan.spec.name, lock=lock))
+        study = queries.read_study(queries.study_row(connection, draft.plan.spec.name, lock=lock))
     except NotFoundError:
         return None
     old, new, kind = study.plan, draft.plan, study.plan.kind
@@ -94,8 +94,6 @@ def new_study(context: Context, draft: Draft, unstored: ExitStack) -> Study:
     if isinstance(plan.spec.warm_start, str) and not plan.warm_start:
         plan = warmed(context, plan, plan.spec.warm_start)
     elif isinstance(plan.spec.warm_start, OptunaSource) and draft.folder and not plan.warm_start:
-        from hpo.service.optuna_source import warm_start_from  # It loads Alembic.
-
         plan = plan.changed(warm_start=warm_start_from(plan.spec.warm_start, plan, draft.folder))
     study = Study(plan.spec.name, draft.written, plan, uuid.uuid4().hex, owner=context.actor.name)
     if plan.driven_by == "workers":
@@ -130,7 +128,7 @@ def _write_inputs(context: Context, study: Study, draft: Draft) -> None:
 @contextmanager
 def _changing(context: Context, name: str, action: str) -> Iterator[Change]:
     """Yields a change to a study that the actor may change, and records it if its state moved."""
-    with studies.changing(context.database, name) as change:
+    with changing(context.database, name) as change:
         context.actor.require_owner("study", name, change.study.owner)
         before = change.study.state
         yield change
@@ -139,7 +137,7 @@ def _changing(context: Context, name: str, action: str) -> Iterator[Change]:
 
 
 def _submit_again(context: Context, draft: Draft, may_extend: bool, accept_changes: bool) -> Study:
-    with studies.changing(context.database, draft.plan.spec.name) as change:
+    with changing(context.database, draft.plan.spec.name) as change:
         study, plan, actor = change.study, draft.plan, context.actor
         # Before any comparison, whose words could show another's settings.
         actor.require_owner("study", study.name, study.owner, creating=not may_extend)
@@ -185,7 +183,7 @@ def extend(
     context: Context, name: str, budget: dict[str, Any], accept_changes: bool = False
 ) -> Study:
     """Gives a study a larger `budget` of trials or time. Its data is not read again."""
-    with studies.changing(context.database, name) as change:
+    with changing(context.database, name) as change:
         study = change.study
         context.actor.require_owner("study", name, study.owner)
         kept = {k: v for k, v in (study.written.get("budget") or {}).items() if k not in _GROWING}
@@ -323,9 +321,9 @@ def cancel(context: Context, name: str) -> Study:
 def delete(context: Context, name: str) -> None:
     with ExitStack() as unowned:
         with context.database.writing(slow=True) as connection:
-            study = rows.read_study(queries.study_row(connection, name, lock=True))
+            study = queries.read_study(queries.study_row(connection, name, lock=True))
             context.actor.require_owner("study", name, study.owner)
             unowned.enter_context(_changing_files(context, study))
-            studies.delete_study(connection, study)
+            delete_study(connection, study)
             audit.record(connection, context.actor, "delete", "study", name)
         remove_files(context, study)

@@ -1,15 +1,18 @@
-"""Changes one study in one transaction, while its row is locked."""
+"""Creates, changes or deletes one study in one transaction, while its row is locked."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, delete, insert, update
 
 from hpo.schemas.documents import ACTIVE_STATES, EpochDocument, TrialDocument
+from hpo.schemas.errors import ConflictError
 from hpo.schemas.run import Key, Run
-from hpo.storage import optuna_rows, rows, schema
-from hpo.storage.database import seconds_now, together, upserting
+from hpo.storage import optuna_rows, queries, schema
+from hpo.storage.database import Database, Now, seconds_now, together, upserting
 from hpo.storage.study import Study
 from trials.common.contract import Epoch
 
@@ -42,7 +45,7 @@ class _Unsent:
         ):
             if runs:
                 written = [
-                    _key(study, t, prefix) | rows.run_columns(study, t) for t in runs.values()
+                    _key(study, t, prefix) | queries.run_columns(study, t) for t in runs.values()
                 ]
                 connection.execute(statement, written)
         new = {t.number: t for t in self.added.values() if t.role == "search"}
@@ -120,7 +123,7 @@ class Writes:
         self._unsent.redeclared[run.number] = run
 
     def save_plan(self) -> None:
-        self._columns |= rows.study_definition(self.study)
+        self._columns |= queries.study_definition(self.study)
 
     def _announce(self, run: Run) -> None:
         self._events.append(("trial", TrialDocument.of(run).model_dump(exclude={"epochs"})))
@@ -171,9 +174,52 @@ class Change(Writes):
             {"study_id": study.id, "number": number, "kind": kind, "body": json.dumps(body)}
             for number, (kind, body) in enumerate(self._events, start=self._events_before + 1)
         ]
-        columns = {**rows.study_progress(study), **self._columns, "events": study.events}
+        columns = {**queries.study_progress(study), **self._columns, "events": study.events}
         with together(connection):
             self._unsent.send(connection, study)
             if events:
                 connection.execute(_ADD_EVENTS, events)
             connection.execute(_SAVE_STUDY, columns | {"of_id": study.id})
+
+
+def add_study(connection: Connection, study: Study) -> None:
+    """Inserts a study, and fills in its ids and its time of creation.
+
+    A name that is taken raises `ConflictError` or, if another transaction wins a race for it,
+    `IntegrityError`.
+    """
+    if optuna_rows.has_study(connection, study.name):
+        raise ConflictError(
+            f"The database already holds an Optuna study named {study.name!r}. Use another name."
+        )
+    study.optuna_id = optuna_rows.add_study(connection, study)
+    columns = (
+        queries.study_identity(study)
+        | queries.study_definition(study)
+        | queries.study_progress(study)
+    )
+    statement = insert(schema.studies).values(**columns, events=0, created=Now())
+    returned = statement.returning(schema.studies.c.id, schema.studies.c.created)
+    study.id, study.created = connection.execute(returned).one()
+    Change(connection, Writes(study), state="", events=0).commit()
+
+
+@contextmanager
+def changing(database: Database, name: str) -> Iterator[Change]:
+    """Locks a study, reads it afresh and yields a change to it.
+
+    It serves users' requests, which need no lease.
+    """
+    with database.writing() as connection:
+        row = queries.study_row(connection, name, lock=True)
+        change = Change(connection, Writes(queries.read_study(row)), row.state, row.events)
+        yield change
+        change.commit()
+
+
+def delete_study(connection: Connection, study: Study) -> None:
+    """Deletes a study whose row is locked."""
+    connection.execute(delete(schema.studies).filter_by(id=study.id))
+    # SQLite gives the id of a study that Optuna's own tools deleted to the next one.
+    if not queries.studies_where(connection, schema.studies.c.optuna_id == study.optuna_id):
+        optuna_rows.delete_study(connection, study.optuna_id)

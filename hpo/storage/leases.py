@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, bindparam, select, update
 
 from hpo.schemas.documents import ACTIVE_STATES
 from hpo.schemas.run import Key, Run
-from hpo.storage import queries, rows
+from hpo.storage import queries
 from hpo.storage.change import Change, Writes
 from hpo.storage.database import Database, Now
 from hpo.storage.schema import studies
@@ -121,7 +121,7 @@ def claim(database: Database, offer: Offer, holder: str) -> Lease | None:
     taken = {"lease_token": token, "lease_holder": holder, "lease_expires": Now() + LEASE_SECONDS}
     with database.writing() as connection:
         row = connection.execute(statement.values(taken).returning(studies)).first()
-    return Lease(database, rows.read_study(row), token) if row else None
+    return Lease(database, queries.read_study(row), token) if row else None
 
 
 def renew(database: Database, leases: Collection[Lease]) -> set[str]:

@@ -1,23 +1,107 @@
-"""Reads studies, trials and events, in or out of a transaction."""
+"""Reads studies, runs and events, and converts them to and from the rows of our tables."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 from sqlalchemy import ColumnElement, Connection, Row, case, func, select
 
+from hpo.config.plan import Plan
+from hpo.schemas.documents import Result
 from hpo.schemas.errors import NotFoundError
 from hpo.schemas.run import UNFINISHED, Role, Run
-from hpo.storage import rows
 from hpo.storage.database import Now
 from hpo.storage.schema import epochs, events, studies, trials
-from hpo.storage.study import Study
-from trials.common.errors import shown, suggestion
+from hpo.storage.study import Progress, Study
+from trials.common.contract import Epoch
+from trials.common.errors import InputError, shown, suggestion
+from trials.common.plugins import PLUGINS
 
 RECENT, ELITE = 300, 100
 """The default sampler and pruner read so many of the latest trials, and of the best."""
 _BATCH = 500
 _CHARTED = 2_000
 _LARGEST_INTEGER = 2**31 - 1
+
+_RUN = TypeAdapter(list[Run], config=ConfigDict(ser_json_inf_nan="constants"))
+_EPOCHS = TypeAdapter(list[Epoch])
+_IDENTITY = ("name", "uid", "sweep_id", "optuna_id", "owner")
+_PROGRESS = ("state", "stage", "error", "message", "seconds", "extensions")
+
+
+@lru_cache(maxsize=256)
+def _plan(text: str) -> Plan:
+    try:
+        return Plan.model_validate_json(text)
+    except (ValidationError, KeyError):
+        spec = json.loads(text)["spec"]
+        raise InputError(
+            f"The study {spec['name']!r}, with task.kind {spec['task']['kind']!r} and agent "
+            f"{spec['agent']!r}, cannot be read here. Use the release and {PLUGINS} that made it."
+        ) from None
+
+
+def read_study(row: Row[Any]) -> Study:
+    return Study(
+        **{
+            name: getattr(row, name) for name in (*_IDENTITY, *_PROGRESS, "id", "created", "events")
+        },
+        unattended=bool(getattr(row, "unattended", False)),
+        written=json.loads(row.written),
+        plan=_plan(row.plan),
+        progress=Progress.model_validate_json(row.progress),
+        result=Result.model_validate_json(row.result) if row.result else None,
+    )
+
+
+def study_progress(study: Study) -> dict[str, Any]:
+    """Returns the columns that change as a study runs."""
+    return {
+        **{name: getattr(study, name) for name in _PROGRESS},
+        "progress": study.progress.model_dump_json(),
+        "result": study.result.model_dump_json() if study.result else None,
+    }
+
+
+def study_identity(study: Study) -> dict[str, Any]:
+    return {name: getattr(study, name) for name in _IDENTITY}
+
+
+def study_definition(study: Study) -> dict[str, Any]:
+    return {
+        "ask_and_tell": study.plan.driven_by != "controller",
+        "priority": study.plan.spec.priority,
+        "written": json.dumps(study.written),
+        "plan": study.plan.model_dump_json(),
+    }
+
+
+def read_runs(rows: Sequence[Row[Any, Any]]) -> list[Run]:
+    """Takes each trial's body and, if it is running, its epochs' bodies joined by commas."""
+    found = _RUN.validate_json(f"[{','.join(body for body, _ in rows)}]")
+    for run, (_, joined) in zip(found, rows, strict=True):
+        if joined:
+            run.epochs = sorted(_EPOCHS.validate_json(f"[{joined}]"), key=attrgetter("epoch"))
+    return found
+
+
+def run_columns(study: Study, run: Run) -> dict[str, Any]:
+    scored = run.state == "complete" and run.score is not None
+    apart = {0: {"epochs"}} if not run.ended else None
+    return {
+        "state": run.state,
+        "merit": study.plan.sign * (run.score or 0) if scored else None,
+        "score": run.score,
+        "seconds": run.seconds,
+        "epochs": len(run.epochs),
+        "reason": run.reason,
+        "body": _RUN.dump_json([run], exclude=apart).decode()[1:-1],
+    }
+
+
 _UNATTENDED = (studies.c.lease_expires < Now()).label("unattended")
 _UNFINISHED = trials.c.state.in_(UNFINISHED)
 _OWN_EPOCHS = select(func.aggregate_strings(epochs.c.body, ",")).where(
@@ -46,7 +130,7 @@ def study_row(connection: Connection, name: str, *, lock: bool = False) -> Row[A
 
 
 def study(connection: Connection, name: str) -> Study:
-    return rows.read_study(study_row(connection, name))
+    return read_study(study_row(connection, name))
 
 
 def studies_where(
@@ -56,7 +140,7 @@ def studies_where(
     query = (
         select(studies, _UNATTENDED).where(*conditions).order_by(studies.c.id.desc()).limit(limit)
     )
-    return [rows.read_study(row) for row in connection.execute(query)]
+    return [read_study(row) for row in connection.execute(query)]
 
 
 def runs_where(
@@ -69,7 +153,7 @@ def runs_where(
 ) -> list[Run]:
     query = _BODIES.filter_by(study_id=study.id, role=role).where(*conditions)
     query = query.order_by(order, trials.c.number).limit(limit)
-    return rows.read_runs(connection.execute(query).all())
+    return read_runs(connection.execute(query).all())
 
 
 def run(connection: Connection, study: Study, role: Role, number: int) -> Run:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection
 
 from hpo.config.sweep_file import ScheduleSpec
-from hpo.reporting.ranking import sweep_document
+from hpo.reporting.comparison import sweep_document
 from hpo.schemas.sweeps import Champion
 from hpo.storage import schema, sweeps
 from hpo.storage.study import iso_time

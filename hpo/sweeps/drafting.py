@@ -18,7 +18,8 @@ from hpo.service import export, lifecycle
 from hpo.service.context import Context
 from hpo.service.planning import Draft, Planner, check_spec
 from hpo.service.warm_start import warmed
-from hpo.storage import optuna_rows, studies, sweeps
+from hpo.storage import optuna_rows, sweeps
+from hpo.storage.change import add_study
 from hpo.storage.database import seconds_now
 from hpo.storage.study import Study
 from hpo.sweeps.champions import champions
@@ -194,7 +195,7 @@ def store_run(
                 run_id = sweeps.add_run(connection, name, number, body, owner, now)
                 for study in made:
                     study.sweep_id, study.owner = run_id, owner
-                    studies.add_study(connection, study)
+                    add_study(connection, study)
         except UnavailableError:
             raise  # The commit may have gone through, so the files must stay.
         except Exception:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, exc, update
 
-from hpo.reporting.ranking import sweep_state
+from hpo.reporting.comparison import sweep_state
 from hpo.schemas.errors import UnavailableError
 from hpo.schemas.sweeps import Firing, Schedule, ScheduleBody
 from hpo.service.context import Context

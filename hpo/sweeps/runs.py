@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection, delete, exc, func, select, update
 
 from hpo.config import yaml_files
-from hpo.reporting.ranking import sweep_document, sweep_state
+from hpo.reporting.comparison import sweep_document, sweep_state
 from hpo.schemas.documents import StudyState
 from hpo.schemas.errors import ConflictError, NotFoundError
 from hpo.schemas.page import Page

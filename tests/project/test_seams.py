@@ -92,7 +92,7 @@ def test_planning_a_study_of_each_kind_loads_no_torch(workspace):
     ]
     assert {study["task"]["kind"] for study in studies} == set(KINDS) - {"function"}
     code = f"""
-import sys, pathlib, hpo.server.serving
+import sys, pathlib, hpo.server.app
 from hpo.controller.work import needs_of
 from hpo.service.context import Context
 from hpo.sweeps.schedules import Local

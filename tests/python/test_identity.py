@@ -15,7 +15,7 @@ import torch
 
 import hpo
 from hpo.client import ConflictError
-from hpo.storage.studies import changing
+from hpo.storage.change import changing
 from trials.runners.function.fingerprints import fingerprint, parts_of
 from trials.runners.function.runner import Function
 

@@ -16,7 +16,7 @@ import gymnasium
 import numpy as np
 
 import hpo
-from hpo.sweeps import retention
+from hpo.sweeps import endings
 from tests.release.names import public_names
 from tests.support.baskets import closes, write_files
 from tests.support.markets import frame
@@ -167,7 +167,7 @@ def _fill(workspace):
     gone.unlink()
     local.trigger_schedule("nightly")
     workspace.drive(workers=1)
-    retention.close_runs(local.context)
+    endings.close_runs(local.context)
     tune(workspace, 3)
     for name, study in STUDIES.items():
         local.submit_file(workspace.write({"name": name, **study}))

@@ -3,7 +3,7 @@ import statistics
 
 import pytest
 
-from hpo.analysis.foresight import kept_share, rank_agreement
+from hpo.analysis.ranking import kept_share, rank_agreement
 from hpo.schedulers.halving import rung_epochs
 from hpo.storage.queries import RECENT
 from tests.support.runs import simulation

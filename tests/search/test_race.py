@@ -6,8 +6,8 @@ from scipy import stats
 
 from benchmarks.simulation import simulated_plan
 from hpo.schemas.run import Scoring, Stop
-from hpo.selection.gain import estimate_gain
 from hpo.selection.race import Race, Room
+from hpo.selection.result import estimate_gain
 from hpo.service.planning import draft_study
 from tests.support.runs import rerun_of, simulation, trial_of
 from trials.common.contract import Epoch

@@ -34,9 +34,7 @@ def test_folders_that_a_kill_left_without_a_study_go_and_another_databases_stay(
     local = on_postgres.local()
     for name in ("kept", "deleted"):
         local.submit_file(on_postgres.write(toy_study(name)))
-    killed_at(
-        on_postgres, "hpo.storage.studies:add_study", "submit", on_postgres.write(toy_study())
-    )
+    killed_at(on_postgres, "hpo.storage.change:add_study", "submit", on_postgres.write(toy_study()))
     killed_at(on_postgres, "hpo.service.lifecycle:remove_files", "delete", "deleted")
 
     clear_leftovers(Context(on_postgres.home))  # As if HPO_DB had been forgotten.

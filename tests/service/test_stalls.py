@@ -14,7 +14,7 @@ from hpo.controller import stages
 from hpo.schemas.ask_tell import FinalReport
 from hpo.service import external
 from hpo.storage import queries, schema
-from hpo.storage.studies import changing
+from hpo.storage.change import changing
 from tests.studies.test_gym_studies import gym_study
 from tests.support.environments import EXAMPLES
 from tests.support.faults import Proxy, frozen, is_alive

@@ -10,7 +10,7 @@ import yaml
 
 import hpo
 from hpo.service.running import start_controller
-from hpo.storage.studies import changing
+from hpo.storage.change import changing
 from tests.support.baskets import basket_study, closes, sharpe_of_rows, write_files
 from tests.support.product import TINY_MARKET, market_study
 

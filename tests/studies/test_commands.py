@@ -16,7 +16,7 @@ from tests.support.product import ROOT, market_study, named, toy_study, trainer,
 def test_help_and_the_api_load_no_torch():
     code = (
         "import sys, hpo.cli.app; assert 'optuna' not in sys.modules;"
-        "import hpo.server.serving; assert 'torch' not in sys.modules"
+        "import hpo.server.app; assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 

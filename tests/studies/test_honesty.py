@@ -19,8 +19,8 @@ from hpo.schemas.run import Scoring, Stop
 from hpo.selection.race import Race
 from hpo.selection.result import result_of
 from hpo.service import lifecycle
+from hpo.storage.change import changing
 from hpo.storage.holdout_ledger import record_test
-from hpo.storage.studies import changing
 from tests.support.markets import bars_of, frame
 from tests.support.product import market_study, toy_study
 from tests.support.runs import simulation

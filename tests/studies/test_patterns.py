@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trials.runners.command.ambiguity import AmbiguousError
-from trials.runners.command.patterns import ScorePattern
+from trials.runners.command.lines import ScorePattern
 
 FORMATS = ["{}", "{!r}", "{:f}", "{:.4f}", "{:.0f}", "{:e}", "{:.2E}", "{:g}", "{:G}", "{:+.3f}"]
 FORMATS += ["{: .3f}", "{:12.4f}", "{:<9.3g}", "{:010.2f}", "{:,.2f}", "{:_.1f}", "{:.1%}"]

@@ -9,8 +9,7 @@ import pytest
 from benchmarks.simulation import simulated_plan
 from hpo.controller.search import Search
 from hpo.controller.stage import Stage
-from hpo.storage.change import Writes
-from hpo.storage.studies import changing
+from hpo.storage.change import Writes, changing
 from hpo.storage.study import Study
 from tests.support.product import toy_study
 from tests.support.runs import trial_of

@@ -13,8 +13,8 @@ from werkzeug.test import Client as WsgiClient
 from hpo.schemas.documents import Best
 from hpo.schemas.errors import ConflictError
 from hpo.storage import leases, schema
+from hpo.storage.change import changing
 from hpo.storage.holdout_ledger import record_test
-from hpo.storage.studies import changing
 from hpo.storage.study import Leader
 from tests.support.markets import bars_of, frame
 from tests.support.product import ROOT, toy_study

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from hpo.backends.logs import MOST_BYTES
-from hpo.storage.studies import changing
+from hpo.storage.change import changing
 from tests.support.product import toy_study, trainer
 
 

@@ -8,11 +8,10 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
-from trials.gym.making import load_module
+from trials.gym.making import load_module, wrapping
 from trials.gym.probe import describe
 from trials.gym.problem import Question
 from trials.gym.spec import Recipe
-from trials.gym.wrappers import wrapping
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 HABITS = Path(__file__).with_name("habits.py")

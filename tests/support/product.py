@@ -22,7 +22,7 @@ from hpo.client import Client
 from hpo.reporting import terminal
 from hpo.service.context import Context
 from hpo.service.running import start_controller
-from hpo.storage.studies import changing
+from hpo.storage.change import changing
 from hpo.sweeps.schedules import Local
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -8,7 +8,7 @@ import zipfile
 import pytest
 
 from hpo.schemas.errors import NotFoundError
-from hpo.sweeps import retention
+from hpo.sweeps import endings
 from hpo.sweeps.schedules import Scheduler
 from tests.support.baskets import basket_study, closes, write_files
 from tests.support.product import Service
@@ -45,7 +45,7 @@ def test_a_champion_is_served_scored_kept_and_retired(module_workspace, service,
             local.add_schedule_file(workspace.write(spec))
         local.trigger_schedule("nightly", force=True)
         workspace.drive()
-        retention.close_runs(local.context)
+        endings.close_runs(local.context)
         return local.sweep("nightly").studies[0]
 
     def served(what):

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from hpo.config.sweep_file import next_firing
-from hpo.reporting.ranking import holm
+from hpo.reporting.comparison import holm
 
 
 @pytest.mark.parametrize(

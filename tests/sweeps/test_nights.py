@@ -11,7 +11,7 @@ import pytest
 
 import hpo
 from hpo.schemas.errors import NotFoundError
-from hpo.sweeps import retention, webhooks
+from hpo.sweeps import endings
 from hpo.sweeps.schedules import Scheduler
 from tests.support.baskets import closes, write_files
 from tests.support.product import Service, finish_queued, toy_study
@@ -45,7 +45,7 @@ class Nights:
         self.now += 86_400
         firing = self.timetable.trigger_schedule("n", force=force).firings[0]
         self.workspace.drive() if train else self.finish()
-        retention.close_runs(self.local.context)
+        endings.close_runs(self.local.context)
         return firing
 
     def finish(self):
@@ -111,7 +111,7 @@ def test_orders_reach_the_route_the_page_and_the_webhook_and_outlast_a_missing_f
         for end in (1_400, 1_401, 1_401):
             nights.save("a", end)
             nights.fire(train=True)
-            webhooks.deliver_webhooks(nights.local.context)
+            endings.deliver_webhooks(nights.local.context)
         hook.shutdown()
     assert [each["event"] for each in received] == ["run", "orders"]
     assert received[0]["key"] != received[1]["key"] and len(received[1]["studies"]) == 2
@@ -129,7 +129,7 @@ def test_orders_reach_the_route_the_page_and_the_webhook_and_outlast_a_missing_f
     for _ in range(3):
         nights.timetable.trigger_schedule("n", force=True)
         nights.finish()
-        retention.close_runs(workspace.context())
+        endings.close_runs(workspace.context())
     assert "missing" in service.client.orders("n", "a").problem
     assert service.http.get("/v1/schedules/n/cells/a/champion").status_code == 200
     nights.spec["study"]["task"]["long_only"] = True

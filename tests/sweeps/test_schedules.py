@@ -10,11 +10,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from hpo.reporting.ranking import sweep_document
+from hpo.reporting.comparison import sweep_document
 from hpo.schemas.documents import MarketTestResult, Result
 from hpo.storage import schema, sweeps
-from hpo.storage.studies import changing
-from hpo.sweeps import retention
+from hpo.storage.change import changing
+from hpo.sweeps import endings
 from hpo.sweeps.schedules import Scheduler
 from tests.support.markets import frame
 from tests.support.product import Service, finish_queued, market_study, named, toy_study, wait_for
@@ -175,7 +175,7 @@ def test_old_runs_lose_their_files_but_not_their_results(workspace):
     for _ in range(3):
         desk.timetable.trigger_schedule("nightly")
         workspace.drive()
-        retention.close_runs(desk.local.context)
+        endings.close_runs(desk.local.context)
     assert len(list(workspace.home.glob("studies/*"))) == 2
     assert desk.local.sweep("nightly", 1).studies[0].best
     with pytest.raises(InputError, match="`keep`"):

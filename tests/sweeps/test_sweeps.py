@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from hpo.reporting.ranking import sweep_document
+from hpo.reporting.comparison import sweep_document
 from hpo.schemas.documents import MarketTestResult, Result
 from hpo.storage import sweeps
 from tests.support.markets import frame

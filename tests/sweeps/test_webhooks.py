@@ -8,7 +8,7 @@ import pytest
 from sqlalchemy import update
 
 from hpo.storage import schema
-from hpo.sweeps import retention, webhooks
+from hpo.sweeps import endings
 from tests.support.product import toy_study
 
 
@@ -32,9 +32,9 @@ def test_the_message_suits_slack_and_only_what_may_pass_is_tried_again(workspace
         sweep = {"name": "batch", "study": study, "matrix": {"search.seed": [7]}}
         local.submit_sweep_file(workspace.write(sweep))
         workspace.drive()
-        retention.close_runs(local.context)
+        endings.close_runs(local.context)
         for _ in range(2):
-            webhooks.deliver_webhooks(local.context)
+            endings.deliver_webhooks(local.context)
             with local.context.database.writing() as connection:
                 waiting = schema.sweeps.c.notify_at.is_not(None)
                 connection.execute(update(schema.sweeps).where(waiting).values(notify_at=0))

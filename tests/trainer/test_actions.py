@@ -10,9 +10,8 @@ from tests.support.environments import habit
 from tests.support.markets import assignment
 from tests.support.variants import VARIANTS
 from trials.common.errors import InputError
-from trials.gym.actions import Actions, action_spec
-from trials.gym.masks import as_mask
-from trials.rl.agents.on_policy.distributions import distribution_for
+from trials.gym.actions import Actions, action_spec, as_mask
+from trials.rl.agents.on_policy.network import distribution_for
 from trials.rl.environments import TaskShape
 from trials.rl.training import Trainer, train
 

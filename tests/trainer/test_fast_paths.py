@@ -9,13 +9,13 @@ from torch.nn import functional
 
 from tests.support.markets import SMALL, assignment, rainbow
 from trials.maths.distributions import categorical_projection, quantile_loss
+from trials.rl.agents.rainbow.agent import HardUpdate, SoftChoice
 from trials.rl.agents.rainbow.exploration import Curiosity, NoisyNets
 from trials.rl.agents.rainbow.network import QNetwork
-from trials.rl.agents.rainbow.targets import HardUpdate, SoftChoice
 from trials.rl.environments import TaskShape
 from trials.rl.nets.optimiser import MAX_GRADIENT_NORM, FlatAdam
-from trials.rl.nets.picked_rows import CopiedRows, GatheredRows
 from trials.rl.nets.products import affine
+from trials.rl.nets.streams import CopiedRows, GatheredRows
 from trials.rl.nets.value_heads import Target
 from trials.rl.replay import Distinct
 from trials.rl.training import Trainer

@@ -10,7 +10,7 @@ from tests.support.markets import assignment
 from trials.gym.environments import observed
 from trials.gym.making import make
 from trials.gym.observations import States
-from trials.rl.nets.convolutions import Convolutions
+from trials.rl.nets.encoders import Convolutions
 from trials.rl.nets.layers import Layout
 from trials.rl.nets.products import store_product
 from trials.rl.training import Trainer, train

@@ -1,14 +1,17 @@
 """Steps slow sub-environments in several processes, with the same results as in one.
 
-Each process runs `stepper`. Gymnasium's `AsyncVectorEnv` would not do: it takes a process for
+Each process runs this module. Gymnasium's `AsyncVectorEnv` would not do: it takes a process for
 every sub-environment, and cannot step some and leave the others.
 """
 
+import pickle
+import signal
 import socket
 import subprocess
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -21,6 +24,7 @@ _SLOW_SECONDS = 1e-3
 _MOST_PROCESSES = 16
 _PROCESSES_THAT_WAIT = 8
 _CLOSING_SECONDS = 2.0
+_READ_FROM_INFO = ("is_success",)
 
 
 def processes_for(task: GymProblem, count: int, cores: int) -> int:
@@ -42,7 +46,7 @@ class _Process:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "trials.gym.stepper", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What an environment prints must not end up in a command's JSON.
                 pass_fds=[theirs.fileno()],
@@ -108,3 +112,44 @@ class ParallelSubEnvs:
             process.channel.close()
         for process in self._processes:
             process.end()
+
+
+def _portable(error: Exception) -> Exception:
+    """Returns the error, or a likeness if its class might not be rebuilt in the trial's process."""
+    if type(error).__module__ in ("builtins", "trials.common.errors"):
+        with suppress(Exception):
+            return pickle.loads(pickle.dumps(error))
+    likeness = RuntimeError(f"{type(error).__name__}: {error}")
+    likeness.__notes__ = getattr(error, "__notes__", [])
+    return likeness
+
+
+def _serve(channel: Connection) -> None:
+    task, count = channel.recv()
+    with closing(LocalSubEnvs(task, count)) as sub_envs:
+        channel.send(None)
+        while True:
+            method, given = channel.recv()
+            steps = getattr(sub_envs, method)(given)
+            if not task.spec.goals:  # An info may hold what is large, or cannot be sent at all.
+                steps = [
+                    each._replace(info={k: each.info[k] for k in _READ_FROM_INFO if k in each.info})
+                    for each in steps
+                ]
+            channel.send(steps)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trial to handle.
+    channel = Connection(int(sys.argv[1]))
+    try:
+        _serve(channel)
+    except Exception as error:
+        # Without a note it is not the environment's, and most likely the trial has ended.
+        if hasattr(error, "__notes__") or not isinstance(error, EOFError | ConnectionError):
+            traceback.print_exc()
+            channel.send(_portable(error))
+
+
+if __name__ == "__main__":
+    main()

@@ -9,10 +9,9 @@ from gymnasium.wrappers import TimeLimit
 from torch import Tensor
 
 from trials.common.errors import InputError, shown
-from trials.gym.actions import Actions, scaling
+from trials.gym.actions import Actions, Mask, as_mask, scaling
 from trials.gym.environments import gym_shape, observed
 from trials.gym.making import Env, wrapped
-from trials.gym.masks import Mask, as_mask
 from trials.gym.observations import CLIP, States
 from trials.gym.spec import MASK, EnvironmentSpec, Part, Picture
 from trials.rl.export.folder import ExportedPolicy, Manifest, manifest_part

@@ -72,7 +72,7 @@ class GymProblem(Problem):
     }
     metrics = ("return", "worst_return")
     session = "trials.gym.session:GymSession"
-    final_test = "trials.gym.final_test:run_test"
+    final_test = "trials.gym.session:run_test"
     policy = "trials.gym.policy:GymPolicy"
 
     kind: str = "gym"

@@ -1,6 +1,9 @@
-"""Gives a trial a vector environment to train in, and greedy episodes to score on."""
+"""Gives a run a vector environment to train in, and scores policies on greedy episodes."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
+from statistics import NormalDist, fmean
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,7 @@ from torch import Tensor
 
 from trials.common.contract import Stopped
 from trials.gym.actions import Actions
-from trials.gym.environments import GymEnvironments, observed
+from trials.gym.environments import GymEnvironments, gym_shape, observed
 from trials.gym.observations import States
 from trials.gym.parallel import sub_envs_of
 from trials.gym.problem import GymProblem
@@ -18,11 +21,13 @@ from trials.gym.spec import EnvironmentSpec
 from trials.gym.sub_envs import Step, SubEnvs
 from trials.rl.agents.registry import PROBES
 from trials.rl.environments import Environments, Policy, Validation
-from trials.rl.work import Assignment
+from trials.rl.export.weights import read_finalists
+from trials.rl.work import Assignment, FinalTest
 
 FIRST_TEST_SEED = 2**30
 """The test's seeds start here. Evaluation counts from 0, and training draws from far above."""
 _SIDE_BY_SIDE = 50
+_EPISODES_A_VALIDATION = 5
 
 
 class Episodes:
@@ -111,3 +116,55 @@ class GymSession:
     def close(self) -> None:
         self._sub_envs.close()
         self.episodes.close()
+
+
+def over_seeds(returns: NDArray[np.float64]) -> dict[str, float | None]:
+    """Gives the mean of returns, shaped [seeds, episodes], with a 90% interval.
+
+    The seeds played the same episodes, so the luck of those adds to Student's interval over seeds.
+    """
+    from scipy.special import stdtrit  # It is slow to load.
+
+    mean, (seeds, episodes) = float(returns.mean()), returns.shape
+    if seeds < 2:
+        return {"mean": mean, "mean_low": None, "mean_high": None}
+    margin = math.hypot(
+        stdtrit(seeds - 1, 0.95) * returns.mean(1).std(ddof=1) / seeds**0.5,
+        stdtrit(episodes - 1, 0.95) * returns.mean(0).std(ddof=1) / episodes**0.5,
+    )
+    return {"mean": mean, "mean_low": mean - margin, "mean_high": mean + margin}
+
+
+def run_test(task: GymProblem, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
+    seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + _EPISODES_A_VALIDATION * task.eval_episodes)
+    runs, defaults, timed_out = [], [], []
+    episodes = Episodes(task.on_worker(work), len(seeds), torch.device("cpu"), work.cores)
+    with closing(episodes):
+        for policy in read_finalists(work, gym_shape(task.spec, work.config)):
+            runs.append((episodes.returns(policy, seeds, stopping), episodes.successes))
+            timed_out.append(episodes.timed_out)
+        for other in map(work.of, work.compared[1:]):
+            for policy in read_finalists(other, gym_shape(task.spec, other.config)):
+                defaults.append(episodes.returns(policy, seeds, stopping))
+    returns, successes = runs[work.chosen]
+    margin = NormalDist().inv_cdf(0.95) * float(returns.std(ddof=1)) / len(seeds) ** 0.5
+    test = {
+        "score": (score := float(returns.mean())),
+        "low": score - margin,
+        "high": score + margin,
+        "seeds": [float(each.mean()) for each, _ in runs],
+        **over_seeds(np.array([each for each, _ in runs])),
+        "episodes": len(seeds),
+        "success_rate": fmean(successes) if successes else None,
+        "cut_episodes": timed_out[work.chosen] if task.our_limit else 0,
+    }
+    if not defaults:
+        return {"test": test}
+    gaps = np.mean([each for each, _ in runs], axis=0) - np.mean(defaults, axis=0)
+    compared = {
+        "winner": test["seeds"],
+        "defaults": [float(each.mean()) for each in defaults],
+        "error": float(gaps.std(ddof=1)) / len(seeds) ** 0.5,
+        "where": "on the same unseen episodes",
+    }
+    return {"test": test, "compared": compared}

@@ -11,10 +11,10 @@ from trials.common.files import write_atomically
 from trials.common.origin import Origin
 from trials.common.processes import without_secrets
 from trials.common.task import Snapshot
+from trials.gym.making import wrapping
 from trials.gym.problem import GymProblem, GymSpec, Question
 from trials.gym.sources import hash_of, packed_sources
 from trials.gym.spec import Recipe
-from trials.gym.wrappers import wrapping
 
 _PROBE_SECONDS = 60
 # These would draw on the server's screen, read one of its files, or import a module.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
+from trials.gym.actions import Mask, MaskReader
 from trials.gym.making import Env, blamed, in_folder, load_code, make
-from trials.gym.masks import Mask, MaskReader
 from trials.gym.problem import GymProblem
 from trials.gym.spec import MaskSource
 

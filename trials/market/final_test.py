@@ -23,9 +23,8 @@ from trials.market.env.ledger import Market
 from trials.market.env.tables import build_tables, load_tables
 from trials.market.evaluation.backtest import joined_books, stretch_bars, walk
 from trials.market.evaluation.doubts import PassedTest
-from trials.market.evaluation.portfolio import Books, Portfolio
+from trials.market.evaluation.portfolio import Books, Portfolio, simple_rules
 from trials.market.evaluation.rows import rows_of
-from trials.market.evaluation.rules import simple_rules
 from trials.market.live.champion import champion_record
 from trials.market.problem import MarketProblem
 from trials.market.session import forget_market

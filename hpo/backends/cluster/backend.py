@@ -15,8 +15,14 @@ from urllib.parse import urlsplit
 import ray
 from ray.exceptions import RayError
 
-from hpo.backends.cluster.actor import Input, TrialActor, Update
-from hpo.backends.cluster.transfer import Watcher, apply_changes, with_inputs
+from hpo.backends.cluster.actor import (
+    Input,
+    TrialActor,
+    Update,
+    Watcher,
+    apply_changes,
+    with_inputs,
+)
 from hpo.backends.local import IDLE_GPU_SECONDS
 from hpo.backends.machine import CLOCK
 from hpo.backends.protocol import Ended, Event, Job, Needs, WorkerState

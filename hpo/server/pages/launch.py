@@ -13,9 +13,9 @@ from hpo.reporting.sentences import datasets_of
 from hpo.schemas.documents import ACTIVE_STATES, DataDocument
 from hpo.schemas.errors import AccessError, ConflictError, NotFoundError
 from hpo.server.inputs import Service
+from hpo.server.pages.datasets import Upload
 from hpo.server.pages.launch_form import LaunchForm
 from hpo.server.pages.rendering import go_to, page
-from hpo.server.pages.uploads import Upload
 from hpo.server.problems import refusal
 from hpo.service import datasets, lifecycle
 from hpo.service.planning import draft_study

@@ -7,7 +7,7 @@ from fastapi import UploadFile
 
 from hpo.config import yaml_files
 from hpo.schemas.limits import Limits
-from hpo.server.pages.uploads import ReadingFields
+from hpo.server.pages.datasets import ReadingFields
 from trials.common.errors import InputError, shown
 from trials.common.task import KINDS
 

@@ -10,8 +10,7 @@ from fastapi import APIRouter, Form, HTTPException, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 
 from hpo.reporting.templating import templates
-from hpo.server.access import COOKIE
-from hpo.server.credentials import SESSION_SECONDS
+from hpo.server.access import COOKIE, SESSION_SECONDS
 from hpo.server.inputs import Cursor, Service
 from hpo.server.pages.rendering import page
 from hpo.storage.workers import live_workers

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
-from hpo.reporting import metric_charts
+from hpo.reporting import charts
 from hpo.reporting.comparison import result_rows
 from hpo.reporting.page import figure_data, progress_figures
 from hpo.reporting.tables import cells, trial_table
@@ -64,7 +64,7 @@ def compare(
     comparison, stored = service.compare(*names), [service.stored(name) for name in names]
     trials = {each.name: browsing.charted_trials(service.context, each) for each in stored}
     signs = {each.name: each.plan.sign for each in stored}
-    figures = figure_data({"race": metric_charts.best_so_far(trials, signs)})
+    figures = figure_data({"race": charts.best_so_far(trials, signs)})
     rows = result_rows(comparison.studies)
     return page(
         request, "compare.html", names=names, comparison=comparison, rows=rows, figures=figures

@@ -1,20 +1,27 @@
-"""Serves the routes for studies and their trials."""
+"""Serves the routes for studies, their trials and their events."""
 
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Response
-from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse
+from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse, StreamingResponse
+from starlette.concurrency import run_in_threadpool
 
 from hpo.config.study_file import StudySpec
 from hpo.schemas.documents import StudyDocument, TrialDocument
-from hpo.schemas.errors import NotFoundError
+from hpo.schemas.errors import NotFoundError, UnavailableError
 from hpo.schemas.page import Page
 from hpo.server import downloads
+from hpo.server.access import identify
 from hpo.server.inputs import Cursor, Limit, Name, Number, Service, Written, gives, takes
 from hpo.server.problems import documented
 from hpo.service import lifecycle
 from hpo.service.planning import draft_study
+from hpo.sweeps.schedules import Local
 from trials.common.errors import InputError, shown
 
 router = APIRouter(prefix="/v1/studies", tags=["Studies"], responses=documented(404, 409))
@@ -172,3 +179,65 @@ def get_importances(name: Name, service: Service) -> dict[str, float]:
     The answer is empty while there are too few trials.
     """
     return service.importances(name)
+
+
+events = APIRouter(prefix="/v1/studies", tags=["Studies"], responses=documented(404))
+
+_POLL_SECONDS = 0.3
+_POLLS_A_HEARTBEAT = 30
+_ENDED = ("finished", "failed", "cancelled")
+_LARGEST = 2**31 - 1
+
+
+@events.get(
+    "/{name}/events",
+    response_class=Response,
+    responses=gives("text/event-stream", "Events named `study`, `trial` and `epoch`.")
+    | {204: {"description": "The study has ended, and there is no further event."}},
+)
+async def follow_events(
+    request: Request,
+    name: Name,
+    service: Service,
+    after: Annotated[int, Query(ge=0, le=_LARGEST, description="The last id already seen.")] = 0,
+    follow: Annotated[bool, Query(description="False stops at the present.")] = True,
+    last_event_id: Annotated[int | None, Header(ge=0, le=_LARGEST)] = None,
+) -> Response:
+    """Streams server-sent events, from the first or after `Last-Event-ID`, until the study ends."""
+    study = await run_in_threadpool(service.stored, name)
+    first = after if last_event_id is None else last_event_id
+    if follow and study.state in _ENDED and first >= study.events:
+        return Response(status_code=204)  # Nothing else stops a browser from reconnecting.
+    return StreamingResponse(
+        _stream(request, service, name, study.uid, first, follow),
+        media_type="text/event-stream",
+        headers={"Cache-Control": "no-cache", "X-Accel-Buffering": "no"},
+    )
+
+
+async def _stream(
+    request: Request, service: Local, name: str, uid: str, after: int, follow: bool
+) -> AsyncIterator[str]:
+    polls = 0
+    while not request.app.state.stopping():
+        with suppress(UnavailableError):
+            if await identify(request) is None:  # The token has been revoked since.
+                return
+            try:
+                study = await run_in_threadpool(service.stored, name)
+                pending = study.uid == uid and study.events > after
+                found = await run_in_threadpool(service.events, name, after) if pending else []
+            except NotFoundError:
+                return
+            if found:
+                after = found[-1].id
+                yield "".join(
+                    f"id: {e.id}\nevent: {e.kind}\ndata: {json.dumps(e.data)}\n\n" for e in found
+                )
+                continue
+            if not follow or study.state in _ENDED or study.uid != uid:
+                return
+        if polls % _POLLS_A_HEARTBEAT == 0:
+            yield ": waiting\n\n"  # Proxies close a connection that stays silent.
+        polls += 1
+        await asyncio.sleep(_POLL_SECONDS)

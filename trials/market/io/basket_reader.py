@@ -22,9 +22,9 @@ from trials.market.io.containers import open_tables
 from trials.market.io.hints import Hints
 from trials.market.io.instruments import by_instrument
 from trials.market.io.reader import Reading, is_snapshot, read_snapshot, read_table
+from trials.market.io.roles import time_columns
 from trials.market.io.structured import from_frame
 from trials.market.io.table import Bounds, Table
-from trials.market.io.time_columns import time_columns
 from trials.market.io.times import as_days, name_days
 
 ALL = "all"

@@ -5,22 +5,109 @@ import csv
 import math
 import re
 from collections.abc import Iterator
+from itertools import chain, repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from charset_normalizer import from_bytes
+from pyarrow import csv as arrow_csv
 
 from trials.common.errors import InputError, shown
-from trials.market.io import arrow_text, headers
-from trials.market.io.headers import HEAD_ROWS, Heading, Row
+from trials.market.io import headers
+from trials.market.io.headers import HEAD_ROWS, Heading, Row, looks_like_time
 from trials.market.io.numbers import blank
 from trials.market.io.table import Bounds, Cells, Table, as_mask, check_width, is_text
 from trials.market.io.vocabulary import meaning
 
+_BLOCK = 1 << 20
 _SEPARATORS = ",;\t|"
+
+_NUMBER = re.compile(r"(0|[1-9]\d{0,8})(\.\d+)?")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d(\.\d+)?)?(?P<zone>Z|[-+]\d\d:\d\d)?")
+
+
+class Body(NamedTuple):
+    """Locates the part of a file below its header."""
+
+    path: Path
+    offset: int
+    separator: str
+
+
+def _options(body: Body, types: list[Any], on_misfit: Any = None) -> tuple[Any, Any, Any]:
+    keys = {str(at): kind for at, kind in enumerate(types)}
+    return (
+        arrow_csv.ReadOptions(column_names=list(keys), use_threads=False, block_size=_BLOCK),
+        arrow_csv.ParseOptions(
+            delimiter=body.separator, ignore_empty_lines=False, invalid_row_handler=on_misfit
+        ),
+        arrow_csv.ConvertOptions(column_types=keys, null_values=[""]),
+    )
+
+
+def as_text(body: Body, width: int, on_misfit: Any) -> Any:
+    with pa.OSFile(str(body.path)) as file:
+        file.seek(body.offset)
+        return arrow_csv.read_csv(file, *_options(body, [pa.string()] * width, on_misfit))
+
+
+def _plain_type(name: str, cells: tuple[str, ...]) -> Any:
+    """Returns a column's Arrow type: text, unless its first cells can be read in only one way."""
+    if all(moments := list(map(_MOMENT.fullmatch, cells))):
+        return pa.timestamp("ns", "UTC" if moments[0] and moments[0]["zone"] else None)
+    if not all(map(_NUMBER.fullmatch, cells)):
+        return pa.string()
+    # A point before three digits may group thousands, and a whole number may be a time.
+    if any(re.search(r"\.(\d\d?|\d{4,})$", cell) for cell in cells):
+        return pa.string() if looks_like_time(cells[0]) or "time" in name.lower() else pa.float64()
+    whole = not any("." in cell for cell in cells)
+    return (
+        pa.int64() if whole and (found := meaning(name)) and found.role == "volume" else pa.string()
+    )
+
+
+def as_typed(body: Body, heading: Heading, head: list[Row], count: int) -> list[Cells] | None:
+    """Parses the body into typed columns, in a third of the time and memory that text takes.
+
+    It returns None if any of the body's `count` lines needs a closer look.
+    """
+    rows = [row for row in head[heading.start :] if len(row) == heading.width]
+    names = chain(heading.names, repeat(""))
+    if not (types := list(map(_plain_type, names, zip(*rows, strict=True)))):
+        return None
+    # Filled a block at a time, so that no second copy of a column is ever whole.
+    columns: list[Any] = [
+        []
+        if kind == pa.string()
+        else np.empty(count, "M8[ns]" if pa.types.is_timestamp(kind) else float)
+        for kind in types
+    ]
+    done = 0
+    try:
+        with pa.OSFile(str(body.path)) as file:
+            file.seek(body.offset)
+            for batch in arrow_csv.open_csv(file, *_options(body, types)):
+                for column, cells in zip(columns, batch.columns, strict=True):
+                    if isinstance(column, list):
+                        column.append(cells)
+                    else:
+                        column[done : done + len(cells)] = cells.to_numpy(zero_copy_only=False)
+                done += batch.num_rows
+    except ValueError:
+        return None
+    if done != count:
+        return None
+    return [
+        pa.chunked_array(column)
+        if isinstance(column, list)
+        else pa.array(column, kind if pa.types.is_timestamp(kind) else None)
+        for column, kind in zip(columns, types, strict=True)
+    ]
+
+
 _ENCODINGS = [
     *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"),
     *("cp1252", "cp1251", "gb18030", "cp932", "big5"),
@@ -86,9 +173,9 @@ def read_delimited(path: Path, scratch: Path, bounds: Bounds) -> Table:
     count = max(ends) + (last[-1:] not in b"\r\n") - heading.start
     bounds.check_bars(count)
     skipped = len(re.match(rb"(?:[^\r\n]*(?:\r\n|\r|\n)){%d}" % heading.start, head)[0])  # type: ignore[index]
-    body = arrow_text.Body(path, skipped, separator)
+    body = Body(path, skipped, separator)
     misfits: dict[int, int] = {}
-    if count >= TYPED_FROM_ROWS and (typed := arrow_text.as_typed(body, heading, rows, count)):
+    if count >= TYPED_FROM_ROWS and (typed := as_typed(body, heading, rows, count)):
         columns, numbers = typed, np.arange(heading.start + 1, heading.start + 1 + count)
     else:
         columns, numbers, misfits = _parse(body, heading)
@@ -139,17 +226,17 @@ def _tabbed(path: Path, scratch: Path) -> Path:
     return tabbed
 
 
-def _parse(body: arrow_text.Body, heading: Heading) -> tuple[list[Cells], Any, dict[int, int]]:
+def _parse(body: Body, heading: Heading) -> tuple[list[Cells], Any, dict[int, int]]:
     """Returns the columns, each row's line number, and the field count of each irregular line."""
     odd: dict[int, Row] = {}
     separator = body.separator
 
-    def set_aside(row: Any) -> str:
+    def keep_misfit(row: Any) -> str:
         odd[heading.start + row.number] = _split(_LINE_END.sub(" \u2028", row.text), separator)
         return "skip" if len(odd) < _MOST_MISFITS else "error"
 
     try:
-        parsed = arrow_text.as_text(body, heading.width, set_aside)
+        parsed = as_text(body, heading.width, keep_misfit)
     except pa.ArrowInvalid as error:
         raise InputError(
             f"it is not readable as CSV ({shown(str(error), 200)}). Give every line the same "

@@ -22,8 +22,8 @@ from trials.market.io.identities import (
     symbol_columns,
 )
 from trials.market.io.numbers import blank, is_numeric
+from trials.market.io.roles import time_columns
 from trials.market.io.table import Table, is_text
-from trials.market.io.time_columns import time_columns
 from trials.market.io.vocabulary import meaning
 
 _ROLE = r"(?:adj(?:usted)?[\W_]*)?(?:open|high|low|close|last|settle|price|volume)"

@@ -15,9 +15,9 @@ from trials.market.io.containers import open_table
 from trials.market.io.hints import Hints
 from trials.market.io.identities import of_one_instrument
 from trials.market.io.numbers import Numbers, is_numeric
+from trials.market.io.roles import time_columns
 from trials.market.io.structured import from_frame
 from trials.market.io.table import Bounds, Table
-from trials.market.io.time_columns import time_columns
 from trials.market.io.times import UNREAD, as_days, name_days, read_times
 from trials.market.io.vocabulary import meaning
 

@@ -20,10 +20,9 @@ from trials.market.io.containers import open_table
 from trials.market.io.hints import Hints
 from trials.market.io.identities import is_identified, of_one_instrument
 from trials.market.io.numbers import Numbers, blank, is_numeric
-from trials.market.io.roles import Roles
+from trials.market.io.roles import Roles, time_columns
 from trials.market.io.structured import from_frame
 from trials.market.io.table import Bounds, Mask, Table
-from trials.market.io.time_columns import time_columns
 from trials.market.io.times import UNREAD, read_times
 from trials.market.io.vocabulary import meaning
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from trials.common.contract import Training
 from trials.maths.returns import gae
-from trials.rl.agents.on_policy.config import ImpalaConfig
 from trials.rl.agents.on_policy.learner import OnPolicyLearner
+from trials.rl.agents.on_policy.space import ImpalaConfig
 from trials.rl.capture.steps import Step
 from trials.rl.environments import Environments
 

@@ -10,8 +10,8 @@ from trials.common.contract import Training
 from trials.maths.clipping import ReturnScale
 from trials.maths.returns import Estimates, Truncation, vtrace
 from trials.rl.agents.base import Totals, named_parts
-from trials.rl.agents.on_policy.config import OnPolicyConfig
 from trials.rl.agents.on_policy.network import ActorCritic
+from trials.rl.agents.on_policy.space import OnPolicyConfig
 from trials.rl.capture.steps import Step
 from trials.rl.environments import IDLE, Environments, Outcome
 from trials.rl.nets.layers import Weights

@@ -10,8 +10,8 @@ from trials.maths.clipping import (
     clipped_quantile_loss,
 )
 from trials.maths.returns import gae
-from trials.rl.agents.on_policy.config import PPO_METRICS, PpoConfig
 from trials.rl.agents.on_policy.learner import OnPolicyLearner
+from trials.rl.agents.on_policy.space import PPO_METRICS, PpoConfig
 from trials.rl.capture.steps import Step
 from trials.rl.environments import Environments
 

@@ -1,7 +1,6 @@
 """Registers PPO and IMPALA, and counts what a configuration of them costs."""
 
 from trials.common.contract import Training
-from trials.rl.agents.on_policy.config import PPO_METRICS, ImpalaConfig, OnPolicyConfig, PpoConfig
 from trials.rl.agents.on_policy.space import (
     IMPALA,
     IMPALA_ON_BASKETS,
@@ -9,10 +8,14 @@ from trials.rl.agents.on_policy.space import (
     IMPALA_ON_GYM,
     IMPALA_ON_IMAGES,
     PPO,
+    PPO_METRICS,
     PPO_ON_BASKETS,
     PPO_ON_CONTINUOUS,
     PPO_ON_GYM,
     PPO_ON_IMAGES,
+    ImpalaConfig,
+    OnPolicyConfig,
+    PpoConfig,
 )
 from trials.rl.agents.registry import (
     ATTENTION,

@@ -1,14 +1,13 @@
 """Assembles Rainbow from the parts that its dimensions choose."""
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from trials.common.contract import Training
 from trials.rl.agents.base import Totals, named_parts
-from trials.rl.agents.rainbow.config import RainbowConfig
 from trials.rl.agents.rainbow.exploration import Curiosity, EpsilonGreedy, NoisyNets
 from trials.rl.agents.rainbow.network import QNetwork
-from trials.rl.agents.rainbow.targets import GreedyChoice, HardUpdate, SoftChoice, SoftUpdate
+from trials.rl.agents.rainbow.space import RainbowConfig
 from trials.rl.capture.steps import Step
 from trials.rl.environments import IDLE, Environments, Outcome, Transitions
 from trials.rl.nets.optimiser import FlatAdam
@@ -20,6 +19,49 @@ _FINAL_EPSILON = 0.05
 _RANDOM_STEPS = 1_000
 # Neighbouring updates differ little, so this many stand for all those that an average covers.
 _AVERAGED_SAMPLES = 32
+
+
+class GreedyChoice:
+    def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
+        """Returns the next actions and any bonus to their value, each shaped [heads, B].
+
+        `preferences` is [heads, B, actions].
+        """
+        return preferences.argmax(2), None
+
+
+class SoftChoice(GreedyChoice):
+    """Draws from softmax(Q / c), and adds c times its entropy, where c is the temperature."""
+
+    def __init__(self, temperature: float) -> None:
+        self._temperature = temperature
+
+    def __call__(self, preferences: Tensor, generator: Generator) -> tuple[Tensor, Tensor | None]:
+        logs = (preferences.float() / self._temperature).log_softmax(2)
+        chances = logs.exp()
+        draw = torch.rand((*logs.shape[:2], 1), generator=generator, device=logs.device)
+        actions = torch.searchsorted(chances.cumsum(2), draw, right=True).squeeze(2)
+        return actions.clamp_(max=logs.shape[2] - 1), (chances * logs).sum(2) * -self._temperature
+
+
+class SoftUpdate:
+    period = 0
+
+    def __init__(self, tau: float) -> None:
+        self.tau = tau
+
+    def __call__(self, target: Tensor, online: Tensor, updates: Tensor) -> None:
+        target.lerp_(online, self.tau)
+
+
+class HardUpdate(SoftUpdate):
+    def __init__(self, tau: float) -> None:
+        super().__init__(tau)
+        self.period = max(1, round(1 / tau))
+
+    def __call__(self, target: Tensor, online: Tensor, updates: Tensor) -> None:
+        due = updates.remainder(self.period) == 0
+        torch.where(due, online, target, out=target)
 
 
 class Schedule:

@@ -2,7 +2,7 @@
 
 from trials.common.contract import Training
 from trials.rl.agents.rainbow.agent import Rainbow
-from trials.rl.agents.rainbow.config import RainbowConfig
+from trials.rl.agents.rainbow.space import RainbowConfig
 from trials.rl.environments import Environments
 
 LEAST_UPDATES = 1_000

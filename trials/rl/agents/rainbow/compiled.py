@@ -11,8 +11,8 @@ from torch import Tensor
 
 from trials.common.contract import Training
 from trials.rl.agents.rainbow.agent import Rainbow
-from trials.rl.agents.rainbow.config import RainbowConfig
 from trials.rl.agents.rainbow.network import QNetwork
+from trials.rl.agents.rainbow.space import RainbowConfig
 from trials.rl.environments import Environments
 from trials.rl.kernels import replay, value_heads
 from trials.rl.kernels.attention import CompiledAttentionEncoder

@@ -8,8 +8,8 @@ import torch
 from torch import Generator, Tensor
 
 from trials.rl.agents.base import EveryAction
-from trials.rl.agents.rainbow.config import CURIOSITY_WIDTH
 from trials.rl.agents.rainbow.network import QNetwork
+from trials.rl.agents.rainbow.space import CURIOSITY_WIDTH
 from trials.rl.environments import TaskShape
 from trials.rl.nets.layers import Layout, Linear, relu_backward
 from trials.rl.nets.noise import WeightNoise

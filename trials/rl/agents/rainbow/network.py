@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from trials.rl.agents.base import allowed_actions
-from trials.rl.agents.rainbow.config import RainbowConfig
+from trials.rl.agents.rainbow.space import RainbowConfig
 from trials.rl.environments import Policy, TaskShape
 from trials.rl.nets.encoders import ENCODERS, make_encoder
 from trials.rl.nets.layers import Layout, Weights

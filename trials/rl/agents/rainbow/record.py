@@ -5,8 +5,14 @@ from collections.abc import Iterable
 from trials.common.contract import Params, Training
 from trials.common.errors import InputError
 from trials.common.space import Space
-from trials.rl.agents.rainbow.config import CURIOSITY_WIDTH, RainbowConfig
-from trials.rl.agents.rainbow.space import DIMENSIONS, ON_BASKETS, ON_GYM, ON_IMAGES
+from trials.rl.agents.rainbow.space import (
+    CURIOSITY_WIDTH,
+    DIMENSIONS,
+    ON_BASKETS,
+    ON_GYM,
+    ON_IMAGES,
+    RainbowConfig,
+)
 from trials.rl.agents.registry import (
     ATTENTION,
     MEMORY_PASS,
