@@ -39,6 +39,12 @@ def _warm_workers():
         yield
 
 
+@pytest.fixture
+def warm_orders():
+    with warm.orders():
+        yield
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _spare_the_collector():
     """Every trial begins with a full collection, which would walk all that earlier tests loaded."""

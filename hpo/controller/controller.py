@@ -10,14 +10,13 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import ColumnElement
 
 from hpo.backends.machine import CLOCK
-from hpo.backends.protocol import Backend, Ended, Event, Needs
+from hpo.backends.protocol import Backend, Ended, Event, Needs, Reported
 from hpo.config.plan import Plan
 from hpo.controller import cleanup, storage_faults
 from hpo.controller.cleanup import Pending
@@ -149,7 +148,11 @@ class Controller:
         driver = self._drivers.get(study.id)
         if driver and event.job in driver.attempts:
             with self._guarding(driver.lease):
-                driver.handle(event, partial(self._outranked, study, event.job))
+                driver.handle(event)
+                # A run gives up its worker only at a checkpoint, where no training is lost.
+                saved = isinstance(event, Reported) and event.report.checkpoint
+                if saved and driver.is_training(event.job) and self._outranked(study, event.job):
+                    driver.dismiss(event.job)
         if isinstance(event, Ended) and study.id not in self._drivers:
             self._tidy(study)
 

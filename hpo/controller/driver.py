@@ -148,15 +148,14 @@ class Driver:
                 needs=work.sized(needs, self._plan, self.study.uid, task),
                 checkpoint=run.attempts.checkpoint,
                 inherits=None if earlier == checkpoints else earlier.name,
-                log=self._folder.log(*run.repairs or run.key),
+                log=self._folder.log(*run.key),
             )
         )
         self.attempts[job] = Attempt(run)
         self._with_files |= {run.key} if run.role == "search" else set()
         return True
 
-    def handle(self, event: Event, outranked: Callable[[], bool]) -> None:
-        """Acts on an event. `outranked` says whether another study should have its job's worker."""
+    def handle(self, event: Event) -> None:
         self._count_time()
         self._heard.add(isinstance(event, Asked) and event.question.about == "value")
         attempt = self.attempts[event.job]
@@ -172,12 +171,18 @@ class Driver:
         elif isinstance(event, Noted):
             self._stages.of(run).on_note(run, event.note)
         else:
-            # A run gives up its worker only at a checkpoint, where no training is lost.
             goes_on = self._on_report(attempt, event.report)
-            goes_on = goes_on and not (event.report.checkpoint and outranked())
         if event.job in self.attempts and not (goes_on and run.state == "running"):
-            self._dismiss(event.job)
+            self.dismiss(event.job)
         self._flush_if_ended()
+
+    def is_training(self, job: int) -> bool:
+        return self.attempts[job].state == "training"
+
+    def dismiss(self, job: int) -> None:
+        """Stops a job. If its run has not ended or paused, that waits for another worker."""
+        self.attempts[job].state = "stopping"
+        self._backend.stop(job)
 
     def _on_report(self, attempt: Attempt, report: Report) -> bool:
         run, superseded = attempt.run, attempt.run.attempts.checkpoint
@@ -185,6 +190,7 @@ class Driver:
             return False
         if report.partial or report.epoch.epoch != attempt.reported:  # Repeating counts as hanging.
             attempt.since, attempt.reported = self._now(), report.epoch.epoch * (not report.partial)
+        report = self._search.optuna.with_constraints(run, report)
         decision = self._stages.of(run).on_report(run, report)
         if superseded and superseded != run.attempts.checkpoint:
             self.lease.once_stored(partial(remove, self._folder.checkpoints(run) / superseded))
@@ -193,7 +199,8 @@ class Driver:
     def _on_question(self, job: int, run: Run, question: Question) -> None:
         if question.about == "trials":
             self.lease.flush()
-            answer = list(map(trial_as_json, self._stored.get_trials(deepcopy=False)))
+            trials = self._search.with_enqueued(self._stored.get_trials())
+            answer = list(map(trial_as_json, trials))
         else:
             answer = self._stages.of(run).answer(run, question)
         if run.state == "running":  # Only a value is given before all that led to it is stored.
@@ -243,7 +250,7 @@ class Driver:
             if judged and (stop := stage.overdue(run, silent, self._budget.pace)):
                 run.seconds += silent
                 stage.apply(run, stop)
-                self._dismiss(job)
+                self.dismiss(job)
         for run in self._waiting:
             stage = self._stages.of(run)
             if self.active and (stop := stage.out_of_time(run, self._budget.pace)):
@@ -293,7 +300,3 @@ class Driver:
 
     def _count_time(self) -> None:
         self._budget.count(training=any(not a.run.repairs for a in self.attempts.values()))
-
-    def _dismiss(self, job: int) -> None:
-        self.attempts[job].state = "stopping"
-        self._backend.stop(job)

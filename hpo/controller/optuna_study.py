@@ -8,8 +8,10 @@ import json
 import math
 import random
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ import optuna
 from optuna import pruners, samplers
 from optuna.distributions import check_distribution_compatibility, json_to_distribution
 from optuna.samplers._lazy_random_state import LazyRandomState
-from optuna.trial import TrialState
+from optuna.trial import FrozenTrial, TrialState
 from pydantic_core import to_jsonable_python
 
 from hpo.analysis.ranking import search_rank
@@ -30,8 +32,9 @@ from hpo.schemas.documents import Failure
 from hpo.schemas.errors import SearchError
 from hpo.schemas.run import Run
 from hpo.storage.study import Study
-from trials.common.contract import Params, Value
+from trials.common.contract import Params, Report, Value
 from trials.common.errors import printable
+from trials.common.objectives import OWN_CONSTRAINT
 from trials.common.optuna_types import TrialTable, distribution, frozen_trial
 from trials.common.space import Dimension
 
@@ -61,6 +64,10 @@ def _named_pruner(plan: Plan) -> pruners.BasePruner:
     if plan.spec.search.pruner == "hyperband":
         return pruners.HyperbandPruner(max_resource=epochs or "auto")
     return pruners.MedianPruner() if plan.spec.search.pruner == "median" else pruners.NopPruner()
+
+
+def _constraints_func(sampler: Any) -> Callable[[FrozenTrial], Sequence[float]] | None:
+    return getattr(getattr(sampler, "_base_sampler", sampler), "_constraints_func", None)
 
 
 def _generators(owner: object, path: str = "", depth: int = 5) -> Iterator[tuple[str, Any]]:
@@ -125,6 +132,10 @@ class OptunaStudy(optuna.Study):
         early = min(40, plan.trials / 2)
         self.sampler = sampler if whole else AvoidFailures(sampler, plan.space, seed, early)
 
+    @property
+    def user_attrs(self) -> dict[str, Any]:
+        return deepcopy(self.record.progress.user_attrs)
+
     def stop(self) -> None:
         self.record.progress.stopped = True
 
@@ -146,6 +157,8 @@ class OptunaStudy(optuna.Study):
     def begin(self, number: int, fixed: Params | None) -> Params:
         """Starts a trial, and samples all that is declared. It may run on a thread of its own."""
         plan, values = self.record.plan, dict[str, Value]()
+        if fixed and not plan.spec.task.declares_space:
+            fixed = plan.space.admitted(fixed)
         self._table.put(frozen_trial(number, system_attrs={} if fixed is None else {FIXED: fixed}))
         listed = getattr(grid_of(self._chosen), "_param_names", self._distributions)
         with self._calling("sampler"):
@@ -173,6 +186,8 @@ class OptunaStudy(optuna.Study):
                 ):
                     check_distribution_compatibility(other, wanted)
             except ValueError:
+                if grid_of(self._chosen):  # A drawn value would repeat some points and miss others.
+                    raise
                 return None
             if dimension.admitted(trial._fixed_params.get(dimension.name)) is None:
                 trial._fixed_params = {
@@ -191,6 +206,19 @@ class OptunaStudy(optuna.Study):
         self.keep_state(run)
         return advice
 
+    def with_constraints(self, run: Run, report: Report) -> Report:
+        """Adds what the sampler's `constraints_func` says to a final report, for the race too."""
+        if not (report.final and (function := _constraints_func(self._chosen))):
+            return report
+        objectives, epoch = self.record.plan.objectives, report.epoch
+        figures = objectives.figures(epoch.score, epoch.metrics)
+        values = [figures.get(name, math.nan) for name in objectives.directions]
+        trial = frozen_trial(run.trial, values=values, params=run.params, user_attrs=run.user_attrs)
+        with self._calling("sampler"):
+            own = {f"{OWN_CONSTRAINT}{at}": float(v) for at, v in enumerate(function(trial))}
+        added = {"metrics": epoch.metrics | own, "violation": objectives.violation(figures | own)}
+        return report.model_copy(update={"epoch": epoch.model_copy(update=added)})
+
     def finish(self, run: Run) -> None:
         """Tells the sampler of a trial that has ended."""
         self._refresh()
@@ -198,6 +226,13 @@ class OptunaStudy(optuna.Study):
         ended = self._table.trials[run.number]
         state, values = ended.state, ended.values if ended.state == TrialState.COMPLETE else None
         self._table.put(self._frozen(run, TrialState.RUNNING))
+        if _constraints_func(self._chosen) and not run.final:
+            if values:
+                raise SearchError(
+                    "The sampler has a constraints_func, which needs a function that returns its "
+                    "score. Leave it out, and bound a metric under `constraints`."
+                )
+            state = TrialState.FAIL  # It was stopped before it set what that function reads.
         with self._calling("sampler"):
             self.tell(run.number, values, state)
         self.update(run)
@@ -230,7 +265,7 @@ class OptunaStudy(optuna.Study):
         for run in stale.values():
             self._table.put(self._frozen(run, _STATES.get(run.state, TrialState.PRUNED)))
 
-    def _frozen(self, run: Run, state: TrialState) -> optuna.trial.FrozenTrial:
+    def _frozen(self, run: Run, state: TrialState) -> FrozenTrial:
         plan, objectives = self.record.plan, self.record.plan.objectives
         figures, rank = run.figures(objectives), search_rank(run, plan.scoring)
         held = self._table.trials.get(run.number)
@@ -260,9 +295,12 @@ class OptunaStudy(optuna.Study):
         }
         own = {name: json_to_distribution(text) for name, text in run.distributions.items()}
         distributions = {name: own.get(name) or self._distributions[name] for name in params}
+        started = datetime.now() - timedelta(seconds=run.seconds)
         return frozen_trial(
             run.number,
             state,
+            datetime_start=started,
+            datetime_complete=datetime.now() if state.is_finished() else None,
             values=values,
             params=params,
             distributions=distributions,

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from optuna.distributions import distribution_to_json
+from optuna.trial import FrozenTrial, TrialState
 from sqlalchemy import Connection
 
 from hpo.analysis.diagnosis import broken_trainer
@@ -31,7 +32,7 @@ from hpo.storage.study import Leader, Study
 from trials.common.choices import as_text, same
 from trials.common.contract import Params, Report, Value
 from trials.common.errors import InputError
-from trials.common.optuna_types import distribution
+from trials.common.optuna_types import distribution, frozen_trial
 from trials.common.space import Dimension
 from trials.runners.runner import Note, Question
 
@@ -161,8 +162,23 @@ class Search(Stage):
 
     @property
     def _fixed(self) -> Params | None:
-        queued = [*self.plan.openings[self._next_number :], *self.study.progress.enqueued]
-        return queued[0] if queued else None
+        return next(iter(self._queued), None)
+
+    @property
+    def _queued(self) -> list[Params]:
+        enqueued = [each.params for each in self.study.progress.enqueued]
+        return [*self.plan.openings[self._next_number :], *enqueued]
+
+    def with_enqueued(self, stored: list[FrozenTrial]) -> list[FrozenTrial]:
+        """Adds the trials that wait, and what the others were enqueued with, as Optuna has them."""
+        for trial in stored:
+            if run := self.history.by_number.get(trial.number):
+                trial.system_attrs |= run.system_attrs
+        waiting = enumerate(self._queued, self._next_number)
+        return stored + [
+            frozen_trial(number, TrialState.WAITING, system_attrs={FIXED: params})
+            for number, params in waiting
+        ]
 
     def _prepare(self, seconds: float) -> None:
         self._seconds = seconds
@@ -193,8 +209,18 @@ class Search(Stage):
         self.optuna.keep_state(run, sampled=True)
         self.optuna.update(run)
         if number >= len(self.plan.openings) and FIXED in run.system_attrs:
-            del progress.enqueued[0]
+            enqueued = progress.enqueued.pop(0)
+            run.user_attrs, run.system_attrs[FIXED] = dict(enqueued.attributes), enqueued.params
+            self._warn_of_unused(run, params)
         return run
+
+    def _warn_of_unused(self, run: Run, values: Params) -> None:
+        if len(self.plan.enqueued) <= run.number < len(self.plan.openings):
+            return  # A warm start's winners are not the user's own choice.
+        for name, asked in run.system_attrs.get(FIXED, {}).items():
+            if not same(asked, values.get(name, asked)):
+                what = f"{name} = {as_text(asked)}"
+                self._warn(run, f"an enqueued value was out of range, and not used: {what}")
 
     def answer(self, run: Run, question: Question) -> Any:
         if (dimension := question.dimension) and dimension.name not in run.params:
@@ -216,10 +242,7 @@ class Search(Stage):
         self._prepare(self._seconds)
         name, value = dimension.name, self.optuna.suggest(run, dimension)
         value = drawn(run, dimension) if value is None else value
-        for asked in self.plan.enqueued[run.number : run.number + 1]:
-            if not same(asked.get(name, value), value):
-                what = f"{name} = {as_text(asked[name])}"
-                self._warn(run, f"an enqueued value was out of range, and not used: {what}")
+        self._warn_of_unused(run, {name: value})
         run.params = run.params | {name: value}
         if not dimension.choices:
             run.distributions[name] = distribution_to_json(distribution(dimension))

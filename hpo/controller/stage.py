@@ -213,7 +213,7 @@ class Stage:
 
     def fail(self, why: str, run: Run | None = None) -> None:
         """Fails the study, and shows the end of the log of the `run` that is the cause."""
-        tail = log_tail(self.folder.log(*run.repairs or run.key), _LOG_LINES) if run else ""
+        tail = log_tail(self.folder.log(*run.key), _LOG_LINES) if run else ""
         shown = "".join(c if c.isprintable() or c == "\n" else " " for c in tail)
         self.study.fail(why + (shown and f"\nThe end of its log:\n{shown}"))
 

@@ -260,7 +260,7 @@ class Repairs(_Reruns):
             self._failures[run.key] += bool(repair)
             if repair and self._failures[run.key] >= _MOST_FAILED_REPAIRS:
                 why = f"The files of {run.role} trial {run.number} are lost, and training it again"
-                self.study.fail(f"{why} failed: {repair.detail}.")
+                self.fail(f"{why} failed: {repair.detail}.", repair)
                 return []
             self._originals[run.key] = run
             self._add(run, run.seed, refit=run.refit, repairs=run.key)

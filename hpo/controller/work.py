@@ -73,6 +73,7 @@ def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -
         span=span,
         recorded=tuple(run.epochs) if run.resumes_after and not plan.problem else (),
         omitted=tuple(name for name in runner.switches(plan.space) if given.get(name) == ""),
+        user_attrs=run.user_attrs,
         counts_from_zero=study.progress.counts_from_zero,
         folder=checkpoints,
     )

@@ -18,7 +18,8 @@ from hpo.schemas.documents import (
     TrialCounts,
 )
 from hpo.schemas.run import Key, Run
-from trials.common.contract import Epoch, Metrics, Params
+from trials.common.contract import Epoch, Metrics
+from trials.runners.runner import Enqueued
 
 _UNATTENDED = (
     "Nothing is training it: its controller has stalled or died. It goes on from its checkpoints "
@@ -65,7 +66,7 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     counts_from_zero: bool = False
     stopped: bool = False
     """Whether the sampler or the objective has ended the search."""
-    enqueued: list[Params] = []
+    enqueued: list[Enqueued] = []
     user_attrs: dict[str, Any] = {}
     system_attrs: dict[str, Any] = {}
     random_states: str = "{}"

@@ -369,7 +369,7 @@ def test_the_dashboard_keeps_notes_explains_refusals_and_links_back(page, site):
 def test_the_dashboard_names_our_best_trial_under_constraints_and_our_importances(page, site):
     space = {"x": {"low": 0.0, "high": 1.0}, "y": {"low": 0.0, "high": 1.0}}
     site.client.submit(
-        toy_study("bound", OUTSIDE, 12, space=space, constraints={"x": {"max": 0.6}})
+        toy_study("bound", OUTSIDE, 12, space=space, constraints={"x": {"high": 0.6}})
     )
     for _ in range(12):
         x = (trial := site.client.ask("bound")).params["x"]
@@ -389,8 +389,10 @@ def test_the_dashboard_marks_the_winner(page, site):
     winner = site.client.wait("won", 60).result.trial
     number = site.workspace.local().stored("won").optuna_id
     log_in(page, site, "/studies/won")
-    page.goto(f"{site.url}/dashboard/studies/{number}/trialTable")
-    expect(page.get_by_role("row").filter(has_text="True")).to_have_count(1)
+    follow(page, "Open in the dashboard")
+    expect(page.get_by_role("row", name=f"winner {winner}")).to_be_visible()
+    page.goto(f"{site.url}/dashboard/studies/{number}/trials?numbers={winner}")
+    expect(page.get_by_text("winner True")).to_be_visible()
     trials = site.http.get(f"/api/studies/{number}").json()["trials"]
     marked = [t["number"] for t in trials if any(a["key"] == "winner" for a in t["user_attrs"])]
     assert marked == [winner]

@@ -129,3 +129,66 @@ def test_optunas_plots_draw_the_study_and_its_winner_is_marked(here):
     assert [t.number for t in study.trials if t.user_attrs.get("winner")] == [ours.result.trial]
     study.optimize(bowl, 2)
     assert len(ours.trials) == len(study.trials) - 2
+
+
+def test_a_samplers_constraints_func_binds_the_best_trial_and_the_winner(here):
+    def objective(trial):
+        x = trial.suggest_float("x", -5, 5)
+        trial.set_user_attr("excess", [2 - x])
+        return x * x
+
+    def make():
+        return samplers.TPESampler(seed=1, constraints_func=lambda t: t.user_attrs["excess"])
+
+    keys = QUICK | {"finalists": {"count": 2, "seeds": 1}}
+    ours = hpo.tune(objective, name="same", sampler=make(), n_trials=16, **keys)
+    expected = stock(objective, 16, sampler=make())
+    assert [each.params for each in ours.trials] == [each.params for each in expected.trials]
+    assert ours.best_params == ours.result.params == expected.best_params
+    assert ours.best_params["x"] >= 2 > min(abs(each.params["x"]) for each in ours.trials)
+
+    def yielding(trial):
+        yield trial.params["x"]
+
+    with pytest.raises(hpo.StudyFailedError, match="bound a metric under `constraints`"):
+        hpo.tune(yielding, {"x": {"low": 0.0, "high": 1.0}}, sampler=make(), n_trials=2, **QUICK)
+
+
+@pytest.mark.parametrize("space", [None, {"x": {"low": -5.0, "high": 5.0}}])
+def test_what_an_objective_enqueues_runs_once_with_its_attributes_and_within_range(here, space):
+    def objective(trial):
+        if trial.number < 3:
+            trial.study.enqueue_trial({"x": 1.0}, {"memo": "mine"}, skip_if_exists=True)
+            trial.study.enqueue_trial({"x": 9.0}, skip_if_exists=True)
+        trial.set_user_attr("seen", trial.user_attrs.get("memo"))
+        return trial.suggest_float("x", -5, 5)
+
+    study = hpo.tune(objective, space, n_trials=6, **QUICK)
+    trials = study.to_optuna().trials
+    assert [(t.number, t.user_attrs["seen"]) for t in trials if t.value == 1] == [(1, "mine")]
+    assert max(trial.value for trial in trials) <= 5
+    assert study.warnings == [
+        "In trial 2, an enqueued value was out of range, and not used: x = 9.0"
+    ]
+
+
+def test_a_grid_refuses_choices_that_differ_from_trial_to_trial(here):
+    def objective(trial):
+        wide = trial.suggest_categorical("wide", [False, True])
+        return trial.suggest_categorical("size", [3, 4, 5] if wide else [1, 2])
+
+    with pytest.raises(hpo.StudyFailedError, match="sampler grid failed with ValueError"):
+        hpo.tune(objective, sampler="grid", n_trials=9, **QUICK)
+
+
+def test_a_pruner_sees_the_studys_attributes_and_the_times_of_ended_trials(here):
+    class Reading(pruners.BasePruner):
+        def prune(self, study, trial):
+            return trial.number == study.user_attrs["stop"] and bool(study.trials[0].duration)
+
+    def objective(trial):
+        trial.study.set_user_attr("stop", 2)
+        return curve(trial)
+
+    study = hpo.tune(objective, pruner=Reading(), n_trials=4, **QUICK)
+    assert [each.number for each in study.trials if each.state.name == "PRUNED"] == [2]

@@ -1,7 +1,11 @@
-"""Keeps the product's own workers warm from one study in this process to the next."""
+"""Saves the start-ups of the product's own processes, each of which would load torch again."""
 
+import io
+import json
 import os
-from contextlib import contextmanager
+import runpy
+import warnings
+from contextlib import contextmanager, redirect_stdout
 from unittest.mock import patch
 
 from hpo.backends.local import LocalBackend
@@ -39,3 +43,20 @@ def workers():
         yield
     while _idle:
         LocalBackend.close(_idle.popitem()[1])
+
+
+@contextmanager
+def orders():
+    """Runs the program that gives a champion's orders in this process."""
+
+    def run(module, pairs):
+        with (
+            patch("sys.stdin", io.StringIO(json.dumps(pairs))),
+            redirect_stdout(io.StringIO()) as printed,
+            warnings.catch_warnings(action="ignore"),  # It may have been imported before.
+        ):
+            runpy.run_module(module, run_name="__main__")
+        return [json.loads(line) for line in printed.getvalue().splitlines()]
+
+    with patch("hpo.sweeps.orders._run", run):
+        yield

@@ -125,14 +125,14 @@ import os, sys
 from pathlib import Path
 from hpo.service.context import Context
 from hpo.sweeps.schedules import Scheduler
-from hpo.storage import studies
+from hpo.sweeps import drafting
 
-add, added = studies.add_study, []
+add, added = drafting.add_study, []
 def add_then_die(connection, study):
     added.append(add(connection, study))
     if len(added) == 2:
         os.kill(os.getpid(), 9)
-studies.add_study = add_then_die
+drafting.add_study = add_then_die
 Scheduler(Context(Path(sys.argv[1]), sys.argv[2] or None)).fire_due()
 """
 

@@ -43,6 +43,7 @@ def random_policy(folder, table=TABLE, agent="rainbow", seed=0, studied=600, **p
         trial=0,
         params=params,
         width=8,
+        seeds=1,
         result=None,
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         market=fit_config(bars, validation_start=300),

@@ -25,6 +25,7 @@ from trials.market.env.environments import MarketEnvironments
 from trials.market.evaluation.backtest import Walk
 from trials.market.evaluation.portfolio import Portfolio
 from trials.market.final_test import HoldoutTest, run_test
+from trials.rl.training import train
 
 TABLE = closes()
 ACCOUNT = {"funding_bps": 400, "borrow_bps": 100, "fee_bps": {"A": 5, "default": 1}}
@@ -279,7 +280,7 @@ def trained_rows(folder, table):
             folder=own,
         )
         refit = refit.model_copy(update={"inputs": work.inputs})
-        saved = load_file(own / list(task.run(refit, None, bool, None))[-1].checkpoint)
+        saved = load_file(own / list(train(refit))[-1].checkpoint)
         weights[task.summary.refits[index]] = torch.cat([each.flatten() for each in saved.values()])
     run_test(task, work, bool)
     return pd.read_parquet(folder / TEST_ROWS), weights

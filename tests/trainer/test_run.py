@@ -90,7 +90,7 @@ def test_a_really_broken_setting_is_diagnosed(task, reason, params):
         if ending := diagnose(epochs):
             break
     assert ending and ending.reason == reason
-    assert f"epoch {len(epochs)}" in ending.detail
+    assert f"epoch {len(epochs)}" in ending.evidence
 
 
 def test_sitting_still_in_costly_noise_is_inactive_and_not_broken(tmp_path):

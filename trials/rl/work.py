@@ -57,6 +57,7 @@ class Assignment(Work):
     objectives: Objectives = Objectives()
     inactive: Params = {}  # noqa: RUF012
     """The defaults of the dimensions that do not apply to this configuration."""
+    user_attrs: dict[str, Any] = {}  # noqa: RUF012
     counts_from_zero: bool = False
     """Whether the study's trainer has been seen to number its epochs so."""
     refit: int | None = None

@@ -21,6 +21,11 @@ from trials.rl.work import Assignment
 MOST_WARNINGS = 10
 
 
+class Enqueued(Message):
+    params: Params
+    attributes: dict[str, JsonValue] = {}  # noqa: RUF012
+
+
 class Note(Message):
     """Carries what a run says beside its reports."""
 
@@ -28,7 +33,7 @@ class Note(Message):
     counts_from_zero: bool = False
     attributes: dict[str, JsonValue] = {}  # noqa: RUF012
     study_attributes: dict[str, JsonValue] = {}  # noqa: RUF012
-    enqueued: Params | None = None
+    enqueued: Enqueued | None = None
     ends_search: bool = False
     pruned: str | None = None
     """Why the trial ended itself as pruned."""

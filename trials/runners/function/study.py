@@ -11,7 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 from trials.common.choices import as_json, packed
 from trials.common.optuna_types import TrialTable, frozen_trial
 from trials.rl.work import Assignment
-from trials.runners.runner import Link, Note, Question
+from trials.runners.runner import Enqueued, Link, Note, Question
 
 _PLAIN = ("number", "values", "params", "user_attrs", "system_attrs")
 _TIMES = ("datetime_start", "datetime_complete")
@@ -58,7 +58,7 @@ class _RemoteTrials(TrialTable):
     def __init__(self, work: Assignment, link: Link) -> None:
         super().__init__(work.study, work.objectives.directions.values())
         self._link = link
-        self.put(frozen_trial(work.number))
+        self.put(frozen_trial(work.number, user_attrs=dict(work.user_attrs)))
 
     def get_all_trials(
         self, study_id: int, deepcopy: bool = True, states: Container[TrialState] | None = None
@@ -76,7 +76,9 @@ class _RemoteTrials(TrialTable):
         if not template_trial or template_trial.state != TrialState.WAITING:
             raise Misuse("The function adds a trial to trial.study. Use enqueue_trial for that.")
         fixed = template_trial.system_attrs["fixed_params"]
-        self._link.note(Note(enqueued={name: packed(as_json(v)) for name, v in fixed.items()}))
+        params = {name: packed(as_json(value)) for name, value in fixed.items()}
+        attributes = {str(key): as_json(value) for key, value in template_trial.user_attrs.items()}
+        self._link.note(Note(enqueued=Enqueued(params=params, attributes=attributes)))
         return -1
 
 
