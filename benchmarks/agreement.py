@@ -18,8 +18,15 @@ from trials.selfcheck import STRETCHES, difference
 _SHORT_ROLLOUT = {"rollout_steps": 4}
 CHECKED: dict[str, dict[str, Any]] = {
     "rainbow": {},
-    "rainbow, c51": {"space": {"value_head": "c51", "norm_type": "layer"}},
-    "rainbow, qr": {"space": {"value_head": "qr", "use_ensemble": True, "encoder": "attention"}},
+    "rainbow, c51": {"space": {"value_head": "c51", "norm_type": "layer", "batch_size": 32}},
+    "rainbow, qr": {
+        "space": {
+            "value_head": "qr",
+            "use_ensemble": True,
+            "encoder": "attention",
+            "batch_size": 32,
+        }
+    },
     "rainbow on a basket": {"task": {"kind": "market", "dataset": "planted-basket"}},
     "ppo": {"agent": "ppo", "space": _SHORT_ROLLOUT | {"batch_size": 32}},
     "impala": {"agent": "impala", "space": _SHORT_ROLLOUT},

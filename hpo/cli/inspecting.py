@@ -69,13 +69,13 @@ def trials(
     """List a study's trials, with the reason why each was stopped."""
     from hpo.cli import views
     from hpo.config.yaml_files import as_yaml
+    from hpo.reporting.tables import trials_csv
 
     if csv and (settings.json or replay is not None):
         raise InputError("--csv cannot go with --json or --config. Choose one.")
     if replay is None:
         found = every(partial(settings.studies.trials, name))
-        plain = views.print_trials_csv if csv else views.print_trials
-        settings.show(found, plain)
+        print(trials_csv(found), end="") if csv else settings.show(found, views.print_trials)
         return
     spec = settings.studies.replay(name, replay)
     if settings.client and "data" in spec["task"]:

@@ -6,8 +6,7 @@ from hpo.reporting import sentences
 from hpo.reporting.comparison import result_rows
 from hpo.reporting.formatter import formatter_of, headline, result_sentences
 from hpo.reporting.sentences import choice_text, listed_values, value_text
-from hpo.reporting.tables import trial_table
-from hpo.reporting.terminal import note, print_csv, print_table, say
+from hpo.reporting.terminal import note, print_table, say
 from hpo.schemas.documents import (
     Bar,
     Best,
@@ -18,7 +17,6 @@ from hpo.schemas.documents import (
     TrialDocument,
 )
 from hpo.schemas.sweeps import SweepDocument
-from trials.common.choices import as_scalar
 
 if TYPE_CHECKING:
     from hpo.service.doctor import Checkup
@@ -119,10 +117,6 @@ def print_trials(trials: list[TrialDocument]) -> None:
     )
     if every != names:
         note(f"--csv and --json have {', '.join(every[_LISTED_METRICS:])} too.")
-
-
-def print_trials_csv(trials: list[TrialDocument]) -> None:
-    print_csv(*trial_table(trials, as_scalar))
 
 
 def print_comparison(comparison: Comparison) -> None:

@@ -83,7 +83,7 @@ class Controller:
         """By uid, a note for each study that it has driven, until that is tidied."""
         self._busy: dict[int, float] = {}
         self._needs: dict[int, Needs] = {}
-        """The needs of each study's next job, and outlasts the study's driver."""
+        """The needs of each study's next job, which outlast the study's driver."""
         self._stranded: set[int] = set()
         self._refresh_at, self._hurried = 0.0, True
         self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)

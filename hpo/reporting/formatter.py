@@ -1,4 +1,4 @@
-"""Says what a result means. A kind of task with more to say has a subclass in `kinds`."""
+"""Says what a result means. A kind of task with more to say registers a subclass."""
 
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -1,7 +1,5 @@
 """Renders a sweep's leaderboard as rows, as CSV and as charts."""
 
-import csv
-import io
 import json
 from collections.abc import Sequence
 from html import escape
@@ -12,7 +10,7 @@ import plotly.graph_objects as go
 from hpo.reporting.charts import AMBER, BLUE, GREEN, MUTED, styled
 from hpo.reporting.formatter import formatter_of
 from hpo.reporting.sentences import period, rounded
-from hpo.reporting.tables import cells
+from hpo.reporting.tables import rows_csv
 from hpo.schemas.sweeps import Entry, SweepDocument
 
 _MOST_PLOTTED = 60
@@ -88,10 +86,7 @@ def _worded(study: Entry, noun: str) -> dict[str, str]:
 
 def leaderboard_csv(sweep: SweepDocument) -> str:
     rows = [_figures(entry) for entry in sweep.studies]
-    text = io.StringIO()
-    lines = [*(list(row) for row in rows[:1]), *(list(row.values()) for row in rows)]
-    csv.writer(text, lineterminator="\n").writerows(cells(line) for line in lines)
-    return text.getvalue()
+    return rows_csv([*rows[:1], *(row.values() for row in rows)])
 
 
 def intervals(sweep: SweepDocument) -> go.Figure | None:

@@ -1,9 +1,12 @@
 """Lays trials out as a table, and writes CSV that a spreadsheet will not run as formulas."""
 
+import csv
+import io
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hpo.schemas.documents import TrialDocument
+from trials.common.choices import as_scalar
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -17,6 +20,16 @@ def cells(row: Iterable[object]) -> list[object]:
         f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
         for cell in row
     ]
+
+
+def rows_csv(rows: Iterable[Iterable[object]]) -> str:
+    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(cells, rows))
+    return text.getvalue()
+
+
+def trials_csv(trials: Sequence[TrialDocument]) -> str:
+    header, rows = trial_table(trials, as_scalar)
+    return rows_csv([header, *rows])
 
 
 def table_csv(table: "DataFrame") -> str:

@@ -1,6 +1,5 @@
-"""Prints the output. Users' text is never read as markup, as a terminal code or as a formula."""
+"""Prints the output. Users' text is never read as markup or as a terminal code."""
 
-import csv
 import json
 import sys
 from collections.abc import Iterable, Sequence
@@ -52,9 +51,3 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for row in rows:
         table.add_row(*("" if cell is None else harmless(str(cell)) for cell in row))
     console().print(table)
-
-
-def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from hpo.reporting.tables import cells
-
-    csv.writer(sys.stdout, lineterminator="\n").writerows(cells(row) for row in (header, *rows))

@@ -12,7 +12,7 @@ from trials.market.data.segments import Listing
 
 class Cell(BaseModel):
     key: str
-    """One combination of the matrix, and is the same in every run of the sweep."""
+    """Names one combination of the matrix, and is the same in every run of the sweep."""
     values: dict[str, Any]
     study: str
     content: str | None = None
@@ -49,7 +49,7 @@ class Firing(BaseModel):
 
 
 class CellOrder(BaseModel):
-    """Is one of the `orders` that `hpo predict` gives. Sizes are shares of the whole equity."""
+    """Describes one of the `orders` of `hpo predict`. Sizes are shares of the whole equity."""
 
     symbol: str | None = Field(description="It is null unless the cell is a basket.")
     time: str

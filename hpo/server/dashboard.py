@@ -5,13 +5,11 @@ import io
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, cast, get_args
+from functools import cached_property
+from typing import Any, get_args
 
-import optuna_dashboard
 from a2wsgi import WSGIMiddleware
 from fastapi import FastAPI, Response
-from optuna_dashboard._importance import param_importance_cache
-from optuna_dashboard._serializer import serialize_attrs, serialize_frozen_trial
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.routing import Route
@@ -51,9 +49,14 @@ _OUR_SCRIPT = '<script src="/assets/dashboard.js"></script>'
 class Dashboard:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._bottle = optuna_dashboard.wsgi(context.database.optuna_storage)
         self._uids: dict[int, str] = {}
         self._app: Any = WSGIMiddleware(self._serve, workers=_CONNECTIONS)
+
+    @cached_property
+    def _bottle(self) -> Any:
+        import optuna_dashboard  # It loads scikit-learn, which would double the service's start-up.
+
+        return optuna_dashboard.wsgi(self._context.database.optuna_storage)
 
     def install(self, app: FastAPI) -> None:
         app.get("/from-dashboard/{optuna_id}", include_in_schema=False)(self._own_page)
@@ -121,6 +124,8 @@ class Dashboard:
 
     def _align(self, answer: dict[str, Any], study: Study) -> None:
         """Puts in our best trials, winner and importances. Its own ignore constraints and ranks."""
+        from optuna_dashboard._serializer import serialize_attrs, serialize_frozen_trial
+
         storage = self._context.database.optuna_storage
         if "param_importances" in answer:
             kinds = {
@@ -148,9 +153,11 @@ class Dashboard:
 
     def _forget_predecessors(self, studies: list[Study]) -> None:
         """Empties the dashboard's caches, which go by id, where SQLite has given an id again."""
+        from optuna_dashboard._importance import param_importance_cache
+
         for study in studies:
             if self._uids.get(study.optuna_id, study.uid) != study.uid:
-                cast(Any, self._bottle)._inmemory_cache.clear()
+                self._bottle._inmemory_cache.clear()
                 param_importance_cache.clear()
             self._uids[study.optuna_id] = study.uid
 

@@ -4,6 +4,7 @@ from typing import Any
 
 _PARAMS = {"learning_rate": 0.0001, "value_head": "c51"}
 _METRICS = {"trades": 310, "turnover": 42.5}
+_EPOCH = {"score": 0.21, "loss": 3.4, "trades": 310, "active": True, "metrics": _METRICS}
 
 EXAMPLES: dict[str, dict[str, Any]] = {
     "StudyDocument": {
@@ -48,24 +49,8 @@ EXAMPLES: dict[str, dict[str, Any]] = {
         "detail": "gradient norm was 0 throughout epoch 2",
         "seed": 3429000891,
         "epochs": [
-            {
-                "epoch": 1,
-                "score": 0.21,
-                "loss": 3.4,
-                "grad_norm": 0.6,
-                "trades": 310,
-                "active": True,
-                "metrics": _METRICS,
-            },
-            {
-                "epoch": 2,
-                "score": 0.21,
-                "loss": 3.4,
-                "grad_norm": 0.0,
-                "trades": 310,
-                "active": True,
-                "metrics": _METRICS,
-            },
+            _EPOCH | {"epoch": 1, "grad_norm": 0.6},
+            _EPOCH | {"epoch": 2, "grad_norm": 0.0},
         ],
         "metrics": _METRICS,
         "feasible": True,

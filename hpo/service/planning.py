@@ -84,16 +84,14 @@ class Planner:
     def snapshot(self, draft: Draft) -> Draft:
         spec, folder, envs = draft.plan.spec, self.origin.folder, draft.plan.spec.training.envs
         for part in ("sampler", "pruner"):
-            if (chosen := getattr(spec.search, part)).startswith(
-                OBJECT
-            ) and part not in self._objects:
+            chosen = getattr(spec.search, part)
+            if chosen.startswith(OBJECT) and part not in self._objects:
                 raise InputError(
                     f"search.{part} is {shown(chosen)}, but only a call in Python can give an "
                     f"object. Pass {part}= there, or choose one by name."
                 )
-        if (
-            key := (spec.task.model_dump_json(exclude_unset=True), envs == 1)
-        ) not in self._snapshots:
+        key = spec.task.model_dump_json(exclude_unset=True), envs == 1
+        if key not in self._snapshots:
             take = resolve_name(spec.kind.snapshot)
             self._snapshots[key] = take(spec.task, replace(self.origin, envs=envs))
         snapshot = self._snapshots[key]

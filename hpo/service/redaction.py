@@ -81,12 +81,8 @@ class Redactor:
             return [self.fields(each, key, local=local) for each in value]
         if isinstance(value, dict) and key in _SETTINGS:
             return self.settings(value, local=local)
-        if key in (
-            "params",
-            "metrics",
-            "front_values",
-            "user_attrs",
-        ):  # Their names are the user's, and may be any of ours.
+        # The names in these are the user's, and may be any of ours.
+        if key in ("params", "metrics", "front_values", "user_attrs"):
             return value
         if isinstance(value, dict):
             self._secrets |= _secrets_in(self._commands_in(value.get("spec")))

@@ -1,7 +1,7 @@
 """Writes Optuna's own rows inside our transactions.
 
 Optuna's storage commits each statement by itself, so a lease could not guard its writes. Its table
-models are private, so `optuna_schema` checks them as they load. A test checks that the stock
+models are private, so `checked_schema` checks them as they load. A test checks that the stock
 `optuna.load_study` reads these rows.
 """
 

@@ -57,7 +57,7 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     resumes: bool | None = None
     """Whether a trainer command goes on from its checkpoints, once that has been seen."""
     further_from: int | None = None
-    """Once the winner is fixed, it is the number of the first rerun that had no say in that."""
+    """Once the winner is fixed, the number of the first rerun that had no say in that."""
     files_removed: bool = False
     front: dict[int, Metrics] = {}
     """The objectives of each trial on the front, the best on the first one leading."""
@@ -74,7 +74,7 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     refused: bool = False
     """Whether the study failed because its trainer is misused."""
     restoring: tuple[StudyState, str | None] | None = None
-    """While a damaged policy is trained again, these are the state and message to go back to."""
+    """While a damaged policy is trained again, the state and message to go back to."""
 
 
 @dataclass

@@ -5,7 +5,6 @@ import pytest
 
 from hpo.analysis.ranking import kept_share, rank_agreement
 from hpo.schedulers.halving import rung_epochs
-from hpo.storage.queries import RECENT
 from tests.support.runs import simulation
 from trials.common.contract import Epoch
 
@@ -109,11 +108,17 @@ def test_slow_starters_win_once_the_study_has_learnt_to_doubt_early_scores(resum
         (GRID, 36, {"search": {"sampler": "grid", "pruner": "asha"}}),
         (SPACE, 20, {"search": {"sampler": "cmaes", "pruner": "none"}}),
         (SPACE, 12, {"search": {"sampler": "qmc"}}),
-        (SPACE, RECENT + 15, {"training": {"epochs": 2}}),
+        (SPACE, 70, {"training": {"epochs": 2}}),
     ],
     ids=["auto", "tpe", "grid", "cmaes", "qmc", "past-the-history"],
 )
-def test_a_study_whose_controller_keeps_restarting_ends_as_an_unbroken_one(space, trials, keys):
+def test_a_study_whose_controller_keeps_restarting_ends_as_an_unbroken_one(
+    space, trials, keys, monkeypatch
+):
+    monkeypatch.setattr("hpo.controller.search.RECENT", 40)
+    monkeypatch.setattr("hpo.controller.search.ELITE", 5)
+    monkeypatch.setattr("hpo.storage.queries.history.__defaults__", (40, 5))
+
     def trainer(work):
         return list(noisy(work))[: work.training.epochs]
 

@@ -16,7 +16,6 @@ import torch
 from torch._decomp import decomposition_table
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
 
 from trials.market.session import forget_market
 
@@ -171,12 +170,12 @@ class SimulatedGpu(TorchDispatchMode):
         stays = bool(own) if wanted is None else wanted.type == "cuda"
         if not (own or stays):
             return op(*args, **kwargs)
-        self._check(op, args, kwargs, moves=bool(own) != stays)
+        self._check(op, args, kwargs, given, moves=bool(own) != stays)
         if wanted is not None:
             kwargs |= {"device": torch.device("cpu"), "pin_memory": False}
         if torch.Tag.inplace_view in op.tags:
             return _reshaped_in_place(op, args, kwargs)
-        result, wrote = self._run(op, *tree_map(_real, (args, kwargs)))
+        result, wrote = self._run(op, *_mapped(_real, (args, kwargs)))
         same = {id(each.real_values): each for each in own if wrote}
 
         def placed(values):
@@ -189,10 +188,10 @@ class SimulatedGpu(TorchDispatchMode):
             return args[0]
         normal = op.is_view and not args[0].is_inference()
         with torch.inference_mode(False) if normal else nullcontext():
-            return tree_map(placed, result)
+            return _mapped(placed, result)
 
-    def _check(self, op, args, kwargs, moves):
-        on_host = [each for each in _tensors((args, kwargs)) if not isinstance(each, OnDevice)]
+    def _check(self, op, args, kwargs, tensors, moves):
+        on_host = [each for each in tensors if not isinstance(each, OnDevice)]
         masked = op is aten.index.Tensor and any(t.dtype == torch.bool for t in _tensors(args[1]))
         sized = torch.Tag.dynamic_output_shape in op.tags and op is not aten.index.Tensor
         if op is aten._to_copy.default and moves:
@@ -238,8 +237,20 @@ class SimulatedGpu(TorchDispatchMode):
         return op(*args, **kwargs)
 
 
-def _tensors(values):
-    return [each for each in tree_leaves(values) if torch.is_tensor(each)]
+# Torch's own pytrees would take half of the simulation's time.
+def _tensors(value):
+    if isinstance(value, (tuple, list, dict)):
+        inner = value.values() if isinstance(value, dict) else value
+        return [tensor for each in inner for tensor in _tensors(each)]
+    return [value] if isinstance(value, torch.Tensor) else []
+
+
+def _mapped(function, value):
+    if isinstance(value, dict):
+        return {key: _mapped(function, each) for key, each in value.items()}
+    if isinstance(value, (tuple, list)):
+        return type(value)([_mapped(function, each) for each in value])
+    return function(value)
 
 
 def _real(value):

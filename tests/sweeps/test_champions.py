@@ -29,6 +29,7 @@ def service(module_workspace):
     running.stop()
 
 
+@pytest.mark.usefixtures("warm_orders")
 def test_a_champion_is_served_scored_kept_and_retired(module_workspace, service, page):
     workspace, local = module_workspace, module_workspace.local()
     (workspace.folder / "in").mkdir()

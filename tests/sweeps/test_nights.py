@@ -93,7 +93,6 @@ def test_forty_nights_search_twice_and_each_ends_with_the_champions_orders(works
     assert (printed["target"], printed["size"]) == (given.orders[0].target, given.orders[0].size)
 
 
-@pytest.mark.usefixtures("warm_orders")
 def test_orders_reach_the_route_the_page_and_the_webhook_and_outlast_a_missing_file(
     workspace, page
 ):

@@ -1,7 +1,5 @@
 """Serves the pages that list, show, compare and control studies."""
 
-import csv
-import io
 from contextlib import suppress
 from typing import Annotated, Any, Literal, get_args
 
@@ -9,10 +7,9 @@ from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
-from hpo.reporting import charts
+from hpo.reporting import charts, tables
 from hpo.reporting.comparison import result_rows
 from hpo.reporting.page import figure_data, progress_figures
-from hpo.reporting.tables import cells, trial_table
 from hpo.schemas.documents import StudyState
 from hpo.schemas.errors import AccessError, ConflictError
 from hpo.schemas.run import Reason, State
@@ -24,7 +21,6 @@ from hpo.server.problems import refusal
 from hpo.service import lifecycle
 from hpo.storage.study import Study
 from hpo.sweeps.schedules import Local
-from trials.common.choices import as_scalar
 from trials.common.errors import InputError
 
 router = APIRouter(include_in_schema=False)
@@ -150,10 +146,9 @@ def report(name: Name, service: Service) -> HTMLResponse:
 
 @router.get("/studies/{name}/trials.csv")
 def trials_csv(name: Name, service: Service) -> Response:
-    header, rows = trial_table(list(service.trials(name, 1_000)), as_scalar)
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(map(cells, [header, *rows]))
+    text = tables.trials_csv(list(service.trials(name, 1_000)))
     headers = downloads.attachment(f"{name}-trials.csv")
-    return Response(text.getvalue(), media_type="text/csv", headers=headers)
+    return Response(text, media_type="text/csv", headers=headers)
 
 
 @router.get("/studies/{name}/trials/{number}")
