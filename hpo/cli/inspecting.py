@@ -111,6 +111,7 @@ def space(
 ) -> None:
     """List the dimensions that a study searches, and say why any cannot bind."""
     from hpo.config.dimensions import describe_dimensions, describe_space
+    from hpo.config.space import LEFT_OUT
     from trials.rl.agents.registry import AGENTS
     from trials.rl.problem import problem_types
 
@@ -133,8 +134,11 @@ def space(
     )
     terminal.say("\ntraining: " + ", ".join(f"{key} {value}" for key, value in training))
     for each in dimensions:
-        if each.idle:
+        if each.idle and each.idle != LEFT_OUT:
             terminal.say(f"{each.name} is not searched here: {each.idle}.")
+    if any(each.idle == LEFT_OUT for each in dimensions):
+        searched = ", ".join(plan.spec.search.only or ())
+        terminal.say(f"It searches only {searched}. The rest keep their defaults.")
     if not file:
         others = " or ".join(f"--task {kind}" for kind in problem_types() if kind != task.lower())
         terminal.note(

@@ -83,6 +83,9 @@ class Plan(BaseModel):
     def training(self) -> Training:
         return Training(**self.spec.training.model_dump())
 
+    def training_of(self, params: Params) -> Training:
+        return self.training.of(params) if self.problem else self.training
+
     @property
     def kind(self) -> Kind:
         return self.spec.kind
@@ -105,7 +108,7 @@ class Plan(BaseModel):
     def cost(self, params: Params) -> Cost:
         agent = self.spec.agent_type
         assert agent and self.problem
-        return agent.cost(agent.configure(params), self.training, self.problem.sizes())
+        return agent.cost(agent.configure(params), self.training_of(params), self.problem.sizes())
 
     @cached_property
     def default_operations(self) -> float:

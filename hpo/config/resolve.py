@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hpo.config.plan import Plan
-from hpo.config.space import checked_choice, narrowed, resolve_space, spelt_choice
+from hpo.config.space import LEFT_OUT, checked_choice, narrowed, resolve_space, spelt_choice
 from hpo.config.study_file import StudySpec, TrainingSpec
 from hpo.schemas.limits import MAX_CHOICES, MAX_DIMENSIONS, MAX_TRIALS
 from hpo.schemas.run import Run
@@ -47,7 +47,11 @@ def _configuration(entry: dict[str, Any], field: str, space: Space) -> Params:
         if name not in space.by_name:
             advice = suggestion(name[:100], space.by_name)
             raise InputError(f"{field}.{name[:100]} is not a dimension of this study. {advice}")
-        values[name] = _value(written, f"{field}.{name}", space.by_name[name])
+        values[name] = _value(written, f"{field}.{name}", own := space.by_name[name])
+        if own.idle == LEFT_OUT and values[name] != own.default:
+            raise InputError(
+                f"{field}.{name} is {shown(written)}, but {LEFT_OUT}. List it, or remove it here."
+            )
     params = space.configure(values)
     for name in values.keys() - params.keys():
         parents = " and ".join(space.by_name[name].active_when or ())
@@ -103,6 +107,7 @@ def resolved(plan: Plan, written: dict[str, Any], snapshot: Snapshot, *, in_requ
     given = {key for key, value in (written.get("training") or {}).items() if value is not None}
     if problem := plan.problem:
         plan = _for_problem(plan, problem, given, scored=written.get("score") is not None)
+    _check_only(plan)
     warnings = task.check(plan.space, plan.objectives, in_request=in_request)
     if plan.objectives.several and spec.search.pruner not in ("auto", "none", "python:NopPruner"):
         warnings.append("Optuna's pruners take one objective, so search.pruner is auto here.")
@@ -111,6 +116,24 @@ def resolved(plan: Plan, written: dict[str, Any], snapshot: Snapshot, *, in_requ
         learns_epochs=plan.runner.sets_own_epochs and "epochs" not in given,
         span=float(not plan.runner.counts_steps),
     )
+
+
+def _check_only(plan: Plan) -> None:
+    """Refuses a name in `search.only` that the study would not in fact search."""
+    if plan.spec.search.only and plan.spec.task.declares_space:
+        raise InputError(
+            "search.only is given, but an Optuna objective has no defaults for the rest. Pass "
+            "sampler=optuna.samplers.PartialFixedSampler(...) instead."
+        )
+    for name in plan.spec.search.only or ():
+        if (found := plan.space.by_name.get(name)) is None:
+            advice = suggestion(name[:100], plan.space.by_name)
+            raise InputError(f"search.only names {shown(name)}, which this study lacks. {advice}")
+        why = found.idle or (found.fixed and "space gives it one value")
+        if why := why or _never_switched_on(found, plan.space):
+            raise InputError(
+                f"search.only names {shown(name)}, but {why}. Remove it, or change that under space."
+            )
 
 
 def _for_problem(plan: Plan, problem: Problem, given: set[str], *, scored: bool) -> Plan:
@@ -137,6 +160,13 @@ def _for_problem(plan: Plan, problem: Problem, given: set[str], *, scored: bool)
         space = resolve_space(spec, preset)
     plan = plan.changed(spec=spec, space=narrowed(space, spec, problem))
     plan = plan.changed(spec=_lengthened(plan, problem, steps_given="steps" in given))
+    if searched := plan.space.by_name.get("steps_per_update"):
+        most, wanted = plan.training.steps // plan.training.epochs, max(searched.extremes)
+        if wanted > most:
+            raise InputError(
+                f"space.steps_per_update reaches {wanted:g}, so an epoch would have no update. "
+                f"Keep it to {most}, or raise training.steps."
+            )
     first = enqueued(spec.search.enqueue, plan.space)
     return plan.changed(space=_without_idle(plan, problem), enqueued=first)
 

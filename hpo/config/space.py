@@ -9,7 +9,7 @@ from pydantic import Field
 from hpo.config.study_file import StudySpec
 from hpo.schemas.limits import MAX_CHOICES
 from trials.common.choices import as_text, choice_for, packed, packed_choices, unpacked
-from trials.common.contract import Value
+from trials.common.contract import Training, Value
 from trials.common.errors import InputError, shown, suggestion
 from trials.common.fields import OneOrMany, Section, check_name, validated
 from trials.common.space import Dimension, Interval, Space
@@ -19,6 +19,7 @@ from trials.rl.problem import Problem, problem_types
 _SWITCH_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LARGEST = 1e15
 _NULL = packed(None)
+LEFT_OUT = "search.only does not list it"
 
 
 class _Entry(Section):
@@ -43,6 +44,9 @@ def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
     problem = spec.problem_type or next(iter(problem_types().values()))
     own = problem.space(agent, preset, rare=built_in).by_name if agent else {}
     every = problem.space(agent, rare=built_in).by_name if agent else {}
+    named = {*spec.space, *(spec.search.only or ())}
+    optional = agent.optional(Training(**dict(spec.training)), problem.family) if agent else ()
+    own = own | {each.name: each for each in optional if each.name in named - own.keys()}
     dimensions = dict(own)
     conditions = {}
     for name, written in spec.space.items():
@@ -76,6 +80,9 @@ def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
         resolved = _condition(f"space.{name}.active_when", condition, dimensions)
         dimensions[name] = dimensions[name].model_copy(update={"active_when": resolved})
     space = Space(dimensions=tuple(dimensions.values()))
+    if spec.search.only:
+        left_out = (each.name for each in space.searched() if each.name not in spec.search.only)
+        space = space.changed(**{name: {"idle": LEFT_OUT} for name in left_out})
     if not spec.task.declares_space:
         _check(space)
     if agent and built_in:

@@ -83,6 +83,9 @@ class SearchSpec(Section):
     pruner: Annotated[Literal["auto", "asha", "median", "hyperband", "none"], *_OR_OBJECT] = "auto"
     seed: Whole = Field(0, ge=0, lt=2**32)
     enqueue: tuple[dict[str, Any], ...] = Field((), max_length=1_000, description="Tried first.")
+    only: Annotated[tuple[Text, ...], OneOrMany] | None = Field(
+        None, min_length=1, max_length=MAX_DIMENSIONS, description="The rest keep their defaults."
+    )
 
 
 class OptunaSource(Section):

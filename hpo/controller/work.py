@@ -62,7 +62,7 @@ def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -
         inactive=inactive,
         objectives=Objectives() if run.refit else plan.objectives,  # A refit has no validation.
         seed=run.seed,
-        training=plan.training,
+        training=plan.training_of(run.params),
         score="last" if run.refit else plan.spec.score,
         refit=run.refit[0] if run.refit else None,
         # A study may yet be extended, so a rerun is numbered past any trial that it could have.
@@ -96,7 +96,7 @@ def final_test(
         inputs=plan.task.inputs(folder.path, test=True) | champion,
         agent=plan.spec.agent,
         params=winner.trial.params,
-        width=plan.training.width,
+        width=plan.training_of(winner.trial.params).width,
         checkpoints=saved(runs),
         compared=tuple(compared) if all(side.checkpoints for side in compared) else (),
         chosen=winner.runs.index(winner.policy),

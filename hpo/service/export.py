@@ -83,7 +83,7 @@ def _manifest(study: Study, trial: Run) -> Manifest:
         study=study.name,
         trial=trial.trial,
         params=trial.params,
-        width=study.plan.training.width,
+        width=plan.training_of(trial.params).width,
         caveat=best_caveat(leader.described) if leader and not study.result else "",
         result=study.result.model_dump(mode="json") if study.result else None,
     )

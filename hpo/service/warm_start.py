@@ -64,7 +64,7 @@ def _fit(params: Params, plan: Plan) -> Params:
     """
     if plan.spec.task.declares_space:  # Each trial takes what fits, once it asks for it.
         return {name: packed(value) for name, value in params.items()}
-    dimensions = plan.space.by_name
+    dimensions = {each.name: each for each in plan.space.searched()}
     shared = {name: value for name, value in params.items() if name in dimensions}
     return plan.space.configure({n: dimensions[n].nearest(v) for n, v in shared.items()})
 

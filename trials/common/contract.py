@@ -38,6 +38,11 @@ class Training(Message):
         """Returns how many steps each environment takes in a whole trial."""
         return -(-self.steps // self.envs)
 
+    def of(self, params: Params) -> "Training":
+        """Returns a built-in agent's training, where a study may search two of its settings."""
+        searched = params.keys() & {"steps_per_update", "width"}
+        return self.model_copy(update={name: params[name] for name in searched})
+
 
 class Epoch(Message):
     epoch: int

@@ -96,4 +96,5 @@ class FinalTest(Work):
 
     def of(self, seeds: Seeds) -> Self:
         """Returns the test as it would be of these seeds, without refits."""
-        return self.model_copy(update={**dict(seeds), "refits": (), "chosen": 0})
+        width = seeds.params.get("width", self.width)
+        return self.model_copy(update={**dict(seeds), "width": width, "refits": (), "chosen": 0})

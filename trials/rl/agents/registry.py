@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from trials.common.contract import Params, Training
 from trials.common.plugins import Registry
-from trials.common.space import Dimension, Space
+from trials.common.space import COUNT, Dimension, Space, ranged
 from trials.rl.nets.config import TOKEN_WIDTH, EncoderConfig
 
 # The many small tensor operations of any update, as the multiply-adds that take as long.
@@ -100,6 +100,11 @@ class Ceiling(NamedTuple):
     reason: str
 
 
+def width_dimension(training: Training) -> Dimension:
+    bounds = min(32, training.width), max(256, training.width)
+    return ranged("width", bounds, training.width, COUNT, "Width of the encoder", log=True)
+
+
 @dataclass(frozen=True)
 class AgentType:
     name: str
@@ -121,6 +126,10 @@ class AgentType:
     """Every configuration reports these, beside `loss` and `grad_norm`."""
     takes_vectors: bool = False
     """Whether an action may be several choices at once, or continuous."""
+    optional: Callable[[Training, str], tuple[Dimension, ...]] = lambda training, family: (
+        width_dimension(training),
+    )
+    """Given a study's training and its task's family, what it searches only if it says so."""
     warm_up: str | None = None
     """A `module:function` of the config, training and device that loads what a trial needs."""
 

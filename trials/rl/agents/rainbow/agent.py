@@ -15,7 +15,6 @@ from trials.rl.nets.value_heads import Fit, Target
 from trials.rl.replay import Horizons, PrioritisedSampler, Ring, UniformSampler, Windows
 from trials.rl.runtime import generator_on
 
-_FINAL_EPSILON = 0.05
 _RANDOM_STEPS = 1_000
 # Neighbouring updates differ little, so this many stand for all those that an average covers.
 _AVERAGED_SAMPLES = 32
@@ -70,10 +69,12 @@ class Schedule:
     ) -> None:
         rate = config.learning_rate
         warmup = max(1.0, config.warmup_ratio * updates)
+        if config.exploration_fraction is not None:
+            exploring = config.exploration_fraction
         ramps = [  # First value, last value, and the updates between them.
             (rate / warmup, rate, warmup),
             (config.per_beta_start, 1.0, updates),
-            (1.0, _FINAL_EPSILON, exploring * updates),
+            (1.0, config.final_epsilon, exploring * updates),
         ]
         self._first, self._last, lengths = torch.tensor(ramps, device=device).unbind(1)
         self._lengths = lengths.clamp(min=1)

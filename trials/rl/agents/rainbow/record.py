@@ -12,6 +12,7 @@ from trials.rl.agents.rainbow.space import (
     ON_GYM,
     ON_IMAGES,
     RainbowConfig,
+    optional_dimensions,
 )
 from trials.rl.agents.registry import (
     ATTENTION,
@@ -138,5 +139,6 @@ agents = [
         check_space=_check_support,
         costly_choices=_each_head,
         ceilings=_ceilings,
+        optional=optional_dimensions,
     )
 ]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from trials.common.contract import Training
 from trials.common.space import (
     BELOW_ONE,
     COUNT,
@@ -16,10 +17,11 @@ from trials.common.space import (
     ranged,
     switch,
 )
-from trials.rl.agents.registry import AgentConfig
+from trials.rl.agents.registry import AgentConfig, width_dimension
 from trials.rl.nets.config import EncoderConfig, ValueHeadConfig
 
 CURIOSITY_WIDTH = 64
+_FINAL_EPSILON = 0.05
 
 
 class RainbowConfig(AgentConfig, EncoderConfig, ValueHeadConfig, frozen=True):
@@ -44,6 +46,9 @@ class RainbowConfig(AgentConfig, EncoderConfig, ValueHeadConfig, frozen=True):
     ensemble_bootstrap: float = 1
     ensemble_optimism: float = 0
     ensemble_caution: float = 0
+    final_epsilon: float = _FINAL_EPSILON
+    exploration_fraction: float | None = None
+    """By default, it is the task's own."""
 
     @property
     def hindsight_steps(self) -> int:
@@ -129,6 +134,19 @@ DIMENSIONS: tuple[Dimension | str, ...] = (
            active_when={"n_steps": Interval(low=2)}, binds_when=_SOME_OWN),
     *ENCODER,
 )
+
+
+def optional_dimensions(training: Training, family: str) -> tuple[Dimension, ...]:
+    usual, greedy = training.steps_per_update, {"use_noisy_nets": (False,)}
+    return (
+        width_dimension(training),
+        ranged("steps_per_update", (max(1, usual // 4), 4 * usual), usual, COUNT,
+               "Steps for each update; fewer raise the replay ratio", log=True, usual_effect=2),
+        ranged("final_epsilon", (0.0, 0.2), _FINAL_EPSILON, SHARE,
+               "Chance of a random action once exploration has ended", active_when=greedy),
+        ranged("exploration_fraction", (0.05, 0.8), 0.2 if family == "gym" else 0.5, SHARE,
+               "Share of the updates over which epsilon falls", active_when=greedy),
+    )
 # fmt: on
 
 ON_GYM: dict[str, dict[str, Any]] = {
