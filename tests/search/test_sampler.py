@@ -7,6 +7,8 @@ import pytest
 from optuna.testing import pytest_samplers
 
 import hpo
+from trials.common.optuna_types import distribution
+from trials.common.space import choice
 
 
 class TestOptunasContract(
@@ -53,3 +55,9 @@ def test_it_finds_more_than_random_search():
 def test_defaults_that_are_no_mapping_are_refused():
     with pytest.raises(hpo.InputError, match="defaults is"):
         hpo.Sampler(defaults=[1e-3])
+
+
+def test_our_distribution_of_choices_can_be_stored_by_optuna():
+    ours = distribution(choice("kind", ("a", "b"), "a", ""))
+    stored = optuna.distributions.distribution_to_json(ours)
+    assert optuna.distributions.json_to_distribution(stored) == ours

@@ -28,6 +28,14 @@ class _Labels(CategoricalDistribution):
         label = choice_for(self.choices, as_json(param_value_in_external_repr))  # type: ignore[arg-type]
         return super().to_internal_repr(param_value_in_external_repr if label is None else label)
 
+    def __eq__(self, other: object) -> bool:
+        return CategoricalDistribution(self.choices).__eq__(other)
+
+    __hash__ = CategoricalDistribution.__hash__
+
+
+_Labels.__name__ = "CategoricalDistribution"  # Optuna's storages write a distribution by this name.
+
 
 def distribution(dimension: Dimension) -> BaseDistribution:
     if dimension.choices:
