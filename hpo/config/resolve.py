@@ -129,10 +129,10 @@ def _check_only(plan: Plan) -> None:
         if (found := plan.space.by_name.get(name)) is None:
             advice = suggestion(name[:100], plan.space.by_name)
             raise InputError(f"search.only names {shown(name)}, which this study lacks. {advice}")
-        why = found.idle or (found.fixed and "space gives it one value")
+        why = found.idle or ("space gives it one value" if found.fixed else None)
         if why := why or _never_switched_on(found, plan.space):
             raise InputError(
-                f"search.only names {shown(name)}, but {why}. Remove it, or change that under space."
+                f"search.only names {shown(name)}, but {why}. Remove it, or change its space."
             )
 
 
