@@ -1,26 +1,21 @@
-"""Updates a second beside Stable-Baselines3 and sb3-contrib, on one thread.
+"""Updates a second beside Stable-Baselines3, sb3-contrib and rejax, on one thread.
 
 Both sides train on the same environments, with the same layers, batch and steps an update. The
 section `gym` needs MinAtar. Name sections on the command line to run only those.
 """
 
-import math
+import os
 import statistics
 import time
-import timeit
 from collections.abc import Callable
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import Targets, hpo, planned, run_sections
 from benchmarks.peer import peer_for
 from trials.market.session import MarketSession
-from trials.rl.agents.rainbow import building
-from trials.rl.nets.products import affine
 from trials.rl.runtime import tune_process
 from trials.rl.training import Trainer
 from trials.rl.work import Assignment
@@ -53,6 +48,12 @@ GYM_CONTESTS = {
     "Breakout, PPO": ({"task": BREAKOUT, "agent": "ppo"}, 2_048),
     "84 by 84 frames, extras off beside DQN": ({"task": FRAMES, "space": PLAIN}, 320),
     "84 by 84 frames, PPO": ({"task": FRAMES, "agent": "ppo"}, 512),
+}
+CARTPOLE = {"kind": "gym", "env": "CartPole-v1"}
+# For each: our space, whether the peer has Double DQN's targets, and the least ratio.
+JAX_CONTESTS = {
+    "extras off, beside rejax's Double DQN": (PLAIN | {"curiosity_weight": 0}, True, 1.5),
+    "the defaults, beside rejax's plain DQN": ({}, False, 1.0),
 }
 
 Turn = Callable[[], int]
@@ -103,41 +104,14 @@ def in_turns(settings: dict[str, object], steps: int, folder: Path) -> Assignmen
     return planned({**settings, "training": training}, folder)
 
 
-def matrix_rate() -> float:
-    """Floating-point operations a second, in large products by the faster of torch's libraries."""
-    left, right = torch.rand(2, 512, 512)
-    seconds = min(timeit.repeat(lambda: affine(left, right), number=10, repeat=20))
-    return 10 * 2 * 512**3 / seconds
-
-
-def operations_an_update(work: Assignment) -> float:
-    with patch.object(building, "LEAST_UPDATES", math.inf):  # The counter cannot see into a kernel.
-        turn = our_turns(work, capture=False)
-    turn()
-    # Nor does it know oneDNN's products.
-    with (
-        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
-        FlopCounterMode(display=False) as counter,
-    ):
-        updates = turn()
-    return counter.get_total_flops() / updates
-
-
 def updates(folder: Path, targets: Targets) -> None:
     """Acting is included and scoring is not."""
-    peak = matrix_rate()
-    print(f"This core multiplies matrices at {peak / 1e9:.0f} GFLOPS.")
     for name, (settings, steps, least) in CONTESTS.items():
         work = in_turns(settings, steps, folder)
         ours, theirs = rates(our_turns(work), peer_turns(work, peer_for(work)))
         ratio, text = spread(ours, theirs)
-        rate, peer_rate = statistics.median(ours), statistics.median(theirs)
-        share = rate * operations_an_update(work) / peak
-        targets.check(
-            ratio >= least,
-            f"{name}: {text} against {least:g}x; {rate:.0f} updates a second beside "
-            f"{peer_rate:.0f}; {share:.0%} of the matrix rate",
-        )
+        medians = f"{statistics.median(ours):.0f} a second beside {statistics.median(theirs):.0f}"
+        targets.check(ratio >= least, f"{name}: {text} against {least:g}x; {medians}")
 
 
 def gym(folder: Path, targets: Targets) -> None:
@@ -145,6 +119,20 @@ def gym(folder: Path, targets: Targets) -> None:
         work = in_turns(settings, steps, folder)
         ratio, text = spread(*rates(our_turns(work), peer_turns(work, peer_for(work))))
         targets.check(ratio >= 1.5, f"{name}: {text} against 1.5x")
+
+
+def jax(folder: Path, targets: Targets) -> None:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})  # JAX starts a thread for each core that it may use.
+    from benchmarks.rejax_peer import rejax_turns
+
+    for name, (space, double, least) in JAX_CONTESTS.items():
+        work = in_turns({"task": CARTPOLE, "space": space}, 4_800, folder)
+        ours, theirs = rates(our_turns(work), rejax_turns(work, double=double))
+        ratio, text = spread(ours, theirs)
+        medians = f"{statistics.median(ours):.0f} a second beside {statistics.median(theirs):.0f}"
+        targets.check(ratio >= least, f"{name}: {text} against {least:g}x; {medians}")
+    os.sched_setaffinity(0, cores)
 
 
 def whole_training(folder: Path, targets: Targets) -> None:
@@ -175,4 +163,4 @@ def whole_training(folder: Path, targets: Targets) -> None:
 
 if __name__ == "__main__":
     tune_process()  # The peer gets the same thread count and allocator settings.
-    run_sections(updates, gym, whole_training)
+    run_sections(updates, gym, jax, whole_training)

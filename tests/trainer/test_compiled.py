@@ -8,8 +8,10 @@ from tests.support.markets import assignment, rainbow
 from trials.common.contract import Training
 from trials.rl.agents.rainbow import building
 from trials.rl.agents.rainbow.compiled import CompiledRainbow
+from trials.rl.kernels import dense
 from trials.rl.kernels.kernel import Vector, kernel
 from trials.rl.kernels.replay import CompiledPrioritisedSampler
+from trials.rl.nets.layers import Layout, Linear
 from trials.rl.nets.products import has_bf16_products
 from trials.rl.replay import PrioritisedSampler, Ring
 from trials.rl.training import Trainer
@@ -172,3 +174,25 @@ def test_a_kernel_runs_where_no_cache_can_be_kept():
     exec(compile(source, "nowhere", "exec"), names := {"Vector": Vector, "__name__": __name__})
     kernel(names["double"])(x := torch.ones(3))
     assert x.tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("rows", "inputs", "outputs"),
+    [(64, 64, 64), (4, 1, 64), (37, 70, 131), (3, 64, 64), (9, 65, 63), (5, 4, 1_025)],
+)
+def test_a_dense_layer_of_any_shape_agrees_with_autograd(rows, inputs, outputs):
+    layer = Linear(layout := Layout(), "layer", inputs, outputs)
+    flat, draws = layout.initial(0), torch.Generator().manual_seed(0)
+    weights, gradients = layout.views(flat), layout.views(found := torch.full_like(flat, 9))
+    x = torch.randn(rows, 2 * inputs, generator=draws)[:, ::2]
+    given = torch.randn(rows, outputs, generator=draws)
+    output = dense.rectified(layer, weights, x)
+    slope = dense.store_gradients(layer, gradients, x, output, given.clone())
+    leaves = flat.clone().requires_grad_(), x.clone().requires_grad_()
+    expected = layer(layout.views(leaves[0]), leaves[1]).relu()
+    expected.backward(given)
+    assert_near(output, expected.detach(), "output")
+    assert_near(found, leaves[0].grad, "weights")
+    assert_near(dense.input_gradient(layer, weights, slope), leaves[1].grad, "input")
+    x[-1, 0] = torch.nan
+    assert dense.rectified(layer, weights, x).isnan().sum(1).tolist()[-2:] == [0, outputs]

@@ -52,7 +52,7 @@ class GymEnvironments:
 
     def __init__(self, task: GymProblem, work: Assignment, device: torch.device) -> None:
         config, training, size = work.config, work.training, task.spec.state_size
-        vectorised = task.vector_arguments is not None and training.envs > 1
+        vectorised = task.vector_arguments is not None and training.envs >= task.vectorised_from
         self._spec, self.shape = task.spec, gym_shape(task.spec, config, idles=vectorised)
         self.state = torch.zeros(training.envs, size, device=device)
         self._arrived = torch.zeros(training.envs, 2 * size + 3, device=device)

@@ -34,6 +34,8 @@ from trials.gym.sub_envs import Step, SubEnv, seed_global_generators, time_limit
 # Random play ends once it has had any one of these: so many steps, and so many seconds.
 _ENOUGH = ((50, 10), (3, 25))
 _EPISODE_SECONDS = 8
+_LEAST_IN_NUMPY = 8
+"""NumPy's overhead for one step of CartPole's vectorised form would step about this many copies."""
 
 
 @dataclass
@@ -159,6 +161,7 @@ def describe(question: Question, usual_limit: int = DEFAULT_EPISODE_STEPS) -> Gy
         vectorise = plain and question.stepping == "auto" and not one_copy
         optional = our_limit and not played.timed_out
         vector_arguments = _vector_arguments(spec, env, optional=optional) if vectorise else None
+        in_numpy = type(env.unwrapped).__module__.startswith("gymnasium.envs.classic_control")
     cut = our_limit and played.timed_out
     if cut and usual_limit == DEFAULT_EPISODE_STEPS and (horizon := _horizon(spec, counts)):
         return describe(question, 2 * max(horizon, limit))
@@ -171,6 +174,7 @@ def describe(question: Question, usual_limit: int = DEFAULT_EPISODE_STEPS) -> Gy
         step_waits=played.step_waits,
         stepping=question.stepping,
         vector_arguments=vector_arguments,
+        vectorised_from=_LEAST_IN_NUMPY if in_numpy else 2,
         one_copy=one_copy,
         draws_globally=played.draws_globally,
         our_limit=our_limit,

@@ -90,6 +90,8 @@ class GymProblem(Problem):
     stepping: Stepping = "serial"
     vector_arguments: dict[str, Any] | None = None
     """The arguments of the environment's vectorised form, if training is to use one."""
+    vectorised_from: int = 2
+    """With fewer sub-environments than this, single copies are faster than that form."""
     one_copy: bool = False
     """Whether instances may share something, such as a simulator, so only one is ever open."""
     draws_globally: bool = False

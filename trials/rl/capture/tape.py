@@ -166,11 +166,11 @@ class Tape(TorchDispatchMode):
     def __len__(self) -> int:
         return len(self._calls)
 
-    @torch.inference_mode()
     @np.errstate(all="ignore")
     def replay(self) -> None:
-        for call in self._calls:
-            call()
+        with torch._C._InferenceMode(True):  # The public one takes as long as five kernels.
+            for call in self._calls:
+                call()
 
     def __torch_dispatch__(
         self, op: OpOverload, types: Any, args: Any = (), kwargs: Any = None

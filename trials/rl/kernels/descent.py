@@ -128,6 +128,16 @@ def _settle(weights: Vector, target: Vector, in_use: Vector, terms: Vector) -> N
     _follow(in_use, weights, ONE)
 
 
+_NO_ROWS, _NOTHING = torch.empty(0, 4, dtype=torch.long), torch.empty(0)
+
+
+def adam_step(adam: FlatAdam, rate: Tensor) -> None:
+    """Does what `FlatAdam.step` does, for weights without noise or a target."""
+    terms = torch.empty(5)
+    _prepare(adam.gradient, _NO_ROWS, _NOTHING, adam.steps, rate, adam.max_norm, 0, 0, terms)
+    _step_plain(adam.weights, adam.gradient, adam.first, adam.second, _NOTHING, terms)
+
+
 class FusedDescent:
     """Moves the weights in two calls, between which the encoder may adjust its own."""
 
@@ -145,8 +155,8 @@ class FusedDescent:
         """The target is copied every `period` steps or, if that is 0, follows at the rate `tau`."""
         self._optimiser, self._target, self._in_use = optimiser, target, in_use
         self._encoder_size, self._following = encoder_size, (tau, period)
-        self._rows = noise.rows() if noise else torch.empty(0, 4, dtype=torch.long)
-        self._factors = noise.factors if noise else torch.empty(0)
+        self._rows = noise.rows() if noise else _NO_ROWS
+        self._factors = noise.factors if noise else _NOTHING
         self._drawn, self._terms = torch.ones_like(self._factors), torch.empty(5)
 
     def step(self, learning_rate: Tensor, generator: torch.Generator) -> Tensor:

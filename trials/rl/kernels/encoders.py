@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trials.rl.kernels import dense
 from trials.rl.kernels.kernel import ONE, ZERO, Matrix, Vector, helper, kernel
 from trials.rl.nets.encoders import MlpEncoder, Onward, Traced
 from trials.rl.nets.layers import (
@@ -13,7 +14,6 @@ from trials.rl.nets.layers import (
     RmsNorm,
     SpectralLinear,
     Weights,
-    relu_backward,
 )
 from trials.rl.nets.products import affine, store_product
 
@@ -143,7 +143,7 @@ class _Pass:
             _divide_by_largest(weight, *self._spectrum, weights[layer.weight])
         self._weights = weights
         if not isinstance(norm, LayerNorm | RmsNorm):
-            self.output = Linear.__call__(layer, weights, x).relu_()
+            self.output = dense.rectified(layer, weights, x)
             return
         self._normalised, self._scales = affine(x, weights[layer.weight]), torch.empty(len(x))
         self.output = torch.empty_like(self._normalised)
@@ -162,13 +162,13 @@ class _Pass:
             _through_normalisation(slope, *kept, *written)
             store_product(self._x.T, slope, gradients[layer.weight])
         else:
-            layer.store_gradients(gradients, self._x, slope := relu_backward(slope, self.output))
+            slope = dense.store_gradients(layer, gradients, self._x, self.output, slope)
         if isinstance(layer, SpectralLinear):
             _through_largest(weights[layer.weight], *self._spectrum, gradients[layer.weight])
         return slope
 
     def input_gradient(self, slope: Tensor) -> Tensor:
-        return self._layer.input_gradient(self._weights, slope)
+        return dense.input_gradient(self._layer, self._weights, slope)
 
 
 class CompiledEncoder(MlpEncoder):

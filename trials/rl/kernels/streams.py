@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from trials.rl.kernels import dense
 from trials.rl.kernels.kernel import (
     ZERO,
     Cube,
@@ -198,6 +199,17 @@ class CompiledStream(Stream):
             return super().traced(weights, features)
         only_table = torch.zeros((), dtype=torch.long).expand(self.heads, len(features))
         return self._picked(weights, features, only_table, centred=False)
+
+    def hidden_units(self, weights: Weights, features: Tensor) -> Tensor:
+        hidden = dense.rectified(self.hidden, weights, features)
+        return hidden.view(len(features), self.heads, -1).transpose(0, 1)
+
+    def _through(
+        self, weights: Weights, gradients: Weights, features: Tensor, hidden: Tensor, slope: Tensor
+    ) -> Tensor:
+        hidden, slope = (each.transpose(0, 1).flatten(1) for each in (hidden, slope))
+        slope = dense.store_gradients(self.hidden, gradients, features, hidden, slope)
+        return dense.input_gradient(self.hidden, weights, slope)
 
     def _picked(
         self, weights: Weights, features: Tensor, actions: Tensor, *, centred: bool

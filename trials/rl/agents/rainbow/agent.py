@@ -88,6 +88,7 @@ class Schedule:
 
 class Rainbow:
     uniform_sampler, prioritised_sampler, horizons = UniformSampler, PrioritisedSampler, Horizons
+    curiosity = Curiosity
 
     def __init__(
         self, config: RainbowConfig, training: Training, envs: Environments, seed: int
@@ -108,7 +109,9 @@ class Rainbow:
         self._choose = SoftChoice(temperature) if temperature else GreedyChoice()
         follow = HardUpdate if training.target_update == "hard" else SoftUpdate
         self._update_target = follow(config.tau)
-        self._curiosity = Curiosity(envs.shape, curiosity, seed + 1, device) if curiosity else None
+        self._curiosity = (
+            self.curiosity(envs.shape, curiosity, seed + 1, device) if curiosity else None
+        )
         averaged_over = max(1.0, envs.shape.averaging_share * updates)
         self._averaging_gap = max(1, int(averaged_over / _AVERAGED_SAMPLES))
         self._averaging_rate = self._averaging_gap / averaged_over

@@ -11,12 +11,14 @@ from torch import Tensor
 
 from trials.common.contract import Training
 from trials.rl.agents.rainbow.agent import Rainbow
+from trials.rl.agents.rainbow.exploration import Curiosity
 from trials.rl.agents.rainbow.network import QNetwork
 from trials.rl.agents.rainbow.space import RainbowConfig
 from trials.rl.environments import Environments
 from trials.rl.kernels import replay, value_heads
 from trials.rl.kernels.attention import CompiledAttentionEncoder
-from trials.rl.kernels.descent import FusedDescent
+from trials.rl.kernels.curiosity import fit_forward_model, scale_errors
+from trials.rl.kernels.descent import FusedDescent, adam_step
 from trials.rl.kernels.encoders import CompiledEncoder, CompiledResidualEncoder
 from trials.rl.kernels.kernel import AnyMatrix, Cube, Matrix, Vector, compile_imported, kernel
 from trials.rl.kernels.streams import CompiledActionStream, CompiledStream
@@ -53,7 +55,19 @@ class CompiledNetwork(QNetwork):
     action_stream, value_stream = CompiledActionStream, CompiledStream
 
 
+class CompiledCuriosity(Curiosity):
+    def reward(self, *, seen: Tensor, action: Tensor, next_seen: Tensor, rate: Tensor) -> Tensor:
+        model, errors = (*self._weights.values(), *self._gradients.values()), torch.empty(len(seen))
+        fit_forward_model(seen, action, next_seen, *model, errors)
+        adam_step(self._optimiser, rate)
+        scale_errors(
+            errors, self._optimiser.steps, self.least_pull, self._weight, self._usual_error
+        )
+        return errors
+
+
 class CompiledRainbow(Rainbow):
+    curiosity = CompiledCuriosity
     uniform_sampler = replay.CompiledUniformSampler
     prioritised_sampler, horizons = replay.CompiledPrioritisedSampler, replay.CompiledHorizons
 

@@ -16,10 +16,11 @@ from trials.rl.nets.noise import WeightNoise
 from trials.rl.nets.optimiser import FlatAdam
 from trials.rl.runtime import full_precision
 
-_MEMORY = 0.99
-
 
 class Curiosity:
+    least_pull = 0.01
+    """Each batch has at least this share in the running mean error."""
+
     def __init__(self, shape: TaskShape, weight: float, seed: int, device: torch.device) -> None:
         layout = Layout()
         self._weight = weight
@@ -49,7 +50,7 @@ class Curiosity:
             self._hidden.store_gradients(gradients, seen, slope)
             gradients[self._action].zero_().index_add_(0, action, slope)
         self._optimiser.step(rate)
-        pull = self._optimiser.steps.reciprocal().clamp_(min=1 - _MEMORY)
+        pull = self._optimiser.steps.reciprocal().clamp_(min=self.least_pull)
         self._usual_error.lerp_(errors.mean(), pull)
         return errors * (self._weight / (self._usual_error + 1e-8))
 
