@@ -45,7 +45,8 @@ def resolve_space(spec: StudySpec, preset: Preset | None = None) -> Space:
     own = problem.space(agent, preset, rare=built_in).by_name if agent else {}
     every = problem.space(agent, rare=built_in).by_name if agent else {}
     named = {*spec.space, *(spec.search.only or ())}
-    optional = agent.optional(Training(**dict(spec.training)), problem.family) if agent else ()
+    training = Training(**dict(spec.training))
+    optional = agent.optional(training, problem.exploring_share) if agent else ()
     own = own | {each.name: each for each in optional if each.name in named - own.keys()}
     dimensions = dict(own)
     conditions = {}

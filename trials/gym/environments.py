@@ -26,7 +26,7 @@ def gym_shape(spec: EnvironmentSpec, config: AgentConfig, *, idles: bool = False
         min(spec.inputs, LONGEST_SEQUENCE),
         spec.value_scale or (spec.largest_reward or 1) * horizon,
         averaging_share=0.04,
-        exploring_share=0.2,
+        exploring_share=GymProblem.exploring_share,
         image=spec.image.shape if spec.image else None,
         masked=bool(spec.mask),
         branches=spec.branches,

@@ -66,6 +66,7 @@ class Question(Message):
 
 class GymProblem(Problem):
     family = "gym"
+    exploring_share = 0.2
     traits: ClassVar = {
         "goal": "an environment with goals and `compute_reward`",
         "continuous": "an environment with continuous actions",

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 from torch import Generator, Tensor
 
 from trials.common.contract import Metrics
+from trials.rl.problem import Problem
 
 Policy: TypeAlias = Callable[[Tensor], Tensor]
 """A policy maps observations, shaped [B, size], to actions, shaped [B] or [B, parts]."""
@@ -26,7 +27,7 @@ class TaskShape:
     """The strength of a group lasso, which fades out inputs that carry no steady signal."""
     averaging_share: float = 0.0
     """The scored weights are averaged over about this share of the trial's updates."""
-    exploring_share: float = 0.5
+    exploring_share: float = Problem.exploring_share
     """Epsilon falls over this share of the trial's updates."""
     return_spread: float = 0.0
     """A first guess at the standard deviation of the return, or 0 if there is none."""

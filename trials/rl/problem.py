@@ -18,6 +18,8 @@ class Problem(Task):
 
     family: ClassVar[str]
     """The name of the agents' presets that suit it."""
+    exploring_share: ClassVar[float] = 0.5
+    """Unless a study says otherwise, epsilon falls over this share of a trial's updates."""
     dimensions: ClassVar[tuple[Dimension, ...]] = ()
     rare_dimensions: ClassVar[tuple[Dimension, ...]] = ()
     """Dimensions that need a trait which its usual task lacks."""

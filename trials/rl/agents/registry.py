@@ -126,10 +126,10 @@ class AgentType:
     """Every configuration reports these, beside `loss` and `grad_norm`."""
     takes_vectors: bool = False
     """Whether an action may be several choices at once, or continuous."""
-    optional: Callable[[Training, str], tuple[Dimension, ...]] = lambda training, family: (
+    optional: Callable[[Training, float], tuple[Dimension, ...]] = lambda training, exploring: (
         width_dimension(training),
     )
-    """Given a study's training and its task's family, what it searches only if it says so."""
+    """Given a study's training and its `exploring_share`, what it searches only if it says so."""
     warm_up: str | None = None
     """A `module:function` of the config, training and device that loads what a trial needs."""
 

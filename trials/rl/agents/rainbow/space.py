@@ -136,7 +136,7 @@ DIMENSIONS: tuple[Dimension | str, ...] = (
 )
 
 
-def optional_dimensions(training: Training, family: str) -> tuple[Dimension, ...]:
+def optional_dimensions(training: Training, exploring: float) -> tuple[Dimension, ...]:
     usual, greedy = training.steps_per_update, {"use_noisy_nets": (False,)}
     return (
         width_dimension(training),
@@ -144,7 +144,7 @@ def optional_dimensions(training: Training, family: str) -> tuple[Dimension, ...
                "Steps for each update; fewer raise the replay ratio", log=True, usual_effect=2),
         ranged("final_epsilon", (0.0, 0.2), _FINAL_EPSILON, SHARE,
                "Chance of a random action once exploration has ended", active_when=greedy),
-        ranged("exploration_fraction", (0.05, 0.8), 0.2 if family == "gym" else 0.5, SHARE,
+        ranged("exploration_fraction", (0.05, 0.8), exploring, SHARE,
                "Share of the updates over which epsilon falls", active_when=greedy),
     )
 # fmt: on
