@@ -66,7 +66,7 @@ def test_an_optional_dimension_changes_training_but_not_at_its_default(workspace
 def test_a_searched_width_reaches_the_test_the_export_and_a_replay(workspace):
     spec = {"name": "wide", "task": GYM, "training": BRIEF, "budget": {"trials": 2}}
     spec |= {"space": {"width": {"choices": [16, 40]}}, "finalists": {"count": 2, "seeds": 1}}
-    spec |= {"search": {"only": ["width"]}, "objectives": {"grad_norm": "maximize"}}
+    spec |= {"search": {"only": ["width"]}, "score": "last"}
     for way in ("maximize", "minimize"):  # So each width wins once.
         study, trials = workspace.run(spec | {"name": way, "objectives": {"grad_norm": way}})
         workspace.hpo("export", way, "-o", way)

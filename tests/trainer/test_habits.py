@@ -129,10 +129,10 @@ def test_only_a_slow_environment_is_given_processes():
 
 def test_a_vectorised_form_is_used_and_its_resets_are_no_transitions():
     task = gym_task("CartPole-v1", max_episode_steps=15)
-    envs = Trainer(assignment(task, training={"envs": 3})).envs
+    envs = Trainer(assignment(task, training={"envs": 8, "steps": 1_600})).envs
     envs.begin_epoch(1)
     rounds = []
-    for actions in torch.randint(2, (100, 3), generator=torch.manual_seed(0)):
+    for actions in torch.randint(2, (100, 8), generator=torch.manual_seed(0)):
         envs.advance(actions, last=False)
         rounds.append(torch.stack(envs.step(actions)[1:]))
     rewards, terminated, continues = torch.stack(rounds, dim=1)
