@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from hpo.storage import migrate
 from tests.support import warm
@@ -21,6 +22,7 @@ from trials.rl.runtime import tune_process
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 tune_process()
+threadpool_limits(1, "blas")  # As the product does for its own controllers.
 collect_seldom()
 
 

@@ -8,7 +8,7 @@ import ctypes
 import weakref
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest import mock
 
@@ -161,11 +161,11 @@ class SimulatedGpu(TorchDispatchMode):
         self.waits.append(str(what))
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        kwargs, has = dict(kwargs or {}), op.has_kernel_for_dispatch_key
-        if has(Key.CompositeImplicitAutograd) and not has(Key.CPU):
+        kwargs = dict(kwargs or {})
+        if _is_composite(op):
             with self:
                 return op._op_dk(Key.CompositeImplicitAutograd, *args, **kwargs)
-        given, wanted = _tensors((args, kwargs)), kwargs.get("device")
+        given, wanted = _tensors((*args, *kwargs.values())), kwargs.get("device")
         own = [each for each in given if isinstance(each, OnDevice)]
         stays = bool(own) if wanted is None else wanted.type == "cuda"
         if not (own or stays):
@@ -175,7 +175,7 @@ class SimulatedGpu(TorchDispatchMode):
             kwargs |= {"device": torch.device("cpu"), "pin_memory": False}
         if torch.Tag.inplace_view in op.tags:
             return _reshaped_in_place(op, args, kwargs)
-        result, wrote = self._run(op, *_mapped(_real, (args, kwargs)))
+        result, wrote = self._run(op, _mapped(_real, args), kwargs and _mapped(_real, kwargs))
         same = {id(each.real_values): each for each in own if wrote}
 
         def placed(values):
@@ -211,13 +211,8 @@ class SimulatedGpu(TorchDispatchMode):
         self.outer_products += op.overloadpacket is aten.bmm and args[0].shape[2] == 1
 
     def _run(self, op, args, kwargs):
-        written = [
-            tensor
-            for at, each in enumerate(op._schema.arguments)
-            if each.alias_info and each.alias_info.is_write
-            for tensor in _tensors(args[at] if at < len(args) else kwargs.get(each.name))
-        ]
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        written = _tensors([args[at] if at < len(args) else kwargs.get(n) for at, n in _writes(op)])
+        with torch._C._InferenceMode(False), torch.no_grad(), torch._C._DisableAutocast():
             if self.capturing:
                 self.capturing.undo += [(each, each.clone()) for each in written]
             result = self.launch(op, args, kwargs)
@@ -237,12 +232,27 @@ class SimulatedGpu(TorchDispatchMode):
         return op(*args, **kwargs)
 
 
+@cache
+def _is_composite(op):
+    has = op.has_kernel_for_dispatch_key
+    return has(Key.CompositeImplicitAutograd) and not has(Key.CPU)
+
+
+@cache
+def _writes(op):
+    arguments = enumerate(op._schema.arguments)
+    return [(at, a.name) for at, a in arguments if a.alias_info and a.alias_info.is_write]
+
+
 # Torch's own pytrees would take half of the simulation's time.
 def _tensors(value):
-    if isinstance(value, (tuple, list, dict)):
-        inner = value.values() if isinstance(value, dict) else value
-        return [tensor for each in inner for tensor in _tensors(each)]
-    return [value] if isinstance(value, torch.Tensor) else []
+    found = []
+    for each in value if isinstance(value, (tuple, list)) else [value]:
+        if isinstance(each, torch.Tensor):
+            found.append(each)
+        elif isinstance(each, (tuple, list)):
+            found += _tensors(each)
+    return found
 
 
 def _mapped(function, value):

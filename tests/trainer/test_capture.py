@@ -75,9 +75,10 @@ def tasks(task, tmp_path_factory):
 
 CASES = [("market", *each) for each in VARIANTS] + [("goals", *VARIANTS[at]) for at in (0, 7, 12)]
 CASES += [("basket", agent, {}, {}) for agent in ("rainbow", "ppo", "impala")]
-CASES += [(kind, "rainbow", {}, {}) for kind in ("vectorised", "masked", "images")]
+CASES += [(kind, "rainbow", {}, {}) for kind in ("masked", "images")]
+CASES += [("vectorised", agent, {}, {"envs": 8}) for agent in ("rainbow", "impala")]
 CASES += [(kind, "ppo", {}, {}) for kind in ("masked", "continuous", "images")]
-CASES += [(kind, "impala", {}, {}) for kind in ("vectorised", "several", "continuous")]
+CASES += [(kind, "impala", {}, {}) for kind in ("several", "continuous")]
 every_case = pytest.mark.parametrize(("kind", "agent", "params", "training"), CASES, ids=str)
 
 
