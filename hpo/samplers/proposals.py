@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from hpo.samplers.surrogate import Floats, Surrogate, places_of
+from hpo.samplers.surrogate import Floats, Surrogate, modelled, places_of
 from trials.common.contract import Params, Value
 from trials.common.space import Dimension, Space
 
@@ -51,13 +51,11 @@ class Proposer:
 
     def propose(self, tried: list[Params], scores: Floats) -> Params:
         """Returns a value for every dimension, given the normal `scores` of those `tried`."""
-        # The best and the latest say the most, and the model's cost grows with the cube.
-        best = np.argsort(-scores, kind="stable")[: _MOST_MODELLED // 3]
-        kept = sorted({*best.tolist(), *range(len(tried))[len(best) - _MOST_MODELLED :]})
+        kept = modelled(scores, _MOST_MODELLED)
         tried, scores = [tried[at] for at in kept], scores[kept]
         places = places_of(self._dimensions, tried)
-        modelled = len(tried) >= _LEAST_MODELLED and scores.any()
-        model = Surrogate(self._dimensions, places, scores) if modelled else None
+        telling = len(tried) >= _LEAST_MODELLED and scores.any()
+        model = Surrogate(self._dimensions, places, scores) if telling else None
         origins: Sequence[Params] = ()
         if model and self.rng.random() < _leaders_share(model, informed=bool(self.known)):
             order = np.argsort(-(scores + model.fitted), kind="stable")

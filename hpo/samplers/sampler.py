@@ -16,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from hpo.analysis.fronts import scalarised
 from hpo.analysis.ranking import Rank, misleads
+from hpo.samplers.bayesian import optimised
 from hpo.samplers.proposals import Proposer, distinct
 from trials.common.contract import Params
 from trials.common.errors import InputError, shown
@@ -81,11 +82,11 @@ class Sampler(BaseSampler):
         if known is None:
             enqueued = (params[each.number] for each in others if FIXED in each.system_attrs)
             known = [each for each in (*enqueued, defaults) if each]
-        ranks, proposer = (
-            _ranks(others, study.directions, rng),
-            Proposer(space, known, defaults, rng),
-        )
-        values = proposer.propose([params[n] for n in ranks], normal_scores([*ranks.values()]))
+        signs = [1 if way == StudyDirection.MAXIMIZE else -1 for way in study.directions]
+        ranks, proposer = _ranks(others, signs, rng), Proposer(space, known, defaults, rng)
+        values = None if signs[1:] else optimised(space, others, params, ranks, signs[0], rng)
+        if values is None:
+            values = proposer.propose([params[n] for n in ranks], normal_scores([*ranks.values()]))
         values = proposer.covering(values, begun := [*params.values()])
         running = [params[each.number] for each in others if each.state == TrialState.RUNNING]
         values = distinct(values, space, (begun, running), rng)
@@ -139,11 +140,8 @@ def _rank(trial: FrozenTrial, signs: list[int]) -> Rank | None:
     return True, admissible, progress, *merits
 
 
-def _ranks(
-    trials: list[FrozenTrial], directions: list[StudyDirection], rng: random.Random
-) -> dict[int, Rank]:
+def _ranks(trials: list[FrozenTrial], signs: list[int], rng: random.Random) -> dict[int, Rank]:
     """Ranks the trials that have been judged. Several objectives are weighed anew (ParEGO)."""
-    signs = [1 if way == StudyDirection.MAXIMIZE else -1 for way in directions]
     ranks = {each.number: rank for each in trials if (rank := _rank(each, signs))}
     scored = {number: rank for number, rank in ranks.items() if len(rank) == 3 + len(signs)}
     if len(signs) > 1 and scored:

@@ -39,6 +39,12 @@ def places_of(dimensions: Sequence[Dimension], configurations: Sequence[Params])
     return np.column_stack(columns)
 
 
+def modelled(scores: Floats, most: int) -> list[int]:
+    """Picks the best and the latest, which say the most. A model's cost grows with the cube."""
+    best = np.argsort(-scores, kind="stable")[: most // 3]
+    return sorted({*best.tolist(), *range(len(scores))[len(best) - most :]})
+
+
 class Surrogate:
     def __init__(self, dimensions: Sequence[Dimension], tried: Floats, scores: Floats) -> None:
         """Takes the `places_of` those `tried`, and their `scores` with mean 0 and deviation 1."""

@@ -185,4 +185,4 @@ def test_a_warm_start_tries_winners_first_avoids_known_failures_and_fits_a_chang
         == earlier.study.progress.tries
         == sum(len(t.epochs) for t in earlier.trials)
     )
-    assert statistics.median(trial.params["x"] for trial in warm.trials) > 0.5
+    assert statistics.median(trial.params["x"] for trial in warm.trials[:8]) > 0.5

@@ -18,7 +18,9 @@ GYM = {"kind": "gym", "env": "CartPole-v1", "eval_episodes": 2}
 def resuming(mode, name="toy", **keys):
     command = [sys.executable, "-S", str(ROOT / "tests/support/resumer.py"), mode]
     task = {"kind": "command", "command": command}
-    return toy_study(name, task, 12, **{"training": {"epochs": 6}, "score": "last"} | keys)
+    return toy_study(
+        name, task, 12, **{"training": {"epochs": 6}, "score": "last", "search": {"seed": 1}} | keys
+    )
 
 
 def starts(workspace):

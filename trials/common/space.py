@@ -121,6 +121,13 @@ class Dimension(BaseModel):
             return math.log(float(value) / low) / math.log(high / low)
         return (float(value) - low) / (high - low)
 
+    def nearest_to(self, share: float) -> Value:
+        """Undoes `share_of`."""
+        if self.choices:
+            return self.choices[round(share * (len(self.choices) - 1))]
+        low, high = self.bounds
+        return self.nearest(low * (high / low) ** share if self.log else low + share * (high - low))
+
     @property
     def count(self) -> float:
         """Counts its values, which are infinitely many in a range without a step."""
