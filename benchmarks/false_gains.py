@@ -22,7 +22,8 @@ BUDGETS = {"40 trials": {"trials": 40}, "the time of 32 trainings": {"time": 32 
 
 
 def luck(trial: Assignment | Run) -> float:
-    return random.Random(f"luck {trial.seed}").gauss(0, 1)
+    """Finalists get the same seeds. At worst, that brings each of them other luck."""
+    return random.Random(f"luck {trial.seed} {trial.params['a']}").gauss(0, 1)
 
 
 def claims(budget: dict[str, int], effect: float, seed: int) -> tuple[bool, bool]:
@@ -32,7 +33,7 @@ def claims(budget: dict[str, int], effect: float, seed: int) -> tuple[bool, bool
         return effect * trial.params["a"] + luck(trial)
 
     def trainer(trial: Assignment) -> Iterator[Epoch]:
-        rng = random.Random(trial.seed)
+        rng = random.Random(luck(trial))
         return (Epoch(epoch=n, score=level(trial) + rng.gauss(0, 0.5)) for n in range(1, 9))
 
     keys = {"agent": "none", "space": SPACE, "budget": budget, "search": {"seed": seed}}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from hpo.analysis.ranking import best_distinct
 from hpo.config.plan import Plan
 from hpo.schemas.run import Run, Stop
-from hpo.selection.race import Room
+from hpo.selection.race import LEAST_CANDIDATES, Room
 from hpo.storage.study import Study
 
 _MOST_FOR_REFITS = 0.6
@@ -56,7 +56,7 @@ def is_timed(run: Run) -> bool:
     return run.state != "running" and run.seconds > 0 and finished
 
 
-def _pace(history: Iterable[Run], plan: Plan, workers: int) -> Pace:
+def _pace(history: Iterable[Run], plan: Plan, workers: int, *, ignores_seed: bool) -> Pace:
     time = plan.spec.budget.time
     if time is None:
         return Pace()
@@ -66,6 +66,8 @@ def _pace(history: Iterable[Run], plan: Plan, workers: int) -> Pace:
     reruns = plan.finalist_runs + plan.defaults_runs
     if plan.races and reruns:  # The leader gets its seeds, and each rival at least one.
         reruns = plan.spec.finalists.seeds + plan.spec.finalists.count - 1 + plan.defaults_runs
+    if ignores_seed:  # Each finalist's one rerun need only confirm that.
+        reruns = LEAST_CANDIDATES + plan.has_defaults
     waves, refit_waves = (math.ceil(n / max(1, workers)) for n in (reruns, plan.refit_runs))
     longest = plan.spec.budget.trial_time or math.inf
     best, epochs = (
@@ -75,9 +77,8 @@ def _pace(history: Iterable[Run], plan: Plan, workers: int) -> Pace:
     leaders = [min(each.full_seconds(epochs), longest) for each in best]
     wave = _MARGIN * statistics.fmean(leaders) if leaders else time
     finalists_end = refits_end - min(refit_waves * wave, _MOST_FOR_REFITS * time)
-    racing = (
-        round(_RACE_SHARE * finalists_end * _MARGIN / wave) if plan.races and reruns and wave else 0
-    )
+    races = plan.races and reruns and wave and not ignores_seed
+    racing = round(_RACE_SHARE * finalists_end * _MARGIN / wave) if races else 0
     reserve = max(waves * wave, (racing + _MARGIN - 1) * wave / _MARGIN * bool(racing))
     reserve = min(reserve, (time - refits_end + finalists_end) / 2)
     share = time / max(_LEAST_TRIALS_A_WORKER, 3 * waves + 1.5 * refit_waves)
@@ -106,7 +107,8 @@ class Budget:
 
     def set_pace(self) -> None:
         """Sets the deadlines anew, from what the trials so far have cost."""
-        self._pace = _pace(self._history, self._study.plan, self._workers())
+        plan, ignores_seed = self._study.plan, self._study.progress.ignores_seed
+        self._pace = _pace(self._history, plan, self._workers(), ignores_seed=ignores_seed)
 
     def count(self, *, training: bool) -> None:
         """Charges the study for the time since the last call, if it was training."""

@@ -66,7 +66,7 @@ def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -
         score="last" if run.refit else plan.spec.score,
         refit=run.refit[0] if run.refit else None,
         # A study may yet be extended, so a rerun is numbered past any trial that it could have.
-        number=number + MAX_TRIALS * (role != "search"),
+        number=number + MAX_TRIALS * {"search": 0, "seed_check": 2}.get(role, 1),
         source=run.trial,
         attempt=run.attempts.count,
         last_epoch=run.resumes_after * (1 if runner.counts_steps else int(span)),

@@ -10,7 +10,7 @@ from trials.common.errors import printable
 from trials.common.objectives import Objectives, mean
 
 State: TypeAlias = Literal["running", "paused", "complete", "pruned", "failed"]
-Role: TypeAlias = Literal["search", "finalist", "refit", "test", "repair"]
+Role: TypeAlias = Literal["search", "finalist", "refit", "test", "repair", "seed_check"]
 Key: TypeAlias = tuple[Role, int]
 PruneReason: TypeAlias = Literal[
     "outperformed", "inactive", "too_slow", "budget", "cancelled", "lost"

@@ -10,9 +10,10 @@ from hpo.analysis.ranking import result_rank, rung_score
 from hpo.config.plan import Plan
 from hpo.schemas.documents import FinalistResult
 from hpo.schemas.run import Run
+from hpo.selection.seeds import fit_seeds
 from trials.common.objectives import bounded, mean
 
-_MOST_CANDIDATES, _LEAST_CANDIDATES = 8, 2
+_MOST_CANDIDATES, LEAST_CANDIDATES = 8, 2
 _RUNS_A_CANDIDATE = 2.2
 _MOST_SEEDS = 4
 """No candidate gets more than this multiple of `finalists.seeds`."""
@@ -44,7 +45,7 @@ def candidate_count(runs: float, plan: Plan) -> int:
     if not plan.counts_finalists or math.isinf(runs) or plan.spec.budget.trials:
         return plan.spec.finalists.count
     fitting = round((runs - plan.defaults_runs) / _RUNS_A_CANDIDATE)
-    return max(_LEAST_CANDIDATES, min(_MOST_CANDIDATES, fitting))
+    return max(LEAST_CANDIDATES, min(_MOST_CANDIDATES, fitting))
 
 
 def steadied(run: Run, plan: Plan) -> float:
@@ -75,19 +76,14 @@ class Race:
     def __init__(self, candidates: Sequence[Run], reruns: Sequence[Run], plan: Plan) -> None:
         self.candidates, self.reruns, self._plan = candidates, reruns, plan
         self._runs = {e.number: [r for r in reruns if r.trial == e.number] for e in candidates}
-        self._merits = {
-            number: [steadied(run, plan) for run in runs if run.ended and run.whole]
-            for number, runs in self._runs.items()
-        }
-        scored = [merits for merits in self._merits.values() if merits]
-        self._field = statistics.fmean(map(statistics.fmean, scored)) if scored else 0.0
-        self._freedom = sum(len(merits) - 1 for merits in scored)
-        squares = sum(len(merits) * statistics.pvariance(merits) for merits in scored)
-        self.noise = math.sqrt(squares / self._freedom) if self._freedom else None
-        """The deviation between the seeds of one configuration, once that can be measured."""
-        means = [statistics.fmean(merits) for merits in scored]
+        whole = [run for runs in self._runs.values() for run in runs if run.ended and run.whole]
+        fit = fit_seeds([(run.trial, run.seed, steadied(run, plan)) for run in whole])
+        self._merits = {number: fit.merits.get(number, []) for number in self._runs}
+        self.noise, self._error, self._freedom = fit.noise, fit.error, fit.freedom
+        means = [statistics.fmean(merits) for merits in fit.merits.values()]
+        self._field = statistics.fmean(means) if means else 0.0
         spread = statistics.pvariance(means) if means else 0.0
-        self._doubt = min(1.0, self.noise**2 / spread) if self.noise and spread else 0.0
+        self._doubt = min(1.0, fit.error**2 / spread) if spread else 0.0
 
     def expected(self, candidate: Run) -> float:
         """Returns a candidate's mean, drawn toward the field's if its seeds are few and noisy."""
@@ -206,7 +202,7 @@ class Race:
 
         def margin(rival: Run) -> float:
             error = math.sqrt(sum(1 / max(1, self._count(each)) for each in (leader, rival)))
-            widened = _APART * (1 + 1 / self._freedom) * (self.noise or 0) * error
+            widened = _APART * (1 + 1 / self._freedom) * self._error * error
             return self.expected(leader) - self.expected(rival) - widened
 
         most = _MOST_SEEDS * self._plan.spec.finalists.seeds

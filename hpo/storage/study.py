@@ -56,6 +56,8 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     paused: int = 0
     resumes: bool | None = None
     """Whether a trainer command goes on from its checkpoints, once that has been seen."""
+    ignores_seed: bool = False
+    """Whether a user's trainer repeated a trial's scores on another seed."""
     further_from: int | None = None
     """Once the winner is fixed, the number of the first rerun that had no say in that."""
     files_removed: bool = False

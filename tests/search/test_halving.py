@@ -140,3 +140,17 @@ def test_a_time_budget_is_kept_and_nearly_all_used():
     assert done.study.progress.counts.complete >= 4
     assert len(done.result.finalists) >= 4
     assert 290 <= done.epochs <= 320
+
+
+def exact(trial):
+    return noisy(trial.model_copy(update={"seed": 0}))
+
+
+@pytest.mark.parametrize(("trainer", "least", "most"), [(exact, 280, 300), (noisy, 200, 240)])
+def test_only_a_trainer_that_heeds_its_seed_has_time_kept_back_for_a_race(trainer, least, most):
+    done = study(trainer, budget={"time": 320}, resumes=True).run()
+    assert least <= sum(len(trial.epochs) for trial in done.trials) <= most
+    assert [len(run.epochs) for run in done.runs("seed_check")] == (
+        [3, 3] if trainer is exact else [1]
+    )
+    assert (done.result.seed_noise is None) == (trainer is exact)

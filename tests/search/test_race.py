@@ -1,6 +1,7 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -8,14 +9,16 @@ from benchmarks.simulation import simulated_plan
 from hpo.schemas.run import Scoring, Stop
 from hpo.selection.race import Race, Room
 from hpo.selection.result import estimate_gain
+from hpo.selection.seeds import fit_seeds
 from hpo.service.planning import draft_study
 from tests.support.runs import rerun_of, simulation, trial_of
 from trials.common.contract import Epoch
 
 
-def study(level, noise=0.05, default=0.2, **keys):
+def study(level, noise=0.05, default=0.2, *, shared_luck=False, **keys):
     def trainer(trial):
-        score = level(trial.params["x"]) + random.Random(trial.seed).gauss(0, noise)
+        luck = random.Random(trial.seed + (0 if shared_luck else trial.source)).gauss(0, noise)
+        score = level(trial.params["x"]) + luck
         return (Epoch(epoch=n, score=score) for n in range(1, 5))
 
     space = {"x": {"low": 0.0, "high": 1.0, "default": default}}
@@ -54,8 +57,32 @@ def test_a_real_gain_is_measured_on_seeds_that_chose_nothing(sign):
     ]
     assert Counter(run.trial for run in further) == {result.trial: 3, 0: 3}
     assert {run.score for run in further}.isdisjoint(result.validation.seeds)
-    seeds = [each.seed for each in (*done.trials, *done.runs("finalist"))]
-    assert len(set(seeds)) == len(seeds)
+    raced = [run for run in done.runs("finalist") if run not in further]
+    seeds = [{run.seed for run in runs} for runs in (done.trials, raced, further)]
+    assert len(set().union(*seeds)) == sum(map(len, seeds))
+    assert len(seeds[2]) == 3
+
+
+def test_rivals_get_the_same_seeds_so_that_luck_which_they_share_decides_nothing():
+    for seed in range(3):
+        done, result = study(lambda x: x, noise=10, shared_luck=True, search={"seed": seed})
+        finalists = [done.trials[each.trial] for each in result.finalists]
+        assert result.params["x"] == max(each.params["x"] for each in finalists)
+        raced = done.runs("finalist")[: done.study.progress.further_from]
+        seeds = sorted([r.seed for r in raced if r.trial == each.number] for each in finalists)
+        assert all(own == seeds[-1][: len(own)] for own in seeds)
+
+
+@pytest.mark.parametrize(("luck", "shared"), [(0, False), (5, True)])
+def test_seeds_are_fitted_as_by_an_analysis_of_variance(luck, shared):
+    table = np.array([[1.0, 2.0, 1.5], [3.0, 2.2, 3.4], [0.1, 0.9, 0.2]]) + luck * np.arange(3)
+    fit = fit_seeds([(row, seed, table[row, seed]) for row in range(3) for seed in range(3)])
+    within = table - table.mean(1, keepdims=True)
+    left = within - within.mean(0) * shared
+    assert fit.noise == pytest.approx(np.sqrt(table.var(1, ddof=1).mean()))
+    assert fit.freedom == (4 if shared else 6)
+    assert fit.error == pytest.approx(np.sqrt(np.square(left).sum() / fit.freedom))
+    assert [*fit.merits.values()] == pytest.approx(left + table.mean(1, keepdims=True))
 
 
 def test_the_defaults_can_win():
