@@ -21,6 +21,7 @@ from trials.rl.agents.registry import AGENTS
 from trials.rl.work import Assignment
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+SHARED = Path(os.environ.get("HPO_SHARED", EXAMPLES.parents[1] / "shared"))
 RELEASE = "5b33c7e"
 RAINBOW = MarketProblem.space(AGENTS["rainbow"])
 

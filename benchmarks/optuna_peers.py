@@ -1,0 +1,68 @@
+"""Stock Optuna's samplers and pruners, on any problem whose training is a curve to look up."""
+
+import random
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import optuna
+from optuna import pruners, samplers
+
+from trials.common.contract import Params
+
+PEERS = ("tpe + median", "tpe + hyperband", "gp")
+_SAMPLERS = {"tpe": samplers.TPESampler, "gp": samplers.GPSampler, "cmaes": samplers.CmaEsSampler}
+
+
+def _suggest(trial: optuna.Trial, space: dict[str, Any]) -> Params:
+    params: Params = {}
+    for name, entry in space.items():
+        if any(params[parent] not in held for parent, held in entry.get("active_when", {}).items()):
+            continue
+        if "choices" in entry:
+            params[name] = trial.suggest_categorical(name, entry["choices"])
+        else:
+            suggest = trial.suggest_int if isinstance(entry["low"], int) else trial.suggest_float
+            params[name] = suggest(name, entry["low"], entry["high"], log=entry.get("log", False))
+    return params
+
+
+def stock(
+    method: str,
+    space: dict[str, Any],
+    train: Callable[[Params, random.Random], list[float]],
+    *,
+    epochs: int,
+    trainings: int,
+    seed: int,
+) -> Params:
+    """Returns the best parameters that it finds with the epochs of so many whole `trainings`."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sampler, _, pruner = method.partition(" + ")
+    study = optuna.create_study(
+        study_name=f"repeat-{seed}",
+        direction="maximize",
+        sampler=_SAMPLERS[sampler](seed=seed),
+        pruner={
+            "median": pruners.MedianPruner(),
+            "hyperband": pruners.HyperbandPruner(max_resource=epochs),
+        }.get(pruner, pruners.NopPruner()),
+    )
+    rng, left = random.Random(seed), trainings * epochs
+
+    def objective(trial: optuna.Trial) -> float:
+        nonlocal left
+        curve = train(_suggest(trial, space), rng)
+        for epoch, score in enumerate(curve, start=1):
+            left -= 1
+            if not left:
+                study.stop()
+            if pruner:
+                trial.report(score, epoch)
+            if epoch < len(curve) and (not left or (pruner and trial.should_prune())):
+                raise optuna.TrialPruned
+        return curve[-1]
+
+    with warnings.catch_warnings(action="ignore"):
+        study.optimize(objective)
+    return study.best_params
