@@ -125,7 +125,11 @@ def stock_seconds(url: str) -> float:
     def objective(trial: optuna.Trial) -> float:
         params: Params = {}
         for each in RAINBOW.dimensions:
-            params[each.name] = trial._suggest(each.name, distribution(each))
+            params[each.name] = (
+                trial.suggest_categorical(each.name, each.choices)
+                if each.choices
+                else trial._suggest(each.name, distribution(each))
+            )
         for epoch in range(1, EPOCHS + 1):
             trial.report(score := instant_score(params, epoch, noise), epoch)
             if trial.should_prune():

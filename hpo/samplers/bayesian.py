@@ -40,6 +40,9 @@ def optimised(
     # Branches, and the edge of a constraint, are steps that a smooth model would blur.
     if not 0 < len(dimensions) <= _MOST_DIMENSIONS or any(0 < r[1] < 1 for r in ranks.values()):
         return None
+    # Once it cannot hold every trial it is asked ever more rarely, which bounds its whole cost.
+    if len(trials) > _MOST_MODELLED and rng.random() > (_MOST_MODELLED / len(trials)) ** 2:
+        return None
     begun = [each for each in trials if params[each.number]]
     places = places_of(dimensions, [params[each.number] for each in begun])
     whole = ~np.isnan(places).any(1)

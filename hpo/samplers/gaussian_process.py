@@ -44,7 +44,8 @@ class GaussianProcess:
         self._listed = np.array([bool(each.choices) for each in dimensions])
         gaps = scores.max() - scores
         self._gaps = gaps / np.median(gaps[gaps > 0])
-        self._squares = self._squared_gaps(places)
+        squares = (places[:, None] - places) ** 2
+        self._squares = np.where(self._listed, squares > 0, squares)  # Choices are equally apart.
         # These are the logarithms of each length, the variance, the two noises and the offset.
         count = len(dimensions)
         self._prior = np.log([*[0.3 * math.sqrt(count)] * count, 1.5, 0.003, 0.05, 1])
@@ -56,11 +57,6 @@ class GaussianProcess:
         options = {"maxiter": _FIT_STEPS, "ftol": 1e-4}
         fitted = minimize(self._loss, self._prior, jac=True, bounds=bounds, options=options)
         self._loss(fitted.x)
-
-    def _squared_gaps(self, places: Floats) -> Floats:
-        """Returns [places, trials, dimensions]. Any two choices are equally far apart."""
-        squares = (places[:, None] - self._places) ** 2
-        return np.where(self._listed, squares > 1e-12, squares) if self._listed.any() else squares
 
     def _loss(self, logs: Floats) -> tuple[float, Floats]:
         """Takes on these settings, and returns their negative log posterior with its gradient."""
@@ -143,7 +139,12 @@ class GaussianProcess:
         return places
 
     def _cross(self, places: Floats) -> Floats:
-        return self._matern(_ROOT_5 * np.sqrt(self._squared_gaps(places) @ self._rates))
+        """Returns the kernel between `places` and the trials, without all their gaps in memory."""
+        rates, known = self._rates * ~self._listed, self._places
+        squares = (places**2 @ rates)[:, None] + known**2 @ rates - 2 * (places * rates) @ known.T
+        for at in np.flatnonzero(self._listed):
+            squares += self._rates[at] * (places[:, at, None] != known[:, at])
+        return self._matern(_ROOT_5 * np.sqrt(squares.clip(min=0)))
 
     def _predict(self, places: Floats) -> tuple[Floats, Floats]:
         cross = self._cross(places)

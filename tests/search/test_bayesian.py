@@ -34,6 +34,12 @@ def test_the_gradient_of_the_fit_is_that_of_finite_differences():
     assert model._loss(logs)[1] == pytest.approx(plain, abs=1e-3)
 
 
+def test_the_kernel_by_matrix_products_is_the_plain_one():
+    model, _ = fitted([*UNIT, choice("kind", ("a", "b"), "a", "")])
+    plain = model._matern(np.sqrt(5 * model._squares @ model._rates))
+    assert model._cross(model._places) == pytest.approx(plain)
+
+
 def test_expected_improvement_is_the_textbooks_and_does_not_underflow():
     model, rng = fitted()
     places = rng.random((20, 2))
