@@ -57,9 +57,13 @@ def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, works
     local.submit_file(
         workspace.write(on_gpu | {"resources": {"device": "cuda", "trials_per_gpu": 2}})
     )
-    step_until(
-        lambda: [0 < len(each.epochs) < 8 for each in local.trials("tiny").items] == [True, True]
-    )
+
+    def midway():
+        """Both have a checkpoint, or one is so far ahead that it would not wait for that."""
+        epochs = [len(each.epochs) for each in local.trials("tiny").items]
+        return len(epochs) == 2 and (min(epochs) > 0 or max(epochs) >= 4)
+
+    step_until(midway)
     cluster.kill(cluster.nodes[1])
     step_until(lambda: local.study("tiny").state == "finished")
     trials = local.trials("tiny").items
