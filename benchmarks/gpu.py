@@ -56,7 +56,8 @@ def study(device: str, folder: Path) -> Figures:
 
 def packed_rate(trials: int, device: str, seconds: float, folder: Path) -> Figures:
     """Counts the updates of default Rainbow in real workers, scoring and checkpoints included."""
-    work = planned({"training": {"steps": 10**7, "epochs": 1_000}}, folder)
+    steps = 10**7 if seconds else 2 * 10**6  # A rehearsal need not wait for long epochs.
+    work = planned({"training": {"steps": steps, "epochs": 1_000}}, folder)
     needs, marks = Needs(device=device, trials_per_gpu=trials), dict[int, list[tuple[float, int]]]()
     with closing(LocalBackend(trials)) as backend:
         for job in range(trials):

@@ -117,7 +117,7 @@ def test_replayed_steps_equal_eager_ones_to_the_last_bit(tasks, kind, agent, par
 
 @every_case
 def test_graphs_on_a_gpu_equal_eager_steps_to_the_last_bit(tasks, kind, agent, params, training):
-    work = assignment(tasks[kind], params, BRIEF | training, agent, device="cuda")
+    work = assignment(tasks[kind], params, BRIEF | {"steps": 320} | training, agent, device="cuda")
     with simulated_gpu() as gpu:
         eager, graphed = Trainer(work, capture=False), Trainer(work)
         for trainer in (eager, graphed):

@@ -4,8 +4,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.product import ROOT
 
 DOUBLING = """
@@ -22,8 +20,7 @@ print("result", x.item())
 """
 
 
-@pytest.mark.parametrize(("suffix", "kept"), [("nbi", 0), ("nbc", 0), ("nbc", 100)])
-def test_a_cache_file_that_was_cut_short_is_made_again(tmp_path, suffix, kept):
+def test_a_cache_file_that_was_cut_short_is_made_again(tmp_path):
     def run():
         cache = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
         variables = os.environ | cache | {"PYTHONPATH": str(ROOT)}
@@ -31,11 +28,12 @@ def test_a_cache_file_that_was_cut_short_is_made_again(tmp_path, suffix, kept):
 
     (script := tmp_path / "doubling.py").write_text(DOUBLING)
     run()
-    (file,) = tmp_path.rglob(f"*.{suffix}")
-    whole = file.read_bytes()
-    file.write_bytes(whole[:kept])
-    assert "result 2.0" in (said := run()) and "data saved" in said
-    assert file.stat().st_size > len(whole) / 2
+    for suffix, kept in [("nbi", 0), ("nbc", 0), ("nbc", 100)]:
+        (file,) = tmp_path.rglob(f"*.{suffix}")
+        whole = file.read_bytes()
+        file.write_bytes(whole[:kept])
+        assert "result 2.0" in (said := run()) and "data saved" in said
+        assert file.stat().st_size > len(whole) / 2
 
 
 def test_the_image_compiles_as_the_user_who_trains_and_has_a_c_compiler():
