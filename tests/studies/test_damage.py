@@ -67,6 +67,8 @@ def test_damaged_checkpoints_and_policies_are_trained_again(on_postgres, kind, d
     spec = STUDIES[kind] | {"budget": {"trials": 1}, "finalists": {"count": 0}}
     longer = {**TINY_MARKET["training"], "steps": 9_600} if kind == "built-in" else {}
     spec["training"] = longer | {"epochs": 6}
+    if kind == "command":  # Or it may end while a busy machine keeps the controller waiting.
+        spec["task"] = CAREFUL | {"command": trainer("careful", 0.35)}
     local = on_postgres.local()
     local.submit_file(on_postgres.write(spec))
     on_postgres.drive(lambda: sum(len(t.epochs) for t in local.trials("own").items) > 1, workers=1)
