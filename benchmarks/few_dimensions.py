@@ -20,7 +20,7 @@ from scipy.stats import rankdata
 
 from benchmarks.common import SHARED, Targets, mean_interval, plus_minus
 from benchmarks.optuna_peers import PEERS, stock
-from benchmarks.simulation import Simulation
+from benchmarks.simulation import winner
 from trials.common.contract import Epoch, Params
 from trials.rl.work import Assignment
 
@@ -95,31 +95,19 @@ def problem_of(suite: str, task: int) -> LcBench | Bbob:
     return LcBench(task) if suite == "lcbench" else Bbob(task, int(suite.removeprefix("bbob")))
 
 
-def ours(problem: LcBench | Bbob, trainings: int, seed: int) -> Params:
-    def trainer(work: Assignment) -> Iterator[Epoch]:
-        return (Epoch(epoch=n, score=v) for n, v in enumerate(problem.curve(work.params), 1))
-
-    simulation = Simulation(
-        trainer,
-        resumes=True,
-        agent="none",
-        space=problem.space,
-        budget=problem.budget(trainings),
-        score="last",
-        training={"epochs": problem.epochs},
-        search={"seed": seed},
-    ).run()
-    assert simulation.epochs <= trainings * problem.epochs
-    return simulation.result.params
-
-
 def score(job: Job) -> tuple[Job, float]:
     suite, task, method, trainings, seed = job
     problem = problem_of(suite, task)
+
+    def trainer(work: Assignment) -> Iterator[Epoch]:
+        return (Epoch(epoch=n, score=v) for n, v in enumerate(problem.curve(work.params), 1))
+
+    terms = {"epochs": problem.epochs, "trainings": trainings, "seed": seed}
     if method == "auto":
-        return job, problem.curve(ours(problem, trainings, seed))[-1]
-    budget = {"epochs": problem.epochs, "trainings": trainings, "seed": seed}
-    return job, problem.curve(stock(method, problem.space, problem.curve, **budget))[-1]
+        params = winner(trainer, problem.space, problem.budget(trainings), **terms)
+    else:
+        params = stock(method, problem.space, problem.curve, **terms)
+    return job, problem.curve(params)[-1]
 
 
 def scores(jobs: list[Job], workers: int | None) -> dict[Job, float]:

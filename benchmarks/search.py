@@ -13,26 +13,10 @@ import numpy as np
 
 from benchmarks.common import SHARED, Targets, mean_interval, plus_minus
 from benchmarks.optuna_peers import PEERS, stock
-from benchmarks.simulation import Simulation
+from benchmarks.simulation import winner
 from benchmarks.tables import Table, load_table
-from trials.common.contract import Params
 
 FULL_TRAININGS = 32
-
-
-def ours(table: Table, seed: int) -> Params:
-    simulation = Simulation(
-        table.trainer,
-        resumes=True,
-        agent="none",
-        space=table.space,
-        budget={"time": FULL_TRAININGS * table.epochs},
-        score="last",
-        training={"epochs": table.epochs},
-        search={"seed": seed},
-    ).run()
-    assert simulation.epochs <= FULL_TRAININGS * table.epochs
-    return simulation.result.params
 
 
 def random_search_regret(table: Table) -> float:
@@ -46,10 +30,11 @@ def random_search_regret(table: Table) -> float:
 
 def regret(path: Path, method: str, seed: int) -> float:
     table = load_table(path)
+    terms = {"epochs": table.epochs, "trainings": FULL_TRAININGS, "seed": seed}
     if method == "auto":
-        return table.regret(ours(table, seed))
-    budget = {"epochs": table.epochs, "trainings": FULL_TRAININGS, "seed": seed}
-    return table.regret(stock(method, table.space, table.curve, **budget))
+        budget = {"time": FULL_TRAININGS * table.epochs}
+        return table.regret(winner(table.trainer, table.space, budget, **terms))
+    return table.regret(stock(method, table.space, table.curve, **terms))
 
 
 def default_tables() -> list[Path]:

@@ -24,7 +24,7 @@ from hpo.service.context import Context
 from hpo.service.planning import Draft, Planner, check_spec
 from hpo.storage import queries, schema
 from hpo.storage.study import Study
-from trials.common.contract import Epoch, Report
+from trials.common.contract import Epoch, Params, Report
 from trials.rl.work import Assignment
 
 Trainer = Callable[[Assignment], Iterable[Epoch | Stop]]
@@ -150,3 +150,27 @@ class Simulation:
     def runs(self, role: Role) -> list[Run]:
         with self._context.database.reading() as connection:
             return list(queries.every_run(connection, self.study, role))
+
+
+def winner(
+    trainer: Trainer,
+    space: dict[str, Any],
+    budget: dict[str, int],
+    *,
+    epochs: int,
+    trainings: int,
+    seed: int,
+) -> Params:
+    """Returns what `auto` picks, which may take only the epochs of so many whole `trainings`."""
+    simulation = Simulation(
+        trainer,
+        resumes=True,
+        agent="none",
+        space=space,
+        budget=budget,
+        score="last",
+        training={"epochs": epochs},
+        search={"seed": seed},
+    ).run()
+    assert simulation.epochs <= trainings * epochs
+    return simulation.result.params

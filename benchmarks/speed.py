@@ -104,14 +104,18 @@ def in_turns(settings: dict[str, object], steps: int, folder: Path) -> Assignmen
     return planned({**settings, "training": training}, folder)
 
 
+def race(name: str, our_turn: Turn, peer_turn: Turn, least: float, targets: Targets) -> None:
+    ours, theirs = rates(our_turn, peer_turn)
+    ratio, text = spread(ours, theirs)
+    medians = f"{statistics.median(ours):.0f} a second beside {statistics.median(theirs):.0f}"
+    targets.check(ratio >= least, f"{name}: {text} against {least:g}x; {medians}")
+
+
 def updates(folder: Path, targets: Targets) -> None:
     """Acting is included and scoring is not."""
     for name, (settings, steps, least) in CONTESTS.items():
         work = in_turns(settings, steps, folder)
-        ours, theirs = rates(our_turns(work), peer_turns(work, peer_for(work)))
-        ratio, text = spread(ours, theirs)
-        medians = f"{statistics.median(ours):.0f} a second beside {statistics.median(theirs):.0f}"
-        targets.check(ratio >= least, f"{name}: {text} against {least:g}x; {medians}")
+        race(name, our_turns(work), peer_turns(work, peer_for(work)), least, targets)
 
 
 def gym(folder: Path, targets: Targets) -> None:
@@ -128,10 +132,7 @@ def jax(folder: Path, targets: Targets) -> None:
 
     for name, (space, double, least) in JAX_CONTESTS.items():
         work = in_turns({"task": CARTPOLE, "space": space}, 4_800, folder)
-        ours, theirs = rates(our_turns(work), rejax_turns(work, double=double))
-        ratio, text = spread(ours, theirs)
-        medians = f"{statistics.median(ours):.0f} a second beside {statistics.median(theirs):.0f}"
-        targets.check(ratio >= least, f"{name}: {text} against {least:g}x; {medians}")
+        race(name, our_turns(work), rejax_turns(work, double=double), least, targets)
     os.sched_setaffinity(0, cores)
 
 
