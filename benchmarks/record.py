@@ -22,6 +22,7 @@ from hpo.controller.work import assignment
 from hpo.schemas.run import Run
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
+from hpo.service.warm_start import fit_to_plan
 from hpo.storage.study import Study
 from trials.common.contract import Epoch, Params
 from trials.rl.training import train
@@ -82,9 +83,7 @@ def _rounded(value: Any) -> Any:
 
 
 def _epochs(plan: Plan, changes: Params, seed: int) -> Iterator[Epoch]:
-    dimensions = {each.name: each for each in plan.space.searched()}
-    fitted = {k: dimensions[k].nearest(v) for k, v in changes.items() if k in dimensions}
-    run = Run("search", 0, 0, plan.space.configure(fitted), seed)
+    run = Run("search", 0, 0, fit_to_plan(changes, plan), seed)
     work = assignment(Study("record", {}, plan, uid=""), run, Path(_SCRATCH.name), None)
     with closing(train(work)) as reports:
         yield from (report.epoch for report in reports)

@@ -52,12 +52,12 @@ def fitted_winners(ranked: Iterable[Params], plan: Plan) -> tuple[Params, ...]:
     for params in ranked:
         if len(winners) == max(1, min(_MOST_WINNERS, plan.trials // 4)):
             break
-        if (fitted := _fit(params, plan)) not in winners:
+        if (fitted := fit_to_plan(params, plan)) not in winners:
             winners.append(fitted)
     return tuple(winners)
 
 
-def _fit(params: Params, plan: Plan) -> Params:
+def fit_to_plan(params: Params, plan: Plan) -> Params:
     """Fits an earlier study's parameters to the new space.
 
     Each value moves to the nearest that the space has, and new dimensions take their defaults.
