@@ -64,7 +64,7 @@ class GaussianProcess:
         self._variance, noise, guessing, offset = np.exp(logs[-4:])
         warped, slopes = -np.log(offset + self._gaps), offset / (offset + self._gaps)
         scale = warped.std()
-        self._scores = scores = (warped - warped.mean()) / scale
+        scores = (warped - warped.mean()) / scale
         reach = _ROOT_5 * np.sqrt(self._squares @ self._rates)
         kernel = self._matern(reach)
         covariance = kernel + np.diag(noise + guessing * self._doubts)
