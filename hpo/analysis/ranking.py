@@ -6,6 +6,7 @@ In each, an active policy beats an idle one, and one within the constraints beat
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from heapq import nlargest
 from typing import TypeAlias
 
 import numpy as np
@@ -36,16 +37,19 @@ def result_rank(run: Run, scoring: Scoring) -> tuple[bool, float, float]:
 def rung_score(run: Run, epoch: int, scoring: Scoring) -> Rank | None:
     """Returns how admissible a run was after `epoch`, and its merit on each objective then.
 
-    Where the last epochs count, the latest few scores are averaged, since one alone is noisy.
+    One score alone is noisy, so a few are averaged: the best or the latest, by the study's rule.
     """
     epochs, objectives = [each for each in run.epochs if each.epoch <= epoch], scoring.objectives
     if (counted := scoring.counted(epochs)) is None:
         return None
-    score = counted.score
+    score, few = counted.score, math.ceil(_AVERAGED_SHARE * len(epochs))
     if epoch >= scoring.epochs and run.score is not None and _is_settled(run, scoring):
         score = run.score
     elif scoring.rule in ("last", "tail"):
-        score = mean([each.score for each in epochs[-math.ceil(_AVERAGED_SHARE * len(epochs)) :]])
+        score = mean([each.score for each in epochs[-few:]])
+    elif scoring.rule == "best":
+        alike = [e for e in epochs if e.admissible == counted.admissible and math.isfinite(e.score)]
+        score = mean([each.score for each in nlargest(few, alike, key=objectives.rank)])
     if not objectives.several and not objectives.constraints:
         return counted.admissible, scoring.sign * score
     figures = objectives.figures(score, metrics_at(epochs, counted.epoch))

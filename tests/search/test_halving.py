@@ -3,9 +3,10 @@ import statistics
 
 import pytest
 
-from hpo.analysis.ranking import kept_share, rank_agreement
+from hpo.analysis.ranking import best_distinct, kept_share, rank_agreement, search_rank
 from hpo.schedulers.halving import rung_epochs
-from tests.support.runs import simulation
+from hpo.schemas.run import Scoring
+from tests.support.runs import simulation, trial_of
 from trials.common.contract import Epoch
 
 SPACE = {"x": {"low": 0.0, "high": 1.0}, "y": {"low": 0.0, "high": 1.0}}
@@ -38,6 +39,16 @@ def standings(*scores):
 )
 def test_the_rungs(epochs, first, expected):
     assert rung_epochs(epochs, first) == expected
+
+
+def test_a_steady_curve_outranks_one_lucky_epoch():
+    scoring, trials = Scoring("best", epochs=5), []
+    for curve in ([9, 379, 189, 172, 203], [20, 150, 290, 310, 330], [9, 20, 340, 30, 25]):
+        trials.append(trial := trial_of(len(trials), {"x": len(trials)}, state="complete"))
+        for number, score in enumerate(curve, 1):
+            trial.record(Epoch(epoch=number, score=score), scoring)
+    assert [search_rank(each, scoring)[3] for each in trials] == [291, 320, 185]
+    assert [each.score for each in best_distinct(trials, scoring, 2)] == [379, 330]
 
 
 def watched(done):
