@@ -74,8 +74,9 @@ class Stage:
         if report.earlier is not None:
             run.epochs, run.attempts.furthest = list(report.earlier), 0
         rewritten = run.drop_superseded(epoch.epoch) or report.earlier is not None
+        run.revise(report.revised)
         run.record(epoch, self.plan.scoring)
-        if rewritten:
+        if rewritten or report.revised:
             self.writes().replace_epochs(run)
         so_far = [each for each in run.epochs if each.epoch <= epoch.epoch]
         failure = diagnose(so_far, built_in=bool(self.plan.problem))

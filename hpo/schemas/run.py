@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from trials.common.contract import Epoch, Metrics, Params, Report, ScoreRule
 from trials.common.errors import printable
-from trials.common.objectives import Objectives, mean
+from trials.common.objectives import Objectives, averaged_count, mean
 
 State: TypeAlias = Literal["running", "paused", "complete", "pruned", "failed"]
 Role: TypeAlias = Literal["search", "finalist", "refit", "test", "repair", "seed_check"]
@@ -28,7 +28,6 @@ FailReason: TypeAlias = Literal[
 Reason: TypeAlias = PruneReason | FailReason
 
 _LONGEST_DETAIL = 1_000
-_TAIL_PARTS = 10
 UNFINISHED = ("running", "paused")
 
 
@@ -228,6 +227,10 @@ class Run:
             self.score, self.metrics = None, {}
         return True
 
+    def revise(self, revised: Iterable[Epoch]) -> None:
+        by_number = {each.epoch: each for each in revised}
+        self.epochs = [by_number.get(each.epoch, each) for each in self.epochs]
+
     def record(self, epoch: Epoch, scoring: Scoring) -> None:
         """Adds an epoch, replacing any earlier report of it, and updates the score."""
         attempts, objectives = self.attempts, scoring.objectives
@@ -275,8 +278,7 @@ def metrics_at(epochs: list[Epoch], number: int) -> Metrics:
 
 
 def _averaged(epochs: list[Epoch], rule: ScoreRule) -> list[Epoch]:
-    count = {"mean": len(epochs), "tail": len(epochs) // _TAIL_PARTS}.get(rule, 1)
-    return epochs[-max(1, count) :]
+    return epochs[-averaged_count(rule, len(epochs)) :]
 
 
 def _mean_metrics(epochs: list[Epoch], names: Iterable[str]) -> Metrics:

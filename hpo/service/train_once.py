@@ -78,8 +78,8 @@ def train_defaults(
         nonlocal since
         reports[:], since = [report], CLOCK.now()
         stage.on_report(run, report)
-        if not report.partial:
-            on_epoch(EpochDocument.of(report.epoch))
+        for epoch in () if report.partial else (*report.revised, report.epoch):
+            on_epoch(EpochDocument.of(epoch))
 
     def on_note(note: Note) -> None:
         if note.warning:

@@ -48,6 +48,22 @@ def test_the_exported_policy_earns_the_reported_return_on_seeds_that_search_neve
         policy.act([1, 2])
 
 
+def test_revised_scores_are_stored_and_replayed(workspace):
+    task, training = {"eval_episodes": 20, "max_episode_steps": 10}, {"steps": 1_024, "epochs": 8}
+    keys = {"budget": {"trials": 1}, "finalists": {"count": 0}, "training": training}
+    spec = gym_study("Pendulum-v1", task, agent="ppo", objectives={"score": "minimize"}, **keys)
+    _, (trial,) = workspace.run(spec, workers=1)
+    best = min(trial.epochs, key=lambda each: each.score)  # An early one, since the agent learns.
+    played = [each.metrics["episodes"] for each in trial.epochs]
+    assert (best.score, best.metrics["episodes"]) == (trial.score, 20)
+    assert played[0] == 20 and '"episodes":5' in workspace.hpo("logs", "gym", 0).stdout
+    (workspace.folder / "replay.yaml").write_text(
+        workspace.hpo("trials", "gym", "--config", 0).stdout
+    )
+    replayed = workspace.json("train", "replay.yaml")["epochs"]
+    assert [each["score"] for each in replayed] == [each.score for each in trial.epochs]
+
+
 def test_a_users_own_environment_may_print_and_its_trials_can_be_replayed(workspace):
     shutil.copy(EXAMPLES / "bit_flip.py", own := workspace.folder / "mine.py")
     own.write_text(own.read_text() + "print('loading')\n")

@@ -52,7 +52,7 @@ class Epoch(Message):
     active: bool = True
     """False for a policy that did too little to be ranked among the others."""
     metrics: Metrics = {}
-    """Each further figure has a name. `hpo.search.diagnosis` explains those that it reads."""
+    """Each further figure has a name. `hpo.analysis.diagnosis` explains those that it reads."""
     step: int | None = None
     """An Optuna objective's own step, by which Optuna's pruners go."""
     violation: float = 0.0
@@ -85,6 +85,8 @@ class Report(Message):
     """The epoch is the mean of so many of the trainer's reports, or of so many steps."""
     earlier: tuple[Epoch, ...] | None = None
     """Where the span has changed, these replace all the epochs before this one."""
+    revised: tuple[Epoch, ...] = ()
+    """Earlier epochs that were scored on a sample of the validation, and now on all of it."""
     partial: bool = False
     """Whether the span is still open, so the report only shows that training goes on."""
     seconds: float = 0.0

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from trials.common.contract import Epoch, Message, Metrics
+from trials.common.contract import Epoch, Message, Metrics, ScoreRule
 from trials.common.errors import shown
 from trials.common.fields import Direction, Number, Section
 
@@ -20,6 +20,7 @@ OWN_CONSTRAINT = "constraint:"
 MOST_METRICS, LONGEST_METRIC = 200, 100
 _DIAGNOSED = ("loss", "grad_norm")
 _WORST_VIOLATION = 1e12
+_TAIL_PARTS = 10
 
 
 def bounded(score: float) -> float:
@@ -31,6 +32,11 @@ def mean(scores: Sequence[float]) -> float:
         return statistics.fmean(scores)
     except (OverflowError, ValueError):  # The second is for infinities of both signs.
         return statistics.mean(scores)  # It is slow, but exact.
+
+
+def averaged_count(rule: ScoreRule, epochs: int) -> int:
+    """Returns how many of a run's latest epochs make its score, unless its best one does."""
+    return max(1, {"mean": epochs, "tail": epochs // _TAIL_PARTS}.get(rule, 1))
 
 
 class Bounds(Section):

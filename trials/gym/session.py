@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from trials.common.contract import Stopped
+from trials.common.contract import Metrics, Stopped
 from trials.gym.actions import Actions
 from trials.gym.environments import GymEnvironments, gym_shape, observed
 from trials.gym.observations import States
@@ -20,7 +20,7 @@ from trials.gym.problem import GymProblem
 from trials.gym.spec import EnvironmentSpec
 from trials.gym.sub_envs import Step, SubEnvs
 from trials.rl.agents.registry import PROBES
-from trials.rl.environments import Environments, Policy, Validation
+from trials.rl.environments import SAMPLE, Environments, Policy, Validation
 from trials.rl.export.weights import read_finalists
 from trials.rl.work import Assignment, FinalTest
 
@@ -28,6 +28,9 @@ FIRST_TEST_SEED = 2**30
 """The test's seeds start here. Evaluation counts from 0, and training draws from far above."""
 _SIDE_BY_SIDE = 50
 _EPISODES_A_VALIDATION = 5
+_SAMPLED_SHARE, _LEAST_SAMPLED = 0.25, 5
+_AFFORDABLE_SHARE = 0.5
+"""All episodes are played if they take at most this share of the steps of an epoch's training."""
 
 
 class Episodes:
@@ -49,12 +52,13 @@ class Episodes:
         """Each episode's `is_success` in the last run, if the environment reports it."""
         self.timed_out = 0
         """How many episodes of the last run were still going at `max_episode_steps`."""
+        self.steps = 0
 
     @torch.inference_mode()
     def returns(
         self, policy: Policy, seeds: Sequence[int], stopping: Callable[[], bool] = bool
     ) -> NDArray[np.float64]:
-        totals, self.successes, self.timed_out = np.zeros(len(seeds)), [], 0
+        totals, self.successes, self.timed_out, self.steps = np.zeros(len(seeds)), [], 0, 0
         for first in range(0, len(seeds), self._count):
             batch = dict(enumerate(seeds[first : first + self._count]))
             running = dict(zip(batch, self._sub_envs.reset(batch), strict=True))
@@ -63,6 +67,7 @@ class Episodes:
                     raise Stopped
                 actions = dict(zip(running, self._act(policy, running.values()), strict=True))
                 running = dict(zip(actions, self._sub_envs.step(actions), strict=True))
+                self.steps += len(running)
                 for env_id, step in list(running.items()):
                     totals[first + env_id] += step.reward
                     if step.ended:
@@ -100,22 +105,48 @@ class GymSession:
         self._sub_envs = GymEnvironments(task, assignment, device)
         self.envs: Environments = self._sub_envs
         self._seeds = range(task.eval_episodes)
+        self._affordable = (
+            _AFFORDABLE_SHARE * assignment.training.steps / assignment.training.epochs
+        )
         lent = self._sub_envs.only_env
         self.episodes = Episodes(task, task.eval_episodes, device, assignment.cores, lent)
         self.probes = _probes(task.spec).to(device)
 
     def play(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
+        return {"returns": self._returns(policy, self._seeds, stopping)}
+
+    def play_sample(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
+        """Plays the first episodes, and the rest too if those show that they are short."""
+        count = max(_LEAST_SAMPLED, math.ceil(_SAMPLED_SHARE * len(self._seeds)))
+        returns = self._returns(policy, self._seeds[:count], stopping)
+        if self.episodes.steps / count * len(self._seeds) <= self._affordable:
+            returns = torch.cat([returns, self._returns(policy, self._seeds[count:], stopping)])
+        return {"returns" if len(returns) == len(self._seeds) else SAMPLE: returns}
+
+    def complete(
+        self, policy: Policy, sampled: Metrics, stopping: Callable[[], bool]
+    ) -> Validation:
+        count, whole = int(sampled["episodes"]), len(self._seeds)
+        rest = self._returns(policy, self._seeds[count:], stopping)
+        mean = (count * sampled["return"] + float(rest.sum())) / whole
+        return _validation(mean, min(sampled["worst_return"], float(rest.min())), whole)
+
+    def _returns(self, policy: Policy, seeds: range, stopping: Callable[[], bool]) -> Tensor:
         if self._sub_envs.only_env:
             self._sub_envs.lend_only_env()
-        return {"returns": torch.from_numpy(self.episodes.returns(policy, self._seeds, stopping))}
+        return torch.from_numpy(self.episodes.returns(policy, seeds, stopping))
 
     def judge(self, played: dict[str, Tensor]) -> Validation:
-        mean, worst = float(played["returns"].mean()), float(played["returns"].min())
-        return Validation(mean, metrics={"return": mean, "worst_return": worst})
+        (returns,) = played.values()
+        return _validation(float(returns.mean()), float(returns.min()), len(returns))
 
     def close(self) -> None:
         self._sub_envs.close()
         self.episodes.close()
+
+
+def _validation(mean: float, worst: float, episodes: int) -> Validation:
+    return Validation(mean, metrics={"return": mean, "worst_return": worst, "episodes": episodes})
 
 
 def over_seeds(returns: NDArray[np.float64]) -> dict[str, float | None]:

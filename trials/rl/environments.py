@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 from torch import Generator, Tensor
 
@@ -12,6 +12,7 @@ from trials.rl.problem import Problem
 Policy: TypeAlias = Callable[[Tensor], Tensor]
 """A policy maps observations, shaped [B, size], to actions, shaped [B] or [B, parts]."""
 
+SAMPLE = "sample"
 IDLE = -1.0
 """As `Outcome.continues`, it marks a step that was spent on a reset, and is no transition."""
 
@@ -113,3 +114,16 @@ class Session(Protocol):
         """Scores the record that `play` returned, once it is on the host."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Sampling(Protocol):
+    """Is a session that can play a part of its validation, where all of it would take long."""
+
+    def play_sample(self, policy: Policy, stopping: Callable[[], bool]) -> dict[str, Tensor]:
+        """Is like `play`. Where it leaves anything out, its record has the key `SAMPLE`."""
+
+    def complete(
+        self, policy: Policy, sampled: Metrics, stopping: Callable[[], bool]
+    ) -> Validation:
+        """Plays what a sample with these metrics left out, and judges the two together."""

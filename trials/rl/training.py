@@ -1,64 +1,30 @@
 """Trains a built-in agent an epoch at a time, with a checkpoint after each."""
 
-import json
 import math
 import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from functools import partial
 from pkgutil import resolve_name
+from typing import cast
 
 import numpy as np
 import torch
-from safetensors import safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from trials.common.contract import EAGER, Epoch, Report, Stopped, TrainerError
-from trials.common.files import NO_CHECKSUM, is_whole, with_checksum, write_atomically
-from trials.common.objectives import SCORE, ReportError
+from trials.common.files import is_whole
+from trials.common.objectives import SCORE, ReportError, averaged_count
 from trials.rl.agents.base import Agent
 from trials.rl.agents.registry import AGENTS
 from trials.rl.capture.steps import steps_for
-from trials.rl.environments import Session
-from trials.rl.export.folder import POLICY_PREFIX
+from trials.rl.checkpoints import restore_checkpoint, save_checkpoint
+from trials.rl.environments import SAMPLE, Sampling, Session
 from trials.rl.export.weights import Trained
 from trials.rl.runtime import choose_device, to_host, tune_process
+from trials.rl.shortlist import MOST_SAMPLED, Shortlist
 from trials.rl.work import Assignment
-
-FORMAT_VERSION = "1"
-
-
-@dataclass(frozen=True)
-class Progress:
-    epoch: int = 0
-    kept_rank: tuple[float, float] | None = None
-
-
-def save_checkpoint(
-    folder: Path, attempt: int, progress: Progress, tensors: dict[str, Tensor]
-) -> str:
-    name = f"attempt-{attempt}-epoch-{progress.epoch}.safetensors"
-    metadata = {"checkpoint_version": FORMAT_VERSION, "progress": json.dumps(asdict(progress))}
-    # Copies: safetensors refuses views that share a buffer.
-    copies = {key: tensor.to("cpu", copy=True) for key, tensor in tensors.items()}
-    write_atomically(folder / name, with_checksum(save(copies, metadata | NO_CHECKSUM)))
-    return name
-
-
-@torch.no_grad()
-def restore_checkpoint(path: Path, tensors: dict[str, Tensor]) -> Progress:
-    """Fills `tensors` in place, so that whatever holds a view of one stays valid."""
-    with safe_open(path, framework="pt") as file:
-        metadata = file.metadata()
-        if (version := metadata["checkpoint_version"]) != FORMAT_VERSION:
-            raise ValueError(f"{path} is a checkpoint of format {version}. Upgrade rainbow-hpo.")
-        for key, tensor in tensors.items():
-            tensor.copy_(file.get_tensor(key))
-    progress = json.loads(metadata["progress"])
-    return Progress(progress["epoch"], tuple(progress["kept_rank"]))
 
 
 class Trainer:
@@ -96,9 +62,11 @@ class Trainer:
                 run(step)
 
     @torch.inference_mode()
-    def measure(self, stopping: Callable[[], bool] = bool) -> list[dict[str, Tensor]]:
-        """Plays the validation, and returns what `assess` needs, still on the device."""
-        agent, network = self.agent, self.agent.network
+    def measure(
+        self, stopping: Callable[[], bool] = bool, *, sample: bool = False
+    ) -> list[dict[str, Tensor]]:
+        """Plays the validation, and returns its record and other figures, still on the device."""
+        agent, network, session = self.agent, self.agent.network, self.session
         weights = network.layout.views(agent.averaged)
         figures = {
             "values": network.values(weights, self.session.probes),
@@ -106,7 +74,17 @@ class Trainer:
             "totals": agent.totals.sums,
             "largest_reward": agent.largest_reward(),
         }
-        return [self.session.play(Trained(network, weights), stopping), figures]
+        play = session.play_sample if sample and isinstance(session, Sampling) else session.play
+        return [play(Trained(network, weights), stopping), figures]
+
+    @torch.inference_mode()
+    def rescore(self, stopping: Callable[[], bool], epoch: Epoch, weights: Tensor) -> Epoch:
+        """Scores an epoch's weights on the whole validation."""
+        network = self.agent.network
+        policy = Trained(network, network.layout.views(weights.to(self.device)))
+        result = cast(Sampling, self.session).complete(policy, epoch.metrics, stopping)
+        metrics = epoch.metrics | result.metrics
+        return epoch.model_copy(update={"score": result.score, "metrics": metrics})
 
     def assess(self, epoch: int, played: dict[str, Tensor], figures: dict[str, Tensor]) -> Epoch:
         result, values = self.session.judge(played), figures["values"].double()
@@ -130,7 +108,7 @@ def train(
     assignment: Assignment,
     checkpoint: str | None = None,
     stopping: Callable[[], bool] = bool,
-    output: Callable[[bytes], object] | None = None,
+    output: Callable[[bytes], object] = len,
 ) -> Iterator[Report]:
     """Yields a report after each epoch, and raises `Stopped` soon after `stopping` turns true."""
     assignment.warm_up()  # First, so that the collector is told to leave its libraries alone.
@@ -138,8 +116,8 @@ def train(
     trainer = Trainer(assignment, capture=os.environ.get(EAGER, "0") in ("", "0"))
     with closing(trainer.session):
         for report in _epochs(trainer, assignment, checkpoint, stopping):
-            if output:
-                output(report.epoch.model_dump_json(exclude_none=True).encode() + b"\n")
+            for epoch in (*report.revised, report.epoch):
+                output(epoch.model_dump_json(exclude_none=True).encode() + b"\n")
             yield report
 
 
@@ -147,26 +125,31 @@ def _epochs(
     trainer: Trainer, assignment: Assignment, checkpoint: str | None, stopping: Callable[[], bool]
 ) -> Iterator[Report]:
     layout, state = trainer.agent.network.layout, trainer.agent.tensors()
-    kept = torch.zeros(layout.size)  # The weights of the epoch that counts as the trial's score.
-    policy = {POLICY_PREFIX + name: view for name, view in layout.views(kept).items()}
-    progress, folder, last = Progress(), assignment.folder, assignment.training.epochs
+    done, shortlist = 0, Shortlist(assignment.objectives, [])
+    folder, last = assignment.folder, assignment.training.epochs
     # Training is repeatable, so without its checkpoint a trial loses only time.
     if checkpoint and folder and is_whole(folder / checkpoint):
-        progress = restore_checkpoint(folder / checkpoint, policy | state)
-    for number in range(progress.epoch + 1, last + 1):
+        done = restore_checkpoint(folder / checkpoint, layout, shortlist, state)
+    for number in range(done + 1, last + 1):
         started = time.perf_counter()
         trainer.train_epoch(number, stopping)
-        epoch = trainer.assess(number, *to_host(*trainer.measure(stopping)))
-        rank, kept_rank = assignment.objectives.rank(epoch), progress.kept_rank
-        if assignment.score != "best" or kept_rank is None or rank > kept_rank:
-            kept.copy_(trainer.agent.averaged)
-            kept_rank = rank
-        progress = Progress(number, kept_rank)
+        played, figures = to_host(
+            *trainer.measure(stopping, sample=_may_sample(assignment, number))
+        )
+        epoch, whole = trainer.assess(number, played, figures), SAMPLE not in played
+        if assignment.score != "best":
+            shortlist.entries.clear()
+        shortlist.add(epoch, trainer.agent.averaged.to("cpu", copy=True), whole=whole)
+        settled = shortlist.settle(
+            MOST_SAMPLED * (number < last), partial(trainer.rescore, stopping)
+        )
         if folder:
-            tensors = policy | state if number < last else policy
-            checkpoint = save_checkpoint(folder, assignment.attempt, progress, tensors)
+            checkpoint = f"attempt-{assignment.attempt}-epoch-{number}.safetensors"
+            resumed_from = state if number < last else {}
+            save_checkpoint(folder / checkpoint, number, layout, shortlist, resumed_from)
         yield Report(
-            epoch=epoch,
+            epoch=settled.pop(number, epoch),
+            revised=tuple(settled.values()),
             checkpoint=checkpoint,
             last=number == last,
             seconds=time.perf_counter() - started,
@@ -175,3 +158,10 @@ def _epochs(
             observation_size=trainer.envs.shape.observation_size,
             device=str(trainer.device),
         )
+
+
+def _may_sample(assignment: Assignment, number: int) -> bool:
+    """Says whether part of the validation will do. A constraint or a second objective needs all."""
+    epochs = assignment.training.epochs
+    counts = number > epochs - averaged_count(assignment.score, epochs)
+    return not counts and assignment.objectives.names == [SCORE]
