@@ -61,52 +61,64 @@ class SuccessiveHalving(Scheduler):
     ) -> None:
         """Compares `trials`. If it `pauses` them, `least` go on in the end, however few arrive."""
         self._source, self._scoring, self._pauses, self._least = trials, scoring, pauses, least
-        self._scores: dict[int, dict[int, Rank | None]] = {}
+        self._read: set[int] = set()
+        """The trials that have not changed since their scores were worked out."""
+        self._healthy: dict[int, Run] = {}
+        self._with_gradients: set[int] = set()
+        self._scores: dict[int, dict[int, Rank]] = {}
+        """For each rung's epoch and the last, the healthy trials that got so far."""
 
     def forget(self, run: Run) -> None:
-        self._scores.pop(run.number, None)
-        for name in ("_trials", "_epochs", "_rungs"):
+        self._read.discard(run.number)
+        for name in ("_epochs", "_rungs"):
             vars(self).pop(name, None)
 
     @cached_property
-    def _trials(self) -> list[Run]:
-        trials = [run for run in self._source() if run.usable and self._comparable(run)]
-        self._scores = {run.number: self._scores.get(run.number, {}) for run in trials}
-        return trials
+    def _epochs(self) -> list[int]:
+        """Reads the trials that have changed, and returns the rungs' epochs, which they decide."""
+        trials = {run.number: run for run in self._source()}
+        changed = [trials[number] for number in trials.keys() - self._read]
+        self._read = set(trials)
+        for number in (self._healthy.keys() - self._read).union(run.number for run in changed):
+            self._with_gradients.discard(number)
+            for table in (self._healthy, *self._scores.values()):
+                table.pop(number, None)
+        changed = [run for run in changed if run.usable and self._comparable(run)]
+        self._healthy |= {run.number: run for run in changed}
+        self._with_gradients |= {t.number for t in changed if t.epochs[0].grad_norm is not None}
+        # A dead gradient shows from epoch 2 on, and must not pass for a poor score.
+        late = not self._pauses or bool(self._with_gradients)
+        epochs = rung_epochs(self._scoring.epochs, 1 + late, pauses=self._pauses)
+        if list(self._scores) != (ends := [*epochs, self._scoring.epochs]):
+            self._scores, changed = {epoch: {} for epoch in ends}, list(self._healthy.values())
+        for run in changed:
+            for epoch in (each for each in ends if each <= run.last_epoch):
+                if score := rung_score(run, max(epoch, run.epochs[0].epoch), self._scoring):
+                    self._scores[epoch][run.number] = score
+        return epochs
 
     def _comparable(self, run: Run) -> bool:
-        return math.isclose(run.span, self._scoring.span, rel_tol=0.1)
-
-    @cached_property
-    def _epochs(self) -> list[int]:
-        # A dead gradient shows from epoch 2 on, and must not pass for a poor score.
-        late = not self._pauses or any(run.epochs[0].grad_norm is not None for run in self._trials)
-        return rung_epochs(self._scoring.epochs, 1 + late, pauses=self._pauses)
+        return bool(run.epochs) and math.isclose(run.span, self._scoring.span, rel_tol=0.1)
 
     @cached_property
     def _rungs(self) -> list[_Rung]:
         ends, rungs = [*self._epochs, self._scoring.epochs], []
-        scores = list(map(self._scores_at, ends))
+        scores = [self._ranks(self._scores[epoch]) for epoch in ends]
         usual = list((_PAUSING if self._pauses else _STOPPING).values())
+        waiting = [run for run in self._healthy.values() if run.state == "paused"]
         for at, epoch in enumerate(self._epochs):
-            paused = [t for t in self._trials if t.state == "paused" and self._level(t) == at]
-            paused.sort(key=lambda run: scores[at][run.number], reverse=True)
+            paused = [run for run in waiting if epoch <= run.last_epoch < ends[at + 1]]
+            paused.sort(key=lambda run: (scores[at][run.number], -run.number), reverse=True)
             kept = kept_share(usual[at], scores[at], scores[at + 1 :])
             rungs.append(_Rung(epoch, ends[at + 1], scores[at], paused, kept))
         return rungs
 
-    def _scores_at(self, epoch: int) -> dict[int, Rank]:
-        """Scores the trials that reached `epoch`. Several objectives count those that beat each."""
-        found = {}
-        for run in (each for each in self._trials if each.last_epoch >= epoch):
-            if epoch not in (known := self._scores[run.number]):
-                known[epoch] = rung_score(run, max(epoch, run.epochs[0].epoch), self._scoring)
-            if score := known[epoch]:
-                found[run.number] = score
+    def _ranks(self, scores: dict[int, Rank]) -> dict[int, Rank]:
+        """With several objectives, a trial is ranked by how many others beat it on all."""
         if not self._scoring.objectives.several:
-            return found
-        counts = dominated_counts(list(found.values()))
-        return {n: (found[n][0], -count) for n, count in zip(found, counts, strict=True)}
+            return scores
+        counts = dominated_counts(list(scores.values()))
+        return {n: (scores[n][0], -count) for n, count in zip(scores, counts, strict=True)}
 
     def _level(self, run: Run) -> int:
         return bisect_right(self._epochs, run.last_epoch) - 1
@@ -166,11 +178,11 @@ class SuccessiveHalving(Scheduler):
         return round(min(arrivals, max(self._least, rung.kept * arrivals)))
 
     def _training_after(self, rung: _Rung) -> int:
-        running = (run for run in self._trials if run.state == "running")
+        running = (run for run in self._healthy.values() if run.state == "running")
         return sum(rung.epoch <= run.last_epoch < rung.next_epoch for run in running)
 
     def _gone_on(self, rung: _Rung) -> int:
-        further = sum(run.last_epoch >= rung.next_epoch for run in self._trials)
+        further = sum(run.last_epoch >= rung.next_epoch for run in self._healthy.values())
         return further + self._training_after(rung)
 
     def hopeless(self, *, closed: bool) -> list[tuple[Run, Stop]]:
