@@ -217,7 +217,8 @@ class Controller:
         return {study.id for study in self._jobs.values()}
 
     def _holding(self) -> list[Claimant]:
-        return [_claimant(study) for study in self._jobs.values()]
+        claimants = {key: _claimant(s) for key, s in {s.id: s for s in self._jobs.values()}.items()}
+        return [claimants[study.id] for study in self._jobs.values()]
 
     def _charge(self) -> None:
         before, self._charged_at = self._charged_at, CLOCK.now()

@@ -130,8 +130,8 @@ class Search(Stage):
         if self._closed:
             return False
         scheduler, left, progress = self._scheduler, budget.search_epochs, self.study.progress
-        starting = sum(run.state == "running" and not run.epochs for run in self.history)
-        room = math.isinf(left) or scheduler.closing_epochs(starting + 1) <= left
+        starting = (run.state == "running" and not run.epochs for run in self.history)
+        room = math.isinf(left) or scheduler.closing_epochs(sum(starting) + 1) <= left
         more = not self.exhausted and (room or not progress.tries)
         return (progress.paused > 0 and scheduler.to_resume(busy, closing=not more)) or more
 

@@ -43,12 +43,15 @@ def optimised(
     # Once it cannot hold every trial it is asked ever more rarely, which bounds its whole cost.
     if len(trials) > _MOST_MODELLED and rng.random() > (_MOST_MODELLED / len(trials)) ** 2:
         return None
-    begun = [each for each in trials if params[each.number]]
+    if len(begun := [each for each in trials if params[each.number]]) < _LEAST_TRIALS:
+        return None
     places = places_of(dimensions, [params[each.number] for each in begun])
     whole = ~np.isnan(places).any(1)
+    if any(ranks.get(begun[at].number, (0, 0))[1] for at in np.flatnonzero(~whole)):
+        return None
     scores, doubts = _final_scores(begun, ranks, sign)
     known = ~np.isnan(scores)
-    if (known & ~whole & np.isfinite(scores)).any() or (known & whole).sum() < _LEAST_TRIALS:
+    if (known & whole).sum() < _LEAST_TRIALS:
         return None
     if (exact := scores[known & (doubts == 0)]).size and (exact == exact.max()).sum() > 1:
         return None  # Scores have a ceiling, above which no improvement can be expected.

@@ -8,8 +8,8 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from operator import methodcaller
 
 import numpy as np
 
@@ -37,41 +37,52 @@ _COVERAGE, _TRIALS_BEFORE_COVERING, _SHORT_GRID = 1.4, 12, 4
 REDRAWS = 30
 
 
-@dataclass
 class Proposer:
-    space: Space
-    known: Sequence[Params]
-    """Configurations that were thought good before the search began."""
-    defaults: Params
-    rng: random.Random
+    """Holds what the trials so far show, from which any number of others may be proposed."""
+
+    def __init__(
+        self,
+        space: Space,
+        known: Sequence[Params],
+        defaults: Params,
+        tried: list[Params],
+        scores: Floats,
+    ) -> None:
+        """Takes what was `known` to be good before, and the normal `scores` of those `tried`."""
+        self.space, self._known, self._defaults = space, known, defaults
+        self._dimensions, kept = list(space.searched()), modelled(scores, _MOST_MODELLED)
+        self._tried, self._scores = [tried[at] for at in kept], scores[kept]
 
     @cached_property
-    def _dimensions(self) -> list[Dimension]:
-        return list(self.space.searched())
+    def _places(self) -> Floats:
+        return places_of(self._dimensions, self._tried)
 
-    def propose(self, tried: list[Params], scores: Floats) -> Params:
-        """Returns a value for every dimension, given the normal `scores` of those `tried`."""
-        kept = modelled(scores, _MOST_MODELLED)
-        tried, scores = [tried[at] for at in kept], scores[kept]
-        places = places_of(self._dimensions, tried)
-        telling = len(tried) >= _LEAST_MODELLED and scores.any()
-        model = Surrogate(self._dimensions, places, scores) if telling else None
+    @cached_property
+    def _model(self) -> Surrogate | None:
+        telling = len(self._tried) >= _LEAST_MODELLED and self._scores.any()
+        return Surrogate(self._dimensions, self._places, self._scores) if telling else None
+
+    def propose(self, rng: random.Random) -> Params:
+        """Returns a value for every dimension."""
+        model, tried = self._model, self._tried
         origins: Sequence[Params] = ()
-        if model and self.rng.random() < _leaders_share(model, informed=bool(self.known)):
-            order = np.argsort(-(scores + model.fitted), kind="stable")
+        if model and rng.random() < _leaders_share(model, informed=bool(self._known)):
+            order = np.argsort(-(self._scores + model.fitted), kind="stable")
             origins = [tried[at] for at in order[: min(_LEADERS, len(tried) // 4)]]
-        elif self.known and self.rng.random() < self._trust(places, scores):
-            origins = self.known
-        if model is None or (not origins and self.rng.random() < _BLIND_SHARE):
-            return self._candidate(origins, model)
+        elif self._known and rng.random() < self._trust:
+            origins = self._known
+        if model is None or (not origins and rng.random() < _BLIND_SHARE):
+            return self._candidate(origins, rng)
         count = round(float(np.interp(model.noise, _NOISES, _CANDIDATES)))
-        candidates = [self._candidate(origins, model) for _ in range(count)]
+        candidates = [self._candidate(origins, rng) for _ in range(count)]
         bounds = model.upper_confidence_bound([self.space.configure(c) for c in candidates])
         return candidates[bounds.argmax()]
 
-    def _trust(self, places: Floats, scores: Floats) -> float:
+    @cached_property
+    def _trust(self) -> float:
         """Returns the chance of starting from what was known, by how its neighbours have done."""
-        gaps = np.abs(places[:, None] - places_of(self._dimensions, self.known))
+        scores, known = self._scores, places_of(self._dimensions, self._known)
+        gaps = np.abs(self._places[:, None] - known)
         listed = np.array([bool(each.choices) for each in self._dimensions])
         gaps = np.where(listed & (gaps > 0), _OTHER_CHOICE, gaps)
         near = (np.nansum(gaps - _NEAR, axis=2) <= 0).any(axis=1)
@@ -79,13 +90,13 @@ class Proposer:
         odds = _TRUST_IN_DEFAULTS / (1 - _TRUST_IN_DEFAULTS) * math.exp(3 * lead)
         return float(np.clip(odds / (1 + odds), *_TRUST_BOUNDS))
 
-    def _candidate(self, origins: Sequence[Params], model: Surrogate | None) -> Params:
+    def _candidate(self, origins: Sequence[Params], rng: random.Random) -> Params:
         """Changes a few dimensions of one of the `origins`, favouring those that matter."""
-        rng = self.rng
+        model = self._model
         values = {each.name: each.value_at(rng.random()) for each in self._dimensions}
         if not origins:
             return values
-        values |= self.defaults | (origin := rng.choice(origins))
+        values |= self._defaults | (origin := rng.choice(origins))
         effects = model.effects if model else [each.usual_effect for each in self._dimensions]
         keyed = [
             (rng.expovariate(effect), each)
@@ -97,14 +108,15 @@ class Proposer:
             values[each.name] = _moved(each, values[each.name], rng)
         return values
 
-    def covering(self, values: Params, begun: Sequence[Params]) -> Params:
-        """Gives each choice about sqrt(n) trials, since a model drops one after a poor start."""
-        if len(begun) < _TRIALS_BEFORE_COVERING or self.rng.random() < 0.4:
-            return values
-        active = self.space.configure(values)
-        few = (d for d in self._dimensions if d.choices or d.count <= _SHORT_GRID)
-        wanting = [(d.name, v) for d in few if d.name in active for v in _neglected(d, begun)]
-        return values | dict([self.rng.choice(wanting)] if wanting else [])
+
+def covering(values: Params, space: Space, begun: Sequence[Params], rng: random.Random) -> Params:
+    """Gives each choice about sqrt(n) trials, since a model drops one after a poor start."""
+    if len(begun) < _TRIALS_BEFORE_COVERING or rng.random() < 0.4:
+        return values
+    active = space.configure(values)
+    few = (d for d in space.searched() if d.choices or d.count <= _SHORT_GRID)
+    wanting = [(d.name, v) for d in few if d.name in active for v in _neglected(d, begun)]
+    return values | dict([rng.choice(wanting)] if wanting else [])
 
 
 def distinct(
@@ -130,7 +142,8 @@ def distinct(
 
 
 def _neglected(dimension: Dimension, begun: Sequence[Params]) -> list[Value]:
-    tried = Counter(params[dimension.name] for params in begun if dimension.name in params)
+    tried = Counter(map(methodcaller("get", dimension.name), begun))
+    del tried[None]
     total, count = tried.total(), dimension.count
     quota = min(0.75 * total / count, _COVERAGE * math.sqrt(total) * min(1, 3 / count))
     return [value for value in dimension.values() if tried[value] < quota]

@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from hpo.analysis.fronts import scalarised
 from hpo.analysis.ranking import Rank, misleads
 from hpo.samplers.bayesian import optimised
-from hpo.samplers.proposals import Proposer, distinct
+from hpo.samplers.proposals import Proposer, covering, distinct
 from trials.common.contract import Params
 from trials.common.errors import InputError, shown
 from trials.common.optuna_types import dimension_of, distribution
@@ -28,13 +28,15 @@ RANK = "hpo:rank"
 FIXED = "fixed_params"
 
 _NORMAL = NormalDist()
+_CROWD = 16
+"""A fit serves one trial for every so many that are running, whose scores it lacks in any case."""
 
 
 class Sampler(BaseSampler):
     """Draws near the `defaults`, near the leaders or anywhere, and lets a model choose.
 
     It learns from ranks, in which pruned trials follow complete ones and failed ones come last.
-    Each draw follows from the seed, the trial's number and the other trials, so it has no state.
+    Each draw follows from the seed, the trial's number and the other trials.
     A `space` gives it conditional dimensions from the start, and `known` further good points.
     """
 
@@ -50,12 +52,14 @@ class Sampler(BaseSampler):
             raise InputError(f"defaults is {shown(defaults)}. Pass a dict, such as {{'lr': 1e-3}}.")
         self._seed = random.getrandbits(32) if seed is None else seed
         self._defaults, self._space, self._known = dict(defaults or {}), space, known
+        self._declared = {d.name: distribution(d) for d in (space.searched() if space else ())}
+        self._fitted: tuple[int, Proposer | None] = 0, None
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
     ) -> dict[str, BaseDistribution]:
         if self._space:
-            return {each.name: distribution(each) for each in self._space.searched()}
+            return dict(self._declared)
         found = {name: d for each in trials_of(study) for name, d in each.distributions.items()}
         return {name: each for name, each in found.items() if not each.single()}
 
@@ -68,9 +72,9 @@ class Sampler(BaseSampler):
         dimensions = (dimension_of(*pair) for pair in search_space.items())
         space = self._space or Space(dimensions=tuple(dimensions))
 
-        def encoded(params: Mapping[str, Any]) -> Params:
+        def encoded(params: dict[str, Any]) -> Params:
             if self._space:
-                return dict(params)
+                return params
             found = {
                 n: _encoded(v, search_space[n]) for n, v in params.items() if n in search_space
             }
@@ -83,12 +87,16 @@ class Sampler(BaseSampler):
             enqueued = (params[each.number] for each in others if FIXED in each.system_attrs)
             known = [each for each in (*enqueued, defaults) if each]
         signs = [1 if way == StudyDirection.MAXIMIZE else -1 for way in study.directions]
-        ranks, proposer = _ranks(others, signs, rng), Proposer(space, known, defaults, rng)
-        values = None if signs[1:] else optimised(space, others, params, ranks, signs[0], rng)
-        if values is None:
-            values = proposer.propose([params[n] for n in ranks], normal_scores([*ranks.values()]))
-        values = proposer.covering(values, begun := [*params.values()])
         running = [params[each.number] for each in others if each.state == TrialState.RUNNING]
+        first, proposer = self._fitted
+        values = None
+        if not (self._space and proposer and 0 < trial.number - first < len(running) // _CROWD):
+            ranks = _ranks(others, signs, rng)
+            tried, scores = [params[n] for n in ranks], normal_scores([*ranks.values()])
+            proposer = Proposer(space, known, defaults, tried, scores)
+            values = None if signs[1:] else optimised(space, others, params, ranks, signs[0], rng)
+            self._fitted = trial.number, None if values else proposer
+        values = covering(values or proposer.propose(rng), space, begun := [*params.values()], rng)
         values = distinct(values, space, (begun, running), rng)
         if self._space:
             return {name: values[name] for name in search_space}

@@ -1,14 +1,18 @@
 """Our sampler in stock Optuna."""
 
 import statistics
+from unittest.mock import patch
 
 import optuna
 import pytest
 from optuna.testing import pytest_samplers
 
 import hpo
+from hpo.samplers import proposals
 from trials.common.optuna_types import distribution
 from trials.common.space import choice
+from trials.market.problem import MarketProblem
+from trials.rl.agents.registry import AGENTS
 
 
 class TestOptunasContract(
@@ -50,6 +54,20 @@ def test_it_finds_more_than_random_search():
         for make in (hpo.Sampler, optuna.samplers.RandomSampler)
     )
     assert ours < blind / 2
+
+
+@pytest.mark.parametrize(("running", "fits"), [(0, 12), (64, 3)])
+def test_a_crowd_of_running_trials_shares_a_fit(running, fits):
+    space = MarketProblem.space(AGENTS["rainbow"])
+    asked = {each.name: distribution(each) for each in space.searched()}
+    study = optuna.create_study(sampler=hpo.Sampler(0, space=space, known=[]))
+    for _ in range(8):
+        study.tell(trial := study.ask(asked), trial.params["gamma"])
+    for _ in range(running):
+        study.ask(asked)
+    with patch.object(proposals, "Surrogate", wraps=proposals.Surrogate) as fitted:
+        drawn = {str(study.ask(asked).params) for _ in range(12)}
+    assert (fitted.call_count, len(drawn)) == (fits, 12)
 
 
 def test_defaults_that_are_no_mapping_are_refused():
