@@ -3,118 +3,30 @@
 import itertools
 import math
 import statistics
-from collections import Counter
 from collections.abc import Container, Mapping
-from dataclasses import replace
 from typing import Any
 
 from hpo.analysis.ranking import best_distinct
 from hpo.controller import cleanup
 from hpo.controller.budget import Budget, Pace
+from hpo.controller.repairs import Repairs
+from hpo.controller.reruns import Reruns
 from hpo.controller.search import Search
+from hpo.controller.seed_check import SeedCheck
 from hpo.controller.stage import Stage
 from hpo.schemas.documents import ACTIVE_STATES, Result
-from hpo.schemas.run import Continue, Decision, Key, Role, Run, Stop
+from hpo.schemas.run import Run, Stop
 from hpo.selection.race import Race, candidate_count
 from hpo.selection.result import result_of
 from hpo.selection.verdict import add_test
-from hpo.storage import queries
 from hpo.storage.home import StudyFolder
 from hpo.storage.leases import Lease
-from trials.common.contract import Report
-from trials.common.files import bytes_in, remove
 
-_CHECKED_FROM, _CHECKED_UNTIL = 0.25, 0.6
-"""Between these shares of its time, a study shows that time is its limit, and can still gain."""
-_LEAST_TRAININGS = 12
-"""With time for fewer than this, the race's share is too small to be worth a check."""
-_TELLING_SCORES = 3
-_CHECKS = 2
-"""A trainer may fold its seed into a few, such as its data's folds, and repeat once by chance."""
 _MOST_FURTHER_SEEDS = 10
 _TEST_MARGIN = 5
-_MOST_FAILED_REPAIRS = 2
 
 
-class _Reruns(Stage):
-    """Trains configurations that the search has found. It holds the latest extension's runs."""
-
-    role: Role
-
-    def __init__(self, lease: Lease, folder: StudyFolder) -> None:
-        super().__init__(lease.study, folder, lease.deferred)
-        self._lease = lease
-        with lease.database.reading() as connection:
-            every = list(queries.every_run(connection, self.study, self.role))
-        self.runs = [run for run in every if run.extension == self.study.extensions]
-        self._made = len(every)
-
-    def _add(self, trial: Run, seed: int, **fields: Any) -> Run:
-        self._made, extension = self._made + 1, self.study.extensions
-        run = Run(self.role, self._made - 1, trial.trial, trial.params, seed, extension, **fields)
-        self.runs.append(run)
-        return run
-
-
-class SeedCheck(_Reruns):
-    """Begins a complete trial again on other seeds, to see if the race needs its share of time.
-
-    Its runs have no say in the result. Each stops once its scores differ or have plainly repeated.
-    """
-
-    role = "seed_check"
-
-    def __init__(self, lease: Lease, folder: StudyFolder, search: Search) -> None:
-        super().__init__(lease, folder)
-        self._search, self._sources = search, lease.runs(("search", r.trial) for r in self.runs)
-
-    @property
-    def due(self) -> bool:
-        plan, study, time = self.plan, self.study, self.plan.spec.budget.time or math.inf
-        if self._made >= _CHECKS or plan.problem or not (plan.races and plan.finalist_runs):
-            return False
-        if self._made != sum(map(self._convinces, self.runs)):
-            return False
-        searching = study.stage == "search" and not self._search.exhausted
-        if not (searching and _CHECKED_FROM * time <= study.seconds < _CHECKED_UNTIL * time):
-            return False
-        return any(_LEAST_TRAININGS * each.seconds < time for each in self._complete)
-
-    @property
-    def _complete(self) -> list[Run]:
-        return [each for each in self._search.history if each.state == "complete"]
-
-    def wants_worker(self, budget: Budget, busy: Container[int]) -> bool:
-        return True
-
-    def next_run(self, budget: Budget, busy: Container[int]) -> Run | None:
-        self._sources = self._sources or best_distinct(self._complete, self.plan.scoring, 1)
-        return self._add(self._sources[0], self.plan.refit_seed(self._made))
-
-    def deadline(self, run: Run, pace: Pace) -> float:
-        return pace.search_ends
-
-    def decide(self, run: Run, report: Report, since: int, failure: Stop | None) -> Decision:
-        settled = not self._repeats(run) or len({e.score for e in run.epochs}) >= _TELLING_SCORES
-        return failure or (Stop() if settled and not report.final else Continue())
-
-    def _repeats(self, run: Run) -> bool:
-        pairs = zip(run.epochs, self._sources[0].epochs, strict=False)
-        return all(one.score == other.score for one, other in pairs)
-
-    def on_result(self, run: Run, before: str) -> None:
-        self.study.progress.ignores_seed = sum(map(self._convinces, self.runs)) == _CHECKS
-
-    def _convinces(self, run: Run) -> bool:
-        if run.state != "complete" or not self._repeats(run):
-            return False
-        # A few scores may repeat by luck, if they are so coarse that trials have tied.
-        scores = [each.score for each in self._complete]
-        whole = run.score == self._sources[0].score and len({*scores}) == len(scores) > 2
-        return whole or len({each.score for each in run.epochs}) >= _TELLING_SCORES
-
-
-class Selection(_Reruns):
+class Selection(Reruns):
     """Races the search's best trials and the defaults on fresh seeds."""
 
     name, role = "finalists", "finalist"
@@ -203,7 +115,7 @@ class Selection(_Reruns):
         return [*race.winner().runs, *(race.whole_runs(race.defaults) if race.defaults else ())]
 
 
-class Refits(_Reruns):
+class Refits(Reruns):
     """Trains the winner afresh before each window of a walk-forward test."""
 
     name, role = "refits", "refit"
@@ -244,7 +156,7 @@ class Refits(_Reruns):
         ]
 
 
-class Test(_Reruns):
+class Test(Reruns):
     """Scores the winner on what the search never saw, and finishes the study."""
 
     name, role = "test", "test"
@@ -292,69 +204,6 @@ class Test(_Reruns):
             add_test(study.result, outcome["test"], study, self.folder, change.flushed())
             pooled = self.plan.problem and self.plan.problem.pools_seeds
             study.finish_with((refitted or winner.runs) if pooled else [winner.policy])
-
-
-class Repairs(_Reruns):
-    """Trains an ended run again, where its files are missing or damaged and are still needed.
-
-    The run's record stays as it is. Training is repeatable, so it describes the new files too.
-    """
-
-    role = "repair"
-
-    def __init__(self, lease: Lease, folder: StudyFolder) -> None:
-        super().__init__(lease, folder)
-        self.runs = [run for run in self.runs if not run.ended]
-        self._originals = {
-            run.key: run for run in lease.runs(r.repairs for r in self.runs if r.repairs)
-        }
-        self._failures, self._finished = Counter[Key](), dict[Key | None, Run]()
-
-    def decide(self, run: Run, report: Report, since: int, failure: Stop | None) -> Decision:
-        assert run.repairs is not None
-        original = self._originals[run.repairs]
-        # A user's trainer that ran to its end may save on its way out.
-        cut_short = bool(report.checkpoint) or original.state != "complete"
-        arrived = cut_short and run.last_epoch >= original.last_epoch
-        return failure or (Stop() if arrived else Continue())
-
-    def mend(self, needed: list[Run]) -> list[Run]:
-        """Puts repaired files in place, and returns a repair for each run that still needs one."""
-        self._finished |= {run.repairs: run for run in self.runs}
-        self.runs = []
-        for run in {each.key: each for each in needed if each.epochs}.values():
-            if self.folder.is_intact(run):
-                continue
-            if (repair := self._finished.pop(run.key, None)) and repair.whole:
-                self._put_in_place(repair, run)
-                continue
-            self._failures[run.key] += bool(repair)
-            if repair and self._failures[run.key] >= _MOST_FAILED_REPAIRS:
-                why = f"The files of {run.role} trial {run.number} are lost, and training it again"
-                self.fail(f"{why} failed: {repair.detail}.", repair)
-                return []
-            self._originals[run.key] = run
-            self._add(run, run.seed, refit=run.refit, repairs=run.key)
-            self.message = f"Training {run.role} trial {run.number} again: its files are lost"
-        return self.runs[:]
-
-    def _put_in_place(self, repair: Run, run: Run) -> None:
-        made, place = self.folder.checkpoints(repair), self.folder.checkpoints(run)
-        with self._lease.changing() as change:  # Under the lock, so that no successor is at work.
-            if run.attempts.checkpoint:
-                self.folder.saved(repair).rename(made / run.attempts.checkpoint)
-            remove(place)
-            place.parent.mkdir(exist_ok=True)
-            made.rename(place)
-            run.attempts = replace(run.attempts, replayed=None, saved_bytes=bytes_in(place))
-            change.save_row(run)
-            scores = zip(run.epochs, repair.epochs, strict=False)
-            if not all(math.isclose(one.score, other.score) for one, other in scores):
-                self.study.progress.warnings["restored"] = (
-                    f"The files of {run.role} trial {run.number} were lost. It was trained again, "
-                    "but scored differently, so its recorded scores describe the configuration and "
-                    "not these very weights."
-                )
 
 
 class Stages:
