@@ -1,32 +1,23 @@
 """`auto` beside stock Optuna where dimensions are few and scores exact: LCBench and BBOB.
 
-Every method gets the same epochs or calls, our reruns included. The peers' results are kept in
-`peers.jsonl` beside this file, so that each is run only once.
+Every method gets the same epochs or calls, our reruns included.
 """
 
 import argparse
-import json
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from multiprocessing import get_context
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
 
 from benchmarks.common import SHARED, Targets, mean_interval, plus_minus
-from benchmarks.optuna_peers import PEERS, stock
+from benchmarks.optuna_peers import PEERS, Job, results, stock
 from benchmarks.simulation import winner
 from trials.common.contract import Epoch, Params
 from trials.rl.work import Assignment
-
-PEERS_RESULTS = Path(__file__).with_name("peers.jsonl")
-Job = tuple[str, int, str, int, int]
-"""A suite, its task, a method, the budget in whole trainings, and a seed."""
 
 _RERUNS = 3  # One for each finalist shows that a function is exact.
 _MLP = {
@@ -95,7 +86,7 @@ def problem_of(suite: str, task: int) -> LcBench | Bbob:
     return LcBench(task) if suite == "lcbench" else Bbob(task, int(suite.removeprefix("bbob")))
 
 
-def score(job: Job) -> tuple[Job, float]:
+def score(job: Job) -> float:
     suite, task, method, trainings, seed = job
     problem = problem_of(suite, task)
 
@@ -107,19 +98,7 @@ def score(job: Job) -> tuple[Job, float]:
         params = winner(trainer, problem.space, problem.budget(trainings), **terms)
     else:
         params = stock(method, problem.space, problem.curve, **terms)
-    return job, problem.curve(params)[-1]
-
-
-def scores(jobs: list[Job], workers: int | None) -> dict[Job, float]:
-    lines = PEERS_RESULTS.read_text().splitlines() if PEERS_RESULTS.exists() else []
-    found = {tuple(row[:-1]): row[-1] for row in map(json.loads, lines)}
-    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    with get_context("spawn").Pool(workers) as pool, PEERS_RESULTS.open("a") as kept:
-        for job, value in pool.imap_unordered(score, [j for j in jobs if j not in found]):
-            found[job] = value
-            if job[2] != "auto":
-                print(json.dumps([*job, value]), file=kept, flush=True)
-    return {job: found[job] for job in jobs}
+    return problem.curve(params)[-1]
 
 
 def compare(suite: str, seeds: range, workers: int | None, targets: Targets) -> None:
@@ -129,7 +108,7 @@ def compare(suite: str, seeds: range, workers: int | None, targets: Targets) -> 
     methods = [("auto", whole), *peers, *[("auto", whole // 2)] * curves]
     jobs = [(suite, task, *m, seed) for seed in seeds for task in tasks for m in methods]
     table = defaultdict(list)
-    for job, value in scores(jobs, workers).items():
+    for job, value in results(score, jobs, workers).items():
         table[job[2:4]].append(value)
     found = np.array([table[each] for each in methods]).reshape(len(methods), len(seeds), -1)
     # Each task is one observation, since repeats of a task say little about other tasks.

@@ -1,8 +1,16 @@
-"""Stock Optuna's samplers and pruners, on any problem whose training is a curve to look up."""
+"""Stock Optuna's samplers and pruners, on any problem whose training is a curve to look up.
 
+Their results are kept in `peers.jsonl` beside this file, so that each is run only once.
+"""
+
+import json
+import os
 import random
 import warnings
 from collections.abc import Callable
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 import optuna
@@ -11,6 +19,10 @@ from optuna import pruners, samplers
 from trials.common.contract import Params
 
 PEERS = ("tpe + median", "tpe + hyperband", "gp")
+Job = tuple[str, int | str, str, int, int]
+"""A suite, its task, a method, the budget in whole trainings, and a seed."""
+
+_RESULTS = Path(__file__).with_name("peers.jsonl")
 _SAMPLERS = {"tpe": samplers.TPESampler, "gp": samplers.GPSampler, "cmaes": samplers.CmaEsSampler}
 
 
@@ -66,3 +78,22 @@ def stock(
     with warnings.catch_warnings(action="ignore"):
         study.optimize(objective)
     return study.best_params
+
+
+def _done(measure: Callable[[Job], float], job: Job) -> tuple[Job, float]:
+    return job, measure(job)
+
+
+def results(
+    measure: Callable[[Job], float], jobs: list[Job], workers: int | None
+) -> dict[Job, float]:
+    """Runs every job of `auto`, and those of the peers that have not been saved."""
+    found = {tuple(row[:-1]): row[-1] for row in map(json.loads, _RESULTS.read_text().splitlines())}
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    left = [job for job in jobs if job not in found]
+    with get_context("spawn").Pool(workers) as pool, _RESULTS.open("a") as kept:
+        for job, value in pool.imap_unordered(partial(_done, measure), left):
+            found[job] = value
+            if job[2] != "auto":
+                print(json.dumps([*job, value]), file=kept, flush=True)
+    return {job: found[job] for job in jobs}

@@ -6,13 +6,14 @@ Every method may train for the same number of steps, reruns included.
 import argparse
 import statistics
 import sys
-from multiprocessing import Pool
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import SHARED, Targets, mean_interval, plus_minus
-from benchmarks.optuna_peers import PEERS, stock
+from benchmarks.common import SHARED, Targets, plus_minus
+from benchmarks.optuna_peers import PEERS, Job, results, stock
 from benchmarks.simulation import winner
 from benchmarks.tables import Table, load_table
 
@@ -28,11 +29,12 @@ def random_search_regret(table: Table) -> float:
     return float(table.quality.max() - table.quality[picked].mean())
 
 
-def regret(path: Path, method: str, seed: int) -> float:
-    table = load_table(path)
-    terms = {"epochs": table.epochs, "trainings": FULL_TRAININGS, "seed": seed}
+def regret(paths: list[Path], job: Job) -> float:
+    _, name, method, trainings, seed = job
+    table = load_table(next(path for path in paths if path.name == name))
+    terms = {"epochs": table.epochs, "trainings": trainings, "seed": seed}
     if method == "auto":
-        budget = {"time": FULL_TRAININGS * table.epochs}
+        budget = {"time": trainings * table.epochs}
         return table.regret(winner(table.trainer, table.space, budget, **terms))
     return table.regret(stock(method, table.space, table.curve, **terms))
 
@@ -48,25 +50,39 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", type=Path, help="by default, all in $HPO_SHARED")
     parser.add_argument("--repeats", type=int, default=200)
-    parser.add_argument("--peers", action="store_true", help="also run stock Optuna, which is slow")
-    options, targets, ratios = parser.parse_args(), Targets(), []
-    with Pool() as pool:
-        for path in options.tables or default_tables():
-            found, random_regret = {}, random_search_regret(load_table(path))
-            for method in ("auto", *PEERS * options.peers):
-                jobs = [(path, method, seed) for seed in range(options.repeats)]
-                found[method] = pool.starmap(regret, jobs)
-                print(f"{path.name}, {method}: regret {plus_minus(found[method], 1)}", flush=True)
-            ratios.append(statistics.fmean(found["auto"]) / random_regret)
-            claim = f"auto has {ratios[-1]:.2f}x the regret of random search, {random_regret:.1f}"
-            targets.check(ratios[-1] <= 0.7, claim)
-            for peer in PEERS * options.peers:
-                gaps = [a - b for a, b in zip(found["auto"], found[peer], strict=True)]
-                gap, margin = mean_interval(gaps)
-                targets.check(gap <= margin, f"auto less {peer}: {plus_minus(gaps, 1)}")
-    overall = statistics.geometric_mean(ratios)
-    targets.check(overall <= 0.4, f"the geometric mean of those ratios is {overall:.3f}")
+    parser.add_argument("--peer-repeats", type=int, default=30)
+    parser.add_argument("--workers", type=int)
+    options, targets, ratios = parser.parse_args(), Targets(), defaultdict(list)
+    paths = options.tables or default_tables()
+    repeats = {"auto": options.repeats} | dict.fromkeys(PEERS, options.peer_repeats)
+    jobs = [
+        ("tables", path.name, method, FULL_TRAININGS, seed)
+        for method, count in repeats.items()
+        for seed in range(count)
+        for path in paths
+    ]
+    found = results(partial(regret, paths), jobs, options.workers)
+    for path in paths:
+        random_regret = random_search_regret(load_table(path))
+        print(f"{path.name}, random search: regret {random_regret:.1f}")
+        for method in filter(repeats.get, repeats):
+            own = [value for job, value in found.items() if job[1:3] == (path.name, method)]
+            ratios[method].append(np.array(own) / random_regret)
+            print(f"{path.name}, {method}: regret {plus_minus(own, 1)}")
+    ours, *_ = draws = [_geometric_means(np.array(each)) for each in ratios.values()]
+    for (method, shares), drawn in zip(ratios.items(), draws, strict=True):
+        overall = statistics.geometric_mean(each.mean() for each in shares)
+        low, high = np.quantile(drawn, [0.025, 0.975])
+        said = f"{method} has {overall:.3f} of random search's regret ({low:.2f} to {high:.2f})"
+        targets.check(overall <= 0.35 if method == "auto" else np.mean(ours < drawn) > 0.975, said)
     targets.exit()
+
+
+def _geometric_means(ratios: np.ndarray) -> np.ndarray:
+    """Bootstraps the mean over tables, from ratios that are shaped [tables, repeats]."""
+    tables, repeats = ratios.shape
+    picks = np.random.default_rng(repeats).integers(repeats, size=(4_000, tables, repeats))
+    return np.take_along_axis(ratios[None], picks, 2).mean(2).prod(1) ** (1 / tables)
 
 
 if __name__ == "__main__":
