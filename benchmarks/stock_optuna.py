@@ -1,19 +1,17 @@
-"""Stock Optuna around our own trainer: `python -m benchmarks.stock_optuna SPEC FOLDER WORKERS`.
+"""Stock Optuna around our own trainer: `python -m benchmarks.stock_optuna SPEC FOLDER`.
 
-It is TPE with the median pruner over the study's whole space, and its policy is the best trial's.
-It prints that policy's test, on the episodes that a study's winner is tested on.
+It is TPE with the median pruner over the study's whole space, from the defaults on. It prints the
+test of its best trial's policy, on the episodes that a study's winner is tested on.
 """
 
 import json
 import sys
 import time
 from contextlib import closing, suppress
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from hpo.config.plan import Plan
 from hpo.controller.work import assignment
@@ -37,46 +35,38 @@ def suggest(trial: optuna.Trial, space: Space) -> Params:
     return params
 
 
-def _study(folder: Path, seed: int) -> optuna.Study:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    return optuna.create_study(
-        study_name="stock",
-        storage=JournalStorage(JournalFileBackend(str(folder / "journal"))),
-        direction="maximize",
-        sampler=optuna.samplers.TPESampler(seed=seed),
-        pruner=optuna.pruners.MedianPruner(),
-        load_if_exists=True,
-    )
-
-
-def _work(plan: Plan, folder: Path, worker: int, deadline: float) -> None:
+def search(plan: Plan, folder: Path, deadline: float) -> optuna.Study:
     def objective(trial: optuna.Trial) -> float:
         number, params = trial.number, suggest(trial, plan.space)
         run = Run("search", number, number, params, plan.trial_seed(number))
         (saved := folder / str(trial.number)).mkdir()
-        work, scores = assignment(Study("stock", {}, plan, uid=""), run, folder, saved), []
+        work, scores = assignment(Study("stock", {}, plan, uid=""), run, folder, saved), {}
         reports = train(work, stopping=lambda: time.time() > deadline)
         with suppress(Stopped), closing(reports):
             for report in reports:
-                scores.append(report.epoch.score)
+                scores |= {each.epoch: each.score for each in (*report.revised, report.epoch)}
                 trial.report(report.epoch.score, report.epoch.epoch)
                 if report.last:
                     trial.set_user_attr("checkpoint", str(saved / report.checkpoint))
-                    return max(scores)
+                    return max(scores.values())
                 (saved / report.checkpoint).unlink()
                 if trial.should_prune():
                     break
         raise optuna.TrialPruned
 
-    study = _study(folder, plan.trial_seed(worker))
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    sampler = optuna.samplers.TPESampler(seed=plan.spec.search.seed)
+    study = optuna.create_study(
+        direction="maximize", sampler=sampler, pruner=optuna.pruners.MedianPruner()
+    )
+    study.enqueue_trial(plan.space.configure())
     study.optimize(objective, timeout=deadline - time.time(), catch=Exception)
+    return study
 
 
-def main(spec: dict[str, Any], folder: Path, workers: int) -> None:
-    plan, study = draft_study(spec, Context(folder), folder).plan, _study(folder, 0)
-    deadline = time.time() + plan.spec.budget.time
-    with get_context("spawn").Pool(workers) as pool:
-        pool.starmap(_work, [(plan, folder, worker, deadline) for worker in range(workers)])
+def main(spec: dict[str, Any], folder: Path) -> None:
+    plan = draft_study(spec, Context(folder), folder).plan
+    study = search(plan, folder, time.time() + plan.spec.budget.time)
     best = study.best_trial
     work = FinalTest(
         problem=plan.problem,
@@ -87,10 +77,9 @@ def main(spec: dict[str, Any], folder: Path, workers: int) -> None:
         checkpoints=(Path(best.user_attrs["checkpoint"]),),
         chosen=0,
     )
-    test = work.run(bool)["test"]
-    figures = {key: test[key] for key in ("score", "low", "high")}
-    print(json.dumps(figures | {"trials": len(study.trials), "params": best.params}))
+    score = work.run(bool)["test"]["score"]
+    print(json.dumps({"score": score, "trials": len(study.trials), "winner": best.number}))
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
+    main(json.loads(sys.argv[1]), Path(sys.argv[2]))
