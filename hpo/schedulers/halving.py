@@ -81,7 +81,8 @@ class SuccessiveHalving(Scheduler):
         self._read = set(trials)
         for number in (self._healthy.keys() - self._read).union(run.number for run in changed):
             self._with_gradients.discard(number)
-            for table in (self._healthy, *self._scores.values()):
+            self._healthy.pop(number, None)
+            for table in self._scores.values():
                 table.pop(number, None)
         changed = [run for run in changed if run.usable and self._comparable(run)]
         self._healthy |= {run.number: run for run in changed}
