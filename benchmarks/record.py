@@ -22,7 +22,6 @@ from hpo.controller.work import assignment
 from hpo.schemas.run import Run
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
-from hpo.service.warm_start import fit_to_plan
 from hpo.storage.study import Study
 from trials.common.contract import Epoch, Params
 from trials.rl.training import train
@@ -83,7 +82,7 @@ def _rounded(value: Any) -> Any:
 
 
 def _epochs(plan: Plan, changes: Params, seed: int) -> Iterator[Epoch]:
-    run = Run("search", 0, 0, fit_to_plan(changes, plan), seed)
+    run = Run("search", 0, 0, plan.fitted(changes), seed)
     work = assignment(Study("record", {}, plan, uid=""), run, Path(_SCRATCH.name), None)
     with closing(train(work)) as reports:
         yield from (report.epoch for report in reports)

@@ -12,6 +12,7 @@ from hpo.config.study_file import OBJECT, StudySpec
 from hpo.schemas.documents import Failure
 from hpo.schemas.limits import MAX_TRIALS
 from hpo.schemas.run import Run, Scoring
+from trials.common.choices import packed
 from trials.common.contract import Params, Training
 from trials.common.objectives import Objectives
 from trials.common.space import Space
@@ -51,6 +52,8 @@ class Plan(BaseModel):
     task: TaggedTask = NO_SNAPSHOT
     warm_start: WarmStart | None = None
     enqueued: tuple[Params, ...] = ()
+    portfolio: tuple[Params, ...] = ()
+    """Configurations that have done well on other tasks, to try after the defaults."""
     has_defaults: bool = False
     """Whether the agent or the file gives defaults, which the winner is compared with."""
     races: bool = False
@@ -143,6 +146,17 @@ class Plan(BaseModel):
     def is_defaults(self, trial: Run) -> bool:
         return self.has_defaults and self.space.configure(trial.params) == self.defaults
 
+    def fitted(self, params: Params) -> Params:
+        """Fits another study's parameters to this space.
+
+        Each value moves to the nearest that the space has, and new dimensions take their defaults.
+        """
+        if self.spec.task.declares_space:  # Each trial takes what fits, once it asks for it.
+            return {name: packed(value) for name, value in params.items()}
+        dimensions = {each.name: each for each in self.space.searched()}
+        shared = {name: value for name, value in params.items() if name in dimensions}
+        return self.space.configure({n: dimensions[n].nearest(v) for n, v in shared.items()})
+
     @cached_property
     def openings(self) -> list[Params]:
         """Lists the configurations that are tried before any is sampled."""
@@ -152,7 +166,7 @@ class Plan(BaseModel):
             return [*listed, *winners]
         # Optuna's samplers begin as they do in Optuna, unless there are real defaults.
         middle: list[Params] = [{}] * (self.has_defaults or self.spec.search.sampler == "auto")
-        for params in map(self.space.configure, (*winners, *middle)):
+        for params in map(self.space.configure, (*winners, *middle, *self.portfolio)):
             listed += [params] * (params not in listed)
         return listed
 

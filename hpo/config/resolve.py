@@ -168,7 +168,9 @@ def _for_problem(plan: Plan, problem: Problem, given: set[str], *, scored: bool)
                 f"Keep it to {most}, or raise training.steps."
             )
     first = enqueued(spec.search.enqueue, plan.space)
-    return plan.changed(space=_without_idle(plan, problem), enqueued=first)
+    plan = plan.changed(space=_without_idle(plan, problem), enqueued=first)
+    portfolio = problem.portfolio(agent) if spec.search.sampler == "auto" else []
+    return plan.changed(portfolio=tuple(map(plan.fitted, portfolio)))
 
 
 def _training(written: TrainingSpec, preset: Preset, given: set[str]) -> TrainingSpec:

@@ -20,7 +20,7 @@ from hpo.selection.verdict import record_search
 from hpo.service.context import Context
 from hpo.storage import queries
 from hpo.storage.study import Study
-from trials.common.choices import as_text, packed
+from trials.common.choices import as_text
 from trials.common.contract import Params
 from trials.common.errors import InputError, shown, suggestion
 
@@ -52,21 +52,9 @@ def fitted_winners(ranked: Iterable[Params], plan: Plan) -> tuple[Params, ...]:
     for params in ranked:
         if len(winners) == max(1, min(_MOST_WINNERS, plan.trials // 4)):
             break
-        if (fitted := fit_to_plan(params, plan)) not in winners:
+        if (fitted := plan.fitted(params)) not in winners:
             winners.append(fitted)
     return tuple(winners)
-
-
-def fit_to_plan(params: Params, plan: Plan) -> Params:
-    """Fits an earlier study's parameters to the new space.
-
-    Each value moves to the nearest that the space has, and new dimensions take their defaults.
-    """
-    if plan.spec.task.declares_space:  # Each trial takes what fits, once it asks for it.
-        return {name: packed(value) for name, value in params.items()}
-    dimensions = {each.name: each for each in plan.space.searched()}
-    shared = {name: value for name, value in params.items() if name in dimensions}
-    return plan.space.configure({n: dimensions[n].nearest(v) for n, v in shared.items()})
 
 
 def warmed(context: Context, plan: Plan, name: str) -> Plan:

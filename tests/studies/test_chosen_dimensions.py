@@ -6,9 +6,11 @@ import gymnasium
 import pytest
 
 import hpo
+from benchmarks.portfolio import portfolios
 from hpo.service.planning import draft_study
 from hpo.service.train_once import first_assignment
 from tests.support.product import ROOT
+from trials.gym.problem import PORTFOLIOS
 from trials.rl.training import train
 
 GYM = {"kind": "gym", "env": "CartPole-v1", "eval_episodes": 2}
@@ -31,6 +33,22 @@ def test_only_the_listed_dimensions_vary_even_after_a_warm_start(workspace):
     assert varied == {"learning_rate", "gamma"}
     listed = workspace.hpo("space", "--file", workspace.write(narrow)).stdout
     assert "It searches only learning_rate, gamma." in listed
+
+
+@pytest.mark.parametrize("agent", ["rainbow", "ppo", "impala"])
+def test_the_portfolio_follows_the_defaults_within_the_space(workspace, agent):
+    plan = draft(workspace, agent=agent, training={}).plan
+    shipped = json.loads(PORTFOLIOS.read_text())[agent]
+    assert shipped == portfolios()[agent] and len(shipped) == 3
+    assert plan.openings == [plan.defaults, *map(plan.space.configure, shipped)]
+    rates = {"learning_rate": {"low": 1e-5, "high": 2e-5}}
+    only = {"only": ["learning_rate", "gamma"]}
+    plan = draft(workspace, agent=agent, space=rates, search=only).plan
+    for params in plan.openings:
+        assert 1e-5 <= params["learning_rate"] <= 2e-5
+        assert {n for n, v in params.items() if plan.defaults.get(n) != v} <= {*only["only"]}
+    for keys in ({"task": MARKET}, {"search": {"sampler": "tpe"}}):
+        assert len(draft(workspace, agent=agent, **keys).plan.openings) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Registers the Gymnasium task. Whatever needs torch is imported where it is used."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -18,6 +19,8 @@ from trials.rl.nets.config import kernels_for
 from trials.rl.problem import Problem
 from trials.rl.work import Work
 
+PORTFOLIOS = Path(__file__).with_name("portfolios.json")
+"""`python -m benchmarks.portfolio --write` chooses these from recorded runs."""
 DEFAULT_EPISODE_STEPS = 1_000
 LONGEST_SEQUENCE = 64
 GOALS_A_STEP = 4
@@ -148,6 +151,9 @@ class GymProblem(Problem):
             replay |= {key: min(value, most) for key, value in replay.items()}
             replay["low"] = min(replay["low"], most // 2)
         return Preset(found[-1].training, changes)
+
+    def portfolio(self, agent: AgentType) -> list[Params]:
+        return json.loads(PORTFOLIOS.read_text()).get(agent.name, [])
 
     def check(self, space: Space, objectives: Objectives, *, in_request: bool) -> list[str]:
         return list(self.warnings)

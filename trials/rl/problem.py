@@ -63,6 +63,10 @@ class Problem(Task):
         """Returns defaults that suit its data better than those of its family, if there are any."""
         return None
 
+    def portfolio(self, agent: AgentType) -> list[Params]:
+        """Lists changes from the defaults that have done well on other tasks of its kind."""
+        return []
+
     def lacking_traits(self) -> set[str]:
         return set()
 
