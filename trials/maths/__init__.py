@@ -1,4 +1,4 @@
 """Offers pure functions for anyone to import. docs/maths.md lists them.
 
-`returns`, `clipping` and `distributions` need torch; `performance` needs only NumPy.
+`returns`, `clipping` and `distributions` need torch; `performance` and `aggregates` do not.
 """
