@@ -19,7 +19,7 @@ from tests.studies.test_gym_studies import gym_study
 from tests.support.environments import EXAMPLES
 from tests.support.faults import Proxy, frozen, is_alive
 from tests.support.product import Service, named, toy_study, trainer, wait_for
-from trials.gym.session import FIRST_TEST_SEED
+from trials.gym.final_test import FIRST_TEST_SEED
 
 
 def epochs_of(local, name="toy"):

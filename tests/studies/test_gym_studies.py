@@ -11,7 +11,7 @@ from hpo.service.planning import draft_study
 from tests.support.environments import EXAMPLES
 from tests.support.product import market_study
 from tests.support.spellings import rows_of, sample, text_of
-from trials.gym.session import FIRST_TEST_SEED
+from trials.gym.final_test import FIRST_TEST_SEED
 
 
 def gym_study(env="CartPole-v1", task=None, **keys):

@@ -12,8 +12,8 @@ import pytest
 import hpo
 from hpo.service.planning import draft_study
 from tests.support.environments import HABITS
+from trials.gym.final_test import FIRST_TEST_SEED
 from trials.gym.making import load_module
-from trials.gym.session import FIRST_TEST_SEED
 
 STACK = {"FrameStackObservation": {"stack_size": 2}}
 

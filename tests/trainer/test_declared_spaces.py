@@ -11,10 +11,10 @@ from tests.support.environments import gym_task, habit
 from trials.common.errors import InputError
 from trials.gym.actions import Actions, action_spec, scaling
 from trials.gym.environments import observed
+from trials.gym.final_test import over_seeds
 from trials.gym.making import make
 from trials.gym.observations import States
 from trials.gym.policy import traced_inputs
-from trials.gym.session import over_seeds
 
 
 def test_a_wide_range_of_actions_is_scaled_and_only_no_bound_is_not():

@@ -32,6 +32,10 @@ class Task(Message):
     summary: Any = None
     """A description of dated data, for the study's document."""
 
+    @classmethod
+    def restored(cls, fields: dict[str, Any]) -> "Task":
+        return cls.model_validate(fields)
+
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
         """Names the files that a run or the test reads. The study's own are in `folder`."""
         return {}
@@ -73,6 +77,15 @@ class TaskSpec(Section):
         """Says whether the trials themselves name the dimensions, as they run."""
         return False
 
+    @property
+    def own_steps(self) -> tuple[int | None, ...]:
+        """Lists the steps of each member of a suite, or None for one that has the study's."""
+        return ()
+
+    def lengthened(self, times: float) -> dict[str, Any]:
+        """Returns the keys that change, as they are written, when those steps are multiplied."""
+        return {}
+
     def uploaded(self, written: dict[str, Any], upload: Upload) -> dict[str, Any]:
         """Returns the `task` that a client should send, with datasets in place of its files."""
         return written
@@ -99,7 +112,7 @@ KINDS = Registry[Kind](
 
 def _by_tag(task: Any) -> Any:
     if isinstance(task, dict) and task["kind"] != NO_SNAPSHOT.kind:
-        return KINDS[task["kind"]].task.model_validate(task)
+        return KINDS[task["kind"]].task.restored(task)
     return task
 
 

@@ -35,13 +35,16 @@ def pieces(space: spaces.Space[Any], path: KeyPath = ()) -> Iterator[tuple[Part 
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
         starts = np.ravel(space.start).tolist()
-        yield Part(path=path, size=sum(counts), counts=counts, starts=starts), None
+        yield (
+            Part(path=path, size=sum(counts), counts=counts, starts=starts, shape=space.shape),
+            None,
+        )
     elif isinstance(space, spaces.MultiBinary):
         picture = _picture(spaces.Box(0, 1, space.shape, np.int8), path)
-        yield picture or Part(path=path, size=math.prod(space.shape)), 0.5
+        yield picture or Part(path=path, size=math.prod(space.shape), shape=space.shape), 0.5
     elif isinstance(space, spaces.Box):
         half = (space.high.astype(float) - space.low.astype(float)).ravel() / 2
-        yield _picture(space, path) or Part(path=path, size=half.size), half
+        yield _picture(space, path) or Part(path=path, size=half.size, shape=space.shape), half
     else:
         raise InputError(
             f"{_name(path)} is {shown(space)}, which the agents cannot take. Use Box, Discrete, "

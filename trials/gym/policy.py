@@ -1,9 +1,13 @@
 """Runs an exported policy for a Gymnasium environment."""
 
+import math
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from gymnasium.wrappers import TimeLimit
 from torch import Tensor
@@ -13,6 +17,7 @@ from trials.gym.actions import Actions, Mask, as_mask, scaling
 from trials.gym.environments import gym_shape, observed
 from trials.gym.making import Env, wrapped
 from trials.gym.observations import CLIP, States
+from trials.gym.recording import record
 from trials.gym.spec import MASK, EnvironmentSpec, Part, Picture
 from trials.rl.export.folder import ExportedPolicy, Manifest, manifest_part
 from trials.rl.export.weights import read_exported
@@ -82,20 +87,53 @@ class GymPolicy(ExportedPolicy):
 
     @torch.inference_mode()
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """Returns the greedy action for one observation. Both are in the environment's own form.
+        """Returns the greedy action for an observation, or an array of them for a batch.
 
-        `action_mask` is the environment's mask, or the `info` that holds it.
+        All are in the environment's own form. A batch is a list, or what a vector environment
+        gives. `action_mask` is the environment's mask, or the `info` that holds it.
         """
-        masks = [self._mask(observation, action_mask)] if self._spec.mask else []
         try:
-            states = torch.from_numpy(self._states([observation], masks))
+            count = self._batch_size(observation)
+            rows = [observation] if count is None else observation
+            states = self._states(rows, self._masks(observation, action_mask, count))
+        except InputError:
+            raise
         except (ValueError, TypeError, LookupError):
             wrap = ", from `policy.wrap(env)`" if self._spec.wrappers else ""
             raise InputError(
                 f"observation is {shown(observation)}, which does not fit {self._spec.env}. Pass "
-                f"one observation, as its `reset` or `step` returns it{wrap}."
+                f"one observation, as its `reset` or `step` returns it{wrap}, or a batch of them."
             ) from None
-        return self._actions(self._policy(observed(self._spec, states)).numpy())[0]
+        actions = self._actions(
+            self._policy(observed(self._spec, torch.from_numpy(states))).numpy()
+        )
+        return actions[0] if count is None else np.array(actions)
+
+    def _batch_size(self, observation: Any) -> int | None:
+        piece = self._spec.image.pictures[0] if self._spec.image else self._spec.parts[0]
+        if (
+            isinstance(observation, list)
+            and piece.path
+            and isinstance(observation[0], Mapping | tuple)
+        ):
+            return len(observation)
+        shape = np.shape(reduce(getitem, piece.path, observation))
+        if piece.shape is None:  # An earlier format knows only how many numbers it has.
+            assert isinstance(piece, Part)
+            return None if math.prod(shape) == (len(piece.counts) or piece.size) else shape[0]
+        return shape[0] if shape and shape[1:] == piece.shape else None
+
+    def _masks(self, observation: Any, given: Any, count: int | None) -> list[Mask]:
+        if not self._spec.mask or count is None:
+            return [self._mask(observation, given)] if self._spec.mask else []
+        if given is None:
+            given = observation if self._spec.mask == "observation" else [None] * count
+        rows = given.get(MASK, [None] * count) if isinstance(given, Mapping) else given
+        return [self._mask(None, each) for each in rows]
+
+    def record(self, path: str | Path, *, episodes: int = 1, seed: int = 0) -> list[float]:
+        """Writes its play to a .gif or an .mp4 file, and returns each episode's return."""
+        return record(self._spec, self.act, Path(path), range(seed, seed + episodes))
 
     def _mask(self, observation: Any, given: Any) -> Mask:
         spec = self._spec

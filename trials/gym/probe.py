@@ -8,6 +8,7 @@ import json
 import math
 import os
 import random
+import statistics
 import sys
 import time
 import warnings
@@ -42,6 +43,7 @@ _LEAST_IN_NUMPY = 8
 class Played:
     observations: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
+    returns: list[float] = field(default_factory=list)
     timed_out: bool = False
     saw_mask: bool = False
     draws_globally: bool = False
@@ -80,9 +82,11 @@ def episode_length(played_in: SubEnv, counts: Sequence[int], *, stuck: bool) -> 
     return time_limit(played_in.env)._elapsed_steps if ended else None
 
 
-def play_at_random(played_in: SubEnv, steps: int, counts: Sequence[int]) -> Played:
-    """Plays for `steps` steps, or fewer if they are slow."""
-    space, played = played_in.env.action_space, Played()
+def play_at_random(
+    played_in: SubEnv, steps: int, counts: Sequence[int], kept: int = sys.maxsize
+) -> Played:
+    """Plays for `steps` steps, or fewer if they are slow. The latest observations are `kept`."""
+    space, played, began = played_in.env.action_space, Played(), 0
     space.seed(0)
     seed_global_generators(0)
     untouched, latest = _global_state(), played_in.reset(0)
@@ -99,7 +103,10 @@ def play_at_random(played_in: SubEnv, steps: int, counts: Sequence[int]) -> Play
         played.rewards.append(latest.reward)
         played.observations.append(copy.deepcopy(latest.observation))
         played.saw_mask |= MASK in latest.info
+        del played.observations[:-kept]
         if latest.ended:
+            played.returns.append(sum(played.rewards[began:]))
+            began = len(played.rewards)
             played.timed_out |= latest.timed_out
             latest = played_in.reset(None)
             played.observations.append(copy.deepcopy(latest.observation))
@@ -111,6 +118,7 @@ def play_at_random(played_in: SubEnv, steps: int, counts: Sequence[int]) -> Play
 
 _GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
 _STEPS, _STEPS_REPEATED, _SECONDS_REPEATED = 2_000, 30, 2
+_REFERENCE_STEPS = 10_000
 _LONGEST_HORIZON = 100_000
 _MOST_VALUES_KEPT = 50e6
 _OLD_PACKAGE = (
@@ -155,6 +163,8 @@ def describe(question: Question, usual_limit: int = DEFAULT_EPISODE_STEPS) -> Gy
             goals=_has_goals(env),
             mask=mask,
         )
+        copy = SubEnv(env, mask, counts)
+        references = _references(copy, recipe, counts) if question.needs_references else None
         plain = not (spec.wrappers or spec.mask or spec.goals or played.draws_globally)
         # Instances of Gymnasium's own environments, which name no module, share nothing.
         one_copy = question.one_copy and ":" in recipe.env
@@ -178,8 +188,24 @@ def describe(question: Question, usual_limit: int = DEFAULT_EPISODE_STEPS) -> Gy
         one_copy=one_copy,
         draws_globally=played.draws_globally,
         our_limit=our_limit,
+        references=references,
         warnings=(*said, *[_UNREPEATABLE] * (not _repeats(spec, counts, played.step_seconds))),
     )
+
+
+def _references(copy: SubEnv, recipe: Recipe, counts: Sequence[int]) -> tuple[float, float]:
+    """Returns the mean return of random play, and the one at which the environment is solved."""
+    advice = (
+        "Give the returns that count as 0 and as 1, by writing it as "
+        f"{{env: {recipe.env}, references: [POOR, GOOD]}}."
+    )
+    if (solved := getattr(copy.env.unwrapped.spec, "reward_threshold", None)) is None:
+        raise InputError(f"it has no reward_threshold to set its scores beside others'. {advice}")
+    if not (returns := play_at_random(copy, _REFERENCE_STEPS, counts, kept=1).returns):
+        raise InputError(f"random play did not finish an episode in time. {advice}")
+    if (usual := statistics.fmean(returns)) >= solved:
+        raise InputError(f"random play, at {usual:.4g}, reaches its reward_threshold. {advice}")
+    return usual, solved
 
 
 def _given_limit(recipe: Recipe) -> int | None:

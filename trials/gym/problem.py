@@ -1,17 +1,19 @@
 """Registers the Gymnasium task. Whatever needs torch is imported where it is used."""
 
 import json
+from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue, StrictBool
+from pydantic import Field, JsonValue, StrictBool, field_validator
 
 from trials.common.contract import Message, Params, Training
 from trials.common.errors import InputError, shown
-from trials.common.fields import Number, OneOrMany, Text, Whole
+from trials.common.fields import Name, Number, OneOrMany, Text, Whole, one_of, validated
 from trials.common.objectives import Objectives
 from trials.common.space import Space
-from trials.common.task import Kind, TaskSpec
+from trials.common.task import Kind, Task, TaskSpec
 from trials.gym.sources import hash_of
 from trials.gym.spec import EnvironmentSpec, Recipe
 from trials.rl.agents.registry import AGENTS, AgentType, Preset, Sizes
@@ -24,6 +26,7 @@ PORTFOLIOS = Path(__file__).with_name("portfolios.json")
 DEFAULT_EPISODE_STEPS = 1_000
 LONGEST_SEQUENCE = 64
 GOALS_A_STEP = 4
+_MOST_ENVIRONMENTS = 100
 _USUAL_LONGEST_EPISODE = 500
 # A checkpoint holds the replay, so this much is written after every epoch.
 _USUAL_REPLAY_BYTES = 600e6
@@ -39,11 +42,9 @@ def cut_warning(subject: str, limit: int) -> str:
     )
 
 
-class GymSpec(TaskSpec):
-    """Names a Gymnasium environment: an id, or your own `module:Id-v0`."""
-
+class _Settings(TaskSpec):
     kind: Literal["gym"] = "gym"
-    env: Text
+    env: Any
     kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
     max_episode_steps: Whole | None = Field(None, ge=1, le=10**9)
     eval_episodes: Whole = Field(20, ge=1, le=100_000)
@@ -56,6 +57,56 @@ class GymSpec(TaskSpec):
     stepping: Stepping = Field("auto", description="How the sub-environments are stepped.")
 
 
+class EnvironmentEntry(_Settings):
+    """Describes one environment. The last three keys are for those of a suite."""
+
+    env: Text
+    name: Name | None = None
+    steps: Whole | None = Field(None, ge=1, le=10**12)
+    references: tuple[Number, Number] | None = None
+    """The returns that are scored as 0 and as 1."""
+
+    @field_validator("references")
+    @classmethod
+    def _rising(cls, pair: tuple[float, float] | None) -> tuple[float, float] | None:
+        if pair and pair[0] >= pair[1]:
+            raise ValueError("Give a poor return and then a good one, as in [-200, -110]")
+        return pair
+
+
+_Suite = Annotated[
+    tuple[Annotated[Text | dict[str, JsonValue], one_of(otherwise=Text, mapping=dict)], ...],
+    Field(min_length=1, max_length=_MOST_ENVIRONMENTS),
+]
+
+
+class GymSpec(_Settings):
+    """Names a Gymnasium environment: an id, or your own `module:Id-v0`. A list is a suite."""
+
+    env: Annotated[Text | _Suite, one_of(otherwise=Text, listed=_Suite)]
+
+    @property
+    def entries(self) -> list[EnvironmentEntry]:
+        """Gives each environment the task's settings, and over those its own."""
+        shared = self.model_dump(exclude={"env"})
+        if isinstance(self.env, str):
+            return [EnvironmentEntry(env=self.env, **shared)]
+        own = (each if isinstance(each, dict) else {"env": each} for each in self.env)
+        return [
+            validated(EnvironmentEntry, shared | e, f"task.env.{at}") for at, e in enumerate(own)
+        ]
+
+    @cached_property
+    def own_steps(self) -> tuple[int | None, ...]:
+        return tuple(each.steps for each in self.entries)
+
+    def lengthened(self, times: float) -> dict[str, Any]:
+        if not any(self.own_steps):
+            return {}
+        pairs: Any = zip(self.env, self.own_steps, strict=True)
+        return {"env": [each | {"steps": round(n * times)} if n else each for each, n in pairs]}
+
+
 class Question(Message):
     """Asks the probe about an environment. Its answer is a `GymProblem`."""
 
@@ -65,6 +116,7 @@ class Question(Message):
     action_mask: bool = True
     stepping: Stepping = "auto"
     one_copy: bool = False
+    needs_references: bool = False
 
 
 class GymProblem(Problem):
@@ -76,7 +128,7 @@ class GymProblem(Problem):
     }
     metrics = ("return", "worst_return")
     session = "trials.gym.session:GymSession"
-    final_test = "trials.gym.session:run_test"
+    final_test = "trials.gym.final_test:run_test"
     policy = "trials.gym.policy:GymPolicy"
 
     kind: str = "gym"
@@ -103,6 +155,19 @@ class GymProblem(Problem):
     our_limit: bool = False
     """Whether neither the environment nor the study gave `max_episode_steps`."""
     warnings: tuple[str, ...] = ()
+    references: tuple[float, float] | None = None
+    """In a suite, the returns that are scored as 0 and as 1."""
+    copy_name: str = "environment.json"
+    """The study's file that holds its copy of the user's code."""
+
+    @classmethod
+    def restored(cls, fields: dict[str, Any]) -> Task:
+        own = resolve_name("trials.gym.suite:Suite") if "environments" in fields else cls
+        return own.model_validate(fields)
+
+    def normalised(self, returns: Any) -> Any:
+        low, high = self.references or (0, 1)
+        return (returns - low) / (high - low)
 
     def own_seconds(self, training: Training) -> float:
         episode = min(self.spec.max_episode_steps, _USUAL_LONGEST_EPISODE)
@@ -160,7 +225,7 @@ class GymProblem(Problem):
 
     def inputs(self, folder: Path, *, test: bool) -> dict[str, Path]:
         if self.code_hash:
-            return {"sources": folder / "environment.json"}
+            return {"sources": folder / self.copy_name}
         return {"module": self.module} if self.module else {}
 
     def damaged_inputs(self, folder: Path) -> list[Path]:

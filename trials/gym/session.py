@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
-from statistics import NormalDist, fmean
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from torch import Tensor
 
 from trials.common.contract import Metrics, Stopped
 from trials.gym.actions import Actions
-from trials.gym.environments import GymEnvironments, gym_shape, observed
+from trials.gym.environments import GymEnvironments, observed
 from trials.gym.observations import States
 from trials.gym.parallel import sub_envs_of
 from trials.gym.problem import GymProblem
@@ -21,13 +19,9 @@ from trials.gym.spec import EnvironmentSpec
 from trials.gym.sub_envs import Step, SubEnvs
 from trials.rl.agents.registry import PROBES
 from trials.rl.environments import SAMPLE, Environments, Policy, Validation
-from trials.rl.export.weights import read_finalists
-from trials.rl.work import Assignment, FinalTest
+from trials.rl.work import Assignment
 
-FIRST_TEST_SEED = 2**30
-"""The test's seeds start here. Evaluation counts from 0, and training draws from far above."""
 _SIDE_BY_SIDE = 50
-_EPISODES_A_VALIDATION = 5
 _SAMPLED_SHARE, _LEAST_SAMPLED = 0.25, 5
 _AFFORDABLE_SHARE = 0.5
 """All episodes are played if they take at most this share of the steps of an epoch's training."""
@@ -101,7 +95,7 @@ def _probes(spec: EnvironmentSpec) -> Tensor:
 
 class GymSession:
     def __init__(self, task: GymProblem, assignment: Assignment, device: torch.device) -> None:
-        task = task.on_worker(assignment)
+        self._task = task = task.on_worker(assignment)
         self._sub_envs = GymEnvironments(task, assignment, device)
         self.envs: Environments = self._sub_envs
         self._seeds = range(task.eval_episodes)
@@ -129,7 +123,7 @@ class GymSession:
         count, whole = int(sampled["episodes"]), len(self._seeds)
         rest = self._returns(policy, self._seeds[count:], stopping)
         mean = (count * sampled["return"] + float(rest.sum())) / whole
-        return _validation(mean, min(sampled["worst_return"], float(rest.min())), whole)
+        return self._validation(mean, min(sampled["worst_return"], float(rest.min())), whole)
 
     def _returns(self, policy: Policy, seeds: range, stopping: Callable[[], bool]) -> Tensor:
         if self._sub_envs.only_env:
@@ -138,64 +132,12 @@ class GymSession:
 
     def judge(self, played: dict[str, Tensor]) -> Validation:
         (returns,) = played.values()
-        return _validation(float(returns.mean()), float(returns.min()), len(returns))
+        return self._validation(float(returns.mean()), float(returns.min()), len(returns))
+
+    def _validation(self, mean: float, worst: float, episodes: int) -> Validation:
+        metrics = {"return": mean, "worst_return": worst, "episodes": episodes}
+        return Validation(self._task.normalised(mean), metrics=metrics)
 
     def close(self) -> None:
         self._sub_envs.close()
         self.episodes.close()
-
-
-def _validation(mean: float, worst: float, episodes: int) -> Validation:
-    return Validation(mean, metrics={"return": mean, "worst_return": worst, "episodes": episodes})
-
-
-def over_seeds(returns: NDArray[np.float64]) -> dict[str, float | None]:
-    """Gives the mean of returns, shaped [seeds, episodes], with a 90% interval.
-
-    The seeds played the same episodes, so the luck of those adds to Student's interval over seeds.
-    """
-    from scipy.special import stdtrit  # It is slow to load.
-
-    mean, (seeds, episodes) = float(returns.mean()), returns.shape
-    if seeds < 2:
-        return {"mean": mean, "mean_low": None, "mean_high": None}
-    margin = math.hypot(
-        stdtrit(seeds - 1, 0.95) * returns.mean(1).std(ddof=1) / seeds**0.5,
-        stdtrit(episodes - 1, 0.95) * returns.mean(0).std(ddof=1) / episodes**0.5,
-    )
-    return {"mean": mean, "mean_low": mean - margin, "mean_high": mean + margin}
-
-
-def run_test(task: GymProblem, work: FinalTest, stopping: Callable[[], bool]) -> dict[str, Any]:
-    seeds = range(FIRST_TEST_SEED, FIRST_TEST_SEED + _EPISODES_A_VALIDATION * task.eval_episodes)
-    runs, defaults, timed_out = [], [], []
-    episodes = Episodes(task.on_worker(work), len(seeds), torch.device("cpu"), work.cores)
-    with closing(episodes):
-        for policy in read_finalists(work, gym_shape(task.spec, work.config)):
-            runs.append((episodes.returns(policy, seeds, stopping), episodes.successes))
-            timed_out.append(episodes.timed_out)
-        for other in map(work.of, work.compared[1:]):
-            for policy in read_finalists(other, gym_shape(task.spec, other.config)):
-                defaults.append(episodes.returns(policy, seeds, stopping))
-    returns, successes = runs[work.chosen]
-    margin = NormalDist().inv_cdf(0.95) * float(returns.std(ddof=1)) / len(seeds) ** 0.5
-    test = {
-        "score": (score := float(returns.mean())),
-        "low": score - margin,
-        "high": score + margin,
-        "seeds": [float(each.mean()) for each, _ in runs],
-        **over_seeds(np.array([each for each, _ in runs])),
-        "episodes": len(seeds),
-        "success_rate": fmean(successes) if successes else None,
-        "cut_episodes": timed_out[work.chosen] if task.our_limit else 0,
-    }
-    if not defaults:
-        return {"test": test}
-    gaps = np.mean([each for each, _ in runs], axis=0) - np.mean(defaults, axis=0)
-    compared = {
-        "winner": test["seeds"],
-        "defaults": [float(each.mean()) for each in defaults],
-        "error": float(gaps.std(ddof=1)) / len(seeds) ** 0.5,
-        "where": "on the same unseen episodes",
-    }
-    return {"test": test, "compared": compared}

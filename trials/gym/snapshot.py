@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -12,16 +13,48 @@ from trials.common.origin import Origin
 from trials.common.processes import without_secrets
 from trials.common.task import Snapshot
 from trials.gym.making import wrapping
-from trials.gym.problem import GymProblem, GymSpec, Question
+from trials.gym.problem import EnvironmentEntry, GymProblem, GymSpec, Question
 from trials.gym.sources import hash_of, packed_sources
 from trials.gym.spec import Recipe
+from trials.gym.suite import Suite
+from trials.rl.export.folder import folder_name
 
 _PROBE_SECONDS = 60
+_PROBES_AT_ONCE = 2
 # These would draw on the server's screen, read one of its files, or import a module.
 _LOCAL_ARGUMENTS = {"render_mode", "xml_file", "env_id"}
 
 
 def take_snapshot(task: GymSpec, origin: Origin) -> Snapshot:
+    if isinstance(task.env, str):
+        return _snapshot(task.entries[0], origin, in_suite=False)
+    names = _names(entries := task.entries)
+    with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+        taken = list(pool.map(partial(_snapshot, origin=origin, in_suite=True), entries))
+    environments = {
+        name: each.task.model_copy(update={"copy_name": f"environment-{at}.json"})
+        for at, (name, each) in enumerate(zip(names, taken, strict=True))
+    }
+    writers = {f"{at}.sources": each.writers["sources"] for at, each in enumerate(taken)}
+    code = "".join(each.task.code_hash or "" for each in taken).encode()
+    suite = Suite(environments=environments, code_hash=hash_of(code) if code else None)
+    return Snapshot(suite, writers)
+
+
+def _names(entries: list[EnvironmentEntry]) -> list[str]:
+    """Names a suite's environments. Each name is also that of its folder in an export."""
+    names = [each.name or each.env for each in entries]
+    folders = [folder_name(name).casefold() for name in names]
+    for at, name in enumerate(names):
+        if folders[at] in folders[:at]:
+            raise InputError(
+                f"task.env.{at} is {shown(name)}, like an earlier entry. Remove it, or give it a "
+                "name of its own, as in {env: FrozenLake-v1, name: slippery}."
+            )
+    return names
+
+
+def _snapshot(task: EnvironmentEntry, origin: Origin, *, in_suite: bool) -> Snapshot:
     """Probes the environment, and returns its task with a copy of the user's own code.
 
     Only a local file may name a module to import.
@@ -48,20 +81,24 @@ def take_snapshot(task: GymSpec, origin: Origin) -> Snapshot:
         action_mask=task.action_mask,
         stepping=task.stepping,
         one_copy=origin.envs == 1,
+        needs_references=in_suite and not task.references,
     )
     packed = packed_sources(module) if module else b""
     code_hash = hash_of(packed) if module else None
     try:
         found = _probe(question.model_dump_json(), code_hash)
     except InputError as error:
-        raise InputError(f"task.env is {shown(task.env)}, but {error}") from None
+        raise InputError(
+            f"task.env {'has' if in_suite else 'is'} {shown(task.env)}, but {error}"
+        ) from None
     spec = found.spec.model_copy(update={"value_scale": task.value_scale})
     settled = {"spec": spec, "eval_episodes": task.eval_episodes, "code_hash": code_hash}
+    settled["references"] = task.references or found.references
     writers = {"sources": partial(write_atomically, content=packed)}
     return Snapshot(found.model_copy(update=settled), writers)
 
 
-def _allowed(task: GymSpec, origin: Origin) -> str:
+def _allowed(task: EnvironmentEntry, origin: Origin) -> str:
     """Checks that a request may use the environment, and returns the operator's spelling of its id.
 
     That spelling may name a module, which a request may not.

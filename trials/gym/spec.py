@@ -16,6 +16,8 @@ class Part(Message):
     size: int
     counts: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
+    shape: tuple[int, ...] | None = None
+    """It tells one observation from a batch of one. Formats before 4 lack it."""
 
 
 class Picture(Message):

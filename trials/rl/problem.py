@@ -12,6 +12,8 @@ from trials.common.task import KINDS, Task
 from trials.rl.agents.registry import AgentType, Preset, Sizes
 from trials.rl.export.folder import MANIFEST, ExportedPolicy, Manifest, damaged
 
+_SLOW_STEP_SECONDS = 1e-3
+
 
 class Problem(Task):
     """Names the parts that need torch as `module:name`, so that a controller never loads them."""
@@ -56,6 +58,16 @@ class Problem(Task):
         """Returns what an exported policy needs. One of the keys must be the kind's name."""
         raise NotImplementedError
 
+    @property
+    def members(self) -> Mapping[str, "Problem"]:
+        """Names the problems of a suite, in the written order. It is empty for any other."""
+        return {}
+
+    def applicable(self, params: Params, space: Space) -> Params:
+        """Leaves out the parameters that have an effect only on other members of its suite."""
+        own = space.on(*self.traits.keys() - self.lacking_traits()).by_name
+        return {k: v for k, v in params.items() if k in own or k not in space.by_name}
+
     def check_agent(self, agent: AgentType) -> None:
         """Raises `InputError` if the agent cannot learn it."""
 
@@ -81,6 +93,11 @@ class Problem(Task):
     def own_seconds(self, training: Training) -> float:
         """Estimates the time that its environments add to a run."""
         return 0.0
+
+    def slow_seconds(self, training: Training) -> float:
+        """Is `own_seconds` where that is too large to be the noise of a timing, or else 0."""
+        seconds = self.own_seconds(training)
+        return seconds * (seconds > _SLOW_STEP_SECONDS * training.steps)
 
     def test_seconds(self) -> float:
         return 6.0

@@ -81,7 +81,7 @@ class FinalTest(Work):
 
     width: int
     checkpoints: tuple[Path, ...]
-    """There is one for each of the winner's seeds."""
+    """There is one for each of the winner's seeds, and within that for each member of a suite."""
     chosen: int
     """The index of the study's policy among them."""
     refits: tuple[int, ...] = ()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -52,6 +53,12 @@ class ExportedPolicy:
     def write_onnx(self, path: Path) -> None:
         raise InputError(f"--onnx cannot export a policy for {self._subject}. Leave it out.")
 
+    def record(self, path: str | Path, *, episodes: int = 1, seed: int = 0) -> list[float]:
+        raise InputError(
+            f"{self._folder} holds a policy for {self._subject}, which has nothing to show. Only a "
+            "Gymnasium policy can be recorded; for a market, use `hpo predict`."
+        )
+
     def predict(self, bars: Any, **options: Any) -> Any:
         raise InputError(
             f"{self._folder} holds a policy for {self._subject}, which trades no bars. Run it in "
@@ -66,6 +73,11 @@ def manifest_part(folder: Path, model: type[_Model], fields: Any, *name: str) ->
     except ValidationError as error:
         field = ".".join(map(str, (*name, *error.errors()[0]["loc"])))
         raise damaged(folder / MANIFEST, f"{field} is missing or wrong") from None
+
+
+def folder_name(environment: str) -> str:
+    """Names the folder of one environment's policy, within a suite's export."""
+    return re.sub(r"[^\w.+-]+", "_", environment.rpartition(":")[2]).strip("._") or "_"
 
 
 def seed_prefix(index: int) -> str:
@@ -102,6 +114,11 @@ def read_manifest(folder: Path) -> Manifest:
     path, weights = folder / MANIFEST, folder / WEIGHTS
     for needed in (path, weights):
         if not needed.is_file():
+            if inner := sorted(each.parent.name for each in folder.glob(f"*/{MANIFEST}")):
+                raise InputError(
+                    f"{folder} holds a policy for each of {shown(inner)}. Name one, as in "
+                    f"{folder / inner[0]}."
+                )
             raise InputError(f"{needed} is missing. Give a folder that `hpo export` wrote.")
     try:
         fields = json.loads(path.read_bytes())
