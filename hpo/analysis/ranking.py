@@ -66,7 +66,7 @@ def search_rank(run: Run, scoring: Scoring) -> Rank:
     if run.score is None or not run.usable:
         return run.state != "failed", False, 0, 0
     steadied = None if _is_settled(run, scoring) else rung_score(run, run.last_epoch, scoring)
-    progress = math.inf if run.state == "complete" else run.last_epoch
+    progress = math.inf if run.state == "complete" else run.last_epoch + len(run.scored_parts)
     rank = True, run.admissible, progress, steadied[1] if steadied else scoring.sign * run.score
     if scoring.rule == "best" and steadied:
         # Where many trials touch a task's ceiling, those that stay there longest are the surest.

@@ -44,9 +44,10 @@ def _root(
 
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
-    *(running.demo, running.run, running.train, operating.doctor),
+    *(running.demo, running.run, running.retrain, running.train, operating.doctor),
     *(inspecting.studies, inspecting.show, inspecting.trials, inspecting.logs, inspecting.space),
-    *(inspecting.compare, results.report, results.tensorboard, results.export, results.predict),
+    *(inspecting.compare, results.params, results.curves, results.report, results.tensorboard),
+    *(results.export, results.play, results.predict),
     *(operating.serve, operating.submit, operating.pause, operating.resume),
     *(operating.cancel, operating.delete, operating.audit),
 )

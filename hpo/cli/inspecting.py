@@ -75,7 +75,8 @@ def trials(
         raise InputError("--csv cannot go with --json or --config. Choose one.")
     if replay is None:
         found = every(partial(settings.studies.trials, name))
-        print(trials_csv(found), end="") if csv else settings.show(found, views.print_trials)
+        table = partial(views.print_trials, study=settings.studies.study(name))
+        print(trials_csv(found), end="") if csv else settings.show(found, table)
         return
     spec = settings.studies.replay(name, replay)
     if settings.client and "data" in spec["task"]:

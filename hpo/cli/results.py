@@ -1,7 +1,8 @@
-"""Defines the commands that hand over a result: `report`, `tensorboard`, `export` and `predict`."""
+"""Defines the commands that hand over a result: its settings, curves, report and policy."""
 
 import io
 import shlex
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
@@ -11,9 +12,36 @@ import typer
 
 from hpo.cli.options import Columns, DateFormat, Decimal, Encoding, Name, Settings, Symbol, Timezone
 from hpo.reporting import terminal
+from hpo.schemas.errors import NotFoundError
 from hpo.service.saving import export_policy, write_text, writing
 from trials.common.errors import InputError, shown
 from trials.common.plugins import require_extra
+
+
+def params(settings: Settings, name: Name) -> None:
+    """Print the winner's exact parameters, to paste under `space` in a study file."""
+    from hpo.config.yaml_files import as_yaml
+
+    studies = settings.studies
+    exact, study = studies.params(name, as_space=not settings.json), studies.study(name)
+    assert study.best is not None
+    number = study.result.trial if study.result else study.best.number
+    whose = "The winner is" if study.result else "There is no winner on fresh seeds. The best is"
+    seed = studies.trial(name, number).seed
+    terminal.note(f"{whose} trial {number}, which `search.seed: {seed}` repeats.")
+    settings.show(exact, lambda _: print(as_yaml(exact), end=""))
+
+
+def curves(
+    settings: Settings,
+    name: Name,
+    trial: Annotated[int | None, typer.Option(min=0, help="Another finalist's number.")] = None,
+) -> None:
+    """Print the curves of the winner's fresh seeds, as CSV with env, seed, step and score."""
+    from hpo.reporting.curves import parsed_rows
+
+    text = settings.studies.curves(name, trial)
+    settings.show(parsed_rows(text), lambda _: print(text, end=""))
 
 
 def report(
@@ -44,16 +72,21 @@ def tensorboard(
         Path | None, typer.Option("--output", "-o", help="By default tensorboard/NAME.")
     ] = None,
 ) -> None:
-    """Write a study's curves for TensorBoard, with a run for each trial."""
+    """Write a study's curves for TensorBoard, with a run for each trial and each fresh seed."""
+    from hpo.reporting.curves import parsed_rows
     from hpo.reporting.sentences import counted, first_objective
 
     require_extra("`hpo tensorboard`", "tensorboard", "tensorboard")
-    from hpo.reporting.tensorboard import write_runs
+    from hpo.reporting.tensorboard import write_runs, write_seeds
 
     study, trials = settings.studies.study(name), list(settings.studies.trials(name))
     folder = folder or Path("tensorboard", study.name)
     with writing(folder):
         write_runs(trials, first_objective(study), folder)
+        for finalist in study.result.finalists if study.result else ():
+            with suppress(NotFoundError):  # None of its seeds has a curve.
+                rows = parsed_rows(settings.studies.curves(name, finalist.trial))
+                write_seeds(rows, folder / f"finalist-{finalist.trial:04}")
     command = shlex.join(["tensorboard", "--logdir", str(folder)])
     said = f"Wrote {counted(len(trials), 'trial')}. Open them with: {command}"
     settings.show({"path": str(folder), "trials": len(trials)}, said)
@@ -81,6 +114,23 @@ def export(
     terminal.say(f"Wrote {len(files)} files to {folder}. {claim}.")
     for sentence in formatter_of(study).export_sentences(study):
         terminal.say(sentence)
+
+
+def play(
+    settings: Settings,
+    folder: Annotated[Path, typer.Argument(help="A folder that `hpo export` wrote.")],
+    path: Annotated[Path, typer.Option("--output", "-o", help="A .gif or an .mp4 file.")],
+    episodes: Annotated[int, typer.Option(min=1, max=100, help="How many to record.")] = 1,
+    seed: Annotated[int, typer.Option(min=0, max=2**31, help="The first episode's.")] = 0,
+) -> None:
+    """Record an exported policy as it plays its Gymnasium environment."""
+    from trials import load_policy
+
+    policy = load_policy(folder)
+    with writing(path):
+        returns = policy.record(path, episodes=episodes, seed=seed)
+    said = f"Wrote {path}. It scored {', '.join(f'{each:.4g}' for each in returns)}."
+    settings.show({"path": str(path), "returns": returns}, said)
 
 
 def predict(

@@ -1,11 +1,11 @@
-"""Defines the commands that train: `run`, `train` and `demo`."""
+"""Defines the commands that train: `run`, `retrain`, `train` and `demo`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from hpo.cli.options import AcceptChanges, Settings, StudyFile, Workers
+from hpo.cli.options import AcceptChanges, Name, Settings, StudyFile, Workers
 from hpo.reporting import terminal
 
 if TYPE_CHECKING:
@@ -34,9 +34,15 @@ def leave_if(interrupted: object, settings: Settings) -> None:
         raise typer.Exit(terminal.INTERRUPTED)
 
 
-def _run_to_end(
-    settings: Settings, file: Path, workers: int | None, accept_changes: bool = False
-) -> "StudyDocument":
+def _submit(settings: Settings, file: Path, accept_changes: bool = False) -> "StudyDocument":
+    from hpo.service.studies import Studies
+
+    if isinstance(studies := settings.studies, Studies):
+        return studies.submit_file(file, to_run_here=True, accept_changes=accept_changes)
+    return studies.submit_file(file, accept_changes=accept_changes)
+
+
+def _run_to_end(settings: Settings, study: "StudyDocument", workers: int | None) -> "StudyDocument":
     from hpo.service import following, running
     from hpo.service.studies import Studies
 
@@ -47,13 +53,22 @@ def _run_to_end(
         terminal.note(controller.placement(studies.stored(study.name).plan))
         return controller
 
-    if isinstance(studies := settings.studies, Studies):
-        study = studies.submit_file(file, to_run_here=True, accept_changes=accept_changes)
-    else:
-        study = studies.submit_file(file, accept_changes=accept_changes)
-    leave_if(following.run_to_end(studies, study, start), settings)
+    leave_if(following.run_to_end(studies := settings.studies, study, start), settings)
     terminal.note()
     return studies.study(study.name)
+
+
+def _conclude(settings: Settings, study: "StudyDocument") -> None:
+    from hpo.cli import views
+
+    if not settings.json:
+        views.print_study(study)
+    else:
+        terminal.print_json(study)
+        if study.state != "finished":
+            terminal.note(study.error or study.message or f"{study.name} is {study.state}.", "red")
+    if study.state != "finished":
+        raise typer.Exit(terminal.FAILED)
 
 
 def run(
@@ -63,17 +78,26 @@ def run(
     accept_changes: AcceptChanges = False,
 ) -> None:
     """Run a study to its end. Run it again to resume it, or to extend it to a larger budget."""
-    from hpo.cli import views
+    _conclude(settings, _run_to_end(settings, _submit(settings, file, accept_changes), workers))
 
-    study = _run_to_end(settings, file, workers, accept_changes)
-    if not settings.json:
-        views.print_study(study)
-    else:
-        terminal.print_json(study)
-        if study.state != "finished":
-            terminal.note(study.error or study.message or f"{study.name} is {study.state}.", "red")
-    if study.state != "finished":
-        raise typer.Exit(terminal.FAILED)
+
+def retrain(
+    settings: Settings,
+    study: Name,
+    name: Annotated[str, typer.Option("--name", help="The new study's name.", show_default=False)],
+    steps: Annotated[str, typer.Option(help="A number, or a multiple such as 10x.")] = "1x",
+    seeds: Annotated[int, typer.Option(help="How many fresh seeds to train.")] = 10,
+    epochs: Annotated[int | None, typer.Option(help="By default the study's.")] = None,
+    defaults: Annotated[
+        bool, typer.Option("--defaults", help="Also train the defaults, on the same seeds.")
+    ] = False,
+    workers: Workers = None,
+    accept_changes: AcceptChanges = False,
+) -> None:
+    """Train a study's winner again, for longer or on more seeds. Run it again to resume it."""
+    options = {"steps": steps, "seeds": seeds, "epochs": epochs, "defaults": defaults}
+    queued = settings.studies.retrain(study, name, **options, accept_changes=accept_changes)
+    _conclude(settings, _run_to_end(settings, queued, workers))
 
 
 def train(settings: Settings, file: StudyFile) -> None:
@@ -121,9 +145,8 @@ def demo(settings: Settings, workers: Workers = None) -> None:
         terminal.note(f"\nStudy {place} of {len(_DEMOS)}: {name}", "bold")
         terminal.note(purpose)
         terminal.note("Each trial trains one Rainbow agent; the weak ones are stopped early.")
-        studies.append(
-            _run_to_end(settings, Path(__file__).with_name("demos") / f"{name}.yaml", workers)
-        )
+        queued = _submit(settings, Path(__file__).with_name("demos") / f"{name}.yaml")
+        studies.append(_run_to_end(settings, queued, workers))
         if not settings.json:
             views.print_study(studies[-1])
     if settings.json:

@@ -1,12 +1,13 @@
 """Prints studies, trials and sweeps for the terminal."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from hpo.reporting import sentences
 from hpo.reporting.comparison import result_rows
 from hpo.reporting.formatter import formatter_of, headline, result_sentences
 from hpo.reporting.sentences import choice_text, listed_values, value_text
-from hpo.reporting.terminal import note, print_table, say
+from hpo.reporting.terminal import console, note, print_table, say
 from hpo.schemas.documents import (
     Bar,
     Best,
@@ -17,12 +18,14 @@ from hpo.schemas.documents import (
     TrialDocument,
 )
 from hpo.schemas.sweeps import SweepDocument
+from trials.rl.problem import problem_types
 
 if TYPE_CHECKING:
     from hpo.service.doctor import Checkup
 
 _LISTED_FRONT = 20
 _LISTED_METRICS = 6
+_LEAST_PARAMETERS, _PARAMETER_WIDTH, _OTHER_COLUMNS = 3, 18, 110
 
 
 def _print_chosen(chosen: Best | Result) -> None:
@@ -55,12 +58,12 @@ def print_study(study: StudyDocument) -> None:
     for failure in study.failures:
         say(sentences.failure_sentence(failure), "red")
     best, result = study.best, study.result
-    if best:
+    if best and not (result and result.retrains):
         say(f"Best in search: trial {best.number}, with {sentences.best_score(study)}")
     _print_front(study)
     if result:
         how = "on fresh seeds" if result.was_rerun else "by the search alone"
-        say(f"Winner {how}: trial {result.trial}")
+        say("Retrained:" if result.retrains else f"Winner {how}: trial {result.trial}")
         _print_chosen(result)
         say()
         _print_result(study, result)
@@ -96,27 +99,40 @@ def print_studies(studies: list[StudyDocument]) -> None:
     )
 
 
-def print_trials(trials: list[TrialDocument]) -> None:
-    every = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
-    names = every[:_LISTED_METRICS]
+def print_trials(trials: list[TrialDocument], study: StudyDocument) -> None:
+    """Shows the parameters that vary most often, and the metrics that the user has asked for."""
+    names = list(dict.fromkeys(name for trial in trials for name in trial.params))
+    spelt = {n: [choice_text(t.params[n]) if n in t.params else "" for t in trials] for n in names}
+    commonest = {name: max(Counter(values).values()) for name, values in spelt.items()}
+    varied = [name for name in names if commonest[name] < len(trials)]
+    fitting = max(_LEAST_PARAMETERS, (console().width - _OTHER_COLUMNS) // _PARAMETER_WIDTH)
+    listed = sorted(varied, key=commonest.__getitem__)[:fitting]
+    params = [name for name in varied if name in listed]
+    reported = list(dict.fromkeys(name for trial in trials for name in trial.metrics))
+    if study.settings["task"]["kind"] in problem_types():  # The rest are our own diagnostics.
+        asked = {*study.settings.get("objectives", ()), *study.settings.get("constraints", ())}
+        asked |= {run.env for trial in trials for run in trial.runs}
+        reported = [name for name in reported if name in asked]
+    metrics = reported[:_LISTED_METRICS]
     print_table(
-        ("trial", "state", "score", *names, "epochs", "seconds", "reason", "detail"),
+        ("trial", "state", "score", *params, *metrics, "epochs", "seconds", "reason", "detail"),
         (
             (
                 t.number,
                 t.state,
                 value_text(t.score),
-                *(value_text(t.metrics.get(name)) for name in names),
+                *(spelt[name][at] for name in params),
+                *(value_text(t.metrics.get(name)) for name in metrics),
                 len(t.epochs),
                 f"{t.seconds:.1f}",
                 t.reason,
                 t.detail or ("" if t.feasible else "outside the constraints"),
             )
-            for t in trials
+            for at, t in enumerate(trials)
         ),
     )
-    if every != names:
-        note(f"--csv and --json have {', '.join(every[_LISTED_METRICS:])} too.")
+    if rest := [name for name in varied if name not in params] + reported[_LISTED_METRICS:]:
+        note(f"--csv and --json have {', '.join(rest)} too.")
 
 
 def print_comparison(comparison: Comparison) -> None:

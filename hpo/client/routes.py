@@ -127,6 +127,25 @@ class Client(Transport):
         ).json()
         return spec
 
+    def params(self, name: str, *, as_space: bool = False) -> dict[str, Any]:
+        """Returns the winner's exact parameters or, before there is a result, the best trial's."""
+        path, query = route("studies", name, "params"), {"as_space": as_space}
+        params: dict[str, Any] = self._send("GET", path, params=query).json()
+        return params
+
+    def curves(self, name: str, trial: int | None = None) -> str:
+        """Returns the curves of the winner's fresh seeds, or another finalist's, as CSV."""
+        params = {} if trial is None else {"trial": trial}
+        return self._send("GET", route("studies", name, "curves"), params=params).text
+
+    def retrain(self, study: str, /, name: str, **options: Any) -> StudyDocument:
+        """Queues a study of this `name`, which trains the winner of `study` again.
+
+        The options are `steps`, `seeds`, `epochs`, `defaults` and `accept_changes`.
+        """
+        asked = plain({"name": name, **options})
+        return self._call(StudyDocument, "POST", route("studies", study, "retrain"), json=asked)
+
     def events(self, name: str, after: int = 0) -> list[EventDocument]:
         """Returns the events past the id `after` that have happened, without waiting for more."""
         params = {"after": after, "follow": False}

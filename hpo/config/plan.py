@@ -3,6 +3,7 @@
 The plan is stored, so a study keeps the defaults that it started with.
 """
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from hpo.config.study_file import OBJECT, StudySpec
 from hpo.schemas.documents import Failure
 from hpo.schemas.limits import MAX_TRIALS
-from hpo.schemas.run import Run, Scoring
+from hpo.schemas.run import Part, Run, Scoring
 from trials.common.choices import packed
 from trials.common.contract import Params, Training
 from trials.common.objectives import Objectives
@@ -21,9 +22,13 @@ from trials.rl.agents.registry import Cost
 from trials.rl.problem import Problem
 from trials.runners.runner import Runner, runner_of
 
+OPERATIONS_A_SECOND = 1e10
+"""A core gets through about this many of the cost model's operations."""
 _SEEDS = 2**32
 # Odd, so trials get distinct seeds; large, so studies with nearby seeds share none.
 _SEED_STRIDE = 2_654_435_761
+_REPEAT_STRIDE = 2**24 * _SEED_STRIDE
+"""A trial's further seeds are those of trials whose numbers no study reaches."""
 
 
 class WarmStart(BaseModel):
@@ -64,6 +69,8 @@ class Plan(BaseModel):
     """If it is true, `training.epochs` follows the longest trial that has run to its end."""
     span: float = 1.0
     """Trials are compared on epochs of so many reports or steps. It is 0 until that is known."""
+    retrains: str | None = None
+    """The study whose winner this one trains again, in place of a search."""
     warnings: tuple[str, ...] = ()
 
     def changed(self, **fields: Any) -> "Plan":
@@ -99,6 +106,53 @@ class Plan(BaseModel):
         return self.task if isinstance(self.task, Problem) else None
 
     @cached_property
+    def suite(self) -> list[str]:
+        """Names the environments of a suite, in the written order."""
+        return list(self.problem.members) if self.problem else []
+
+    @cached_property
+    def members(self) -> list["Plan"]:
+        """Lists a plan for each environment of a suite, by which its runs are trained."""
+        if not (self.problem and self.suite):
+            return [self]
+        plans = []
+        for task, steps in zip(
+            self.problem.members.values(), self.spec.task.own_steps, strict=True
+        ):
+            training = self.spec.training.model_copy(update={"steps": steps or self.training.steps})
+            plans.append(
+                self.changed(task=task, spec=self.spec.model_copy(update={"training": training}))
+            )
+        return plans
+
+    @cached_property
+    def member_costs(self) -> list[float]:
+        """Compares what its members take to train, by counts unless a step is plainly slow."""
+        return [
+            each.default_operations / OPERATIONS_A_SECOND + each.problem.slow_seconds(each.training)
+            if each.problem
+            else 1.0
+            for each in self.members
+        ]
+
+    def applicable(self, params: Params) -> Params:
+        return self.problem.applicable(params, self.space) if self.problem else params
+
+    def parts(self, seed: int, order: Sequence[int], seeds: int) -> list[Part]:
+        """Lists the runs behind a score, or none if one is all that it takes."""
+        names: Sequence[str | None] = self.suite or [None]
+        found = [
+            Part(env, repeat, (seed + repeat * _REPEAT_STRIDE) % _SEEDS, name=names[env])
+            for repeat in range(seeds)
+            for env in order
+        ]
+        return found if self.suite or seeds > 1 else []
+
+    def rerun_seconds(self, trial: Run) -> float:
+        """Estimates how long a finalist's rerun takes, which is on one seed."""
+        return trial.full_seconds(self.training.epochs) / self.spec.training.seeds
+
+    @cached_property
     def runner(self) -> Runner:
         return runner_of(self.task)
 
@@ -129,7 +183,7 @@ class Plan(BaseModel):
     def further_runs(self) -> int:
         """Counts the reruns that measure the gain after the race, for a task without a test."""
         untested = self.has_defaults and self.finalist_runs and not self.spec.problem_type
-        return 2 * max(2, self.spec.finalists.seeds) if untested else 0
+        return 2 * max(2, self.spec.finalists.seeds) if untested and not self.retrains else 0
 
     @property
     def defaults_runs(self) -> int:
@@ -162,6 +216,8 @@ class Plan(BaseModel):
         """Lists the configurations that are tried before any is sampled."""
         winners = self.warm_start.winners if self.warm_start else ()
         listed = list(self.enqueued)
+        if self.retrains:
+            return listed + [self.space.configure()] * (self.defaults not in (None, *listed))
         if self.spec.task.declares_space:  # These may name what no trial has asked for yet.
             return [*listed, *winners]
         # Optuna's samplers begin as they do in Optuna, unless there are real defaults.
@@ -200,6 +256,11 @@ class Plan(BaseModel):
         It is the seed that a trial before trial 0 would have, so no search trial has used it.
         """
         return self.trial_seed(-1 - number)
+
+    @property
+    def retraining_seed(self) -> int:
+        """Returns the seed of a study that retrains the winner on seeds which this one lacks."""
+        return self.trial_seed(_SEEDS * 3 // 4 + 1_000_003)
 
     def refit_seed(self, number: int) -> int:
         """Returns the seed of a refit, from a range that no search or finalist reaches."""

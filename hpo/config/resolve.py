@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hpo.config.plan import Plan
+from hpo.config.plan import OPERATIONS_A_SECOND, Plan
 from hpo.config.space import LEFT_OUT, checked_choice, narrowed, resolve_space, spelt_choice
 from hpo.config.study_file import StudySpec, TrainingSpec
 from hpo.schemas.limits import MAX_CHOICES, MAX_DIMENSIONS, MAX_TRIALS
@@ -18,8 +18,6 @@ from trials.common.task import Snapshot
 from trials.rl.agents.registry import Ceiling, Preset
 from trials.rl.problem import Problem
 
-# A core gets through about this many of the cost model's operations.
-_OPERATIONS_A_SECOND = 1e10
 _LEAST_SECONDS = 30
 _TRAININGS_AT_FIRST = 10
 _MOST_TIMES, _MOST_SEEDS = 16, 10
@@ -108,6 +106,11 @@ def resolved(plan: Plan, written: dict[str, Any], snapshot: Snapshot, *, in_requ
     if problem := plan.problem:
         plan = _for_problem(plan, problem, given, scored=written.get("score") is not None)
     _check_only(plan)
+    if spec.training.seeds > 1 and plan.driven_by == "workers":
+        raise InputError(
+            f"training.seeds is {spec.training.seeds}, but outside workers tell one score for each "
+            "trial. Remove it, and have them tell the mean of their seeds."
+        )
     warnings = task.check(plan.space, plan.objectives, in_request=in_request)
     if plan.objectives.several and spec.search.pruner not in ("auto", "none", "python:NopPruner"):
         warnings.append("Optuna's pruners take one objective, so search.pruner is auto here.")
@@ -161,7 +164,8 @@ def _for_problem(plan: Plan, problem: Problem, given: set[str], *, scored: bool)
     plan = plan.changed(spec=spec, space=narrowed(space, spec, problem))
     plan = plan.changed(spec=_lengthened(plan, problem, steps_given="steps" in given))
     if searched := plan.space.by_name.get("steps_per_update"):
-        most, wanted = plan.training.steps // plan.training.epochs, max(searched.extremes)
+        fewest = min(each.training.steps for each in plan.members)
+        most, wanted = fewest // plan.training.epochs, max(searched.extremes)
         if wanted > most:
             raise InputError(
                 f"space.steps_per_update reaches {wanted:g}, so an epoch would have no update. "
@@ -179,7 +183,7 @@ def _training(written: TrainingSpec, preset: Preset, given: set[str]) -> Trainin
         most = max(getattr(written, key), usual["steps"] // usual["epochs"] // 100)
         usual[key] = min(usual[key], most)
     least = usual["epochs"] * max(usual["envs"], usual["steps_per_update"])
-    return TrainingSpec(**usual | {"steps": max(usual["steps"], least)})
+    return TrainingSpec(**usual | {"steps": max(usual["steps"], least), "seeds": written.seeds})
 
 
 def grid_of(sampler: Any) -> Any:
@@ -190,8 +194,10 @@ def grid_of(sampler: Any) -> Any:
 
 
 def with_grid(plan: Plan, sampler: Any, most_trials: int) -> Plan:
-    """Ends a grid's search once it is whole, and by default no sooner."""
+    """Ends a grid's search once it is whole, and by default no sooner. One point is a grid too."""
     grid, size = grid_of(sampler), float(MAX_TRIALS)
+    if not (plan.spec.task.declares_space or any(plan.space.searched())):
+        return plan.changed(grid=1, trials=1)
     if not grid and plan.spec.search.sampler != "grid":
         return plan
     if points := getattr(grid, "_all_grids", None):
@@ -231,8 +237,8 @@ def _lengthened(plan: Plan, problem: Problem, *, steps_given: bool) -> StudySpec
     spec, budget, training = plan.spec, plan.spec.budget, plan.spec.training
     if budget.time is None or budget.trials is not None:
         return spec
-    seconds = plan.default_operations / _OPERATIONS_A_SECOND + problem.own_seconds(plan.training)
-    trainings = _TRAININGS_AT_FIRST + plan.refit_runs
+    seconds = plan.default_operations / OPERATIONS_A_SECOND + problem.own_seconds(plan.training)
+    trainings = _TRAININGS_AT_FIRST * len(plan.members) * training.seeds + plan.refit_runs
     ample = math.sqrt(budget.time / (trainings * max(seconds, _LEAST_SECONDS)))
     longest = min(budget.trial_time or math.inf, budget.epoch_time * training.epochs) / _HEADROOM
     useful = problem.useful_steps(training.steps) / training.steps
@@ -256,7 +262,8 @@ def _without_idle(plan: Plan, problem: Problem) -> Space:
     """
     spec = plan.spec
     assert spec.agent_type is not None
-    ceilings = spec.agent_type.ceilings(plan.training)
+    longest = max((each.training for each in plan.members), key=lambda each: each.steps)
+    ceilings = spec.agent_type.ceilings(longest)
     space = with_reasons(plan.space, ceilings, problem.idle_dimensions())
     written, cuts = set(spec.space).union(*spec.search.enqueue), {}
     for each in space.searched():

@@ -62,6 +62,7 @@ class TrainingSpec(Section):
     width: Whole = Field(_TRAINING.width, ge=1, le=10**9)
     target_update: Literal["soft", "hard"] = "soft"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    seeds: Whole = Field(1, ge=1, le=100, description="The runs behind each trial's score.")
 
 
 class ResourcesSpec(Section):
@@ -213,10 +214,12 @@ class StudySpec(Section):
             )
         training = self.training
         least = training.epochs * max(training.envs, training.steps_per_update)
-        if training.steps < least:
-            raise InputError(
-                f"training.steps is {training.steps}, too few for {training.epochs} epochs with "
-                f"{training.envs} environments and {training.steps_per_update} steps an update. "
-                f"Use at least {least}."
-            )
+        own = {f"task.env.{at}.steps": steps for at, steps in enumerate(self.task.own_steps)}
+        for key, steps in ({"training.steps": training.steps} | own).items():
+            if steps and steps < least:
+                raise InputError(
+                    f"{key} is {steps}, too few for {training.epochs} epochs with {training.envs} "
+                    f"environments and {training.steps_per_update} steps an update. Use at least "
+                    f"{least}."
+                )
         return self

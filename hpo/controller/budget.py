@@ -74,7 +74,7 @@ def _pace(history: Iterable[Run], plan: Plan, workers: int, *, ignores_seed: boo
         best_distinct(history, plan.scoring, plan.spec.finalists.count),
         plan.training.epochs,
     )
-    leaders = [min(each.full_seconds(epochs), longest) for each in best]
+    leaders = [min(plan.rerun_seconds(each), longest * len(plan.members)) for each in best]
     wave = _MARGIN * statistics.fmean(leaders) if leaders else time
     finalists_end = refits_end - min(refit_waves * wave, _MOST_FOR_REFITS * time)
     races = plan.races and reruns and wave and not ignores_seed
@@ -131,7 +131,7 @@ class Budget:
         if math.isinf(self.search_seconds):
             return math.inf
         measured = [run for run in self._history if run.usable and run.reason != "too_slow"]
-        spent, epochs = sum(run.seconds for run in measured), sum(r.last_epoch for r in measured)
+        spent, epochs = sum(r.total_seconds for r in measured), sum(r.last_epoch for r in measured)
         return self.search_seconds * self.room.workers * epochs / spent if spent else math.inf
 
     @property

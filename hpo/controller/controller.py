@@ -326,7 +326,7 @@ class Controller:
             if job in attempts:
                 study, run = attempts[job]
                 worker.state, worker.study, worker.device = "busy", study.name, run.device
-                worker.role, worker.trial = run.repairs or run.key
+                worker.role, worker.trial = run.parent or run.repairs or run.key
             listed.append(worker)
         if listed != self._announced[0] or now > self._announced[1] + leases.LEASE_SECONDS / 3:
             workers.announce(self._database, self._holder, listed)

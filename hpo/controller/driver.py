@@ -62,8 +62,8 @@ class Driver:
         self._waiting: list[Run] = []
         self._alone: set[Key] = set()
         """The runs that ran out of memory while they shared a GPU."""
-        self._with_files = {run.key for run in self._search.history if not run.ended}
-        self._with_files |= {key for key in self.study.kept_runs if key[0] == "search"}
+        leader = self.study.progress.leader
+        self._with_files = self._of_unfinished_trials.union(leader.runs if leader else ())
         self._heard: set[bool] = set()
         """For each event of this turn, whether it only asked for a value."""
         with lease.changing():
@@ -75,10 +75,10 @@ class Driver:
         if self.active:
             self._stages.clean_up()
             for run in self._stages.unfinished():
-                if run.state == "running":
+                if run.trains:
                     self._stages.of(run).on_orphaned(run)
                     self._requeue(run)
-            self._flush_if_ended()
+            self._drop_ended()
 
     @property
     def _plan(self) -> Plan:
@@ -90,7 +90,17 @@ class Driver:
 
     @property
     def _busy(self) -> set[int]:
-        return {attempt.run.number for attempt in self.attempts.values()}
+        return {each.run.number for each in self.attempts.values() if each.run.role == "search"}
+
+    @property
+    def _of_unfinished_trials(self) -> set[Key]:
+        return {key for run in self._search.history if not run.ended for key in run.keys}
+
+    @property
+    def _next_stored(self) -> Run | None:
+        """Returns the waiting run to start next. One that has yet to begin gives way to parts."""
+        run = next(iter(self._waiting), None)
+        return None if run and not run.attempts.count and self._stages.parts.due else run
 
     @property
     def wants_worker(self) -> bool:
@@ -101,7 +111,7 @@ class Driver:
     @property
     def needs(self) -> Needs:
         """Returns the needs of the job that it would start next."""
-        run = self._waiting[0] if self._waiting else None
+        run = self._next_stored
         if run and run.role == "test":
             return Needs()
         alone = run and run.key in self._alone
@@ -118,7 +128,7 @@ class Driver:
         self._count_time()
         if not self._edits.allow_start(training=bool(self.attempts)):
             return False
-        needs, stage, stored = self.needs, self._stages.current, bool(self._waiting)
+        needs, stage, stored = self.needs, self._stages.current, bool(self._next_stored)
         run = self._waiting.pop(0) if stored else stage.next_run(self._budget, self._busy)
         if run is None:
             return False
@@ -135,8 +145,7 @@ class Driver:
             checkpoints.mkdir(parents=True, exist_ok=True)
         task: Assignment | FinalTest
         if run.role == "test":
-            race, tested = self._stages.selection.race, self._stages.test.tested()
-            task = work.final_test(self._plan, run, race, tested, self._folder)
+            task = work.final_test(self._stages.test, run)
         else:
             task = work.assignment(self.study, run, self._folder.path, checkpoints)
         earlier = self._folder.checkpoints(run, run.attempts.inherits)
@@ -152,7 +161,7 @@ class Driver:
             )
         )
         self.attempts[job] = Attempt(run)
-        self._with_files |= {run.key} if run.role == "search" else set()
+        self._with_files |= {run.key} if (run.parent or run.key)[0] == "search" else set()
         return True
 
     def handle(self, event: Event) -> None:
@@ -172,9 +181,9 @@ class Driver:
             self._stages.of(run).on_note(run, event.note)
         else:
             goes_on = self._on_report(attempt, event.report)
-        if event.job in self.attempts and not (goes_on and run.state == "running"):
+        if event.job in self.attempts and not (goes_on and run.trains):
             self.dismiss(event.job)
-        self._flush_if_ended()
+        self._drop_ended()
 
     def is_training(self, job: int) -> bool:
         return self.attempts[job].state == "training"
@@ -203,7 +212,7 @@ class Driver:
             answer = list(map(trial_as_json, trials))
         else:
             answer = self._stages.of(run).answer(run, question)
-        if run.state == "running":  # Only a value is given before all that led to it is stored.
+        if run.trains:  # Only a value is given before all that led to it is stored.
             send = partial(self._backend.answer, job, answer)
             send() if question.about == "value" else self.lease.once_stored(send)
 
@@ -232,11 +241,11 @@ class Driver:
             self._stages.clean_up()
         else:
             self.lease.once_stored(partial(cleanup.drop_uncommitted, self._folder, run))
-        if run.role == "search":
+        if (run.parent or run.key)[0] == "search":
             self._budget.set_pace()
 
     def _requeue(self, run: Run) -> None:
-        self._waiting += [run] if run.state == "running" else []
+        self._waiting += [run] if run.trains else []
 
     def _silence(self, attempt: Attempt) -> float:
         return (self._now() - attempt.since) * (attempt.state == "training")
@@ -246,24 +255,28 @@ class Driver:
         self._count_time()
         for job, attempt in self.attempts.items():
             run, silent, stage = attempt.run, self._silence(attempt), self._stages.of(attempt.run)
-            judged = self.active and attempt.state != "stopping"
+            judged = self.active and attempt.state != "stopping" and not run.ended
             if judged and (stop := stage.overdue(run, silent, self._budget.pace)):
                 run.seconds += silent
                 stage.apply(run, stop)
                 self.dismiss(job)
         for run in self._waiting:
             stage = self._stages.of(run)
-            if self.active and (stop := stage.out_of_time(run, self._budget.pace)):
+            if (
+                self.active
+                and not run.ended
+                and (stop := stage.out_of_time(run, self._budget.pace))
+            ):
                 stage.apply(run, stop)
-        self._waiting = [run for run in self._waiting if not run.ended]
+        self._drop_ended()
         if self.active and not self.attempts and not self.wants_worker:
-            self._waiting = self._stages.advance(self._budget)
-        self._flush_if_ended()
+            self._waiting = [run for run in self._stages.advance(self._budget) if run.trains]
+        self._drop_ended()
 
     def end_turn(self) -> None:
         """Stores the turn's writes, and then deletes the files of trials that have lost."""
-        unfinished = {run.key for run in self._search.history if not run.ended}
-        kept = unfinished | self.study.kept_runs | {each.run.key for each in self.attempts.values()}
+        kept = self._of_unfinished_trials | self.study.kept_runs
+        kept |= {each.run.key for each in self.attempts.values()}
         for key in self._with_files - kept:
             self.lease.once_stored(partial(cleanup.drop_checkpoints, self._folder, key))
         self._with_files &= kept
@@ -291,7 +304,12 @@ class Driver:
     def close(self) -> None:
         self._sampling.shutdown(wait=False, cancel_futures=True)
 
-    def _flush_if_ended(self) -> None:
+    def _drop_ended(self) -> None:
+        """Lets go of the runs that another of their parts has ended, and stores an ended study."""
+        for job, attempt in self.attempts.items():
+            if attempt.run.ended and attempt.state != "stopping":
+                self.dismiss(job)
+        self._waiting = [run for run in self._waiting if not run.ended]
         if not self.active:
             self.lease.flush()
 

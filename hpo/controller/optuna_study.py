@@ -30,7 +30,7 @@ from hpo.samplers.sampler import FIXED, RANK, Sampler
 from hpo.samplers.wrappers import SECONDS, AvoidFailures, CostAware
 from hpo.schemas.documents import Failure
 from hpo.schemas.errors import SearchError
-from hpo.schemas.run import Run
+from hpo.schemas.run import Run, joined
 from hpo.storage.study import Study
 from trials.common.contract import Params, Report, Value
 from trials.common.errors import printable
@@ -285,6 +285,9 @@ class OptunaStudy(optuna.Study):
             e.place: e.score if e.active else worst
             for e in (() if objectives.several else run.epochs)
         }
+        if plan.suite:  # One environment's curve does not lead to the joined score.
+            done = run.scored_parts
+            steps = {count: joined(done[:count]) for count in range(1, len(done) + 1)}
         values = [steps[max(steps)]] if steps and state == TrialState.PRUNED else None
         if state == TrialState.COMPLETE:
             values = [figures[name] for name in objectives.directions]

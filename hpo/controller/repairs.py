@@ -20,11 +20,10 @@ class Repairs(Reruns):
     The run's record stays as it is. Training is repeatable, so it describes the new files too.
     """
 
-    role = "repair"
+    role, keeps_ended = "repair", False
 
     def __init__(self, lease: Lease, folder: StudyFolder) -> None:
         super().__init__(lease, folder)
-        self.runs = [run for run in self.runs if not run.ended]
         self._originals = {
             run.key: run for run in lease.runs(r.repairs for r in self.runs if r.repairs)
         }
@@ -54,7 +53,7 @@ class Repairs(Reruns):
                 self.fail(f"{why} failed: {repair.detail}.", repair)
                 return []
             self._originals[run.key] = run
-            self._add(run, run.seed, refit=run.refit, repairs=run.key)
+            self._add(run, run.seed, refit=run.refit, env=run.env, repairs=run.key)
             self.message = f"Training {run.role} trial {run.number} again: its files are lost"
         return self.runs[:]
 

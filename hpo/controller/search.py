@@ -21,6 +21,7 @@ from hpo.controller.optuna_study import OptunaStudy
 from hpo.controller.stage import Stage, drawn
 from hpo.samplers.sampler import FIXED
 from hpo.schedulers.halving import SuccessiveHalving
+from hpo.schedulers.parts import LEAST_PEERS, judged, telling_order
 from hpo.schedulers.scheduler import PrunerScheduler, Scheduler
 from hpo.schemas.documents import Best, Failure, finite_metrics
 from hpo.schemas.run import Continue, Decision, Run, Stop
@@ -91,9 +92,14 @@ class Search(Stage):
             and not self.plan.objectives.several
         )
 
+    @property
+    def _prunes(self) -> bool:
+        return self.plan.spec.search.pruner not in ("none", "python:NopPruner")
+
     def _new_scheduler(self) -> Scheduler:
         plan, spec, seen = self.plan, self.plan.spec, self.study.progress.resumes
-        if spec.search.pruner in ("none", "python:NopPruner"):
+        # One environment's early epochs say too little about a whole suite.
+        if not self._prunes or plan.suite:
             return Scheduler()
         if self._optunas_pruner:
             return PrunerScheduler(type(self.optuna.pruner).__name__, self.optuna.should_prune)
@@ -205,6 +211,8 @@ class Search(Stage):
             "search", number, number, params, self.plan.trial_seed(number), self.study.extensions
         )
         self.history.by_number[number], self._coming = run, None
+        if self.with_parts(run, self.plan.spec.training.seeds).parts and self._prunes:
+            run.released = 1
         progress.counts.running += 1
         self.optuna.keep_state(run, sampled=True)
         self.optuna.update(run)
@@ -270,6 +278,11 @@ class Search(Stage):
         decision = self._scheduler.on_report(run, since)
         return self._inactivity(run) if isinstance(decision, Stop) and not run.active else decision
 
+    def judge_parts(self, run: Run) -> Stop | None:
+        if self.plan.objectives.several or self.plan.is_defaults(run):
+            return None
+        return judged(run, self.history.recent(), self.plan.sign)
+
     def _changed(self, run: Run) -> None:
         self._scheduler.forget(run)
         self.optuna.update(run)
@@ -314,21 +327,24 @@ class Search(Stage):
             if leader is None or (rank, -run.number) > (leader.rank, -leader.best.number):
                 best = Best(number=run.number, score=run.score, params=run.params)
                 best.metrics, best.feasible = finite_metrics(run.metrics), not run.violation
-                progress.leader = Leader(
-                    best=best, rank=rank, epoch=plan.scoring.counted(run.epochs)
-                )
+                epoch, policy = plan.scoring.counted(run.epochs), run.policy_keys
+                progress.leader = Leader(best=best, rank=rank, epoch=epoch, policy=policy)
         if plan.objectives.several and run.state == "complete" and not run.violation:
             figures = run.figures(plan.objectives)
             progress.front = with_trial(progress.front, run.number, figures, plan.objectives)
         if counts.failed:
             progress.failures = [each for each in self._suspects if each.p_value < SIGNIFICANT]
+        if plan.suite and run.state == "complete" and counts.complete == LEAST_PEERS:
+            # It is settled once, since only trials that began alike can be compared early.
+            complete = [each for each in self.history if each.state == "complete"]
+            progress.order = telling_order(complete, plan.member_costs)
         if run.state == "complete":
             self.replan(with_length(plan, run, first=counts.complete == 1))
 
     def _check_trainer(self, run: Run) -> None:
         """Warns of reports that mislead, and fails the study if its trainer is broken."""
         progress, sign = self.study.progress, self.plan.sign
-        if run.final and self.plan.spec.search.pruner != "none":
+        if run.final and not run.parts and self.plan.spec.search.pruner != "none":
             ended = [t for t in self.history.recent() if t.state == "complete" and t.final]
             last = {t.number: (sign * t.epochs[-1].score,) for t in ended if t.epochs}
             progress.warnings.pop(_MISLEADING, None)
@@ -383,5 +399,12 @@ class Search(Stage):
                 why = f"No trial gave a usable score. Trial {last.number} ended {last.reason}: "
                 why += f"{last.detail}."
             self.fail(why, last)
+        elif len(study.progress.leader.runs) < len(self.plan.suite):
+            study.progress.leader = None
+            last = next((run for run in reversed(ended) if not run.interrupted), ended[-1])
+            self.fail(
+                f"No trial finished every environment. Trial {last.number} ended {last.reason}: "
+                f"{last.detail}. Raise the budget, or lower training.steps."
+            )
         elif study.result and not any(t.extension == study.extensions and t.usable for t in ended):
             study.keep_result()

@@ -38,7 +38,7 @@ class SeedCheck(Reruns):
         plan, study, time = self.plan, self.study, self.plan.spec.budget.time or math.inf
         if self._made >= _CHECKS or plan.problem or not (plan.races and plan.finalist_runs):
             return False
-        if self._made != sum(map(self._convinces, self.runs)):
+        if plan.spec.training.seeds > 1 or self._made != sum(map(self._convinces, self.runs)):
             return False
         searching = study.stage == "search" and not self._search.exhausted
         if not (searching and _CHECKED_FROM * time <= study.seconds < _CHECKED_UNTIL * time):

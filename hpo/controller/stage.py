@@ -108,7 +108,11 @@ class Stage:
         """Moves the run to the state that a decision calls for, and stores it with its `epoch`."""
         before = run.state
         if isinstance(decision, Stop):
-            run.end(decision if decision.reason else self._completion(run))
+            ending = decision if decision.reason else self._completion(run)
+            if run.parts and run.trains:
+                self._end_part(run, run, ending)
+            else:
+                run.end(ending)
         elif isinstance(decision, Pause):
             run.state, run.detail = "paused", f"set aside: {decision.evidence}"
         self.writes().save_run(run, epoch)
@@ -117,6 +121,45 @@ class Stage:
 
     def on_result(self, run: Run, before: str) -> None:
         """Takes note of a run that has changed, and was in the state `before`."""
+
+    def with_parts(self, run: Run, seeds: int = 1) -> Run:
+        """Gives a new run the further ones that its score needs, all of them free to begin."""
+        costs = self.plan.member_costs if self.plan.suite else [1.0]
+        order = self.study.progress.order or sorted(range(len(costs)), key=costs.__getitem__)
+        if parts := self.plan.parts(run.seed, order, seeds):
+            run.parts, run.released, run.env, parts[0].key = parts, len(parts), order[0], run.key
+        return run
+
+    def on_part(self, run: Run, part: Run) -> None:
+        """Takes note that one of a run's further parts has ended."""
+        before = run.state
+        self._end_part(run, part, Stop(part.reason, part.detail))
+        self.writes().save_run(run)
+        self.on_result(run, before)
+
+    def _end_part(self, run: Run, part: Run, ending: Stop) -> None:
+        plan = self.plan
+        if ending.reason:
+            where = [f"in {plan.suite[part.env]}"] if plan.suite else []
+            where += [f"on seed {part.seed}"] * (part.seed != run.seed)
+            run.end(Stop(ending.reason, ", ".join([*where, ending.evidence or ""])))
+            if len(run.policy_keys) < len(plan.suite) and run.role != "search":
+                run.score = None  # That of a few environments must not stand for them all.
+            return
+        run.record_part(part)
+        if run.trains:
+            return
+        run.join_parts(plan.objectives)
+        if (done := len(run.scored_parts)) == len(run.parts):
+            run.end(self._completion(run))
+        elif done == run.released:
+            if stop := self.judge_parts(run):
+                run.end(stop)
+            run.released = min(2 * done, len(run.parts))
+
+    def judge_parts(self, run: Run) -> Stop | None:
+        """Decides whether a run gets further parts, once those that it was allowed have ended."""
+        return None
 
     def _completion(self, run: Run) -> Stop:
         plan = self.plan
@@ -208,7 +251,7 @@ class Stage:
         stop = self.hung(run, silent) or self.out_of_time(run, pace)
         last = run.final or run.last_epoch == self.plan.training.epochs
         # Only a whole run is of use after the race, and a trainer may be saving on its way out.
-        if run.role not in ("search", "finalist") or (last and silent < _SAVING_SECONDS):
+        if run.role not in ("search", "finalist", "part") or (last and silent < _SAVING_SECONDS):
             return stop
         return stop or pace.overrun(run, run.seconds + silent, self.plan)
 

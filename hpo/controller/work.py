@@ -4,10 +4,9 @@ from pathlib import Path
 
 from hpo.backends.protocol import Needs
 from hpo.config.plan import Plan
+from hpo.controller.stages import Test
 from hpo.schemas.limits import MAX_TRIALS
 from hpo.schemas.run import Run
-from hpo.selection.race import Race
-from hpo.storage.home import StudyFolder
 from hpo.storage.study import Study
 from trials.common.objectives import Objectives
 from trials.rl.agents.registry import Cost, gpu_bytes
@@ -47,7 +46,8 @@ def sized(needs: Needs, plan: Plan, study: str, work: Assignment | FinalTest) ->
 
 def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -> Assignment:
     """Describes the run's next attempt. `folder` holds the study's inputs."""
-    plan, runner, (role, number) = study.plan, study.plan.runner, run.repairs or run.key
+    plan, (role, number) = study.plan.members[run.env], run.repairs or run.key
+    runner = plan.runner
     own = not (plan.problem or plan.spec.task.declares_space)
     inactive = {
         d.name: d.default for d in plan.space.dimensions if own and d.name not in run.params
@@ -58,7 +58,7 @@ def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -
         problem=plan.problem,
         inputs=plan.task.inputs(folder, test=run.refit is not None),
         agent=plan.spec.agent,
-        params=run.params,
+        params=plan.applicable(run.params) if study.plan.suite else run.params,
         inactive=inactive,
         objectives=Objectives() if run.refit else plan.objectives,  # A refit has no validation.
         seed=run.seed,
@@ -66,7 +66,7 @@ def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -
         score="last" if run.refit else plan.spec.score,
         refit=run.refit[0] if run.refit else None,
         # A study may yet be extended, so a rerun is numbered past any trial that it could have.
-        number=number + MAX_TRIALS * {"search": 0, "seed_check": 2}.get(role, 1),
+        number=number + MAX_TRIALS * {"search": 0, "seed_check": 2, "part": 3}.get(role, 1),
         source=run.trial,
         attempt=run.attempts.count,
         last_epoch=run.resumes_after * (1 if runner.counts_steps else int(span)),
@@ -79,13 +79,12 @@ def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -
     )
 
 
-def final_test(
-    plan: Plan, test: Run, race: Race, runs: list[Run], folder: StudyFolder
-) -> FinalTest:
-    """Describes the test of the checkpoints of `runs`: the winner's reruns, or its refits."""
+def final_test(stage: Test, test: Run) -> FinalTest:
+    """Describes the test of the checkpoints of the winner's reruns, or of its refits."""
+    plan, folder, race, runs = stage.plan, stage.folder, stage.selection.race, stage.tested()
 
     def saved(runs: list[Run]) -> tuple[Path, ...]:
-        return tuple(map(folder.saved, runs))
+        return tuple(map(folder.saved, stage.policies(runs)))
 
     winner, defaults = race.winner(), race.defaults
     sides = [winner.trial, defaults] if defaults and defaults is not winner.trial else []

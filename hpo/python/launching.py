@@ -14,7 +14,7 @@ from typing import Any
 from optuna.pruners import BasePruner
 from optuna.samplers import BaseSampler
 
-from hpo.config.environment import MOST_WORKERS, from_environment
+from hpo.config.environment import check_workers, from_environment
 from hpo.config.from_python import ALONE, Bars, Location, Spec, given_study, plain
 from hpo.config.study_file import NO_AGENT, OBJECT
 from hpo.python.display import run_to_end
@@ -109,7 +109,7 @@ def run(
     `spec` is a study file's content or its path. `bars` is a DataFrame or a path or, for a basket,
     a dict of them by symbol.
     """
-    _check_workers(workers)
+    check_workers(workers)
     studies = _open(home, db)
     context = studies.context
     objects: dict[str, Any] = {}
@@ -159,7 +159,7 @@ def tune(
     _check_function(function)
     if (jobs := keys.pop("n_jobs", -1)) != -1 and workers is None:
         workers = jobs
-    _check_workers(workers)
+    check_workers(workers)
     progress = keys.pop("show_progress_bar", progress)
     objects: dict[str, Any] = {}
     keys = _with_search(keys, objects, sampler=sampler, pruner=pruner)
@@ -185,7 +185,7 @@ def tune(
             ),
             progress,
         )
-    return Study(studies, study.name)
+    return Study(studies, study.name, function)
 
 
 def load_study(name: str, *, home: Location | None = None, db: str | None = None) -> Study:
@@ -217,14 +217,6 @@ def _open(home: Location | None, db: str | None) -> Studies:
     usual = from_environment()
     folder = Path(home or usual.get("home", ".hpo"))
     return Studies(Context(folder, db or usual.get("db"), usual.get("config")))
-
-
-def _check_workers(workers: object) -> None:
-    if workers is not None and not (type(workers) is int and 1 <= workers <= MOST_WORKERS):
-        raise InputError(
-            f"workers is {shown(workers)}. Use a whole number from 1 to {MOST_WORKERS:,}, or "
-            "leave it out for one on each core."
-        )
 
 
 def _check_function(function: Any) -> None:

@@ -2,24 +2,36 @@
 
 import math
 import weakref
-from collections.abc import Container
+from collections.abc import Callable, Container
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import optuna
 from optuna.trial import FrozenTrial, TrialState
 
-from hpo.config.from_python import Location
-from hpo.python.display import Charts, study_html
+from hpo.config.environment import check_workers
+from hpo.config.from_python import Location, plain
+from hpo.config.retraining import RetrainSpec
+from hpo.python.display import Charts, run_to_end, study_html
 from hpo.reporting import sentences
+from hpo.reporting.curves import COLUMNS, curve_rows
 from hpo.reporting.formatter import headline
 from hpo.reporting.sentences import objectives_of
 from hpo.reporting.tables import trial_table
 from hpo.samplers.sampler import Sampler
 from hpo.schemas.documents import Best, Failure, Result, StudyDocument, StudyState, TrialDocument
+from hpo.service import lifecycle, winners
+from hpo.service.retraining import draft_retraining
+from hpo.service.running import start_study_controller
 from hpo.service.saving import export_policy, write_text
 from hpo.service.studies import Studies
+from trials.common.fields import validated
 from trials.common.optuna_types import frozen_trial
+from trials.runners.function.fingerprints import fingerprint, parts_of
+from trials.runners.function.pickling import pack_function
+from trials.runners.function.runner import Function
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -48,8 +60,10 @@ def _frozen(trial: TrialDocument, study: StudyDocument) -> FrozenTrial:
 class Study:
     """Reads a stored study. Every attribute is read afresh, so it follows one that is running."""
 
-    def __init__(self, studies: Studies, name: str) -> None:
-        self._studies, self.name = studies, name
+    def __init__(
+        self, studies: Studies, name: str, function: Callable[[Any], Any] | None = None
+    ) -> None:
+        self._studies, self.name, self._function = studies, name, function
         weakref.finalize(self, studies.context.close)
 
     @property
@@ -83,6 +97,51 @@ class Study:
     def warnings(self) -> list[str]:
         return self.document.warnings
 
+    @property
+    def params(self) -> dict[str, Any]:
+        """Gives the winner's parameters or, until there is a result, the best trial's."""
+        return self._studies.params(self.name)
+
+    def curves(self, trial: int | None = None) -> "DataFrame":
+        """Returns the rows of `hpo curves`: for the winner, or for another finalist."""
+        from pandas import DataFrame
+
+        found = winners.curves(self._studies.context, self._studies.stored(self.name), trial)
+        return DataFrame(curve_rows(found), columns=list(COLUMNS))
+
+    def retrain(
+        self,
+        name: str,
+        *,
+        function: Callable[[Any], Any] | None = None,
+        workers: int | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> "Study":
+        """Trains the winner again in a new study, as `hpo retrain` does, and returns that.
+
+        The options are `steps`, `seeds`, `epochs`, `defaults` and `accept_changes`. A study of
+        `hpo.tune` that was loaded by name needs its `function` again.
+        """
+        check_workers(workers)
+        studies, context, source = (
+            self._studies,
+            self._studies.context,
+            self._studies.stored(self.name),
+        )
+        asked, trainer = validated(RetrainSpec, plain({"name": name, **options})), None
+        if not isinstance(runner := source.plan.runner, Function):
+            function = None
+        elif function := function or self._function:
+            identity = {"fingerprint": fingerprint(function), "identity": parts_of(function)}
+            trainer = runner.model_copy(update=identity)
+        draft = draft_retraining(context, source, asked, trainer)
+        with pack_function(function) if function else nullcontext() as pickled:
+            study = studies.described(lifecycle.submit(context, draft, may_extend=False)[0])
+            start = partial(start_study_controller, context, workers, study.name)
+            run_to_end(studies, study, partial(start, objects={}, function=pickled), progress)
+        return Study(studies, study.name, function)
+
     def trials_dataframe(self) -> "DataFrame":
         """Returns a row for each trial, with the columns of `hpo trials --csv`."""
         from pandas import DataFrame
@@ -94,7 +153,7 @@ class Study:
         """Returns the report's Plotly figures by name."""
         from hpo.reporting.page import report_figures
 
-        return Charts(report_figures(*self._studies.charted(self.name)))
+        return Charts(report_figures(self._studies.charted(self.name)))
 
     def log(self, number: int) -> str:
         return self._studies.log(self.name, number)

@@ -3,7 +3,14 @@
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hpo.reporting.sentences import first_objective, passed_over, scores_text, sign_of
+from hpo.reporting.sentences import (
+    first_objective,
+    over_seeds,
+    passed_over,
+    scores_text,
+    sign_of,
+    wins,
+)
 from hpo.schemas.documents import Result, StudyDocument
 from trials.common.objectives import SCORE
 from trials.common.plugins import Registry
@@ -41,7 +48,7 @@ class ResultFormatter:
         score = (result.test or result.validation).score
         where = "on fresh seeds" if result.was_rerun else "in the search, and was not rerun"
         where = "in the test" if result.test else where
-        return f"Trial {result.trial} wins, with {score:.4g} {where}"
+        return f"{wins(result)} {score:.4g} {where}"
 
     def sentences(self, result: Result, sign: int) -> list[str]:
         """Says what follows the headline. `sign` is -1 where a lower score is better."""
@@ -49,6 +56,8 @@ class ResultFormatter:
             return []
         luck = sign * (result.search_score - result.validation.score)
         seeds = scores_text(result.validation.seeds)
+        if result.retrains:
+            return [f"Its seeds scored {seeds}."]
         kind = f"flattered it by {luck:.3g}" if luck > 0 else "did not flatter it"
         return [
             f"Its seeds scored {seeds}. The search's best score, {result.search_score:.4g}, {kind}."
@@ -102,6 +111,8 @@ def result_sentences(study: StudyDocument) -> list[str]:
     sign = sign_of(study)
     said = formatter_of(study).sentences(study.result, sign)
     said.insert(_BEFORE_TUNING, study.result.tuning or "")
+    if not formatter_of(study).gives_verdict:  # There, the luck of the bars outweighs the seeds'.
+        said.append(over_seeds(study.result))
     if study.result.test and (first := first_objective(study)) != SCORE:
         said.append(
             f"The winner was chosen for its {first}, which averaged "

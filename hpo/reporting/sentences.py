@@ -134,6 +134,8 @@ def task_text(study: StudyDocument) -> str:
         return f"a basket of {len(study.data.instruments):,}"
     if sources:
         return sources[0] + f" ({task['symbol']})" if task.get("symbol") else sources[0]
+    if isinstance(suite := task.get("env"), list):
+        return f"a suite of {counted(len(suite), 'environment')}"
     return str(task.get("env") or task.get("trainer") or task["kind"])
 
 
@@ -184,10 +186,27 @@ def best_caveat(best: Best) -> str:
     return ""
 
 
+def wins(result: Result) -> str:
+    """Begins a headline, which goes on with the score."""
+    if result.retrains:
+        return f"Retrained, the winner of {result.retrains} scores"
+    return f"Trial {result.trial} wins, with"
+
+
+def over_seeds(result: Result) -> str:
+    if not (iqm := result.iqm) or iqm.low is None:
+        return ""
+    said = f"The interquartile mean of its runs is {with_interval(**dict(iqm), form='.4g')}."
+    if chance := result.improvement:
+        said += " The chance that one beats a run of the defaults is "
+        said += f"{with_interval(**dict(chance), form='.0%')}."
+    return said
+
+
 def passed_over(result: Result, sign: int) -> list[str]:
     """Says why each finalist with a better mean than the winner's lost."""
     said, won = [], next((f.score for f in result.finalists if f.trial == result.trial), None)
-    for each in result.finalists:
+    for each in () if result.retrains else result.finalists:
         if each.score is not None and won is not None and sign * each.score > sign * won:
             faults = (
                 (each.failed, "broke"),

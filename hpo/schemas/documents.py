@@ -58,6 +58,14 @@ class EpochDocument(BaseModel):
         )
 
 
+class PartDocument(BaseModel):
+    """Describes one of the runs behind a trial's score."""
+
+    env: str | None = Field(description="In a suite, the environment that it trains on.")
+    seed: int
+    score: float | None = Field(description="It is null until that run is complete.")
+
+
 class TrialDocument(BaseModel):
     number: int
     state: Literal["running", "complete", "pruned", "failed"]
@@ -74,6 +82,9 @@ class TrialDocument(BaseModel):
     feasible: bool = Field(True, description="It is false if they break a constraint.")
     warnings: list[str] = Field([], description="What it reported that could not be used.")
     user_attrs: dict[str, Any] = {}
+    runs: list[PartDocument] = Field(
+        [], description="Those that have begun, where it has several. `epochs` are the first one's."
+    )
 
     @classmethod
     def of(cls, trial: Run) -> Self:
@@ -81,7 +92,12 @@ class TrialDocument(BaseModel):
         measured = {"metrics": finite_metrics(trial.metrics), "feasible": not trial.violation}
         own = {
             "epochs": epochs,
-            "seconds": round(trial.seconds, 3),
+            "seconds": round(trial.total_seconds, 3),
+            "runs": [
+                PartDocument(env=part.name, seed=part.seed, score=part.score)
+                for part in trial.parts
+                if part.key
+            ],
             "attempts": trial.attempts.count,
         }
         return cls(**vars(trial) | measured | own | ({} if trial.ended else {"state": "running"}))
@@ -260,6 +276,10 @@ class EpisodesResult(HeldOutResult):
     mean_low: float | None = Field(None, description="A 90% interval over seeds and episodes.")
     mean_high: float | None = Field(None, description="Both are null with one seed.")
 
+    environments: list["EnvironmentResult"] | None = Field(
+        None, description="A suite's, in their own returns. The other figures are then normalised."
+    )
+
     @model_validator(mode="before")
     @classmethod
     def _with_mean(cls, fields: Any) -> Any:
@@ -269,6 +289,12 @@ class EpisodesResult(HeldOutResult):
     @property
     def headline(self) -> tuple[float, float | None, float | None]:
         return self.mean, self.mean_low, self.mean_high
+
+
+class EnvironmentResult(EpisodesResult):
+    env: str
+    references: tuple[float, float] = Field(description="The returns that count as 0 and as 1.")
+    environments: None = Field(None, exclude=True)
 
 
 class FinalistResult(BaseModel):
@@ -288,6 +314,14 @@ class Gain(BaseModel):
     score: float
     low: float | None = Field(description="It is null where seeds make no difference.")
     high: float | None
+
+
+class Estimate(BaseModel):
+    """Gives a figure over the winner's seeds, with a 90% interval for the luck of those."""
+
+    score: float
+    low: float | None = Field(None, description="It is null with one seed, or if seeds are alike.")
+    high: float | None = None
 
 
 class Result(BaseModel):
@@ -310,6 +344,11 @@ class Result(BaseModel):
         None, description="The same for the tested policies alone, leaving out the luck of seeds."
     )
     tuning: str | None = Field(None, description="A sentence on whether tuning was worth it.")
+    iqm: Estimate | None = Field(None, description="The interquartile mean of the winner's runs.")
+    improvement: Estimate | None = Field(
+        None, description="The chance that a run of the winner beats one of the defaults."
+    )
+    retrains: str | None = Field(None, description="The study whose winner this one trained again.")
     seed_noise: float | None = Field(None, description="The deviation between a finalist's seeds.")
     deflated_sharpe: float | None = None
     tries: int | None = None

@@ -1,6 +1,7 @@
 """Defines a run, which is one training of a trial's configuration, and what may become of it."""
 
 import math
+import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
@@ -8,9 +9,10 @@ from typing import Any, Literal, TypeAlias, get_args
 from trials.common.contract import Epoch, Metrics, Params, Report, ScoreRule
 from trials.common.errors import printable
 from trials.common.objectives import Objectives, averaged_count, mean
+from trials.maths.aggregates import joined_score
 
 State: TypeAlias = Literal["running", "paused", "complete", "pruned", "failed"]
-Role: TypeAlias = Literal["search", "finalist", "refit", "test", "repair", "seed_check"]
+Role: TypeAlias = Literal["search", "finalist", "refit", "test", "repair", "seed_check", "part"]
 Key: TypeAlias = tuple[Role, int]
 PruneReason: TypeAlias = Literal[
     "outperformed", "inactive", "too_slow", "budget", "cancelled", "lost"
@@ -116,6 +118,33 @@ class Attempts:
 
 
 @dataclass
+class Part:
+    """Stands for one of the runs behind a score: one environment, on one of its seeds."""
+
+    env: int
+    repeat: int
+    seed: int
+    key: Key | None = None
+    """Its run, once that has begun."""
+    score: float | None = None
+    """It has one once that run is complete."""
+    metrics: Metrics = field(default_factory=dict)
+    seconds: float = 0.0
+    name: str | None = None
+    """Its environment's, in a suite."""
+
+
+def joined(parts: Iterable[Part]) -> float:
+    """Averages each environment's seeds, and joins the environments."""
+    by_env: dict[int, list[float]] = {}
+    for part in parts:
+        assert part.score is not None
+        by_env.setdefault(part.env, []).append(part.score)
+    means = [statistics.mean(scores) for _, scores in sorted(by_env.items())]
+    return joined_score(means) if means[1:] else means[0]
+
+
+@dataclass
 class Run:
     role: Role
     number: int
@@ -130,6 +159,14 @@ class Run:
     """Which of the problem's refits it trains on, and which of the winner's seeds it is."""
     repairs: Key | None = None
     """The run whose lost files it makes again."""
+    env: int = 0
+    """Which member of a suite it trains on."""
+    parts: list[Part] = field(default_factory=list)
+    """Where its score needs several runs, all of them in their order. It is the first itself."""
+    released: int = 0
+    """So many of those may begin."""
+    parent: Key | None = None
+    """The run that it is a further part of."""
     state: State = "running"
     reason: Reason | None = None
     detail: str | None = None
@@ -159,6 +196,31 @@ class Run:
     @property
     def ended(self) -> bool:
         return self.state not in UNFINISHED
+
+    @property
+    def trains(self) -> bool:
+        """Says whether it needs a worker. One that is running may only be waiting for its parts."""
+        own = not self.parts or (self.parts[0].key == self.key and self.parts[0].score is None)
+        return self.state == "running" and own
+
+    @property
+    def scored_parts(self) -> list[Part]:
+        return [each for each in self.parts if each.score is not None]
+
+    @property
+    def keys(self) -> list[Key]:
+        """Lists the runs behind its score that have begun."""
+        return [each.key for each in self.parts if each.key] or [self.key]
+
+    @property
+    def policy_keys(self) -> list[Key]:
+        """Lists the runs that hold its policy: its first in each environment, in written order."""
+        first = {each.env: each.key for each in reversed(self.scored_parts) if each.key}
+        return [first[env] for env in sorted(first)] or [self.key]
+
+    @property
+    def total_seconds(self) -> float:
+        return self.seconds + sum(each.seconds for each in self.parts if each.key != self.key)
 
     @property
     def last_epoch(self) -> int:
@@ -199,9 +261,11 @@ class Run:
         return self.metrics if self.score is None else objectives.figures(self.score, self.metrics)
 
     def full_seconds(self, epochs: int) -> float:
-        """Returns the seconds that it took, or would take for so many epochs."""
+        """Returns the seconds that it took, or would take with all its parts and so many epochs."""
+        if done := self.scored_parts:
+            return len(self.parts) * statistics.fmean(each.seconds for each in done)
         share = 1 if self.state == "complete" else max(1, epochs / max(1, self.last_epoch))
-        return self.seconds * share
+        return self.seconds * share * max(1, len(self.parts))
 
     def account_for(self, report: Report) -> None:
         """Takes a report's checkpoint and time. Epochs that had to be repeated cost it nothing."""
@@ -257,6 +321,20 @@ class Run:
         """Takes the score from `final`, whatever the epochs scored."""
         self.score, self.final = final.score, True
         self.metrics = metrics_at(self.epochs, self.last_epoch) | final.metrics
+        self.violation = objectives.violation(self.figures(objectives))
+
+    def record_part(self, run: "Run") -> None:
+        """Takes the score of a complete run that is one of its parts, which may be itself."""
+        part = next(each for each in self.parts if each.key == run.key)
+        part.score, part.metrics, part.seconds = run.score, run.metrics, run.seconds
+
+    def join_parts(self, objectives: Objectives) -> None:
+        """Takes its score from the parts so far. A suite has each member's return as a metric."""
+        done = sorted(self.scored_parts, key=lambda part: part.env)
+        rows = [{p.name: p.metrics["return"]} if p.name else p.metrics for p in done]
+        names = dict.fromkeys(name for row in rows for name in row)
+        self.metrics = {name: mean([row[name] for row in rows if name in row]) for name in names}
+        self.score, self.final = joined(done), True
         self.violation = objectives.violation(self.figures(objectives))
 
     def end(self, stop: Stop) -> None:

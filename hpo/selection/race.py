@@ -146,7 +146,8 @@ class Race:
             expected = self.expected(candidate) if raced else plan.sign * (entry.score or 0)
             return entry.score is not None, *shares, expected, entry.defaults
 
-        best = max(self.candidates, key=merit) if any(counted.values()) else self.candidates[0]
+        chooses = any(counted.values()) and not plan.retrains
+        best = max(self.candidates, key=merit) if chooses else self.candidates[0]
         runs = counted[best.number] or [best]
         policy = max(runs, key=lambda run: result_rank(run, plan.scoring))
         return Winner(best, runs, policy, table, None if self.exact else self.noise)
@@ -218,10 +219,8 @@ class Race:
         return sum(not run.usable or run.admissible < 1 for run in ended) / max(1, len(ended))
 
     def _seconds(self, candidate: Run) -> float:
-        done = [run.seconds for run in self._runs[candidate.number] if run.state == "complete"]
-        return (
-            statistics.fmean(done) if done else candidate.full_seconds(self._plan.training.epochs)
-        )
+        done = [r.total_seconds for r in self._runs[candidate.number] if r.state == "complete"]
+        return statistics.fmean(done) if done else self._plan.rerun_seconds(candidate)
 
     def _allowed(self) -> int:
         """Returns the runs that the count of trials still pays for."""

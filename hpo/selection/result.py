@@ -6,13 +6,21 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from hpo.config.plan import Plan
-from hpo.schemas.documents import Gain, Result, ValidationResult, finite_metrics
+from hpo.schemas.documents import Estimate, Gain, Result, ValidationResult, finite_metrics
 from hpo.schemas.run import Run
 from hpo.selection.race import Race, Winner
 from hpo.storage.study import Study
 from trials.common.contract import Metrics
 from trials.common.objectives import OWN_CONSTRAINT, SCORE, Objectives, bounded, mean
+from trials.maths.aggregates import (
+    improvement_interval,
+    interquartile_mean,
+    probability_of_improvement,
+    stratified_interval,
+)
 
 _TAIL = 0.05  # Each end of a 90% interval.
 _FALSE_GAINS = 0.075
@@ -59,8 +67,9 @@ def add_tuning_gain(
         score = result.tuning_gain.score
         result.trained_gain = estimate_gain(winner=[score], defaults=[0], data_error=error)
         result.tuning = _judgement(result, compared["where"], *map(len, sides))
+        result.improvement = _improvement(**compared.get("by_environment") or _columns(*sides))
     else:
-        exact, counted = race.exact, race.reruns if race.exact else further
+        exact, counted = race.exact, race.reruns if race.exact or plan.retrains else further
         ours, theirs = (
             [
                 plan.sign * (run.score or 0)
@@ -78,9 +87,33 @@ def add_tuning_gain(
             )
         elif ours and theirs and len(ours) + len(theirs) > 2:
             result.tuning_gain = estimate_gain(winner=ours, defaults=theirs)
-            result.tuning = _judgement(result, "on further seeds", len(ours), len(theirs))
+            where = "on fresh seeds" if plan.retrains else "on further seeds"
+            result.tuning = _judgement(result, where, len(ours), len(theirs))
+            result.improvement = _improvement(**_columns(ours, theirs))
         else:
             result.tuning = _why_unknown(result, plan)
+
+
+def _columns(winner: Sequence[float], defaults: Sequence[float]) -> dict[str, Any]:
+    return {"scores": np.c_[winner], "baseline": np.c_[defaults]}
+
+
+def _improvement(**sides: Any) -> Estimate:
+    low, high = improvement_interval(**sides)
+    return Estimate(score=probability_of_improvement(**sides), low=low, high=high)
+
+
+def add_iqm(result: Result, *, seeds_matter: bool = True) -> None:
+    """Takes the scores of the test, or else those of the winner's fresh seeds."""
+    if not (result.was_rerun and (seeds := (result.test or result.validation).seeds)):
+        return
+    table = np.c_[[bounded(each) for each in seeds]]
+    if suite := getattr(result.test, "environments", None):
+        low, high = np.array([each.references for each in suite]).T
+        table = (np.column_stack([each.seeds for each in suite]) - low) / (high - low)
+    result.iqm = Estimate(score=interquartile_mean(table))
+    if len(seeds) > 1 and seeds_matter:
+        result.iqm.low, result.iqm.high = stratified_interval(table)
 
 
 def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
@@ -105,6 +138,8 @@ def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
 
 
 def _why_unknown(result: Result, plan: Plan) -> str:
+    if plan.retrains and not plan.has_defaults:
+        return "To measure what tuning gained, retrain with the defaults beside it."
     if not plan.has_defaults:
         return (
             "What tuning gained is unknown. To measure it, give the dimensions a `default` in "
@@ -144,11 +179,13 @@ def result_of(
         front=list(study.progress.front) if plan.objectives.several else None,
         finalists=winner.table,
         seed_noise=winner.seed_noise,
+        retrains=plan.retrains,
         warnings=_rerun_warnings(study, winner, repeats=race.exact)
         + _constraint_warnings(winner.runs, plan.objectives)
         + (_refit_warnings(study, refitted) if refitted else _policy_warnings(winner.policy)),
     )
     add_tuning_gain(result, race, further, study.plan, compared)
+    add_iqm(result, seeds_matter=not race.exact)
     return result
 
 

@@ -1,6 +1,7 @@
 """Adds a test to a result: for a market, with its verdict and its earlier looks at the bars."""
 
 import math
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
@@ -18,6 +19,7 @@ from hpo.storage.home import StudyFolder
 from hpo.storage.study import Leader, Study
 from trials.common.files import is_whole
 from trials.gym.problem import GymProblem, cut_warning
+from trials.gym.suite import Suite
 from trials.market.data.basket import Basket
 from trials.market.env.dimensions import TradingConfig
 from trials.market.problem import MarketProblem
@@ -30,11 +32,15 @@ def add_test(
     """Adds the test's figures to `result`, in the transaction that will store it."""
     if isinstance(problem := study.plan.problem, MarketProblem):
         _add_verdict(result, found, study, folder, db)
-    elif isinstance(problem, GymProblem):
+    elif isinstance(problem, GymProblem | Suite):
         result.test = test = EpisodesResult(**found)
-        if test.cut_episodes:
-            subject = f"{test.cut_episodes:,} of the test's {test.episodes:,} episodes"
-            result.warnings.append(cut_warning(subject, problem.spec.max_episode_steps))
+        problems = list(problem.members.values()) if isinstance(problem, Suite) else [problem]
+        tests: Sequence[EpisodesResult] = test.environments or [test]
+        for own, each in zip(problems, tests, strict=True):
+            if each.cut_episodes:
+                subject = f"{each.cut_episodes:,} of the test's {each.episodes:,} episodes"
+                subject += f" of {own.spec.env}" * (own is not problem)
+                result.warnings.append(cut_warning(subject, own.spec.max_episode_steps))
     else:
         result.test = HeldOutResult(**found)
 

@@ -33,6 +33,8 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
             "names the best trial, so keep the order, or use another name."
         )
     differences = [f"{key} was {_was(before, key)} and is {_was(after, key)}" for key in changed]
+    if study.plan.retrains != plan.retrains:
+        differences.append(f"it retrains {study.plan.retrains or 'no other study'}")
     snapshot, given = study.plan.task.content_hash, plan.task.content_hash
     if not changed and snapshot and given and snapshot != given:
         differences.append("the bars of task.data or task.dataset have changed since it began")

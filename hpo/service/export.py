@@ -11,9 +11,10 @@ from hpo.schemas.run import Run
 from hpo.service.context import Context
 from hpo.service.redaction import Redactor
 from hpo.storage import queries
+from hpo.storage.home import StudyFolder
 from hpo.storage.study import Study
 from trials.common.contract import TEST_ROWS
-from trials.rl.export.folder import Manifest
+from trials.rl.export.folder import Manifest, folder_name
 
 
 def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
@@ -32,10 +33,10 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
                 f"The study {name!r} has no policy yet, since no trial has ended with a score. "
                 "Let it run first."
             )
-        seeds = [queries.run(connection, study, *key) for key in study.policy_runs]
+        runs = {key: queries.run(connection, study, *key) for key in study.exported_runs}
     own = context.home.study(study.uid)
-    saved = [own.saved(each) for each in seeds]
-    if not all(own.is_intact(each) for each in seeds):
+    saved = [own.saved(each) for each in runs.values()]
+    if not all(map(own.is_intact, runs.values())):
         cure = f"Run `hpo resume {name}` to have it trained again"
         if study.state not in ("finished", "cancelled"):
             cure = "Let the study run to its end, which makes a whole one"
@@ -45,13 +46,35 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
             f"The policy of {name!r} is not under the home {context.home.path}. {cure}, or set "
             "HPO_HOME to the home that it was trained with."
         )
+    files = _files(study, own, [runs[key] for key in study.policy_runs], "")
+    for run in (runs[key] for key in study.progress.seed_policies):
+        files |= _files(study, own, [run], f"seeds/{run.seed}/")
+    if not files:
+        raise ConflictError(
+            f"The winner of {name!r} saved no file, so there is nothing to export. Have its "
+            "trainer save its model in the trial's checkpoint_dir. For its settings, run "
+            f"`hpo params {name}`."
+        )
     with zipfile.ZipFile(target, "w", strict_timestamps=False) as archive:
-        files = study.plan.runner.export(saved, _manifest(study, seeds[0]), own.path)
         for member, content in files.items():
             if isinstance(content, Path):
                 archive.write(content, member)
             else:
                 archive.writestr(member, content)
+
+
+def _files(study: Study, own: StudyFolder, runs: list[Run], prefix: str) -> dict[str, bytes | Path]:
+    """Names the files of the policy that these runs hold. A suite has a folder for each member."""
+    files: dict[str, bytes | Path] = {}
+    for env in sorted({run.env for run in runs}):
+        seeds, suite = [run for run in runs if run.env == env], study.plan.suite
+        runner, folder = (
+            study.plan.members[env].runner,
+            f"{folder_name(suite[env])}/" if suite else "",
+        )
+        made = runner.export(list(map(own.saved, seeds)), _manifest(study, seeds[0]), own.path)
+        files |= {prefix + folder + member: content for member, content in made.items()}
+    return files
 
 
 def write_test_rows(context: Context, name: str, target: IO[bytes]) -> None:
@@ -82,7 +105,7 @@ def _manifest(study: Study, trial: Run) -> Manifest:
         agent=plan.spec.agent,
         study=study.name,
         trial=trial.trial,
-        params=trial.params,
+        params=plan.members[trial.env].applicable(trial.params),
         width=plan.training_of(trial.params).width,
         caveat=best_caveat(leader.described) if leader and not study.result else "",
         result=study.result.model_dump(mode="json") if study.result else None,

@@ -1,7 +1,7 @@
 """Creates, extends, pauses, resumes, cancels and deletes studies."""
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, get_args
 
@@ -98,6 +98,8 @@ def new_study(context: Context, draft: Draft, unstored: ExitStack) -> Study:
     study = Study(plan.spec.name, draft.written, plan, uuid.uuid4().hex, owner=context.actor.name)
     if plan.driven_by == "workers":
         study.state = "running"
+    if plan.retrains:
+        study.stage = "finalists"
     unstored.enter_context(_changing_files(context, study))
     try:
         _write_inputs(context, study, draft)
@@ -201,6 +203,11 @@ def extend(
 
 def _extend(context: Context, change: Change, draft: Draft) -> None:
     study, plan = change.study, draft.plan
+    if source := study.plan.retrains:
+        raise ConflictError(
+            f"The study {study.name!r} searches nothing, so it has no budget to raise. Retrain "
+            f"{source!r} under another name, with more seeds or steps."
+        )
     _end_unfinished(context, change, get_args(Role)[1:], "the study was extended")
     _forgive_attempts(change)
     grown = plan.spec.budget.model_dump(include=_GROWING)
@@ -219,7 +226,7 @@ def _restore_policy(context: Context, change: Change) -> bool:
     ended = study.state in ("finished", "cancelled")
     if not ended or study.plan.driven_by == "workers" or study.progress.files_removed:
         return False
-    seeds = [queries.run(change.flushed(), study, *key) for key in study.policy_runs]
+    seeds = [queries.run(change.flushed(), study, *key) for key in study.exported_runs]
     if all(folder.is_intact(seed) for seed in seeds):
         return False
     study.progress.restoring = study.state, study.message
@@ -263,15 +270,16 @@ def _forgive_attempts(change: Change) -> None:
             change.save_run(trial)
 
 
-def _end_unfinished(context: Context, change: Change, roles: Iterable[Role], why: str) -> None:
+def _end_unfinished(context: Context, change: Change, roles: Sequence[Role], why: str) -> None:
     study, folder = change.study, context.home.study(change.study.uid)
     for role in roles:
         if role == "search":
             Search(study, folder, lambda: change, change.flushed()).cancel(why)
             continue
         for run in queries.unfinished_runs(change.flushed(), study, role):
-            run.end(Stop("cancelled", why))
-            change.save_run(run)
+            if (run.parent or run.key)[0] in roles:  # A search that goes on keeps its parts.
+                run.end(Stop("cancelled", why))
+                change.save_run(run)
 
 
 def _refuse(study: Study, verb: str) -> ConflictError:

@@ -107,7 +107,7 @@ class Planner:
         if spec.resources.device == "cuda" and plan.driven_by != "workers":
             self._require_gpu(plan)
         if plan.problem:
-            _check_memory(plan, self._context)
+            check_memory(plan, self._context)
         return Draft(draft.written, plan, snapshot.writers, folder, snapshot.continues)
 
     def _dataset(self, name: str) -> Any:
@@ -130,7 +130,7 @@ class Planner:
             )
 
 
-def _check_memory(plan: Plan, context: Context) -> None:
+def check_memory(plan: Plan, context: Context) -> None:
     """Refuses a study that would not fit in a worker's memory.
 
     It tries the largest values that the file itself asks for, with the agent's costly choices.

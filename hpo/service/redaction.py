@@ -38,6 +38,7 @@ _SETTINGS = ("spec", "settings", "values")
 _SECRET_KEYS, _PATH_KEYS = ("command", "cwd", "optuna"), ("data", "file")
 _PROSE = ("error", "message", "detail", "warnings", "reason", "last_outcome", "problem", "problems")
 _FOLDERS = re.compile(r"(?<![\w.:/<…-])~?/(?!v1/)(?:[\w.@+~-]+/)+")
+_OUR_EVIDENCE = re.compile(r"at epoch |after \d+ of its \d+ runs it stood at ")
 _SHORTEST_SECRET = 6
 
 
@@ -131,7 +132,7 @@ def _without_output(fields: dict[str, Any]) -> dict[str, Any]:
     if fields.get("error"):
         kept["error"] = WITHHELD
     if detail and fields.get("reason") not in _UNQUOTED_REASONS:
-        kept["detail"] = detail if str(detail).startswith("at epoch ") else WITHHELD
+        kept["detail"] = detail if _OUR_EVIDENCE.match(str(detail)) else WITHHELD
     if "user_attrs" in fields:
         kept["warnings"] = [WITHHELD for _ in fields["warnings"]]
         notes = fields["user_attrs"].items()

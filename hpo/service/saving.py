@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
 from trials import load_policy
@@ -42,6 +42,7 @@ def export_policy(
     studies: "Studies | Client", study: "StudyDocument", folder: Path, *, onnx: bool
 ) -> list[str]:
     """Writes the study's policy to `folder`, and returns the names of its files."""
+    from trials.rl.export.folder import MANIFEST
     from trials.rl.problem import problem_types
 
     of_agent = study.settings["task"]["kind"] in problem_types()
@@ -56,6 +57,8 @@ def export_policy(
         studies.write_policy(study.name, packed)
         with zipfile.ZipFile(packed) as archive, writing(folder):
             files = archive.namelist()
+            manifests = (PurePath(each) for each in files if of_agent and each.endswith(MANIFEST))
+            graphs = [each.with_name(_ONNX).as_posix() for each in manifests]
             # An export that was killed may have put some of its files in place.
             interrupted = remove_abandoned(folder)
             clashes = [member for member in files if (folder / member).exists()]
@@ -71,14 +74,15 @@ def export_policy(
             try:
                 aside.mkdir()
                 archive.extractall(aside)
-                if onnx:
-                    load_policy(aside).write_onnx(aside / _ONNX)
-                elif clashes and not ours:  # It would go on acting as the earlier policy did.
-                    (folder / _ONNX).unlink(missing_ok=True)
+                for graph in graphs:
+                    if onnx:
+                        load_policy((aside / graph).parent).write_onnx(aside / graph)
+                    elif clashes and not ours:  # It would go on acting as the earlier policy did.
+                        (folder / graph).unlink(missing_ok=True)
                 _move_into(folder, aside)
             finally:
                 remove(aside)
-    return files + [_ONNX] * onnx
+    return files + graphs * onnx
 
 
 def _holds(path: Path, member: zipfile.ZipInfo) -> bool:

@@ -8,7 +8,9 @@ from typing import IO, Any
 from sqlalchemy import ColumnElement
 
 from hpo.config import yaml_files
+from hpo.config.retraining import RetrainSpec
 from hpo.reporting.comparison import compared
+from hpo.reporting.curves import Charted, curves_csv
 from hpo.schemas.access import ADMIN_NAME, AuditDocument
 from hpo.schemas.documents import (
     MOST_COMPARED,
@@ -18,45 +20,16 @@ from hpo.schemas.documents import (
     TrialDocument,
 )
 from hpo.schemas.page import Page
-from hpo.schemas.run import Run
-from hpo.service import export, lifecycle
+from hpo.service import export, lifecycle, winners
 from hpo.service.context import Context
 from hpo.service.planning import Draft, draft_study
 from hpo.service.redaction import Redactor
+from hpo.service.retraining import draft_retraining
 from hpo.storage import audit, queries, schema
 from hpo.storage.study import Study
-from trials.common.choices import unpacked
-from trials.common.contract import Value
+from trials.common.choices import unpacked_params
 from trials.common.errors import InputError, shown
-
-
-def replay_spec(context: Context, study: Study, trial: Run) -> dict[str, Any]:
-    """Returns a study file whose first trial, the one that `hpo train` runs, repeats `trial`."""
-    plan = study.plan
-    task = plan.spec.task.model_dump(mode="json", exclude_none=True)
-    objectives = plan.spec.model_dump(include={"objectives", "constraints"}, exclude_none=True)
-    params = plan.space.configure(trial.params)
-    fixed = {name: _fixed(value) for name, value in params.items()}
-    for name in fixed.keys() & plan.runner.switches(plan.space):  # Only its choices show it is one.
-        fixed[name] = {
-            "choices": list(plan.space.by_name[name].choices or ()),
-            "default": fixed[name],
-        }
-    return {
-        "name": f"{study.name[:80]}-trial-{trial.number}",
-        "task": plan.task.repeatable(task, context.home.study(study.uid).path),
-        "agent": plan.spec.agent,
-        "space": fixed,
-        "training": plan.spec.training.model_dump(),
-        "resources": {"device": plan.spec.resources.device},
-        "search": {"seed": trial.seed},
-        "score": plan.spec.score,
-        **{key: value for key, value in objectives.items() if value},
-    }
-
-
-def _fixed(value: Value) -> Any:
-    return value if unpacked(value) is value else {"choices": [unpacked(value)]}
+from trials.common.fields import validated
 
 
 def position(cursor: str | None) -> int | None:
@@ -133,21 +106,35 @@ class Studies:
         return Redactor(self.context, study).document(TrialDocument.of(trial))
 
     def log(self, name: str, number: int) -> str:
-        self.trial(name, number)
-        study = self.stored(name)
+        with self.context.database.reading() as connection:
+            study = queries.study(connection, name)
+            trial = queries.run(connection, study, "search", number)
         (redactor := Redactor(self.context, study)).require_open(study, "log")
-        path = self.context.home.study(study.uid).log("search", number)
-        text = path.read_text(errors="replace") if path.is_file() else ""
-        return redactor.text(text)
+        folder = self.context.home.study(study.uid)
+        paths = filter(Path.is_file, (folder.log(*key) for key in trial.keys))
+        return redactor.text("".join(path.read_text(errors="replace") for path in paths))
 
     def replay(self, name: str, number: int) -> dict[str, Any]:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trial = queries.run(connection, study, "search", number)
         spec: dict[str, Any] = Redactor(self.context, study).settings(
-            replay_spec(self.context, study, trial), local=study.owner == ADMIN_NAME
+            winners.replay_spec(self.context, study, trial), local=study.owner == ADMIN_NAME
         )
         return spec
+
+    def params(self, name: str, *, as_space: bool = False) -> dict[str, Any]:
+        params = winners.winning_trial(self.context, study := self.stored(name)).params
+        return winners.fixed_space(study.plan, params) if as_space else unpacked_params(params)
+
+    def curves(self, name: str, trial: int | None = None) -> str:
+        return curves_csv(winners.curves(self.context, self.stored(name), trial))
+
+    def retrain(self, study: str, /, name: str, **options: Any) -> StudyDocument:
+        """Queues a study that trains the winner again, with the options of a `RetrainSpec`."""
+        asked = validated(RetrainSpec, {"name": name, **options})
+        draft = draft_retraining(self.context, self.stored(study), asked)
+        return self.described(lifecycle.submit(self.context, draft, may_extend=False)[0])
 
     def events(self, name: str, after: int = 0) -> list[EventDocument]:
         """Returns the next batch of events past the id `after`, without waiting for more."""
@@ -180,11 +167,9 @@ class Studies:
     def report(self, name: str, *, back: str | None = None) -> str:
         from hpo.reporting.page import render_report
 
-        study, trials, curves = self.charted(name)
-        return render_report(study, self.described(study), trials, curves, back)
+        return render_report(charted := self.charted(name), self.described(charted.study), back)
 
-    def charted(self, name: str) -> tuple[Study, list[Run], dict[str, Any] | None]:
-        """Returns the study, the trials to chart, and the curves of its test."""
+    def charted(self, name: str) -> Charted:
         with self.context.database.reading() as connection:
             study = queries.study(connection, name)
             trials = queries.overview(connection, study)
@@ -195,7 +180,8 @@ class Studies:
                 key: getattr(trial, key) for key in ("reason", "detail", "warnings", "user_attrs")
             }
             vars(trial).update(redactor.fields(shown))
-        return study, trials, next(filter(None, reversed(tests)), None)
+        test = next(filter(None, reversed(tests)), None)
+        return Charted(study, trials, test, winners.finalists_curves(self.context, study))
 
     def compare(self, *names: str) -> Comparison:
         if not 2 <= len(distinct := dict.fromkeys(names)) <= MOST_COMPARED:

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,9 +71,32 @@ def train_defaults(
         raise InputError(
             f"task.kind is {plan.kind.name!r}, so there is nothing here to train. Use `submit`."
         )
-    (study, run), reports, since = _first_run(draft), list[Report](), CLOCK.now()
+    study, trial = _first_run(draft)
     stage = Stage(study, StudyFolder(Path()), lambda: Writes(study))  # Nothing commits them.
     CLOCK.keep_reading()
+    # What a trainer prints must not end up in the command's JSON.
+    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
+        draft.write_inputs(Path(scratch), test=False)
+        train = partial(_train, stage, scratch=Path(scratch), device=device, on_epoch=on_epoch)
+        last = train(stage.with_parts(trial, plan.spec.training.seeds))
+        for at, part in enumerate(trial.parts[1:]):
+            if not trial.ended:
+                run = Run(
+                    "part", at, 0, trial.params, part.seed, env=part.env, attempts=Attempts(count=1)
+                )
+                part.key = run.key
+                train(run)
+                stage.on_part(trial, run)
+    facts = ("steps", "updates", "observation_size", "device")
+    document = TrialDocument.of(trial).model_dump(exclude={"number", "attempts"})
+    return document | {name: getattr(last, name, None) for name in facts}
+
+
+def _train(
+    stage: Stage, run: Run, scratch: Path, device: str, on_epoch: Callable[[EpochDocument], None]
+) -> Report | None:
+    """Trains one run, and returns its last report."""
+    plan, reports, since = stage.plan.members[run.env], list[Report](), CLOCK.now()
 
     def on_report(report: Report) -> None:
         nonlocal since
@@ -86,28 +110,21 @@ def train_defaults(
             print(f"Warning: {note.warning}")
 
     def stopping() -> bool:
-        if not run.ended and (stop := stage.hung(run, CLOCK.now() - since)):
+        if run.trains and (stop := stage.hung(run, CLOCK.now() - since)):
             stage.apply(run, stop)
-        return run.ended
+        return not run.trains
 
     def output(chunk: bytes) -> None:
         print("" if plan.problem else chunk.decode(errors="replace"), end="")
 
-    # What a trainer prints must not end up in the command's JSON.
-    with tempfile.TemporaryDirectory() as scratch, redirect_stdout(sys.stderr):
-        (folder := Path(scratch, CHECKPOINTS)).mkdir()
-        given = {
-            "device": device,
-            "cores": machine.cores(),
-            "folder": None if plan.problem else folder,
-        }
-        work = first_assignment(draft, Path(scratch)).model_copy(update=given)
-        try:
-            plan.runner.train(work, None, Link(on_report, on_note, bool, stopping, output))
+    (folder := Path(tempfile.mkdtemp(dir=scratch), CHECKPOINTS)).mkdir()
+    given = {"device": device, "cores": machine.cores(), "folder": None if plan.problem else folder}
+    work = assignment(stage.study, run, scratch, None).model_copy(update=given)
+    try:
+        plan.runner.train(work, None, Link(on_report, on_note, bool, stopping, output))
+        if run.trains:
             stage.on_exit(run, "finished")
-        except Exception as error:
-            if not run.ended:
-                stage.on_error(run, error)
-    facts = ("steps", "updates", "observation_size", "device")
-    document = TrialDocument.of(run).model_dump(exclude={"number", "attempts"})
-    return document | {name: getattr(reports[0], name) if reports else None for name in facts}
+    except Exception as error:
+        if run.trains:
+            stage.on_error(run, error)
+    return next(iter(reports), None)

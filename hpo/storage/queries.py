@@ -95,7 +95,7 @@ def run_columns(study: Study, run: Run) -> dict[str, Any]:
         "state": run.state,
         "merit": study.plan.sign * (run.score or 0) if scored else None,
         "score": run.score,
-        "seconds": run.seconds,
+        "seconds": run.total_seconds,
         "epochs": len(run.epochs),
         "reason": run.reason,
         "body": _RUN.dump_json([run], exclude=apart).decode()[1:-1],
@@ -170,6 +170,11 @@ def every_run(connection: Connection, study: Study, role: Role = "search") -> It
     while batch := runs_where(connection, study, role, trials.c.number > after, limit=_BATCH):
         yield from batch
         after = batch[-1].number
+
+
+def count_runs(connection: Connection, study: Study, role: Role) -> int:
+    query = select(func.count()).select_from(trials).filter_by(study_id=study.id, role=role)
+    return connection.scalar(query) or 0
 
 
 def unfinished_runs(connection: Connection, study: Study, role: Role) -> list[Run]:

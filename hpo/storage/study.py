@@ -33,6 +33,12 @@ class Leader(BaseModel):
     best: Best
     rank: tuple[bool, float, float]
     epoch: Epoch | None
+    policy: list[Key] = []
+    """The runs that hold its policy, if it has several runs."""
+
+    @property
+    def runs(self) -> list[Key]:
+        return self.policy or [("search", self.best.number)]
 
     @property
     def described(self) -> Best:
@@ -50,6 +56,10 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     retried_from: int = 0
     """The number of the first trial since the study was last resumed after failing."""
     policy: list[Key] = []
+    seed_policies: list[Key] = []
+    """A retraining keeps these too: the policy of each of the winner's seeds."""
+    order: list[int] = []
+    """The order in which a suite is trained, once trials have shown which members tell most."""
     test: int | None = None
     clock: float | None = None
     """When the study's `seconds` were last updated, if outside workers drive the study."""
@@ -107,13 +117,17 @@ class Study:
     def policy_runs(self) -> list[Key]:
         """Lists the runs whose checkpoints are the policy: until there is a result, the leader."""
         leader = self.progress.leader
-        return self.progress.policy or ([("search", leader.best.number)] if leader else [])
+        return self.progress.policy or (leader.runs if leader else [])
+
+    @property
+    def exported_runs(self) -> list[Key]:
+        return list(dict.fromkeys([*self.policy_runs, *self.progress.seed_policies]))
 
     @property
     def kept_runs(self) -> set[Key]:
         """Adds the run that may become the policy after an extension."""
         leader = self.progress.leader
-        return {*self.policy_runs, *([("search", leader.best.number)] if leader else ())}
+        return {*self.exported_runs, *(leader.runs if leader else ())}
 
     @property
     def user_attrs(self) -> dict[str, Any]:
@@ -121,7 +135,7 @@ class Study:
         return self.progress.user_attrs | ({"winner": self.result.trial} if self.result else {})
 
     def finish_with(self, policy: list[Run]) -> None:
-        self.progress.policy = [run.key for run in policy]
+        self.progress.policy = [key for run in policy for key in run.policy_keys]
         self.finish()
 
     def keep_result(self) -> None:

@@ -18,7 +18,7 @@ _BATCH = 1_000
 _OF_ATTEMPTS = """stalls orphaned restarts recorded_by furthest replayed controller worker
     lease_expires checkpoint folder inherits saved_bytes"""
 _CHECKS = {
-    "role": "role IN ('search', 'finalist', 'refit', 'test', 'repair', 'seed_check')",
+    "role": "role IN ('search', 'finalist', 'refit', 'test', 'repair', 'seed_check', 'part')",
     "state": "state IN ('running', 'paused', 'complete', 'pruned', 'failed')",
 }
 _WHOLE_TILT = {"name": "kept_tilt", "type": "float", "default": 1.0, "low": 1.0, "high": 1.0}

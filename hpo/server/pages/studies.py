@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from hpo.reporting import charts, tables
 from hpo.reporting.comparison import result_rows
-from hpo.reporting.page import figure_data, progress_figures
+from hpo.reporting.page import figure_data, progress_figures, seed_figures
 from hpo.schemas.documents import StudyState
 from hpo.schemas.errors import AccessError, ConflictError
 from hpo.schemas.run import Reason, State
@@ -19,6 +19,7 @@ from hpo.server.pages.launch_form import budget_of
 from hpo.server.pages.rendering import address, go_to, page
 from hpo.server.problems import refusal
 from hpo.service import lifecycle
+from hpo.service.winners import finalists_curves
 from hpo.storage.study import Study
 from hpo.sweeps.schedules import Local
 from trials.common.errors import InputError
@@ -27,11 +28,11 @@ router = APIRouter(include_in_schema=False)
 
 _STUDIES, _TRIALS = 20, 50
 _MOST_PARAMETERS = 6
-_CHARTS_KEPT = 32
+_CHARTS_KEPT, _RACE_REFRESH_SECONDS = 32, 5
 _SHOWN_LOG = 20_000
 _FILTERS = (*get_args(State), *(each for group in get_args(Reason) for each in get_args(group)))
 
-_charts: dict[tuple[str, int], tuple[dict[str, Any], int]] = {}
+_charts: dict[tuple[str, int, int], tuple[dict[str, Any], int]] = {}
 """The charts of a study as of an event, since every open page asks again and again."""
 
 
@@ -100,9 +101,12 @@ def _study(
 
 def _figures(service: Local, stored: Study) -> tuple[dict[str, Any], int]:
     """Returns the study's charts, and the number of trials in them."""
-    if not (found := _charts.get(key := (stored.uid, stored.events))):
+    racing = stored.stage == "finalists"  # Reruns make no events.
+    key = stored.uid, stored.events, int(stored.seconds // _RACE_REFRESH_SECONDS) * racing
+    if not (found := _charts.get(key)):
         trials = browsing.charted_trials(service.context, stored)
-        _charts[key] = found = figure_data(progress_figures(stored, trials)), len(trials)
+        figures = seed_figures(stored, finalists_curves(service.context, stored))
+        _charts[key] = found = figure_data(figures | progress_figures(stored, trials)), len(trials)
         for old in list(_charts)[:-_CHARTS_KEPT]:
             _charts.pop(old, None)
     return found

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse, PlainTextResponse, StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
+from hpo.config.retraining import RetrainSpec
 from hpo.config.study_file import StudySpec
 from hpo.schemas.documents import StudyDocument, TrialDocument
 from hpo.schemas.errors import NotFoundError, UnavailableError
@@ -20,9 +21,11 @@ from hpo.server.access import identify
 from hpo.server.inputs import Cursor, Limit, Name, Number, Service, Written, gives, takes
 from hpo.server.problems import documented
 from hpo.service import lifecycle
-from hpo.service.planning import draft_study
+from hpo.service.planning import Draft, draft_study
+from hpo.service.retraining import draft_retraining
 from hpo.sweeps.schedules import Local
 from trials.common.errors import InputError, shown
+from trials.common.fields import validated
 
 router = APIRouter(prefix="/v1/studies", tags=["Studies"], responses=documented(404, 409))
 AcceptChanges = Annotated[bool, Query(description="Go on although the trainer's files changed.")]
@@ -43,7 +46,10 @@ def check_same_name(name: str, written: dict[str, Any]) -> None:
 )
 def create_study(written: Written, service: Service, response: Response) -> StudyDocument:
     """Queues a study. The body is a study file, in JSON or YAML. It is safe to repeat."""
-    draft = draft_study(written, service.context, None)
+    return _created(draft_study(written, service.context, None), service, response)
+
+
+def _created(draft: Draft, service: Local, response: Response) -> StudyDocument:
     study, created = lifecycle.submit(service.context, draft, may_extend=False)
     response.status_code = 201 if created else 200
     response.headers["Location"] = f"/v1/studies/{quote(study.name)}"
@@ -100,6 +106,50 @@ def resume_study(
 def cancel_study(name: Name, service: Service) -> StudyDocument:
     """Stops the study, and keeps its results."""
     return service.cancel(name)
+
+
+@router.post(
+    "/{name}/retrain",
+    status_code=201,
+    openapi_extra=takes(RetrainSpec, yaml=True),
+    responses={200: {"model": StudyDocument, "description": "The same retraining again."}},
+)
+def retrain_study(
+    name: Name, written: Written, service: Service, response: Response
+) -> StudyDocument:
+    """Queues a study that trains this one's winner again, and searches nothing.
+
+    It is safe to repeat.
+    """
+    asked = validated(RetrainSpec, written)
+    return _created(
+        draft_retraining(service.context, service.stored(name), asked), service, response
+    )
+
+
+@router.get("/{name}/params")
+def get_params(
+    name: Name,
+    service: Service,
+    as_space: Annotated[bool, Query(description="Spell lists as a study file must.")] = False,
+) -> dict[str, Any]:
+    """Returns the winner's exact parameters or, before there is a result, the best trial's."""
+    return service.params(name, as_space=as_space)
+
+
+@router.get(
+    "/{name}/curves",
+    response_class=Response,
+    responses=gives("text/csv", "The columns env, seed, step and score."),
+)
+def get_curves(
+    name: Name,
+    service: Service,
+    trial: Annotated[int | None, Query(ge=0, description="Another finalist's number.")] = None,
+) -> Response:
+    """Returns the scores of the winner's fresh seeds as they trained."""
+    headers = downloads.attachment(f"{name}-curves.csv")
+    return Response(service.curves(name, trial), media_type="text/csv", headers=headers)
 
 
 @router.get("/{name}/trials")
