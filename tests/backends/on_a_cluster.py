@@ -1,9 +1,12 @@
 """Whole studies on Ray. `test_ray` runs this file, inside a network namespace."""
 
+import shutil
+
 from hpo.backends.protocol import Needs, Reported
 from hpo.service.running import start_controller
 from tests.support.baskets import basket_study, closes, write_files
 from tests.support.cluster import ADDRESS
+from tests.support.environments import HABITS
 from tests.support.faults import truncate
 from tests.support.jobs import command, events_until, job_in, of_kind
 from tests.support.product import TINY_MARKET, market_study, toy_study, trainer, wait_for
@@ -29,6 +32,19 @@ def test_a_seeded_walk_forward_study_gives_the_same_trials_and_result_on_both_ba
     assert workspace.local().study("tiny").result.test == local.result.test
     assert len(workspace.json("export", "tiny", "-o", "policy")["files"]) == 2
     workspace.hpo("report", "tiny", "--rows", "rows.csv")
+
+
+def test_a_suite_and_its_retraining_run_on_the_cluster(cluster, workspace):
+    shutil.copy(HABITS, workspace.folder)
+    envs = [{"env": f"habits:{name}-v0", "references": [4, 8]} for name in ("Cue", "Doors")]
+    task, brief = {"kind": "gym", "env": envs, "eval_episodes": 2}, {"steps": 256, "epochs": 2}
+    spec = {"name": "suite", "task": task, "agent": "ppo", "training": brief}
+    workspace.run(spec | {"budget": {"trials": 1}, "finalists": {"count": 0}}, workers=1)
+    asked = ("retrain", "suite", "--seeds", 1, "--workers", 1, "--name")
+    local = workspace.json(*asked, "local")["result"]
+    workspace.configure(**ON_RAY)
+    assert workspace.json(*asked, "remote")["result"] == local
+    assert len(workspace.json("export", "remote", "-o", "policy")["files"]) == 8
 
 
 def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, workspace):

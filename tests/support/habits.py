@@ -141,6 +141,19 @@ class Exclusive(Cue):
         Exclusive.clients -= 1
 
 
+class Fused(Cue):
+    """Raises once, if it finds its `fuse`."""
+
+    def __init__(self, fuse):
+        self.fuse = Path(fuse)
+
+    def pay(self, action):
+        if self.fuse.exists():
+            self.fuse.unlink()
+            raise RuntimeError("the fuse blew")
+        return super().pay(action)
+
+
 class Careless(Cue):
     """Draws from the global generators, as it is made too."""
 

@@ -1,0 +1,59 @@
+"""Trials of several runs, on the simulated back end."""
+
+import random
+import statistics
+
+import pytest
+
+from benchmarks.simulation import Simulation
+from tests.support.runs import simulation
+from trials.common.contract import Epoch
+
+SUITE = [{"env": "CartPole-v1", "name": name, "references": [0, 1]} for name in "abcd"]
+
+
+def noisy(work):
+    luck = random.Random(work.seed).gauss(0, 0.3)
+    return (Epoch(epoch=n, score=work.params["x"] + luck) for n in range(1, 5))
+
+
+def seeded(**keys):
+    return simulation(noisy, 30, training={"epochs": 4, "seeds": 4}, **keys)
+
+
+def test_further_seeds_go_only_to_trials_that_stay_in_the_running():
+    trials = (done := seeded().run()).trials
+    assert {0, 4} < {len(each.scored_parts) for each in trials} <= {0, 1, 2, 4}
+    assert len({run.seed for run in (*trials, *done.runs("part"))}) == 30 + len(done.runs("part"))
+    for trial in trials:
+        assert (trial.state == "complete") == (len(trial.scored_parts) == 4)
+        if trial.scored_parts:
+            assert trial.score == statistics.mean(part.score for part in trial.scored_parts)
+    assert done.study.progress.leader.best.params["x"] > 0.7
+    assert seeded(search={"pruner": "none"}).run().epochs == 30 * 4 * 4 > 1.3 * done.epochs
+
+
+def test_restarts_change_nothing():
+    def outcome(done):
+        return [(each.params, each.state, each.score) for each in done.trials]
+
+    broken = seeded(resumes=True)
+    while broken.active:
+        broken.run(until=lambda begun=broken.epochs: broken.epochs > begun + 6)
+    assert outcome(broken) == outcome(seeded(resumes=True).run())
+
+
+@pytest.mark.parametrize("slow", [None, "c"])
+def test_a_suite_begins_with_the_environment_that_tells_most_for_its_cost(slow):
+    def trainer(work):
+        spread = {"a": 0, "b": 0.3, "c": 1, "d": 0.1}["abcd"[int(work.problem.copy_name[-6])]]
+        score = spread * random.Random(work.source).random()
+        return (Epoch(epoch=n, score=score, metrics={"return": score}) for n in (1, 2))
+
+    envs = [each | {"steps": 10**6} if each["name"] == slow else each for each in SUITE]
+    keys = {"budget": {"trials": 16}, "finalists": {"count": 0}, "training": {"epochs": 2}}
+    done = Simulation(trainer, task={"kind": "gym", "env": envs}, agent="ppo", **keys).run()
+    orders = ["".join(part.name for part in each.parts) for each in done.trials]
+    assert (orders[0], orders[-1]) == (("abdc", "bdca") if slow else ("abcd", "cbda"))
+    dropped = [each for each in done.trials if each.reason == "outperformed"]
+    assert dropped and all(len(each.scored_parts) < 4 for each in dropped)
