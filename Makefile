@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BENCHMARKS := speed time_to_quality overheads memory controller growth large_data baskets gym_tasks \
-	ablations verdicts failures search portfolio few_dimensions false_gains fronts tuning warm_start chaos api_scale
+	ablations verdicts failures search portfolio few_dimensions false_gains fronts tuning suites warm_start chaos api_scale
 
 .PHONY: setup demo test test-gpu lint bench
 

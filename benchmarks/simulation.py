@@ -46,7 +46,8 @@ def _context(process: int) -> Context:
 def _draft(keys: Mapping[str, Any], objects: Mapping[str, Any], *, resumes: bool) -> Draft:
     """By default a trial counts its best epoch, as a built-in agent's does."""
     task = {"kind": "command", "command": [sys.executable], "resumes": resumes}
-    written = {"name": next(_NAMES), "score": "best", **keys, "task": task | keys.get("task", {})}
+    task = own if "kind" in (own := keys.get("task", {})) else task | own
+    written = {"name": next(_NAMES), "score": "best", **keys, "task": task}
     planner = Planner(context := _context(os.getpid()), Path(_SCRATCH.name), objects=objects)
     return planner.snapshot(check_spec(written, context))
 
@@ -62,7 +63,7 @@ class SimulatedBackend:
         self._events: Iterator[list[Event]] | None = None
 
     def start(self, job: Job) -> None:
-        self._events = self._attempt(job.id, job.work, resumes=job.runner.resumes)
+        self._events = self._attempt(job.id, job.work, resumes=not job.runner or job.runner.resumes)
 
     def _attempt(self, job: int, work: Assignment, *, resumes: bool) -> Iterator[list[Event]]:
         yield [Started(job=job)]
