@@ -26,6 +26,7 @@ from hpo.analysis.ranking import search_rank
 from hpo.config.plan import Plan
 from hpo.config.resolve import grid_of
 from hpo.controller.budget import is_timed
+from hpo.samplers.remote_gp import RemoteGPSampler
 from hpo.samplers.sampler import FIXED, RANK, Sampler
 from hpo.samplers.wrappers import SECONDS, AvoidFailures, CostAware
 from hpo.schemas.documents import Failure
@@ -47,7 +48,7 @@ _STATES = {
 _OURS = ("hpo:", "constraints:")
 _SAMPLERS: dict[str, Callable[..., samplers.BaseSampler]] = {
     "tpe": samplers.TPESampler,
-    "gp": samplers.GPSampler,
+    "gp": RemoteGPSampler,
     "grid": samplers.BruteForceSampler,  # Unlike `GridSampler`, it follows conditions.
     "nsgaii": samplers.NSGAIISampler,
     "qmc": lambda seed: samplers.QMCSampler(seed=seed, warn_independent_sampling=False),

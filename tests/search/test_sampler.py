@@ -1,6 +1,9 @@
 """Our sampler in stock Optuna."""
 
+import json
 import statistics
+import subprocess
+import sys
 from unittest.mock import patch
 
 import optuna
@@ -68,6 +71,19 @@ def test_a_crowd_of_running_trials_shares_a_fit(running, fits):
     with patch.object(proposals, "Surrogate", wraps=proposals.Surrogate) as fitted:
         drawn = {str(study.ask(asked).params) for _ in range(12)}
     assert (fitted.call_count, len(drawn)) == (fits, 12)
+
+
+def test_the_remote_gaussian_process_chooses_what_optunas_does_without_loading_torch():
+    script = (
+        "import json, sys, optuna; from hpo.samplers.remote_gp import RemoteGPSampler\n"
+        "study = optuna.create_study(sampler=RemoteGPSampler(seed=1))\n"
+        "study.optimize(lambda trial: trial.suggest_float('x', -3, 5) ** 2, 13)\n"
+        "print(json.dumps(['torch' in sys.modules, [each.value for each in study.trials]]))"
+    )
+    study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=1))
+    study.optimize(lambda trial: trial.suggest_float("x", -3, 5) ** 2, 13)
+    loaded, values = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert not loaded and values == pytest.approx([each.value for each in study.trials])
 
 
 def test_defaults_that_are_no_mapping_are_refused():
