@@ -21,7 +21,7 @@ from hpo.controller.optuna_study import OptunaStudy
 from hpo.controller.stage import Stage, drawn
 from hpo.samplers.sampler import FIXED
 from hpo.schedulers.halving import SuccessiveHalving
-from hpo.schedulers.parts import LEAST_PEERS, judged, telling_order
+from hpo.schedulers.parts import ORDERED_AFTER, judged, mean_seconds, telling_order
 from hpo.schedulers.scheduler import PrunerScheduler, Scheduler
 from hpo.schemas.documents import Best, Failure, finite_metrics
 from hpo.schemas.run import Continue, Decision, Run, Stop
@@ -211,7 +211,9 @@ class Search(Stage):
             "search", number, number, params, self.plan.trial_seed(number), self.study.extensions
         )
         self.history.by_number[number], self._coming = run, None
-        if self.with_parts(run, self.plan.spec.training.seeds).parts and self._prunes:
+        # An Optuna objective's parameters are known only once its first run has ended.
+        in_turn = self._prunes or self.plan.spec.task.declares_space
+        if self.with_parts(run, self.plan.spec.training.seeds).parts and in_turn:
             run.released = 1
         progress.counts.running += 1
         self.optuna.keep_state(run, sampled=True)
@@ -279,9 +281,9 @@ class Search(Stage):
         return self._inactivity(run) if isinstance(decision, Stop) and not run.active else decision
 
     def judge_parts(self, run: Run) -> Stop | None:
-        if self.plan.objectives.several or self.plan.is_defaults(run):
+        if not self._prunes or (plan := self.plan).objectives.several or plan.is_defaults(run):
             return None
-        return judged(run, self.history.recent(), self.plan.sign)
+        return judged(run, self.history.recent(), plan.sign, suite=bool(plan.suite))
 
     def _changed(self, run: Run) -> None:
         self._scheduler.forget(run)
@@ -334,12 +336,20 @@ class Search(Stage):
             progress.front = with_trial(progress.front, run.number, figures, plan.objectives)
         if counts.failed:
             progress.failures = [each for each in self._suspects if each.p_value < SIGNIFICANT]
-        if plan.suite and run.state == "complete" and counts.complete == LEAST_PEERS:
-            # It is settled once, since only trials that began alike can be compared early.
-            complete = [each for each in self.history if each.state == "complete"]
-            progress.order = telling_order(complete, plan.member_costs)
+        if plan.suite and run.state == "complete" and counts.complete <= ORDERED_AFTER:
+            self._learn_suite()
         if run.state == "complete":
             self.replan(with_length(plan, run, first=counts.complete == 1))
+
+    def _learn_suite(self) -> None:
+        """The order is settled once, since only trials that began alike can be compared early."""
+        plan, progress = self.plan, self.study.progress
+        complete = [each for each in self.history if each.state == "complete"]
+        progress.member_seconds = mean_seconds(complete, len(plan.suite))
+        if len(complete) == ORDERED_AFTER:
+            # Without a time limit a seeded study must repeat, so the clock has no say.
+            costs = progress.member_seconds if plan.spec.budget.time else plan.member_costs
+            progress.order = telling_order(complete, costs)
 
     def _check_trainer(self, run: Run) -> None:
         """Warns of reports that mislead, and fails the study if its trainer is broken."""

@@ -91,7 +91,7 @@ class Stage:
 
     def take_final(self, run: Run, final: Epoch) -> Decision:
         """Gives the run the score that its trainer ended with."""
-        if run.role == "search" and self._gives_up(final):
+        if (run.parent or run.key)[0] == "search" and self._gives_up(final):
             run.score = None
             return Stop("outperformed", "it gave the worst possible score, an infinite one")
         if not math.isfinite(final.score):
@@ -127,6 +127,8 @@ class Stage:
         costs = self.plan.member_costs if self.plan.suite else [1.0]
         order = self.study.progress.order or sorted(range(len(costs)), key=costs.__getitem__)
         if parts := self.plan.parts(run.seed, order, seeds):
+            for part in parts:
+                part.cost = (self.study.progress.member_seconds or costs)[part.env]
             run.parts, run.released, run.env, parts[0].key = parts, len(parts), order[0], run.key
         return run
 
@@ -138,18 +140,22 @@ class Stage:
         self.on_result(run, before)
 
     def _end_part(self, run: Run, part: Run, ending: Stop) -> None:
-        plan = self.plan
-        if ending.reason:
-            where = [f"in {plan.suite[part.env]}"] if plan.suite else []
-            where += [f"on seed {part.seed}"] * (part.seed != run.seed)
-            run.end(Stop(ending.reason, ", ".join([*where, ending.evidence or ""])))
-            if len(run.policy_keys) < len(plan.suite) and run.role != "search":
-                run.score = None  # That of a few environments must not stand for them all.
+        """Ends the run too, if that part was stopped. A run's first part is the run itself."""
+        if not ending.reason:
+            run.record_part(part)
+            if not run.trains:
+                self._go_on(run)
             return
-        run.record_part(part)
-        if run.trains:
-            return
-        run.join_parts(plan.objectives)
+        suite = self.plan.suite
+        where = [f"in {suite[part.env]}"] if suite else []
+        where += [f"on seed {part.seed}"] * (part.seed != run.seed)
+        run.end(Stop(ending.reason, ", ".join([*where, ending.evidence or ""])))
+        if len(run.policy_keys) < len(suite) and run.role != "search":
+            run.score = None  # That of a few environments must not stand for them all.
+
+    def _go_on(self, run: Run) -> None:
+        """Once the released parts have ended, completes or stops a run, or releases more."""
+        run.join_parts(self.plan.objectives)
         if (done := len(run.scored_parts)) == len(run.parts):
             run.end(self._completion(run))
         elif done == run.released:

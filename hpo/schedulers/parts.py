@@ -9,11 +9,14 @@ from collections.abc import Iterable, Sequence
 from hpo.analysis.ranking import Rank, kept_share
 from hpo.schemas.run import Run, Stop, joined
 
-LEAST_PEERS = 4
-_USUAL_KEPT = 0.5
+ORDERED_AFTER = 3
+"""So many complete trials settle a suite's order. It is the fewest that show a spread."""
+# The share that goes on, and the trials that must have come first. A suite keeps ASHA's third.
+# Further seeds are for trials that have passed the rungs already, and differ less.
+_IN_A_SUITE, _OVER_SEEDS = (1 / 3, 2), (1 / 2, 4)
 
 
-def judged(run: Run, trials: Iterable[Run], sign: int) -> Stop | None:
+def judged(run: Run, trials: Iterable[Run], sign: int, *, suite: bool) -> Stop | None:
     """Compares a trial with the others that have made the same runs as it has so far."""
     made, scores, finals = {(p.env, p.repeat) for p in run.scored_parts}, {}, dict[int, Rank]()
     for trial in (each for each in trials if each.usable):
@@ -22,9 +25,10 @@ def judged(run: Run, trials: Iterable[Run], sign: int) -> Stop | None:
             scores[trial.number] = trial.admissible, sign * joined(same)
         if trial.state == "complete":
             finals[trial.number] = trial.admissible, sign * (trial.score or 0)
-    own, kept = scores[run.number], kept_share(_USUAL_KEPT, scores, [finals])
+    usual, least_peers = _IN_A_SUITE if suite else _OVER_SEEDS
+    own, kept = scores[run.number], kept_share(usual, scores, [finals])
     ahead = sum(score > own for score in scores.values())
-    if len(scores) <= LEAST_PEERS or ahead < kept * len(scores):
+    if len(scores) <= least_peers or ahead < kept * len(scores):
         return None
     return Stop(
         "outperformed",
@@ -35,11 +39,18 @@ def judged(run: Run, trials: Iterable[Run], sign: int) -> Stop | None:
 
 
 def telling_order(complete: Sequence[Run], costs: Sequence[float]) -> list[int]:
-    """Orders a suite by each environment's share of the spread between trials, for its cost."""
-    totals = [each.score or 0 for each in complete]
+    """Orders a suite by how widely trials differ in each environment, for its cost."""
 
     def worth(env: int) -> tuple[float, float]:
         own = [joined(part for part in each.parts if part.env == env) for each in complete]
-        return statistics.covariance(own, totals) / costs[env], -costs[env]
+        return statistics.pstdev(own) / costs[env], -costs[env]
 
     return sorted(range(len(costs)), key=worth, reverse=True)
+
+
+def mean_seconds(complete: Sequence[Run], environments: int) -> list[float]:
+    parts = [part for each in complete for part in each.parts]
+    return [
+        max(1e-6, statistics.fmean(each.seconds for each in parts if each.env == env))
+        for env in range(environments)
+    ]

@@ -132,6 +132,8 @@ class Part:
     seconds: float = 0.0
     name: str | None = None
     """Its environment's, in a suite."""
+    cost: float = 1.0
+    """How long it is expected to take, beside the other parts."""
 
 
 def joined(parts: Iterable[Part]) -> float:
@@ -262,10 +264,11 @@ class Run:
 
     def full_seconds(self, epochs: int) -> float:
         """Returns the seconds that it took, or would take with all its parts and so many epochs."""
+        cost = sum(each.cost for each in self.parts)
         if done := self.scored_parts:
-            return len(self.parts) * statistics.fmean(each.seconds for each in done)
+            return cost * sum(each.seconds for each in done) / sum(each.cost for each in done)
         share = 1 if self.state == "complete" else max(1, epochs / max(1, self.last_epoch))
-        return self.seconds * share * max(1, len(self.parts))
+        return self.seconds * share * (cost / self.parts[0].cost if self.parts else 1)
 
     def account_for(self, report: Report) -> None:
         """Takes a report's checkpoint and time. Epochs that had to be repeated cost it nothing."""

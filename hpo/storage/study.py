@@ -60,6 +60,10 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     """A retraining keeps these too: the policy of each of the winner's seeds."""
     order: list[int] = []
     """The order in which a suite is trained, once trials have shown which members tell most."""
+    member_seconds: list[float] = []
+    """How long a run took in each member of a suite, in the first complete trials."""
+    retrained: bool = False
+    """Whether a run of a retraining has scored. Its trials do so only at its end."""
     test: int | None = None
     clock: float | None = None
     """When the study's `seconds` were last updated, if outside workers drive the study."""
@@ -112,6 +116,10 @@ class Study:
     owner: str = ADMIN_NAME
     unattended: bool = False
     """True if, when the study was read, its controller had let its lease run out."""
+
+    @property
+    def has_scored(self) -> bool:
+        return bool(self.progress.leader) or self.progress.retrained
 
     @property
     def policy_runs(self) -> list[Key]:

@@ -57,3 +57,19 @@ def test_a_suite_begins_with_the_environment_that_tells_most_for_its_cost(slow):
     assert (orders[0], orders[-1]) == (("abdc", "bdca") if slow else ("abcd", "cbda"))
     dropped = [each for each in done.trials if each.reason == "outperformed"]
     assert dropped and all(len(each.scored_parts) < 4 for each in dropped)
+
+
+def test_a_slow_environment_that_comes_first_makes_no_trial_seem_too_slow():
+    def is_slow(work):
+        return work.problem.copy_name == "environment-3.json"
+
+    def trainer(work):
+        score = random.Random(work.source).random() * is_slow(work)
+        return (Epoch(epoch=n, score=score, metrics={"return": score}) for n in range(1, 6))
+
+    keys = {"budget": {"time": 560, "trials": 99}, "finalists": {"count": 0}, "agent": "ppo"}
+    keys |= {"task": {"kind": "gym", "env": SUITE}, "training": {"epochs": 5}}
+    trials = (
+        Simulation(trainer, seconds=lambda work: 10 if is_slow(work) else 0.1, **keys).run().trials
+    )
+    assert trials[-1].env == 3 and "too_slow" not in {each.reason for each in trials}
