@@ -27,8 +27,9 @@ def params(settings: Settings, name: Name) -> None:
     assert study.best is not None
     number = study.result.trial if study.result else study.best.number
     whose = "The winner is" if study.result else "There is no winner on fresh seeds. The best is"
-    seed = studies.trial(name, number).seed
-    terminal.note(f"{whose} trial {number}, which `search.seed: {seed}` repeats.")
+    if not (study.result and study.result.retrains):
+        seed = studies.trial(name, number).seed
+        terminal.note(f"{whose} trial {number}, which `search.seed: {seed}` repeats.")
     settings.show(exact, lambda _: print(as_yaml(exact), end=""))
 
 

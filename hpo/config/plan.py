@@ -27,7 +27,7 @@ OPERATIONS_A_SECOND = 1e10
 _SEEDS = 2**32
 # Odd, so trials get distinct seeds; large, so studies with nearby seeds share none.
 _SEED_STRIDE = 2_654_435_761
-_REPEAT_STRIDE = 2**24 * _SEED_STRIDE
+_REPEAT_STRIDE = (2**24 + 1) * _SEED_STRIDE
 """A trial's further seeds are those of trials whose numbers no study reaches."""
 
 

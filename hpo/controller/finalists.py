@@ -114,7 +114,8 @@ class Selection(Reruns):
 class Retraining(Selection):
     """Trains an earlier study's winner, and perhaps the defaults, with no search before it.
 
-    Each has a trial, which is not trained itself: its reruns are its parts.
+    Each has a trial that stands for its reruns. Since the trial's first part is a rerun and not
+    itself, it never `trains`. It takes their joined score once they have all ended.
     """
 
     message = "Training the winner again on fresh seeds"
@@ -125,6 +126,7 @@ class Retraining(Selection):
 
     def on_result(self, run: Run, before: str) -> None:
         self._has_trained = True
+        self.study.progress.retrained |= run.usable
 
     def next_batch(self, budget: Budget) -> list[Run]:
         if self._candidates and self.race.whole_runs(self._candidates[0]):

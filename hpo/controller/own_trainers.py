@@ -117,7 +117,7 @@ class Edits:
         study, search, self.pending = self._lease.study, self._search, False
         if (now := study.plan.runner.as_it_is_now()) is study.plan.runner:
             return True
-        scored = training or bool(study.progress.leader) or any(t.usable for t in search.history)
+        scored = training or study.has_scored or any(t.usable for t in search.history)
         try:
             search.replan(changed_trainer(study, now, scored=scored, accept=False))
         except ConflictError as error:

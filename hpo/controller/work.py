@@ -64,6 +64,7 @@ def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -
         seed=run.seed,
         training=plan.training_of(run.params),
         score="last" if run.refit else plan.spec.score,
+        scores_whole=bool(plan.retrains),
         refit=run.refit[0] if run.refit else None,
         # A study may yet be extended, so a rerun is numbered past any trial that it could have.
         number=number + MAX_TRIALS * {"search": 0, "seed_check": 2, "part": 3}.get(role, 1),

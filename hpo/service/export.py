@@ -33,6 +33,11 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
                 f"The study {name!r} has no policy yet, since no trial has ended with a score. "
                 "Let it run first."
             )
+        if len(study.policy_runs) < len(study.plan.suite):
+            raise ConflictError(
+                f"The study {name!r} has no policy yet, since no trial has finished every "
+                "environment. Let it run for longer."
+            )
         runs = {key: queries.run(connection, study, *key) for key in study.exported_runs}
     own = context.home.study(study.uid)
     saved = [own.saved(each) for each in runs.values()]

@@ -171,7 +171,7 @@ def _follow_trainer(context: Context, change: Change, runner: Runner, accept: bo
     if not runner.changes_since(study.plan.runner):
         return
     running = queries.unfinished_runs(change.flushed(), study, "search")
-    scored = bool(study.progress.leader) or any(run.usable for run in running)
+    scored = study.has_scored or any(run.usable for run in running)
     try:
         study.plan = changed_trainer(study, runner, scored=scored, accept=accept)
     except ConflictError as error:

@@ -63,8 +63,8 @@ def _check_source(
     context: Context, source: Study, asked: RetrainSpec, given: Runner | None
 ) -> None:
     plan, name, driven_by = source.plan, source.name, source.plan.runner.driven_by
-    if plan.task.code_hash or not plan.problem:  # It runs its owner's code.
-        context.actor.require_owner("study", name, source.owner)
+    # It may run code, or read files, that only its owner was allowed.
+    context.actor.require_owner("study", name, source.owner)
     if asked.name == name:
         raise InputError(f"name is {shown(name)}, which is the study itself. Choose a new one.")
     if driven_by == "workers":
@@ -77,9 +77,13 @@ def _check_source(
             f"The study {name!r} tuned a function, which only Python can give. Call "
             f"hpo.load_study({name!r}).retrain({asked.name!r}, function=...)."
         )
-    if asked.defaults and not plan.has_defaults:
+    if asked.defaults and not (plan.has_defaults or plan.spec.agent_type):
+        cure = f"retrain {plan.retrains!r}" if plan.retrains else "give `space` defaults next time"
+        raise InputError(f"defaults is true, but {name!r} has none. Leave it out, or {cure}.")
+    if isinstance(asked.steps, int) and not plan.problem:
         raise InputError(
-            f"defaults is true, but {name!r} has none: no dimension has a `default`. Leave it out."
+            f"steps is {asked.steps}, but a trainer of your own is told only its epochs. Give "
+            "epochs, or a multiple such as 10x."
         )
     if why := damaged_inputs(context.home, source):
         raise ConflictError(Redactor(context, source).text(f"{name!r} cannot be retrained. {why}"))
@@ -93,8 +97,11 @@ def _check_source(
 def _written(source: Study, winner: Params, asked: RetrainSpec) -> dict[str, Any]:
     """Returns the study file that comes nearest to it, for people to read and to copy."""
     plan, kept = source.plan, ("agent", "resources", "objectives", "constraints", "priority")
-    steps, epochs = asked.steps_from(plan.training.steps), asked.epochs or plan.training.epochs
-    times = steps / plan.training.steps
+    times = (steps := asked.steps_from(plan.training.steps)) / plan.training.steps
+    epochs = asked.epochs or plan.training.epochs
+    longer = times * plan.training.epochs / epochs  # That is, each epoch.
+    if not plan.problem:  # Its length is its count of epochs.
+        epochs, longer = max(1, round(epochs * times)), 1
     written = {
         "name": asked.name,
         "task": source.written["task"] | plan.spec.task.lengthened(times),
@@ -106,7 +113,7 @@ def _written(source: Study, winner: Params, asked: RetrainSpec) -> dict[str, Any
         "finalists": {"count": 1, "seeds": asked.seeds},
         "budget": {
             "trials": 1 + (asked.defaults and plan.defaults != winner),
-            "epoch_time": min(plan.spec.budget.epoch_time * max(1, times), 1e9),
+            "epoch_time": min(plan.spec.budget.epoch_time * max(1, longer), 1e9),
         },
     }
     if plan.spec.task.declares_space:

@@ -111,8 +111,13 @@ class Studies:
             trial = queries.run(connection, study, "search", number)
         (redactor := Redactor(self.context, study)).require_open(study, "log")
         folder = self.context.home.study(study.uid)
-        paths = filter(Path.is_file, (folder.log(*key) for key in trial.keys))
-        return redactor.text("".join(path.read_text(errors="replace") for path in paths))
+        headings = {part.key: f"hpo: in {part.name}\n" for part in trial.parts if part.name}
+        logs = [
+            headings.get(key, "") + path.read_text(errors="replace")
+            for key in trial.keys
+            if (path := folder.log(*key)).is_file()
+        ]
+        return redactor.text("".join(logs))
 
     def replay(self, name: str, number: int) -> dict[str, Any]:
         with self.context.database.reading() as connection:

@@ -20,7 +20,7 @@ def test_a_function_has_several_seeds_and_its_winner_is_retrained(here):
     keys = {"n_trials": 2, "workers": 1, "progress": False, "finalists": {"count": 0}}
     study = hpo.tune(train, space, name="first", training=training, **keys)
     assert study.log(0).count("hpo: attempt 1") == 2
-    again = study.retrain("again", seeds=3, epochs=4, workers=1, progress=False)
+    again = study.retrain("again", seeds=3, steps="2x", workers=1, progress=False)
     curves = again.curves()
     assert again.params == study.best.params and sorted({*curves["step"]}) == [1, 2, 3, 4]
     assert again.result.validation.seeds == curves[curves["step"] == 4]["score"].tolist()
@@ -31,8 +31,11 @@ def test_a_function_has_several_seeds_and_its_winner_is_retrained(here):
 
 
 def test_an_optuna_objective_is_retrained_with_its_winning_values(here):
-    keys = {"n_trials": 3, "workers": 1, "progress": False, "finalists": {"count": 0}}
-    study = hpo.tune(objective, direction="maximize", training={"seeds": 2}, **keys)
+    keys = {"n_trials": 2, "workers": 2, "progress": False, "finalists": {"count": 0}}
+    study = hpo.tune(objective, direction="maximize", training={"seeds": 2}, pruner="none", **keys)
+    assert all(
+        each.value - sum(each.params.values()) == pytest.approx(0.5) for each in study.trials
+    )
     again = study.retrain("again", seeds=2, workers=1, progress=False)
     level = sum(study.best_params.values())
     assert sorted(again.result.validation.seeds) == pytest.approx([level, level + 1])

@@ -227,6 +227,7 @@ def test_a_script_gets_several_seeds_and_is_retrained_beside_its_defaults(on_bot
         (["--name", "a b"], "name is 'a b'"),
         (["--name", "new", "--steps", "many"], "steps is 'many'. Write a whole number"),
         (["--name", "new", "--steps", "0x"], "steps is '0x'"),
+        (["--name", "new", "--steps", "500"], "told only its epochs"),
         (["--name", "new", "--seeds", "0"], "seeds is 0"),
         (["--name", "new", "--defaults"], "has none"),
     ],
@@ -249,6 +250,17 @@ def test_an_edited_script_is_not_retrained_and_an_empty_export_says_why(workspac
     assert "No seed gave a score" in workspace.json(*asked, "--accept-changes", status=1)["error"]
     script.write_text('print(\'{"epoch": 1, "score": 2}\')')
     assert workspace.json(*asked, "--accept-changes")["result"]["validation"]["seeds"] == [2, 2]
+
+
+def test_a_script_that_is_edited_midway_pauses_its_retraining(workspace):
+    shutil.copy(trainer()[2], script := workspace.folder / "train.py")
+    task = {"kind": "command", "command": [trainer()[0], "train.py", "careful", "0"]}
+    workspace.run(toy_study(task=task, trials=1), workers=1)
+    (local := workspace.local()).retrain("toy", "again", seeds=30)
+    workspace.drive(lambda: len(rows(local.curves("again"))) > 3, workers=1)
+    script.write_text(script.read_text().replace("- 1 / epoch", "+ 100"))
+    workspace.drive(workers=1)
+    assert (study := local.study("again")).state == "paused" and "train.py changed" in study.message
 
 
 def test_retraining_on_a_market_is_another_look_at_the_test(workspace):

@@ -79,6 +79,7 @@ class GymPolicy(ExportedPolicy):
         super().__init__(folder, manifest)
         self._spec = spec = manifest_part(folder, EnvironmentSpec, manifest.section("gym"), "gym")
         self._subject, self._states, self._actions = spec.env, States(spec), Actions(spec)
+        self._piece = spec.image.pictures[0] if spec.image else spec.parts[0]
         self._policy = read_exported(folder, manifest, lambda config: gym_shape(spec, config))
 
     def wrap(self, env: Env) -> Env:
@@ -93,6 +94,8 @@ class GymPolicy(ExportedPolicy):
         gives. `action_mask` is the environment's mask, or the `info` that holds it.
         """
         try:
+            if self._piece.path and isinstance(observation, np.ndarray) and observation.ndim > 1:
+                observation = list(map(tuple, observation))  # Each row is one Tuple.
             count = self._batch_size(observation)
             rows = [observation] if count is None else observation
             states = self._states(rows, self._masks(observation, action_mask, count))
@@ -110,7 +113,7 @@ class GymPolicy(ExportedPolicy):
         return actions[0] if count is None else np.array(actions)
 
     def _batch_size(self, observation: Any) -> int | None:
-        piece = self._spec.image.pictures[0] if self._spec.image else self._spec.parts[0]
+        piece = self._piece
         if (
             isinstance(observation, list)
             and piece.path

@@ -77,4 +77,5 @@ class Suite(Problem):
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         entries = (each if isinstance(each, dict) else {"env": each} for each in written["env"])
         pairs = zip(self.members.values(), entries, strict=True)
-        return written | {"env": [member.repeatable(entry, folder) for member, entry in pairs]}
+        own = (m.repeatable(e, folder) | {"references": list(m.references or ())} for m, e in pairs)
+        return written | {"env": list(own)}

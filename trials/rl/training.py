@@ -164,4 +164,4 @@ def _may_sample(assignment: Assignment, number: int) -> bool:
     """Says whether part of the validation will do. A constraint or a second objective needs all."""
     epochs = assignment.training.epochs
     counts = number > epochs - averaged_count(assignment.score, epochs)
-    return not counts and assignment.objectives.names == [SCORE]
+    return not (counts or assignment.scores_whole) and assignment.objectives.names == [SCORE]

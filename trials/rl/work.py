@@ -60,6 +60,8 @@ class Assignment(Work):
     user_attrs: dict[str, Any] = {}  # noqa: RUF012
     counts_from_zero: bool = False
     """Whether the study's trainer has been seen to number its epochs so."""
+    scores_whole: bool = False
+    """Whether no epoch may be scored on a sample, since the curve itself is what is wanted."""
     refit: int | None = None
     """Which of the task's refits this is, if it is one."""
 
