@@ -4,7 +4,6 @@ Every method may train for the same number of steps, reruns included.
 """
 
 import argparse
-import statistics
 import sys
 from collections import defaultdict
 from functools import partial
@@ -71,7 +70,7 @@ def main() -> None:
             print(f"{path.name}, {method}: regret {plus_minus(own, 1)}")
     ours, *_ = draws = [_geometric_means(np.array(each)) for each in ratios.values()]
     for (method, shares), drawn in zip(ratios.items(), draws, strict=True):
-        overall = statistics.geometric_mean(each.mean() for each in shares)
+        overall = np.mean(shares, axis=1).prod() ** (1 / len(shares))
         low, high = np.quantile(drawn, [0.025, 0.975])
         said = f"{method} has {overall:.3f} of random search's regret ({low:.2f} to {high:.2f})"
         targets.check(overall <= 0.35 if method == "auto" else np.mean(ours < drawn) > 0.975, said)
