@@ -20,7 +20,7 @@ from hpo.backends.protocol import Backend, Ended, Event, Needs, Reported
 from hpo.config.plan import Plan
 from hpo.controller import cleanup, storage_faults
 from hpo.controller.cleanup import Pending
-from hpo.controller.driver import Driver
+from hpo.controller.driver import SAMPLER_SECONDS, Driver
 from hpo.controller.sharing import Claimant, Shares
 from hpo.controller.work import needs_of
 from hpo.schemas.documents import WorkerDocument
@@ -38,8 +38,8 @@ from trials.common.processes import end_orphans
 _log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
-# A turn waits for a sampler, and starts jobs, only so long before it hears the workers again.
-_SAMPLER_SECONDS, _FILLING_SECONDS = 0.02, 0.25
+# A turn starts jobs only so long before it hears the workers again.
+_FILLING_SECONDS = 0.25
 _REFRESH_SECONDS = 0.5
 _RETRY_SECONDS = 1.0
 # A study that has had no worker for this long is let go, for a service that may have one free.
@@ -229,15 +229,17 @@ class Controller:
     def _fill(self) -> None:
         has_room, until = self._backend.has_room, time.monotonic() + _FILLING_SECONDS
         while not self._hurried and has_room(Needs()) and (wanting := self._wanting(has_room)):
-            chosen = self._shares.choose(wanting, self._holding(), self._backend.capacity(Needs()))
+            workers = self._backend.capacity(Needs())
+            chosen = self._shares.choose(wanting, self._holding(), workers)
+            free = 1 if wanting[1:] else workers - len(self._jobs)
             if chosen.study_id not in self._drivers:
                 self._claim(self._offers.pop(chosen.study_id))
                 continue
             driver, job = self._drivers[chosen.study_id], next(_JOB_IDS)
             with self._guarding(driver.lease):
                 # The worker is kept for it, while the other workers' events are handled.
-                self._hurried = driver.awaits_sampler(_SAMPLER_SECONDS)
-                if not self._hurried and driver.start(job):
+                self._hurried = driver.awaits_sampler(SAMPLER_SECONDS)
+                if not self._hurried and driver.start(job, free):
                     self._jobs[job], self._busy[chosen.study_id] = driver.study, CLOCK.now()
                     self._shares.serve(chosen)
             self._hurried |= time.monotonic() > until

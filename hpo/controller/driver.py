@@ -24,7 +24,9 @@ from trials.rl.work import Assignment, FinalTest
 from trials.runners.function.study import trial_as_json
 from trials.runners.runner import Question
 
-_MANY_WORKERS = 16
+_MANY_WORKERS, _MOST_AT_ONCE = 16, 8
+SAMPLER_SECONDS = 0.02
+"""A turn waits only so long for a sampler before it hears the workers again."""
 
 
 @dataclass
@@ -60,6 +62,8 @@ class Driver:
         self._needs = work.needs_of(self._plan)
         self._budget = Budget(self.study, self._search.history, self._capacity, now)
         self._waiting: list[Run] = []
+        self._begun: set[Key] = set()
+        """The waiting runs whose next attempt is stored already."""
         self._alone: set[Key] = set()
         """The runs that ran out of memory while they shared a GPU."""
         leader = self.study.progress.leader
@@ -97,6 +101,10 @@ class Driver:
         return {key for run in self._search.history if not run.ended for key in run.keys}
 
     @property
+    def _has_begun(self) -> bool:
+        return bool(self._waiting) and self._waiting[0].key in self._begun
+
+    @property
     def _next_stored(self) -> Run | None:
         """Returns the waiting run to start next. One that has yet to begin gives way to parts."""
         run = next(iter(self._waiting), None)
@@ -123,26 +131,51 @@ class Driver:
             return False
         return self._search.is_sampling(self._budget, self._busy, self._sampling, patience)
 
-    def start(self, job: int) -> bool:
+    def _begin_attempts(self, free: int) -> None:
+        """Stores the start of its next run or, where many workers are `free`, of a few at once.
+
+        Those then lead the waiting runs.
+        """
+        stage, stored, begun = self._stages.current, bool(self._next_stored), list[Run]()
+        crowded = self._capacity() >= _MANY_WORKERS
+        most = (
+            min(free, self._capacity() - len(self.attempts), _MOST_AT_ONCE)
+            if crowded and not self._waiting
+            else 1
+        )
+        while run := self._waiting.pop(0) if stored else stage.next_run(self._budget, self._busy):
+            paused = not stored and run.reached > 0
+            self._resumptions.prepare(run, self._controller, was_paused=paused)
+            run.attempts.begin()
+            begun.append(run)
+            more = len(begun) < most and stage is self._search
+            # The next trial is sampled while these are stored.
+            if (crowded and self.awaits_sampler(SAMPLER_SECONDS * more)) or not more:
+                break
+        if not begun:
+            return
+        self.study.message = stage.message
+        with self.lease.changing() as change:
+            for run in begun:
+                (change.save_run if stored or run.attempts.count > 1 else change.add_run)(run)
+                # Under the lock, so that neither a deletion nor a successor can come between.
+                if run.attempts.replayed == 0:
+                    cleanup.drop_checkpoints(self._folder, run.key)
+                self._folder.checkpoints(run).mkdir(parents=True, exist_ok=True)
+        self._waiting[:0], self._begun = begun, {run.key for run in begun}
+
+    def start(self, job: int, free: int = 1) -> bool:
         """Starts its next job. Returns False if, with the time that has passed, it wants none."""
         self._count_time()
         if not self._edits.allow_start(training=bool(self.attempts)):
             return False
-        needs, stage, stored = self.needs, self._stages.current, bool(self._next_stored)
-        run = self._waiting.pop(0) if stored else stage.next_run(self._budget, self._busy)
-        if run is None:
+        if not self._has_begun:
+            self._begin_attempts(free)
+        if not self._has_begun:
             return False
-        if self._capacity() >= _MANY_WORKERS:  # The next trial is sampled while this one is stored.
-            self.awaits_sampler(0)
-        self._resumptions.prepare(run, self._controller, was_paused=not stored and run.reached > 0)
-        run.attempts.begin()
-        self.study.message, checkpoints = stage.message, self._folder.checkpoints(run)
-        with self.lease.changing() as change:
-            (change.save_run if stored or run.attempts.count > 1 else change.add_run)(run)
-            # Under the lock, so that neither a deletion nor a successor can come between.
-            if run.attempts.replayed == 0:
-                cleanup.drop_checkpoints(self._folder, run.key)
-            checkpoints.mkdir(parents=True, exist_ok=True)
+        needs, run = self.needs, self._waiting.pop(0)
+        checkpoints = self._folder.checkpoints(run)
+        self._begun.remove(run.key)
         task: Assignment | FinalTest
         if run.role == "test":
             task = work.final_test(self._stages.test, run)
