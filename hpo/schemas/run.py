@@ -8,8 +8,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from trials.common.contract import Epoch, Metrics, Params, Report, ScoreRule
 from trials.common.errors import printable
-from trials.common.objectives import Objectives, averaged_count, mean
-from trials.maths.aggregates import joined_score
+from trials.common.objectives import Objectives, averaged_count, joined_score, mean
 
 State: TypeAlias = Literal["running", "paused", "complete", "pruned", "failed"]
 Role: TypeAlias = Literal["search", "finalist", "refit", "test", "repair", "seed_check", "part"]
@@ -142,8 +141,8 @@ def joined(parts: Iterable[Part]) -> float:
     for part in parts:
         assert part.score is not None
         by_env.setdefault(part.env, []).append(part.score)
-    means = [statistics.mean(scores) for _, scores in sorted(by_env.items())]
-    return joined_score(means) if means[1:] else means[0]
+    # This mean is exact, so that a trainer which ignores its seed is seen to repeat itself.
+    return joined_score([statistics.mean(scores) for scores in by_env.values()])
 
 
 @dataclass

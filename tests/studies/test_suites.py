@@ -13,6 +13,7 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import hpo
+from hpo.sweeps.drafting import draft_sweep
 from tests.support.environments import HABITS
 from tests.support.faults import truncate
 from tests.support.product import market_study, toy_study, trainer, wait_for
@@ -165,6 +166,13 @@ def test_an_environment_that_crashes_is_named_and_fails_only_its_own_trial(tuned
 def test_a_bad_suite_is_refused_by_name_before_anything_is_stored(workspace, envs, keys, said):
     assert said in workspace.hpo("run", workspace.write(suite(envs=envs, **keys)), status=2).stderr
     assert not workspace.local().studies().items
+
+
+def test_in_a_sweeps_matrix_a_list_means_one_study_each(workspace):
+    matrix = {"task.env": ["CartPole-v1", ["CartPole-v1", "Acrobot-v1"]]}
+    written = {"name": "both", "study": {"task": {"kind": "gym"}}, "matrix": matrix}
+    cells = draft_sweep(written, workspace.context(), workspace.folder).cells
+    assert [each.draft.plan.suite for each in cells] == [[], ["CartPole-v1", "Acrobot-v1"]]
 
 
 def test_a_policy_is_recorded_or_says_why_not(tuned):

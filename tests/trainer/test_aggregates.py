@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from trials.common.objectives import joined_score
 from trials.maths.aggregates import (
     improvement_interval,
     interquartile_mean,
-    joined_score,
     probability_of_improvement,
     stratified_interval,
 )

@@ -21,6 +21,8 @@ MOST_METRICS, LONGEST_METRIC = 200, 100
 _DIAGNOSED = ("loss", "grad_norm")
 _WORST_VIOLATION = 1e12
 _TAIL_PARTS = 10
+_ROBUST_FROM = 8
+"""With fewer environments, the middle half is too few to stand for a suite."""
 
 
 def bounded(score: float) -> float:
@@ -32,6 +34,12 @@ def mean(scores: Sequence[float]) -> float:
         return statistics.fmean(scores)
     except (OverflowError, ValueError):  # The second is for infinities of both signs.
         return statistics.mean(scores)  # It is slow, but exact.
+
+
+def joined_score(environments: Sequence[float]) -> float:
+    """Joins a suite's scores: by their mean or, from eight on, their interquartile mean."""
+    cut = (count := len(environments)) // 4 * (count >= _ROBUST_FROM)
+    return mean(sorted(environments)[cut : count - cut])
 
 
 def averaged_count(rule: ScoreRule, epochs: int) -> int:

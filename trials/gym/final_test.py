@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from trials.common.objectives import joined_score
 from trials.gym.environments import gym_shape
 from trials.gym.problem import GymProblem
 from trials.gym.session import Episodes
 from trials.gym.suite import Suite
-from trials.maths.aggregates import joined_score
 from trials.rl.agents.registry import AGENTS
 from trials.rl.export.weights import read_finalists
 from trials.rl.work import FinalTest, Seeds

@@ -4,15 +4,12 @@ Every array of scores is shaped [seeds, environments].
 """
 
 import math
-from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 _RESAMPLES = 2_000
-_ROBUST_FROM = 8
-"""With fewer environments, the middle half is too few to stand for a suite."""
 
 
 def _middle_mean(rows: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -23,12 +20,6 @@ def _middle_mean(rows: NDArray[np.float64]) -> NDArray[np.float64]:
 def interquartile_mean(scores: ArrayLike) -> float:
     """Returns the mean of all scores but the lowest and the highest quarter, rounded down."""
     return float(_middle_mean(np.ravel(scores)))
-
-
-def joined_score(environments: Sequence[float]) -> float:
-    """Joins a score for each environment: by their mean or, from eight on, their IQM."""
-    few = len(environments) < _ROBUST_FROM
-    return float(np.mean(environments)) if few else interquartile_mean(environments)
 
 
 def stratified_interval(scores: ArrayLike, *, level: float = 0.9) -> tuple[float, float]:
