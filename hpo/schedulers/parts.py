@@ -14,6 +14,8 @@ ORDERED_AFTER = 3
 # The share that goes on, and the trials that must have come first. A suite keeps ASHA's third.
 # Further seeds are for trials that have passed the rungs already, and differ less.
 _IN_A_SUITE, _OVER_SEEDS = (1 / 3, 2), (1 / 2, 4)
+_TIE = 0.02
+"""Normalised scores this close are a tie, as when several trials have solved an environment."""
 
 
 def judged(run: Run, trials: Iterable[Run], sign: int, *, suite: bool) -> Stop | None:
@@ -27,7 +29,7 @@ def judged(run: Run, trials: Iterable[Run], sign: int, *, suite: bool) -> Stop |
             finals[trial.number] = trial.admissible, sign * (trial.score or 0)
     usual, least_peers = _IN_A_SUITE if suite else _OVER_SEEDS
     own, kept = scores[run.number], kept_share(usual, scores, [finals])
-    ahead = sum(score > own for score in scores.values())
+    ahead = sum(score > (own[0], own[1] + _TIE * suite) for score in scores.values())
     if len(scores) <= least_peers or ahead < kept * len(scores):
         return None
     return Stop(

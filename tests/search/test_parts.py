@@ -59,6 +59,16 @@ def test_a_suite_begins_with_the_environment_that_tells_most_for_its_cost(slow):
     assert dropped and all(len(each.scored_parts) < 4 for each in dropped)
 
 
+def test_trials_that_all_solve_an_environment_are_not_told_apart_by_it():
+    def trainer(work):
+        score = 1 - work.source / 1_000
+        return (Epoch(epoch=n, score=score, metrics={"return": score}) for n in (1, 2))
+
+    keys = {"budget": {"trials": 8}, "finalists": {"count": 0}, "training": {"epochs": 2}}
+    done = Simulation(trainer, task={"kind": "gym", "env": SUITE}, agent="ppo", **keys).run()
+    assert done.study.progress.counts.complete == 8
+
+
 def test_a_slow_environment_that_comes_first_makes_no_trial_seem_too_slow():
     def is_slow(work):
         return work.problem.copy_name == "environment-3.json"
