@@ -132,8 +132,12 @@ class Budget:
             return math.inf
         measured = [run for run in self._history if run.usable and run.reason != "too_slow"]
         spent, epochs = sum(r.total_seconds for r in measured), sum(r.last_epoch for r in measured)
-        return self.search_seconds * self.room.workers * epochs / spent if spent else math.inf
+        workers = max(1, self._workers())
+        return self.search_seconds * workers * epochs / spent if spent else math.inf
 
     @property
     def room(self) -> Room:
-        return Room(self._pace.finalists_end - self._study.seconds, max(1, self._workers()))
+        """A suite's environments train side by side, so one rerun has several workers' time."""
+        workers, members = max(1, self._workers()), self._study.progress.member_seconds or [1]
+        shared = min(workers, int(sum(members) / max(members)))
+        return Room(shared * (self._pace.finalists_end - self._study.seconds), workers // shared)

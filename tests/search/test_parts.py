@@ -5,8 +5,10 @@ import statistics
 
 import pytest
 
-from benchmarks.simulation import Simulation
-from tests.support.runs import simulation
+from benchmarks.simulation import Simulation, simulated_plan
+from hpo.controller.budget import Budget
+from hpo.storage.study import Study
+from tests.support.runs import LINE, simulation
 from trials.common.contract import Epoch
 
 SUITE = [{"env": "CartPole-v1", "name": name, "references": [0, 1]} for name in "abcd"]
@@ -67,6 +69,13 @@ def test_trials_that_all_solve_an_environment_are_not_told_apart_by_it():
     keys = {"budget": {"trials": 8}, "finalists": {"count": 0}, "training": {"epochs": 2}}
     done = Simulation(trainer, task={"kind": "gym", "env": SUITE}, agent="ppo", **keys).run()
     assert done.study.progress.counts.complete == 8
+
+
+@pytest.mark.parametrize(("members", "reruns"), [([], 0), ([90, 10], 0), ([30, 30, 40], 1)])
+def test_a_rerun_fits_if_its_environments_can_train_side_by_side(members, reruns):
+    study = Study("timed", {}, simulated_plan(agent="none", space=LINE, budget={"time": 60}), "")
+    study.progress.member_seconds = members
+    assert Budget(study, [], workers=lambda: 2, now=float).room.runs(100) == reruns
 
 
 def test_a_slow_environment_that_comes_first_makes_no_trial_seem_too_slow():
