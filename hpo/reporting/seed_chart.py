@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 
 from hpo.reporting.charts import styled
 from hpo.reporting.curves import Curve
+from trials.common.objectives import bounded
 
 _PANEL_HEIGHT = 280
 
@@ -20,7 +21,9 @@ _PANEL_HEIGHT = 280
 def band(curves: Sequence[Curve]) -> tuple[list[int], np.ndarray, np.ndarray]:
     """Returns the steps, the mean at each, and the half-width of Student's 90% interval of it."""
     steps = sorted({step for each in curves for step in each.scores})
-    at_each = [[each.scores[step] for each in curves if step in each.scores] for step in steps]
+    at_each = [
+        [bounded(each.scores[step]) for each in curves if step in each.scores] for step in steps
+    ]
     margins = [
         stdtrit(n - 1, 0.95) * np.std(scores, ddof=1) / n**0.5 if (n := len(scores)) > 1 else 0
         for scores in at_each
