@@ -46,7 +46,7 @@ def _context(process: int) -> Context:
 def _draft(keys: Mapping[str, Any], objects: Mapping[str, Any], *, resumes: bool) -> Draft:
     """By default a trial counts its best epoch, as a built-in agent's does."""
     task = {"kind": "command", "command": [sys.executable], "resumes": resumes}
-    task = own if "kind" in (own := keys.get("task", {})) else task | own
+    task = own if "env" in (own := keys.get("task", {})) else task | own
     written = {"name": next(_NAMES), "score": "best", **keys, "task": task}
     planner = Planner(context := _context(os.getpid()), Path(_SCRATCH.name), objects=objects)
     return planner.snapshot(check_spec(written, context))

@@ -14,6 +14,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from hpo.config.retraining import RetrainSpec
 from hpo.config.study_file import NO_AGENT, StudySpec
 from hpo.config.sweep_file import SweepSpec
 from hpo.schemas.ask_tell import EpochReport, FinalReport
@@ -44,6 +45,7 @@ ROUTERS = (
 _UNSEEN_MODELS: tuple[type[BaseModel], ...] = (
     StudySpec,
     SweepSpec,
+    RetrainSpec,
     EpochReport,
     FinalReport,
     problems.Problem,

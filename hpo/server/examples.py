@@ -56,6 +56,7 @@ EXAMPLES: dict[str, dict[str, Any]] = {
         "feasible": True,
         "warnings": [],
         "user_attrs": {},
+        "runs": [],
     },
     "Advice": {"stop": False},
     "Problem": {

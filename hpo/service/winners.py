@@ -28,7 +28,9 @@ def winning_trial(context: Context, study: Study) -> Run:
 
 def fixed_space(plan: Plan, params: Params) -> dict[str, Any]:
     """Returns the `space` of a study file that trains just this configuration."""
-    if not (plan.spec.agent_type or plan.spec.task.declares_space):
+    if plan.spec.agent_type:
+        params = plan.space.configure(params)
+    elif not plan.spec.task.declares_space:
         # A command may name a dimension that does not apply, and is then given its default.
         params = {each.name: each.default for each in plan.space.dimensions} | params
     fixed = {name: _fixed(value) for name, value in params.items()}

@@ -10,11 +10,12 @@ import imageio.v3 as imageio
 import numpy as np
 import pytest
 import yaml
+from safetensors.torch import load
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import hpo
 from hpo.sweeps.drafting import draft_sweep
-from tests.support.environments import HABITS
+from tests.support.environments import HABITS, assert_same_bits
 from tests.support.faults import truncate
 from tests.support.product import market_study, toy_study, trainer, wait_for
 from trials.gym.final_test import FIRST_TEST_SEED
@@ -114,11 +115,11 @@ def test_a_retraining_that_is_killed_ends_with_the_same_scores(tuned):
     files = tuned.json("export", "whole", "-o", "seeds")["files"]
     assert {f"seeds/{seed}/Doors-v0/policy.json" for seed in seeds} < {*files}
     *_, lost = sorted((tuned.home / "studies" / local.stored("whole").uid).glob("part-*/check*/*"))
-    kept = lost.read_bytes()
+    kept = load(lost.read_bytes())
     truncate(lost)
     local.resume("whole")
     tuned.drive(workers=1)
-    assert lost.read_bytes() == kept
+    assert_same_bits(load(lost.read_bytes()), kept)
 
     tuned.hpo("tensorboard", "whole", "-o", "board")
     board = EventAccumulator(str(tuned.folder / f"board/finalist-0000/seed-{min(seeds)}")).Reload()

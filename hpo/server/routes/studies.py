@@ -121,10 +121,9 @@ def retrain_study(
 
     It is safe to repeat.
     """
+    service.context.actor.require_owner("study", name, (source := service.stored(name)).owner)
     asked = validated(RetrainSpec, written)
-    return _created(
-        draft_retraining(service.context, service.stored(name), asked), service, response
-    )
+    return _created(draft_retraining(service.context, source, asked), service, response)
 
 
 @router.get("/{name}/params")
