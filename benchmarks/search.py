@@ -68,6 +68,8 @@ def main() -> None:
             own = [value for job, value in found.items() if job[1:3] == (path.name, method)]
             ratios[method].append(np.array(own) / random_regret)
             print(f"{path.name}, {method}: regret {plus_minus(own, 1)}")
+        share = float(ratios["auto"][-1].mean())
+        targets.check(share <= 0.7, f"{path.name}: auto has {share:.2f} of random search's regret")
     ours, *_ = draws = [_geometric_means(np.array(each)) for each in ratios.values()]
     for (method, shares), drawn in zip(ratios.items(), draws, strict=True):
         overall = np.mean(shares, axis=1).prod() ** (1 / len(shares))
