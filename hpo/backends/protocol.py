@@ -101,6 +101,15 @@ class Ended(Message):
     """What the final test found, and is None for any other job."""
     crowded: bool = False
 
+    @property
+    def needs_whole_gpu(self) -> bool:
+        return self.status == "out_of_memory" and self.crowded
+
+    @property
+    def interrupted(self) -> bool:
+        """Says whether another attempt is due, since the configuration may not be to blame."""
+        return self.status in ("stopped", "lost") or self.needs_whole_gpu
+
 
 class WorkerState(NamedTuple):
     host: str

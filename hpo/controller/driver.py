@@ -3,10 +3,8 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Literal
-
-import optuna
 
 from hpo.backends.protocol import Asked, Backend, Ended, Event, Job, Needs, Noted, Started
 from hpo.config.plan import Plan
@@ -21,7 +19,6 @@ from hpo.storage.leases import Lease
 from trials.common.contract import Report
 from trials.common.files import bytes_in, remove
 from trials.rl.work import Assignment, FinalTest
-from trials.runners.function.study import trial_as_json
 from trials.runners.runner import Question
 
 _MANY_WORKERS, _MOST_AT_ONCE = 16, 8
@@ -106,9 +103,7 @@ class Driver:
 
     @property
     def _next_stored(self) -> Run | None:
-        """Returns the waiting run to start next. One that has yet to begin gives way to parts."""
-        run = next(iter(self._waiting), None)
-        return None if run and not run.attempts.count and self._stages.parts.due else run
+        return self._stages.first_of(self._waiting)
 
     @property
     def wants_worker(self) -> bool:
@@ -137,9 +132,9 @@ class Driver:
         Those then lead the waiting runs.
         """
         stage, stored, begun = self._stages.current, bool(self._next_stored), list[Run]()
-        crowded = self._capacity() >= _MANY_WORKERS
+        crowded = (capacity := self._capacity()) >= _MANY_WORKERS
         most = (
-            min(free, self._capacity() - len(self.attempts), _MOST_AT_ONCE)
+            min(free, capacity - len(self.attempts), _MOST_AT_ONCE)
             if crowded and not self._waiting
             else 1
         )
@@ -194,7 +189,7 @@ class Driver:
             )
         )
         self.attempts[job] = Attempt(run)
-        self._with_files |= {run.key} if (run.parent or run.key)[0] == "search" else set()
+        self._with_files |= {run.key} if run.serves == "search" else set()
         return True
 
     def handle(self, event: Event) -> None:
@@ -216,7 +211,8 @@ class Driver:
             goes_on = self._on_report(attempt, event.report)
         if event.job in self.attempts and not (goes_on and run.trains):
             self.dismiss(event.job)
-        self._drop_ended()
+        if run.ended or not self.active:  # Only a run that ends can end others.
+            self._drop_ended()
 
     def is_training(self, job: int) -> bool:
         return self.attempts[job].state == "training"
@@ -241,17 +237,12 @@ class Driver:
     def _on_question(self, job: int, run: Run, question: Question) -> None:
         if question.about == "trials":
             self.lease.flush()
-            trials = self._search.with_enqueued(self._stored.get_trials())
-            answer = list(map(trial_as_json, trials))
+            answer = self._search.every_trial(self.lease.database)
         else:
             answer = self._stages.of(run).answer(run, question)
         if run.trains:  # Only a value is given before all that led to it is stored.
             send = partial(self._backend.answer, job, answer)
             send() if question.about == "value" else self.lease.once_stored(send)
-
-    @cached_property
-    def _stored(self) -> optuna.Study:
-        return optuna.Study(self.study.name, self.lease.database.optuna_storage)
 
     def _on_ended(self, attempt: Attempt, event: Ended) -> None:
         run, stage = attempt.run, self._stages.of(attempt.run)
@@ -259,22 +250,17 @@ class Driver:
         self._edits.run_ended()
         if attempt.state != "stopping" and event.status != "finished":
             storage_faults.require_sound(self._home, self.study, checkpoints)
-        if attempt.state == "stopping" or self._resumptions.failed(run, event):
-            pass
-        elif event.status == "stopped" or (event.status == "out_of_memory" and event.crowded):
-            self._alone |= {run.key} if event.status == "out_of_memory" else set()
-            stage.on_exit(run, "lost", event.detail)
-        else:
-            if event.status != "lost":
-                run.seconds, run.outcome = run.seconds + self._silence(attempt), event.outcome
+        if attempt.state != "stopping" and not self._resumptions.failed(run, event):
+            self._alone |= {run.key} if event.needs_whole_gpu else set()
+            if not event.interrupted:
                 run.attempts.saved_bytes = bytes_in(checkpoints)
-            stage.on_exit(run, event.status, event.detail)
+            stage.on_ended(run, event, self._silence(attempt))
         self._requeue(run)
         if run.role == "test":
             self._stages.clean_up()
         else:
             self.lease.once_stored(partial(cleanup.drop_uncommitted, self._folder, run))
-        if (run.parent or run.key)[0] == "search":
+        if run.serves == "search":
             self._budget.set_pace()
 
     def _requeue(self, run: Run) -> None:

@@ -16,7 +16,7 @@ from hpo.schemas.run import Part, Run, Stop
 from hpo.selection.race import Race, candidate_count
 from hpo.selection.result import result_of
 from hpo.storage.home import StudyFolder
-from hpo.storage.leases import Lease
+from hpo.storage.stores import Store
 from trials.common.contract import Params
 
 _MOST_FURTHER_SEEDS = 10
@@ -27,11 +27,11 @@ class Selection(Reruns):
 
     name, role = "finalists", "finalist"
 
-    def __init__(self, lease: Lease, folder: StudyFolder, search: Search) -> None:
-        super().__init__(lease, folder)
+    def __init__(self, store: Store, folder: StudyFolder, search: Search) -> None:
+        super().__init__(store, folder)
         self._history = search.history
         numbers = dict.fromkeys(run.trial for run in self.runs)
-        self._candidates = lease.runs(("search", number) for number in numbers)
+        self._candidates = store.runs(("search", number) for number in numbers)
 
     @property
     def message(self) -> str:  # type: ignore[override]
@@ -89,7 +89,7 @@ class Selection(Reruns):
         number = plan.openings.index(plan.defaults) if plan.defaults else math.inf
         if number < progress.counts.total and not self.race.defaults:
             # If time runs short, the leader and the defaults matter most.
-            self._candidates[1:1] = self._lease.runs([("search", int(number))])
+            self._candidates[1:1] = self._store.runs([("search", int(number))])
         seeds = 1 if plan.races else plan.spec.finalists.seeds
         return list(map(self._rerun, self._candidates * seeds))
 
@@ -120,8 +120,8 @@ class Retraining(Selection):
 
     message = "Training the winner again on fresh seeds"
 
-    def __init__(self, lease: Lease, folder: StudyFolder, search: Search) -> None:
-        super().__init__(lease, folder, search)
+    def __init__(self, store: Store, folder: StudyFolder, search: Search) -> None:
+        super().__init__(store, folder, search)
         self._search, self._candidates, self._has_trained = search, list(search.history), False
 
     def on_result(self, run: Run, before: str) -> None:

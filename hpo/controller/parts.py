@@ -8,7 +8,7 @@ from hpo.controller.search import Search
 from hpo.controller.stage import Stage
 from hpo.schemas.run import Key, Part, Run, Stop
 from hpo.storage.home import StudyFolder
-from hpo.storage.leases import Lease
+from hpo.storage.stores import Store
 from trials.runners.runner import Note
 
 
@@ -17,8 +17,8 @@ class Parts(Reruns):
 
     role, keeps_ended = "part", False
 
-    def __init__(self, lease: Lease, folder: StudyFolder, search: Search, race: Reruns) -> None:
-        super().__init__(lease, folder)
+    def __init__(self, store: Store, folder: StudyFolder, search: Search, race: Reruns) -> None:
+        super().__init__(store, folder)
         self._search, self._race = search, race
 
     @property

@@ -7,7 +7,7 @@ from dataclasses import replace
 from hpo.controller.reruns import Reruns
 from hpo.schemas.run import Continue, Decision, Key, Run, Stop
 from hpo.storage.home import StudyFolder
-from hpo.storage.leases import Lease
+from hpo.storage.stores import Store
 from trials.common.contract import Report
 from trials.common.files import bytes_in, remove
 
@@ -22,10 +22,10 @@ class Repairs(Reruns):
 
     role, keeps_ended = "repair", False
 
-    def __init__(self, lease: Lease, folder: StudyFolder) -> None:
-        super().__init__(lease, folder)
+    def __init__(self, store: Store, folder: StudyFolder) -> None:
+        super().__init__(store, folder)
         self._originals = {
-            run.key: run for run in lease.runs(r.repairs for r in self.runs if r.repairs)
+            run.key: run for run in store.runs(r.repairs for r in self.runs if r.repairs)
         }
         self._failures, self._finished = Counter[Key](), dict[Key | None, Run]()
 
@@ -59,7 +59,7 @@ class Repairs(Reruns):
 
     def _put_in_place(self, repair: Run, run: Run) -> None:
         made, place = self.folder.checkpoints(repair), self.folder.checkpoints(run)
-        with self._lease.changing() as change:  # Under the lock, so that no successor is at work.
+        with self._store.changing() as change:  # Under the lock, so that no successor is at work.
             if run.attempts.checkpoint:
                 self.folder.saved(repair).rename(made / run.attempts.checkpoint)
             remove(place)

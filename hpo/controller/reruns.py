@@ -7,7 +7,7 @@ from hpo.controller.stage import Stage
 from hpo.schemas.run import Role, Run
 from hpo.storage import queries
 from hpo.storage.home import StudyFolder
-from hpo.storage.leases import Lease
+from hpo.storage.stores import Store
 
 
 class Reruns(Stage):
@@ -17,10 +17,10 @@ class Reruns(Stage):
     keeps_ended = True
     """If it is false, `runs` holds the unfinished ones, of any extension."""
 
-    def __init__(self, lease: Lease, folder: StudyFolder) -> None:
-        super().__init__(lease.study, folder, lease.deferred)
-        self._lease = lease
-        with lease.database.reading() as connection:
+    def __init__(self, store: Store, folder: StudyFolder) -> None:
+        super().__init__(store.study, folder, store.deferred)
+        self._store = store
+        with store.reading() as connection:
             self._made = queries.count_runs(connection, self.study, self.role)
             if self.keeps_ended:
                 every = queries.every_run(connection, self.study, self.role)
@@ -37,7 +37,7 @@ class Reruns(Stage):
     def policies(self, runs: Iterable[Run]) -> list[Run]:
         """Puts in each run's place those that hold its policy: in a suite, one for each member."""
         return [
-            run if key == run.key else self._lease.runs([key])[0]
+            run if key == run.key else self._store.runs([key])[0]
             for run in runs
             for key in run.policy_keys
         ]

@@ -6,8 +6,9 @@ from concurrent.futures import Executor, Future, wait
 from functools import cached_property
 from typing import Any
 
+import optuna
 from optuna.distributions import distribution_to_json
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import TrialState
 from sqlalchemy import Connection
 
 from hpo.analysis.diagnosis import broken_trainer
@@ -27,6 +28,7 @@ from hpo.schemas.documents import Best, Failure, finite_metrics
 from hpo.schemas.run import Continue, Decision, Run, Stop
 from hpo.storage import queries
 from hpo.storage.change import Writes
+from hpo.storage.database import Database
 from hpo.storage.home import StudyFolder
 from hpo.storage.queries import ELITE, RECENT
 from hpo.storage.study import Leader, Study
@@ -35,6 +37,7 @@ from trials.common.contract import Params, Report, Value
 from trials.common.errors import InputError
 from trials.common.optuna_types import distribution, frozen_trial
 from trials.common.space import Dimension
+from trials.runners.function.study import trial_as_json
 from trials.runners.runner import Note, Question
 
 _LEAST_FINISHERS, _LEAST_FINISHERS_IN_TIME = 3, 2
@@ -81,6 +84,7 @@ class Search(Stage):
         self.history.trim(self.plan.sign)
         self._scheduler, self._closed = self._new_scheduler(), False
         self._seconds = math.inf
+        self._stored: optuna.Study | None = None
         self._coming: Future[Params] | None = None
         self._advice: dict[int, tuple[int, Decision]] = {}
         """For a trainer that prunes itself, the epoch at which it last asked, and the answer."""
@@ -175,16 +179,19 @@ class Search(Stage):
         enqueued = [each.params for each in self.study.progress.enqueued]
         return [*self.plan.openings[self._next_number :], *enqueued]
 
-    def with_enqueued(self, stored: list[FrozenTrial]) -> list[FrozenTrial]:
-        """Adds the trials that wait, and what the others were enqueued with, as Optuna has them."""
+    def every_trial(self, database: Database) -> list[dict[str, Any]]:
+        """Lists the stored trials and those that wait, as Optuna has them, for an objective."""
+        self._stored = self._stored or optuna.Study(self.study.name, database.optuna_storage)
+        stored = self._stored.get_trials()
         for trial in stored:
             if run := self.history.by_number.get(trial.number):
                 trial.system_attrs |= run.system_attrs
         waiting = enumerate(self._queued, self._next_number)
-        return stored + [
+        stored += [
             frozen_trial(number, TrialState.WAITING, system_attrs={FIXED: params})
             for number, params in waiting
         ]
+        return list(map(trial_as_json, stored))
 
     def _prepare(self, seconds: float) -> None:
         self._seconds = seconds

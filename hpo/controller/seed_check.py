@@ -9,7 +9,7 @@ from hpo.controller.reruns import Reruns
 from hpo.controller.search import Search
 from hpo.schemas.run import Continue, Decision, Run, Stop
 from hpo.storage.home import StudyFolder
-from hpo.storage.leases import Lease
+from hpo.storage.stores import Store
 from trials.common.contract import Report
 
 _CHECKED_FROM, _CHECKED_UNTIL = 0.25, 0.6
@@ -29,9 +29,9 @@ class SeedCheck(Reruns):
 
     role = "seed_check"
 
-    def __init__(self, lease: Lease, folder: StudyFolder, search: Search) -> None:
-        super().__init__(lease, folder)
-        self._search, self._sources = search, lease.runs(("search", r.trial) for r in self.runs)
+    def __init__(self, store: Store, folder: StudyFolder, search: Search) -> None:
+        super().__init__(store, folder)
+        self._search, self._sources = search, store.runs(("search", r.trial) for r in self.runs)
 
     @property
     def due(self) -> bool:

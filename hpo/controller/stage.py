@@ -1,6 +1,6 @@
 """Defines a stage, which takes its runs through their attempts to their ends.
 
-The driver, the routes for outside workers and `hpo train` each bring events here, and keep only
+The two drivers and `hpo train` each bring events here, and keep only
 their own transport and clock.
 """
 
@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from hpo.analysis.diagnosis import diagnose, unmeasured
 from hpo.backends.execution import exit_status_of
 from hpo.backends.logs import log_tail
-from hpo.backends.protocol import ExitStatus
+from hpo.backends.protocol import Ended, ExitStatus
 from hpo.config.plan import Plan
 from hpo.controller.budget import Budget, Pace
 from hpo.schemas.documents import Stage as StageName
@@ -91,7 +91,7 @@ class Stage:
 
     def take_final(self, run: Run, final: Epoch) -> Decision:
         """Gives the run the score that its trainer ended with."""
-        if (run.parent or run.key)[0] == "search" and self._gives_up(final):
+        if run.serves == "search" and self._gives_up(final):
             run.score = None
             return Stop("outperformed", "it gave the worst possible score, an infinite one")
         if not math.isfinite(final.score):
@@ -206,6 +206,12 @@ class Stage:
             return drawn(run, question.dimension) if known is None else known
         return self.study.progress.user_attrs if question.about == "study_attributes" else False
 
+    def on_ended(self, run: Run, event: Ended, silent: float) -> None:
+        """Closes an attempt whose job has ended, `silent` seconds after its last report."""
+        if not event.interrupted:
+            run.seconds, run.outcome = run.seconds + silent, event.outcome
+        self.on_exit(run, "lost" if event.interrupted else event.status, event.detail)
+
     def on_exit(self, run: Run, status: ExitStatus, detail: str = "") -> None:
         """Closes an attempt, and ends the run unless it was lost and another may yet succeed."""
         if status in ("crashed", "out_of_memory"):
@@ -247,10 +253,12 @@ class Stage:
 
     def hung(self, run: Run, silent: float) -> Stop | None:
         """Decides whether a run has hung, when its current epoch has taken `silent` seconds."""
-        if silent <= (limit := self.plan.spec.budget.epoch_time):
+        times = self.plan.runner.patience
+        if silent <= (limit := times * self.plan.spec.budget.epoch_time):
             return None
+        key = f"{times} times " * (times > 1) + "budget.epoch_time"
         after = f"after epoch {run.last_epoch}" if run.epochs else "from its start"
-        return Stop("hung", f"no report came within budget.epoch_time, {limit:g} s, {after}")
+        return Stop("hung", f"no report came within {key}, {limit:g} s, {after}")
 
     def overdue(self, run: Run, silent: float, pace: Pace) -> Stop | None:
         """Checks a run that is training against every limit on its time."""

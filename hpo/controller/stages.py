@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from hpo.controller import cleanup
@@ -14,11 +15,11 @@ from hpo.controller.search import Search
 from hpo.controller.seed_check import SeedCheck
 from hpo.controller.stage import Stage
 from hpo.schemas.documents import ACTIVE_STATES
-from hpo.schemas.run import Run, Stop
+from hpo.schemas.run import Key, Run, Stop
 from hpo.selection.result import add_iqm
 from hpo.selection.verdict import add_test
 from hpo.storage.home import StudyFolder
-from hpo.storage.leases import Lease
+from hpo.storage.stores import Store
 
 _TEST_MARGIN = 5
 
@@ -29,8 +30,8 @@ class Refits(Reruns):
     name, role = "refits", "refit"
     message = "Training the winner afresh before each window of the test"
 
-    def __init__(self, lease: Lease, folder: StudyFolder, selection: Selection) -> None:
-        super().__init__(lease, folder)
+    def __init__(self, store: Store, folder: StudyFolder, selection: Selection) -> None:
+        super().__init__(store, folder)
         self._selection, self._retried = selection, False
 
     def windows(self) -> list[list[Run]]:
@@ -71,9 +72,9 @@ class Test(Reruns):
     message = "Testing the winner on what the search never saw"
 
     def __init__(
-        self, lease: Lease, folder: StudyFolder, selection: Selection, refits: Refits
+        self, store: Store, folder: StudyFolder, selection: Selection, refits: Refits
     ) -> None:
-        super().__init__(lease, folder)
+        super().__init__(store, folder)
         self.selection, self._refits = selection, refits
 
     def tested(self) -> list[Run]:
@@ -104,7 +105,7 @@ class Test(Reruns):
     def _conclude(self, test: Run, outcome: dict[str, Any]) -> None:
         study, winner = self.study, self.selection.race.winner()
         refitted = [run for runs in self._refits.windows()[-1:] for run in runs]
-        with self._lease.changing() as change:
+        with self._store.changing() as change:
             test.outcome, study.progress.test = outcome.get("curves"), test.number
             study.result = self.selection.result(
                 refitted=refitted, compared=outcome.get("compared")
@@ -118,19 +119,19 @@ class Test(Reruns):
 class Stages:
     """Lists a study's stages. All is rebuilt from the database, so any controller can go on."""
 
-    def __init__(self, lease: Lease, folder: StudyFolder, objects: Mapping[str, Any]) -> None:
-        self._lease, self._study, self._folder = lease, lease.study, folder
-        with lease.database.reading() as connection:
-            self.search = Search(lease.study, folder, lease.deferred, connection, objects)
-        plan = lease.study.plan
-        self.selection = (Retraining if plan.retrains else Selection)(lease, folder, self.search)
-        self.parts = Parts(lease, folder, self.search, self.selection)
-        refits = Refits(lease, folder, self.selection)
+    def __init__(self, store: Store, folder: StudyFolder, objects: Mapping[str, Any]) -> None:
+        self._store, self._study, self._folder = store, store.study, folder
+        with store.reading() as connection:
+            self.search = Search(store.study, folder, store.deferred, connection, objects)
+        plan = store.study.plan
+        self.selection = (Retraining if plan.retrains else Selection)(store, folder, self.search)
+        self.parts = Parts(store, folder, self.search, self.selection)
+        refits = Refits(store, folder, self.selection)
         self.test, self._repairs = (
-            Test(lease, folder, self.selection, refits),
-            Repairs(lease, folder),
+            Test(store, folder, self.selection, refits),
+            Repairs(store, folder),
         )
-        self._check = SeedCheck(lease, folder, self.search)
+        self._check = SeedCheck(store, folder, self.search)
         self._later = self.parts, self._check, self.selection, refits, self.test, self._repairs
         self._order: list[Stage] = [] if plan.retrains else [self.search]
         if plan.finalist_runs:
@@ -149,6 +150,18 @@ class Stages:
             return self._check
         return next(stage for stage in self._order if stage.name == self._study.stage)
 
+    def find(self, key: Key) -> Run:
+        """Returns the run that a stage holds, or else reads one that has ended."""
+        role, number = key
+        held = (run for stage in self._later if stage.role == role for run in stage.runs)
+        found = self.search.history.by_number if role == "search" else {r.number: r for r in held}
+        return found.get(number) or self._store.runs([key])[0]
+
+    def first_of(self, waiting: list[Run]) -> Run | None:
+        """Returns the waiting run to start next. One that has yet to begin gives way to parts."""
+        run = next(iter(waiting), None)
+        return None if run and not run.attempts.count and self.parts.due else run
+
     def unfinished(self) -> list[Run]:
         every = [*self.search.history, *(run for stage in self._later for run in stage.runs)]
         return [run for run in every if not run.ended]
@@ -156,7 +169,7 @@ class Stages:
     def advance(self, budget: Budget) -> list[Run]:
         """Moves on once no run is left to train, and returns the next runs."""
         added = self._next_batch(budget)
-        with self._lease.changing() as change:
+        with self._store.changing() as change:
             for run in added:
                 change.add_run(run)
             if added:
@@ -175,7 +188,7 @@ class Stages:
             if added or study.state not in ACTIVE_STATES:
                 return added
         as_it_stands = study.progress.restoring or self.selection not in self._order
-        added = self._repairs.mend(self._lease.runs(study.exported_runs)) if as_it_stands else []
+        added = self._repairs.mend(self._store.runs(study.exported_runs)) if as_it_stands else []
         if added or study.state not in ACTIVE_STATES:
             return added
         if study.progress.restoring:
@@ -193,5 +206,5 @@ class Stages:
         reruns = [] if self._study.stage == "done" else [r for s in self._later for r in s.runs]
         needed = [*self.unfinished(), *reruns]
         others = {key for run in needed for key in run.keys} - {run.key for run in needed}
-        needed += self._lease.runs(self._study.kept_runs | others)
-        cleanup.remove_unneeded(self._folder, self._study, needed)
+        needed += self._store.runs(self._study.kept_runs | others)
+        self._store.once_stored(partial(cleanup.remove_unneeded, self._folder, self._study, needed))

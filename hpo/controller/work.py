@@ -5,8 +5,7 @@ from pathlib import Path
 from hpo.backends.protocol import Needs
 from hpo.config.plan import Plan
 from hpo.controller.stages import Test
-from hpo.schemas.limits import MAX_TRIALS
-from hpo.schemas.run import Run
+from hpo.schemas.run import Run, number_of
 from hpo.storage.study import Study
 from trials.common.objectives import Objectives
 from trials.rl.agents.registry import Cost, gpu_bytes
@@ -46,7 +45,7 @@ def sized(needs: Needs, plan: Plan, study: str, work: Assignment | FinalTest) ->
 
 def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -> Assignment:
     """Describes the run's next attempt. `folder` holds the study's inputs."""
-    plan, (role, number) = study.plan.members[run.env], run.repairs or run.key
+    plan = study.plan.members[run.env]
     runner = plan.runner
     own = not (plan.problem or plan.spec.task.declares_space)
     inactive = {
@@ -66,8 +65,7 @@ def assignment(study: Study, run: Run, folder: Path, checkpoints: Path | None) -
         score="last" if run.refit else plan.spec.score,
         scores_whole=bool(plan.retrains),
         refit=run.refit[0] if run.refit else None,
-        # A study may yet be extended, so a rerun is numbered past any trial that it could have.
-        number=number + MAX_TRIALS * {"search": 0, "seed_check": 2, "part": 3}.get(role, 1),
+        number=number_of(run.repairs or run.key),
         source=run.trial,
         attempt=run.attempts.count,
         last_epoch=run.resumes_after * (1 if runner.counts_steps else int(span)),

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
+from hpo.schemas.limits import MAX_TRIALS
 from trials.common.contract import Epoch, Metrics, Params, Report, ScoreRule
 from trials.common.errors import printable
 from trials.common.objectives import Objectives, averaged_count, joined_score, mean
@@ -30,6 +31,25 @@ Reason: TypeAlias = PruneReason | FailReason
 
 _LONGEST_DETAIL = 1_000
 UNFINISHED = ("running", "paused")
+_NUMBERED: tuple[Role, ...] = (
+    "search",
+    "finalist",
+    "seed_check",
+    "part",
+    "repair",
+    "refit",
+    "test",
+)
+
+
+def number_of(key: Key) -> int:
+    """Returns a number that no other run of the study has, however far the study is extended."""
+    return _NUMBERED.index(key[0]) * MAX_TRIALS + key[1]
+
+
+def key_of(number: int) -> Key:
+    place, own = divmod(number, MAX_TRIALS)
+    return (_NUMBERED[place], own) if place < len(_NUMBERED) else ("search", number)
 
 
 @dataclass(frozen=True)
@@ -101,10 +121,12 @@ class Attempts:
     replayed: int | None = None
     """How far a trainer has come, while it goes over epochs that it had reached before."""
     controller: str | None = None
-    """The mark of the controller that began the latest attempt, if that may still run."""
+    """The mark of the controller or `hpo worker` that began the latest attempt, if that may run."""
     worker: str | None = None
     """The token of the outside worker that last held it."""
     lease_expires: float | None = None
+    heard: int = 0
+    """How many updates its `hpo worker` has sent in this attempt, so that none counts twice."""
     checkpoint: str | None = None
     folder: int = 0
     """The number of its folder of checkpoints, which changes if a trainer may still use it."""
@@ -193,6 +215,11 @@ class Run:
     @property
     def key(self) -> Key:
         return self.role, self.number
+
+    @property
+    def serves(self) -> Role:
+        """Returns its role or, for a further part, that of the run whose score it is part of."""
+        return (self.parent or self.key)[0]
 
     @property
     def ended(self) -> bool:

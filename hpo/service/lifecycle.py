@@ -277,7 +277,7 @@ def _end_unfinished(context: Context, change: Change, roles: Sequence[Role], why
             Search(study, folder, lambda: change, change.flushed()).cancel(why)
             continue
         for run in queries.unfinished_runs(change.flushed(), study, role):
-            if (run.parent or run.key)[0] in roles:  # A search that goes on keeps its parts.
+            if run.serves in roles:  # A search that goes on keeps its parts.
                 run.end(Stop("cancelled", why))
                 change.save_run(run)
 

@@ -1,18 +1,18 @@
 """Lets one controller at a time drive a study, under a lease on the database's clock."""
 
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, bindparam, select, update
+from sqlalchemy import ColumnElement, Connection, bindparam, select, update
 
 from hpo.schemas.documents import ACTIVE_STATES
-from hpo.schemas.run import Key, Run
 from hpo.storage import queries
 from hpo.storage.change import Change, Writes
 from hpo.storage.database import Database, Now
 from hpo.storage.schema import studies
+from hpo.storage.stores import Store
 from hpo.storage.study import Study
 
 LEASE_SECONDS = 12
@@ -45,7 +45,7 @@ _FENCE = (
 )
 
 
-class Lease:
+class Lease(Store):
     def __init__(self, database: Database, study: Study, token: str) -> None:
         self.database, self.study, self.token = database, study, token
         self._deferred: Writes | None = None
@@ -72,22 +72,18 @@ class Lease:
             effect()
 
     def deferred(self) -> Writes:
-        """Returns the writes that go with the next change. Until then, a crash loses them."""
         self._deferred = self._deferred or Writes(self.study)
         return self._deferred
 
     def once_stored(self, effect: Callable[[], object]) -> None:
-        """Holds back an effect, such as deleting a file, that the deferred writes must precede."""
         if self._deferred:
             self._effects.append(effect)
         else:
             effect()
 
-    def runs(self, keys: Iterable[Key]) -> list[Run]:
-        """Reads runs, after storing any deferred writes."""
+    def reading(self) -> AbstractContextManager[Connection]:
         self.flush()
-        with self.database.reading() as connection:
-            return [queries.run(connection, self.study, *key) for key in keys]
+        return self.database.reading()
 
     def flush(self) -> None:
         if self._deferred:

@@ -105,6 +105,16 @@ class Runner(Task):
         return None
 
     @property
+    def patience(self) -> int:
+        """Says how many times `budget.epoch_time` may pass without a report."""
+        return 1
+
+    @property
+    def keeps_files(self) -> bool:
+        """Says whether what its runs save reaches the home."""
+        return True
+
+    @property
     def secrets(self) -> tuple[str, ...]:
         """Lists the words that only an admin may see, wherever they are quoted."""
         return ()
