@@ -11,6 +11,7 @@ from trials import InputError, load_policy
 if TYPE_CHECKING:
     from hpo.python.launching import load_study, run, tune
     from hpo.python.study import Study
+    from hpo.python.working import work
     from hpo.samplers.sampler import Sampler
     from hpo.schemas.errors import StudyFailedError
     from trials.runners.function.trial import Trial
@@ -25,9 +26,11 @@ __all__ = [
     "load_study",
     "run",
     "tune",
+    "work",
 ]
 _LOADED_ON_USE = {
     **dict.fromkeys(("load_study", "run", "tune"), "hpo.python.launching"),
+    "work": "hpo.python.working",
     "Study": "hpo.python.study",
     "StudyFailedError": "hpo.schemas.errors",
     "Sampler": "hpo.samplers.sampler",

@@ -48,7 +48,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     *(inspecting.studies, inspecting.show, inspecting.trials, inspecting.logs, inspecting.space),
     *(inspecting.compare, results.params, results.curves, results.report, results.tensorboard),
     *(results.export, results.play, results.predict),
-    *(operating.serve, operating.submit, operating.pause, operating.resume),
+    *(operating.serve, operating.submit, running.worker, operating.pause, operating.resume),
     *(operating.cancel, operating.delete, operating.audit),
 )
 _GROUPS: dict[tuple[str, str], dict[str, Callable[..., None]]] = {

@@ -1,4 +1,4 @@
-"""Defines the commands that train: `run`, `retrain`, `train` and `demo`."""
+"""Defines the commands that train: `run`, `retrain`, `train`, `worker` and `demo`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hpo.cli.options import AcceptChanges, Name, Settings, StudyFile, Workers
+from hpo.config.environment import MOST_WORKERS
 from hpo.reporting import terminal
 
 if TYPE_CHECKING:
@@ -134,6 +135,36 @@ def train(settings: Settings, file: StudyFile) -> None:
     if trained["reason"]:
         terminal.note(f"The trial failed ({trained['reason']}): {trained['detail']}.", "red")
         raise typer.Exit(terminal.FAILED)
+
+
+def worker(
+    settings: Settings,
+    study: Name,
+    command: Annotated[
+        list[str], typer.Argument(help="After --, as in: -- python train.py --lr {lr}")
+    ],
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, max=MOST_WORKERS, help="Runs at a time: one, or one for each GPU."),
+    ] = None,
+    accept_changes: AcceptChanges = False,
+) -> None:
+    """Train a study's runs on this machine with your own command, for the service at --server."""
+    from hpo.client.trainers import OwnCommand
+    from hpo.client.worker import StudyLine, work_on
+    from hpo.schemas.errors import StudyFailedError
+
+    with StudyLine(settings.server, None, study) as line:
+        trainer = OwnCommand(command, brief := line.brief(terminal.note))
+        try:
+            caught = work_on(
+                line, brief, trainer, workers, terminal.note, accept_changes=accept_changes
+            )
+        except StudyFailedError as error:
+            terminal.note(str(error), "red")
+            raise typer.Exit(terminal.FAILED) from None
+    if caught:  # Kubernetes replaces only a worker that exits with an error.
+        raise typer.Exit(128 + caught)
 
 
 def demo(settings: Settings, workers: Workers = None) -> None:

@@ -20,5 +20,5 @@ def check_workers(workers: object) -> None:
     if workers is not None and not (type(workers) is int and 1 <= workers <= MOST_WORKERS):
         raise InputError(
             f"workers is {shown(workers)}. Use a whole number from 1 to {MOST_WORKERS:,}, or "
-            "leave it out for one on each core."
+            "leave it out."
         )

@@ -65,6 +65,8 @@ class Plan(BaseModel):
     """If it is true, the finalists get seeds by the evidence, and not a fixed number each."""
     counts_finalists: bool = False
     """If it is true, the time that is left decides how many finalists there are."""
+    outside_finalists: bool = False
+    """Whether outside workers get reruns, which a program that asks and tells may not expect."""
     learns_epochs: bool = False
     """If it is true, `training.epochs` follows the longest trial that has run to its end."""
     span: float = 1.0
@@ -176,8 +178,8 @@ class Plan(BaseModel):
 
     @property
     def finalist_runs(self) -> int:
-        finalists = self.spec.finalists
-        return 0 if self.driven_by == "workers" else finalists.count * finalists.seeds
+        finalists, unasked = self.spec.finalists, not self.outside_finalists
+        return 0 if unasked and self.driven_by == "workers" else finalists.count * finalists.seeds
 
     @property
     def further_runs(self) -> int:

@@ -17,6 +17,7 @@ from trials.common.space import Dimension, Space
 from trials.common.task import Snapshot
 from trials.rl.agents.registry import Ceiling, Preset
 from trials.rl.problem import Problem
+from trials.runners.runner import Runner
 
 _LEAST_SECONDS = 30
 _TRAININGS_AT_FIRST = 10
@@ -80,6 +81,8 @@ def _value(written: Any, field: str, dimension: Dimension) -> Value:
 
 def draft_plan(spec: StudySpec, trials: int) -> Plan:
     """Returns the plan of a study whose task has yet to be read."""
+    if spec.lacks_space:
+        spec = spec.model_copy(update={"task": spec.task.without_space(bool(spec.objectives))})
     space, given = resolve_space(spec), spec.finalists.model_fields_set
     entries = [entry for entry in spec.space.values() if isinstance(entry, dict)]
     if spec.task.declares_space:
@@ -92,6 +95,7 @@ def draft_plan(spec: StudySpec, trials: int) -> Plan:
         trials=trials,
         enqueued=first,
         has_defaults=bool(spec.agent_type) or any(map(_gives_default, entries)),
+        outside_finalists="finalists" in spec.model_fields_set,
         races="seeds" not in given,
         counts_finalists=given.isdisjoint({"count", "seeds"}),
     )
@@ -102,15 +106,10 @@ def resolved(plan: Plan, written: dict[str, Any], snapshot: Snapshot, *, in_requ
     task, spec = snapshot.task, plan.spec
     spec = spec.model_copy(update={"task": spec.task.model_copy(update=snapshot.settled)})
     plan = plan.changed(spec=spec, task=task)
-    given = {key for key, value in (written.get("training") or {}).items() if value is not None}
+    given = _given_training(written)
     if problem := plan.problem:
         plan = _for_problem(plan, problem, given, scored=written.get("score") is not None)
     _check_only(plan)
-    if spec.training.seeds > 1 and plan.driven_by == "workers":
-        raise InputError(
-            f"training.seeds is {spec.training.seeds}, but outside workers tell one score for each "
-            "trial. Remove it, and have them tell the mean of their seeds."
-        )
     warnings = task.check(plan.space, plan.objectives, in_request=in_request)
     if plan.objectives.several and spec.search.pruner not in ("auto", "none", "python:NopPruner"):
         warnings.append("Optuna's pruners take one objective, so search.pruner is auto here.")
@@ -119,6 +118,16 @@ def resolved(plan: Plan, written: dict[str, Any], snapshot: Snapshot, *, in_requ
         learns_epochs=plan.runner.sets_own_epochs and "epochs" not in given,
         span=float(not plan.runner.counts_steps),
     )
+
+
+def _given_training(written: dict[str, Any]) -> set[str]:
+    return {key for key, value in (written.get("training") or {}).items() if value is not None}
+
+
+def with_trainer(plan: Plan, written: dict[str, Any], runner: Runner) -> Plan:
+    """Settles what follows from the trainer of an outside worker, once one has joined."""
+    learns = runner.sets_own_epochs and "epochs" not in _given_training(written)
+    return plan.changed(task=runner, learns_epochs=learns, outside_finalists=True)
 
 
 def _check_only(plan: Plan) -> None:

@@ -139,7 +139,7 @@ class StudySpec(Section):
     warm_start: Annotated[Name | OptunaSource | None, _NAME_OR_OPTUNA] = None
     priority: Number = Field(1, ge=0.001, le=1_000, description="Its weight among its owner's.")
     collaborators: Annotated[tuple[Name, ...], OneOrMany] = Field(
-        (), max_length=1_000, description="The tokens that may ask and tell, beside its owner's."
+        (), max_length=1_000, description="The tokens that may work on it, beside its owner's."
     )
 
     @field_validator("task", mode="before")
@@ -193,6 +193,10 @@ class StudySpec(Section):
     def resolved_objectives(self) -> Objectives:
         usual = {"score": getattr(self.task, "direction", "maximize")}
         return Objectives(directions=self.objectives or usual, constraints=self.constraints)
+
+    @property
+    def lacks_space(self) -> bool:
+        return not (self.space or self.agent_type)
 
     @model_validator(mode="after")
     def _one_direction(self) -> Self:

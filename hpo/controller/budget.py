@@ -133,7 +133,7 @@ class Budget:
         measured = [run for run in self._history if run.usable and run.reason != "too_slow"]
         spent, epochs = sum(r.total_seconds for r in measured), sum(r.last_epoch for r in measured)
         workers = max(1, self._workers())
-        return self.search_seconds * workers * epochs / spent if spent else math.inf
+        return self.search_seconds * workers * epochs / spent if spent and epochs else math.inf
 
     @property
     def room(self) -> Room:

@@ -86,7 +86,7 @@ class Controller:
         """The needs of each study's next job, which outlast the study's driver."""
         self._stranded: set[int] = set()
         self._refresh_at, self._hurried = 0.0, True
-        self._announced: tuple[list[WorkerDocument], float] = ([], 0.0)
+        self._announcer = workers.Announcer()
         self.outage = False
 
     def step(self) -> None:
@@ -125,7 +125,7 @@ class Controller:
             for driver in self._drivers.values():
                 with suppress(LeaseLostError):
                     driver.release(pause=pause)
-            workers.announce(self._database, self._holder, [])
+            self._announcer.tell(self._database.writing, self._holder, [], time.monotonic())
 
     def placement(self, plan: Plan) -> str:
         """Returns a sentence that says where the plan's trials run."""
@@ -327,9 +327,6 @@ class Controller:
             worker = WorkerDocument(host=host, controller_pid=os.getpid(), pid=pid, state="idle")
             if job in attempts:
                 study, run = attempts[job]
-                worker.state, worker.study, worker.device = "busy", study.name, run.device
-                worker.role, worker.trial = run.parent or run.repairs or run.key
+                worker = worker.training(study.name, run, run.device)
             listed.append(worker)
-        if listed != self._announced[0] or now > self._announced[1] + leases.LEASE_SECONDS / 3:
-            workers.announce(self._database, self._holder, listed)
-            self._announced = (listed, now)
+        self._announcer.tell(self._database.writing, self._holder, listed, now)

@@ -75,7 +75,7 @@ class Resumptions:
         return failed
 
 
-def _listed(changes: list[str]) -> str:
+def listed(changes: list[str]) -> str:
     more = len(changes) - _MOST_NAMED
     return ", ".join(changes[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
 
@@ -91,13 +91,13 @@ def changed_trainer(study: Study, runner: Runner, *, scored: bool, accept: bool)
     if scored and not accept:
         how = "pass accept_changes=True" if plan.driven_by == "caller" else "add --accept-changes"
         raise ConflictError(
-            f"Since the study {study.name!r} began, {_listed(changes)} changed, so its scores "
+            f"Since the study {study.name!r} began, {listed(changes)} changed, so its scores "
             f"belong to another experiment. Use another name or undo the change, or {how} to go "
             "on with the old scores beside the new."
         )
     if scored:
         progress.warnings[f"{_ACCEPTED} {len(progress.warnings)}"] = (
-            f"Before trial {progress.counts.total}, {_listed(changes)} changed. That was "
+            f"Before trial {progress.counts.total}, {listed(changes)} changed. That was "
             "accepted, so the scores from before and after are compared as equals."
         )
     own = runner.model_dump(include={"identity", "fingerprint"})

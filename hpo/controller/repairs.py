@@ -42,7 +42,7 @@ class Repairs(Reruns):
         self._finished |= {run.repairs: run for run in self.runs}
         self.runs = []
         for run in {each.key: each for each in needed if each.epochs}.values():
-            if self.folder.is_intact(run):
+            if not self.plan.runner.keeps_files or self.folder.is_intact(run):
                 continue
             if (repair := self._finished.pop(run.key, None)) and repair.whole:
                 self._put_in_place(repair, run)

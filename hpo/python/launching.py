@@ -1,8 +1,6 @@
 """Defines `hpo.run`, `hpo.tune` and `hpo.load_study`."""
 
-import inspect
 import itertools
-import os
 import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -29,7 +27,7 @@ from hpo.storage import queries, schema
 from trials.common.errors import InputError, shown
 from trials.common.origin import Identified
 from trials.runners.function.fingerprints import fingerprint, parts_of
-from trials.runners.function.pickling import DESCRIPTOR, name_of, pack_function
+from trials.runners.function.pickling import check_function, name_of, pack_function
 from trials.runners.function.runner import FunctionSpec
 
 _FRAME = "DataFrame"
@@ -156,7 +154,7 @@ def tune(
     If the function or its data has changed, that needs `accept_changes`. `sampler` and `pruner`
     are any of Optuna's, as objects or by name.
     """
-    _check_function(function)
+    check_function(function)
     if (jobs := keys.pop("n_jobs", -1)) != -1 and workers is None:
         workers = jobs
     check_workers(workers)
@@ -217,22 +215,6 @@ def _open(home: Location | None, db: str | None) -> Studies:
     usual = from_environment()
     folder = Path(home or usual.get("home", ".hpo"))
     return Studies(Context(folder, db or usual.get("db"), usual.get("config")))
-
-
-def _check_function(function: Any) -> None:
-    if DESCRIPTOR in os.environ:
-        raise InputError(
-            "hpo.tune was called in one of its own workers. If importing the function's module "
-            "calls it, put that call under `if __name__ == '__main__':`."
-        )
-    try:
-        with suppress(ValueError):  # Some built-in functions have no signature.
-            inspect.signature(function).bind(None)
-    except TypeError:
-        raise InputError(
-            f"function is {shown(function)}, which cannot be called with a trial alone. Pass a "
-            "function of one argument; functools.partial can fix any others."
-        ) from None
 
 
 def _submit_unnamed(

@@ -8,6 +8,7 @@ from trials.common.fields import Number, Whole
 
 
 class LeasedTrial(TrialDocument):
+    source: int = Field(description="The trial that a rerun repeats. In the search, its `number`.")
     attempt: int = Field(description="Send it with every report and with the end.")
     lease_seconds: float = Field(description="Stay silent for longer, and the trial is lost.")
     last_epoch: int = Field(description="The furthest that an earlier attempt reported.")

@@ -453,6 +453,12 @@ class WorkerDocument(BaseModel):
     study: str | None = None
     role: Role | None = None
     trial: int | None = None
+    owner: str | None = Field(None, description="The token of an outside worker.")
+
+    def training(self, study: str, run: Run, device: str | None) -> Self:
+        role, trial = run.parent or run.repairs or run.key
+        own = {"study": study, "role": role, "trial": trial, "device": device}
+        return self.model_copy(update={"state": "busy", **own})
 
 
 class Comparison(BaseModel):

@@ -17,6 +17,8 @@ class Limits(BaseModel):
     dataset_bytes: int = Field(1_000_000_000, ge=1)
     # Replay keeps a bar's index in single precision, which is exact up to 2 ** 24.
     dataset_bars: int = Field(10_000_000, ge=1, le=2**24)
+    policy_bytes: int = Field(1_000_000_000, ge=1)
+    """The files of one run that an outside worker may send."""
     trials: int = Field(100_000, ge=1, le=MAX_TRIALS)
     sweep_studies: int = Field(1_000, ge=1)
     name_length: int = Field(100, ge=1, le=LONGEST_NAME)

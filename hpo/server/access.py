@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import ipaddress
+import re
 import secrets
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
@@ -106,6 +107,7 @@ class Credentials:
 
 _OPEN = ("/login", "/logout", _STYLE)
 _UPLOADING_FORMS = ("/launch", "/datasets")
+_RUN_FILES = re.compile(r"/v1/studies/[^/]+/trials/\d+/files")
 _FORM_OVERHEAD = 1 << 16
 _HEADERS = {
     "X-Content-Type-Options": "nosniff",
@@ -220,6 +222,8 @@ class Guard:
         path, limits = request.scope["path"], self._limits
         if request.method == "PUT" and path.startswith("/v1/datasets/"):
             return limits.dataset_bytes, "dataset_bytes"
+        if request.method == "PUT" and _RUN_FILES.fullmatch(path):  # The archive has headers too.
+            return limits.policy_bytes + limits.policy_bytes // 10 + _FORM_OVERHEAD, "policy_bytes"
         if path in _UPLOADING_FORMS:
             return limits.dataset_bytes + _FORM_OVERHEAD, "dataset_bytes"
         return limits.file_bytes, "file_bytes"

@@ -4,8 +4,10 @@ import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +22,7 @@ from hpo.config.sweep_file import SweepSpec
 from hpo.schemas.ask_tell import EpochReport, FinalReport
 from hpo.server import problems
 from hpo.server.access import Credentials, Guard, is_loopback
+from hpo.server.chores import start_chore
 from hpo.server.dashboard import Dashboard
 from hpo.server.examples import EXAMPLES
 from hpo.server.metrics import Metrics, Timing
@@ -29,6 +32,7 @@ from hpo.server.pages import studies as study_pages
 from hpo.server.pages import sweeps as sweep_pages
 from hpo.server.routes import datasets, external, service, studies, sweeps
 from hpo.server.supervisor import Supervisor
+from hpo.service import outside
 from hpo.service.context import Context
 from trials.common.errors import InputError, shown
 from trials.common.task import KINDS
@@ -143,6 +147,10 @@ def serve(context: Context, *, host: str, port: int, workers: int | None) -> Non
         credentials = Credentials(context.database, *tokens)
         supervisor = Supervisor(context, workers)
         running.callback(supervisor.stop)
+        stopping = threading.Event()
+        running.callback(stopping.set)
+        # Here and not beside the controller, since leases must not run out while the API is down.
+        start_chore(partial(outside.end_overdue, context), outside.LOOK_SECONDS, stopping)
         app = create_app(context, credentials, supervisor, lambda: server.should_exit)
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_DRAIN_SECONDS)
         server: uvicorn.Server = uvicorn.Server(config)

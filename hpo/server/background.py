@@ -10,7 +10,6 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -20,9 +19,8 @@ from trials.common.collector import collect_seldom
 if __name__ == "__main__":
     collect_seldom()
 
-from hpo.schemas.errors import UnavailableError
+from hpo.server.chores import start_chore
 from hpo.server.supervisor import BLOCKED, WELL
-from hpo.service import external
 from hpo.service.context import Context
 from hpo.service.running import clear_leftovers, start_controller
 from hpo.sweeps import endings
@@ -33,18 +31,6 @@ _log = logging.getLogger(__name__)
 
 _CHORE_SECONDS = 1.0
 _CLEARING_SECONDS = 10.0
-
-
-def _repeat(chore: Callable[[], object], seconds: float, stopping: threading.Event) -> None:
-    while not stopping.is_set():
-        try:
-            chore()
-        except UnavailableError:
-            pass  # The controller says so, once.
-        except Exception:
-            _log.exception("A background task failed, and will be tried again")
-            stopping.wait(10 * _CHORE_SECONDS)
-        stopping.wait(seconds)
 
 
 def _beat(sign: bytes) -> None:
@@ -68,13 +54,12 @@ def main() -> None:
     os.set_blocking(int(sys.argv[1]), False)
     # A thread each: a large file or a slow webhook must hold up nothing else.
     for chore, seconds in (
-        (partial(external.end_overdue, context), _CHORE_SECONDS),
         (Scheduler(context).fire_due, _CHORE_SECONDS),
         (partial(endings.close_runs, context), _CHORE_SECONDS),
         (partial(endings.deliver_webhooks, context), _CHORE_SECONDS),
         (partial(clear_leftovers, context), _CLEARING_SECONDS),
     ):
-        threading.Thread(target=_repeat, args=[chore, seconds, stopping], daemon=True).start()
+        start_chore(chore, seconds, stopping)
     controller, said = None, ""
     while controller is None:
         try:

@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 from typing import IO
 
+from hpo.controller.outside import TOO_LARGE
 from hpo.reporting.sentences import best_caveat
 from hpo.reporting.tables import table_csv
 from hpo.schemas.errors import ConflictError
@@ -21,8 +22,10 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
     """Writes the study's policy to `target`, as a zip archive of the exported folder's files."""
     with context.database.reading() as connection:
         study = queries.study(connection, name)
-        if study.plan.driven_by == "workers":
-            raise ConflictError(f"Outside workers trained {name!r}, so its policy is with them.")
+        if not study.plan.runner.keeps_files:
+            raise ConflictError(
+                f"No `hpo worker` has trained {name!r}, so any policy is with its outside workers."
+            )
         Redactor(context, study).require_open(study, "policy")
         if study.progress.files_removed:
             raise ConflictError(
@@ -54,6 +57,8 @@ def write_policy(context: Context, name: str, target: IO[bytes]) -> None:
     files = _files(study, own, [runs[key] for key in study.policy_runs], "")
     for run in (runs[key] for key in study.progress.seed_policies):
         files |= _files(study, own, [run], f"seeds/{run.seed}/")
+    if not files and (why := study.progress.warnings.get(TOO_LARGE)):
+        raise ConflictError(f"The service has no files of the winner of {name!r}. {why}")
     if not files:
         raise ConflictError(
             f"The winner of {name!r} saved no file, so there is nothing to export. Have its "

@@ -1,8 +1,6 @@
 """Follows running studies until they stop or the user does, and drives them if no service will."""
 
-import signal
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout, suppress
@@ -15,6 +13,7 @@ from hpo.reporting.formatter import ResultFormatter, formatter_of
 from hpo.reporting.terminal import note
 from hpo.schemas.documents import ACTIVE_STATES, StudyDocument
 from hpo.schemas.errors import UnavailableError
+from trials.common.processes import caught_signals
 from trials.market.data.segments import DataSummary
 
 if TYPE_CHECKING:
@@ -92,22 +91,6 @@ class StudyWatch:
                 if event.kind == "trial" and event.data["state"] != "running":
                     self._on_trial(event.data)
         return status_line(self.study) if self.study.state in ACTIVE_STATES else None
-
-
-@contextmanager
-def caught_signals() -> Iterator[list[int]]:
-    """Notes Ctrl-C and SIGTERM instead of raising, so that no transaction is cut in two."""
-    caught: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda received, _: caught.append(received))
-        for number in (signal.SIGINT, signal.SIGTERM)
-        if threading.current_thread() is threading.main_thread()
-    }
-    try:
-        yield caught
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 @contextmanager

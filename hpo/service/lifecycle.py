@@ -78,10 +78,10 @@ def _mended_by(
         return None
     old, new, kind = study.plan, draft.plan, study.plan.kind
     empty = study.state == "failed" and not study.progress.leader and study.sweep_id is None
-    if not empty or kind is not new.kind or old.spec.problem_type or old.driven_by == "workers":
+    if not empty or kind is not new.kind or old.spec.problem_type or not old.runner.keeps_files:
         return None
     mended = (
-        old.driven_by == "caller"
+        old.driven_by != "controller"
         or new.runner.changes_since(old.runner)
         or new.spec.task != old.spec.task
     )
@@ -224,7 +224,7 @@ def _restore_policy(context: Context, change: Change) -> bool:
     """Queues an ended study to train its policy again, if that is missing or damaged."""
     study, folder = change.study, context.home.study(change.study.uid)
     ended = study.state in ("finished", "cancelled")
-    if not ended or study.plan.driven_by == "workers" or study.progress.files_removed:
+    if not ended or not study.plan.runner.keeps_files or study.progress.files_removed:
         return False
     seeds = [queries.run(change.flushed(), study, *key) for key in study.exported_runs]
     if all(folder.is_intact(seed) for seed in seeds):

@@ -58,7 +58,8 @@ class Studies:
         if to_run_here and draft.plan.driven_by == "workers":
             raise InputError(
                 f"task.kind is {draft.plan.kind.name!r}, so outside workers drive it over REST and "
-                "`hpo run` has nothing to train. Start `hpo serve`, and use `hpo submit`."
+                "`hpo run` has nothing to train. Start `hpo serve`, and use `hpo submit` and "
+                "`hpo worker`."
             )
         study, _ = lifecycle.submit(
             self.context, draft, may_extend=True, accept_changes=accept_changes

@@ -67,6 +67,10 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     test: int | None = None
     clock: float | None = None
     """When the study's `seconds` were last updated, if outside workers drive the study."""
+    attended: bool = False
+    """Whether that clock is running."""
+    awaited: dict[int, float] = {}
+    """The runs whose files an outside worker has yet to send, each with the end of its lease."""
     paused: int = 0
     resumes: bool | None = None
     """Whether a trainer command goes on from its checkpoints, once that has been seen."""

@@ -12,7 +12,7 @@ from sqlalchemy import text, update
 
 from hpo.controller import stages
 from hpo.schemas.ask_tell import FinalReport
-from hpo.service import external
+from hpo.service import external, outside
 from hpo.storage import queries, schema
 from hpo.storage.change import changing
 from tests.studies.test_gym_studies import gym_study
@@ -66,7 +66,7 @@ def test_outside_workers_lose_neither_budget_nor_lease_while_no_service_answers(
         change.study.progress.clock -= 25
         trial.attempts.lease_expires -= 25
         change.save_row(trial)
-    external.end_overdue(local.context)
+    outside.end_overdue(local.context)
     told = external.tell(local.context, "toy", 0, FinalReport(attempt=1, score=1))
     assert (told.state, local.study("toy").state) == ("complete", "running")
 

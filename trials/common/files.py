@@ -47,6 +47,15 @@ def bytes_in(folder: Path) -> int:
     return total
 
 
+def files_within(folder: Path) -> dict[str, Path]:
+    """Names a folder's files. It leaves out a link to elsewhere, which could give any file away."""
+    return {
+        str(path.relative_to(folder)): path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and path.resolve().is_relative_to(folder.resolve())
+    }
+
+
 def remove_abandoned(folder: Path, pattern: str = ".*") -> bool:
     """Deletes the temporary files that killed processes left, and says whether there were any."""
     found = False

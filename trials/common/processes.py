@@ -7,9 +7,10 @@ import re
 import signal
 import socket
 import sys
+import threading
 import uuid
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -79,6 +80,22 @@ def adopt_orphans() -> None:
 def dies_with_parent() -> Callable[[], object]:
     """Returns a `preexec_fn` that has the child killed when its parent dies."""
     return lambda: _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+
+
+@contextmanager
+def caught_signals() -> Iterator[list[int]]:
+    """Notes Ctrl-C and SIGTERM instead of raising, so that no transaction is cut in two."""
+    caught: list[int] = []
+    previous = {
+        number: signal.signal(number, lambda received, _: caught.append(received))
+        for number in (signal.SIGINT, signal.SIGTERM)
+        if threading.current_thread() is threading.main_thread()
+    }
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def signal_group(group: int, number: signal.Signals) -> None:

@@ -7,7 +7,7 @@ trainer of the user's own is run.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BeforeValidator, SerializeAsAny
 
@@ -77,6 +77,10 @@ class TaskSpec(Section):
         """Says whether the trials themselves name the dimensions, as they run."""
         return False
 
+    def without_space(self, has_objectives: bool) -> Self:
+        """Returns it for a study that has neither an agent nor a `space`."""
+        return self
+
     @property
     def own_steps(self) -> tuple[int | None, ...]:
         """Lists the steps of each member of a suite, or None for one that has the study's."""
@@ -106,7 +110,7 @@ class Kind:
 KINDS = Registry[Kind](
     "kinds",
     *("trials.market.problem", "trials.gym.problem", "trials.runners.command.spec"),
-    *("trials.runners.function.runner", "trials.runners.runner"),
+    *("trials.runners.function.runner", "trials.runners.external"),
 )
 
 

@@ -10,10 +10,9 @@ from typing import Any, ClassVar, Literal, Self, cast
 from pydantic import JsonValue
 
 from trials.common.contract import Message, Params, Report, Stopped
-from trials.common.fields import Direction
-from trials.common.origin import Origin
+from trials.common.files import files_within
 from trials.common.space import Dimension, Space
-from trials.common.task import Kind, Snapshot, Task, TaskSpec
+from trials.common.task import Task
 from trials.rl.export.folder import Manifest, export_files
 from trials.rl.problem import Problem, problem_types
 from trials.rl.work import Assignment
@@ -136,12 +135,7 @@ class Runner(Task):
     ) -> Mapping[str, bytes | Path]:
         """Names the files of a policy. `seeds` are its checkpoints, or its trainer's own folder."""
         (saved,) = seeds
-        # A link that leads out of the folder would hand a caller any file of the service's.
-        return {
-            str(path.relative_to(saved)): path
-            for path in sorted(saved.rglob("*"))
-            if path.is_file() and path.resolve().is_relative_to(saved.resolve())
-        }
+        return files_within(saved)
 
 
 class BuiltIn(Runner):
@@ -168,28 +162,3 @@ def runner_of(task: Task) -> Runner:
     if isinstance(task, Problem):
         return BuiltIn(problem=task)
     return task if isinstance(task, Runner) else Runner(kind=task.kind)
-
-
-class ExternalSpec(TaskSpec):
-    """Outside workers ask for trials, report on them and tell their scores."""
-
-    kind: Literal["external"] = "external"
-    direction: Direction = "maximize"
-
-
-class AskTell(Runner):
-    driven_by = "workers"
-    kind: str = "external"
-
-    @property
-    def resumes(self) -> bool:
-        return False
-
-
-def take_snapshot(spec: ExternalSpec, origin: Origin) -> Snapshot:
-    return Snapshot(AskTell())
-
-
-_TITLE = "Your own workers, by ask and tell"
-_LEASE = {"epoch_time": 300}  # Nothing else would notice a worker's death.
-kinds = [Kind("external", ExternalSpec, AskTell, f"{__name__}:take_snapshot", _TITLE, _LEASE)]

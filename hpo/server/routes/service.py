@@ -50,7 +50,7 @@ def compare_studies(
 def list_workers(
     service: Service, limit: Limit = 100, cursor: Cursor = None
 ) -> Page[WorkerDocument]:
-    """Lists the workers of every controller on this database."""
+    """Lists the workers of every controller on this database, and each `hpo worker`."""
     return Page.of(live_workers(service.context.database), limit, position(cursor))
 
 

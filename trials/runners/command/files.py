@@ -29,6 +29,10 @@ def is_code(name: str) -> bool:
     return Path(name).suffix.lower() in {*_CODE, *_SHELL_SCRIPTS, ""}
 
 
+def is_interpreter(name: str) -> bool:
+    return bool(_INTERPRETER.fullmatch(name))
+
+
 def command_files(command: Sequence[str], cwd: Path) -> dict[str, str]:
     """Maps each file, by its path from `cwd` if it lies there, to its hash."""
     parts = ([word] if _readable(cwd / word) else _WORD.findall(word) for word in command)
@@ -89,10 +93,10 @@ def _paths(word: str, folders: list[Path]) -> Iterator[Path]:
 def _is_input(path: Path, word: str, before: str, label: list[str]) -> bool:
     if (suffix := path.suffix.lower()) in {*_CODE, *_SHELL_SCRIPTS, *_SETTINGS}:
         return True
-    if _INTERPRETER.fullmatch(path.name):
+    if is_interpreter(path.name):
         return False
     own_program = not suffix and not Path(word).is_absolute() and os.access(path, os.X_OK)
-    if own_program or _INTERPRETER.fullmatch(Path(before).name):
+    if own_program or is_interpreter(Path(before).name):
         return True
     meant = [each for each in label if each not in _ANY_FILE]
     return bool(_READS.fullmatch(meant[-1] if meant else path.stem.lower()))

@@ -40,6 +40,7 @@ from trials.runners.source_files import file_digest
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 1.0
 _TAIL_BYTES = 4_000
+NOT_STARTED = "the trainer could not be started"
 
 
 class Command(Runner):
@@ -84,9 +85,7 @@ class Command(Runner):
 
     @property
     def how_to_report(self) -> str:
-        if self.score_pattern is None:
-            return super().how_to_report
-        return f"no line matched task.score_pattern, {shown(self.score_pattern, 200)}"
+        return unmatched(self.score_pattern) or super().how_to_report
 
     def check(self, space: Space, objectives: Objectives, *, in_request: bool) -> list[str]:
         if in_request:
@@ -95,13 +94,7 @@ class Command(Runner):
         warnings = list(near_misses(self.command, space))
         if self.score_pattern is None:
             return warnings
-        pattern = re.compile(self.score_pattern)
-        if objectives.first not in pattern.groupindex and pattern.groups == len(pattern.groupindex):
-            raise InputError(
-                f"task.score_pattern is {shown(self.score_pattern)}, which has no group for the "
-                f"score. Put brackets round the number, as in accuracy=([0-9.]+), or name the "
-                f"group {objectives.first}."
-            )
+        require_score_group(self.score_pattern, objectives)
         if unused := [d.name for d in space.searched() if d.name not in names_in(self.command)]:
             warnings.append(
                 f"The command has no {{{unused[0]}}}, so unless the script reads HPO_TRIAL, it "
@@ -114,6 +107,20 @@ class Command(Runner):
 
     def repeatable(self, written: dict[str, Any], folder: Path) -> dict[str, Any]:
         return written | {"cwd": str(self.cwd)} if "command" in written else written
+
+
+def unmatched(pattern: str | None) -> str | None:
+    return pattern and f"no line matched task.score_pattern, {shown(pattern, 200)}"
+
+
+def require_score_group(pattern: str, objectives: Objectives) -> None:
+    found = re.compile(pattern)
+    if objectives.first not in found.groupindex and found.groups == len(found.groupindex):
+        raise InputError(
+            f"task.score_pattern is {shown(pattern)}, which has no group for the score. Put "
+            "brackets round the number, as in accuracy=([0-9.]+), or name the group "
+            f"{objectives.first}."
+        )
 
 
 def _run(runner: Command, work: Assignment, link: Link) -> Iterator[Report]:
@@ -166,7 +173,7 @@ def _start(runner: Command, assignment: Assignment) -> "subprocess.Popen[bytes]"
             preexec_fn=processes.dies_with_parent(),
         )
     except (OSError, ValueError) as error:
-        raise TrainerError(f"the trainer could not be started: {error}") from None
+        raise TrainerError(f"{NOT_STARTED}: {error}") from None
 
 
 def _chunks(

@@ -4,9 +4,11 @@ import os
 import re
 import shutil
 import sys
-from typing import Literal, Self
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from trials.common.errors import InputError, shown, suggestion
 from trials.common.fields import CommandLine, Direction, Text
@@ -15,6 +17,25 @@ from trials.common.task import Kind, Snapshot, TaskSpec
 from trials.runners.command.files import command_files
 from trials.runners.command.runner import Command
 from trials.runners.epochs import STEP
+
+
+def _compiling(pattern: str | None) -> str | None:
+    try:
+        re.compile(pattern or "")
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"That is no regular expression: {error}. Mend it") from None
+    return pattern
+
+
+ScorePattern = Annotated[
+    Text | None,
+    Field(max_length=1_000, description="A regular expression, whose group is an epoch's score."),
+    AfterValidator(_compiling),
+]
+
+
+def counts_steps(pattern: str | None) -> bool:
+    return STEP in re.compile(pattern or "").groupindex
 
 
 class CommandSpec(TaskSpec):
@@ -26,18 +47,7 @@ class CommandSpec(TaskSpec):
     trainer: Text | None = None
     direction: Direction = "maximize"
     resumes: bool | None = Field(None, description="Whether it goes on from `last_epoch`.")
-    score_pattern: Text | None = Field(
-        None, max_length=1_000, description="A regular expression, whose group is an epoch's score."
-    )
-
-    @field_validator("score_pattern")
-    @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"That is no regular expression: {error}. Mend it") from None
-        return pattern
+    score_pattern: ScorePattern = None
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -71,6 +81,12 @@ def take_snapshot(task: CommandSpec, origin: Origin) -> Snapshot:
             f"task.trainer is {shown(task.trainer)}, which the operator's file (HPO_CONFIG) does "
             f"not list. {advice}"
         )
+    return Snapshot(found_command(field, command, cwd, task.score_pattern, task.resumes))
+
+
+def found_command(
+    field: str, command: Sequence[str], cwd: Path, pattern: str | None, resumes: bool | None
+) -> Command:
     program = command[0]
     if not shutil.which(cwd / program if os.sep in program else program):
         if program not in ("python", "python3"):
@@ -79,15 +95,14 @@ def take_snapshot(task: CommandSpec, origin: Origin) -> Snapshot:
                 "Write it as [python, train.py], or as [./train.sh] for an executable file."
             )
         program = sys.executable
-    runner = Command(
+    return Command(
         command=(program, *command[1:]),
         cwd=cwd,
-        said_to_resume=task.resumes,
-        score_pattern=task.score_pattern,
-        counts_steps=STEP in re.compile(task.score_pattern or "").groupindex,
+        said_to_resume=resumes,
+        score_pattern=pattern,
+        counts_steps=counts_steps(pattern),
         identity=command_files(command, cwd),
     )
-    return Snapshot(runner)
 
 
 kinds = [

@@ -4,6 +4,7 @@ It travels in a file without a name, which only they hold open. So it is never i
 database or a request, and it vanishes with them however they end.
 """
 
+import inspect
 import io
 import linecache
 import marshal
@@ -14,7 +15,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -67,6 +68,22 @@ def _script() -> dict[str, Any]:
         "__file__": str(Path(file).absolute()),
         "__spec__": spec and ModuleSpec(spec.name, None),
     }
+
+
+def check_function(function: Any) -> None:
+    if DESCRIPTOR in os.environ:
+        raise InputError(
+            "hpo.tune or hpo.work was called in one of its own workers. If importing the "
+            "function's module calls it, put that call under `if __name__ == '__main__':`."
+        )
+    try:
+        with suppress(ValueError):  # Some built-in functions have no signature.
+            inspect.signature(function).bind(None)
+    except TypeError:
+        raise InputError(
+            f"function is {shown(function)}, which cannot be called with a trial alone. Pass a "
+            "function of one argument; functools.partial can fix any others."
+        ) from None
 
 
 def pack_function(function: Callable[..., Any]) -> IO[bytes]:
