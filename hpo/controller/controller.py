@@ -72,7 +72,7 @@ class Controller:
         """
         self._database, self._home, self._backend = database, home, backend
         self._only = (leases.FOR_ANYONE, *only) if objects is None else only
-        self._limits, self._objects, self._now = limits, objects or {}, now
+        self.limits, self._objects, self._now = limits, objects or {}, now
         self._holder = processes.new_mark()
         self._drivers: dict[int, Driver] = {}
         self._jobs: dict[int, Study] = {}
@@ -173,7 +173,7 @@ class Controller:
         """Renews the leases, and reads which studies have no controller."""
         now, self._refresh_at = CLOCK.now(), time.monotonic() + _REFRESH_SECONDS
         held = leases.renew(self._database, [each.lease for each in self._drivers.values()])
-        full = storage_faults.low_disk(self._home, self._limits)
+        full = storage_faults.low_disk(self._home, self.limits)
         for study_id, driver in list(self._drivers.items()):
             if driver.attempts:
                 self._busy[study_id] = now
@@ -264,7 +264,7 @@ class Controller:
                     lease, self._home, self._backend, self._holder, self._now, self._objects
                 )
                 self._drivers[offer.study_id], self._busy[offer.study_id] = driver, CLOCK.now()
-                if driver.active and (full := storage_faults.low_disk(self._home, self._limits)):
+                if driver.active and (full := storage_faults.low_disk(self._home, self.limits)):
                     self._release(offer.study_id, pause=full)
 
     def _release(self, study_id: int, *, pause: str | None) -> None:

@@ -20,11 +20,13 @@ from hpo.python.study import Study
 from hpo.schemas.documents import StudyDocument
 from hpo.schemas.errors import ConflictError
 from hpo.service.context import Context
+from hpo.service.operator import BackendChoice
 from hpo.service.planning import Draft, Planner, check_spec
 from hpo.service.running import start_study_controller
 from hpo.service.studies import Studies
 from hpo.storage import queries, schema
 from trials.common.errors import InputError, shown
+from trials.common.fields import validated
 from trials.common.origin import Identified
 from trials.runners.function.fingerprints import fingerprint, parts_of
 from trials.runners.function.pickling import check_function, name_of, pack_function
@@ -101,6 +103,7 @@ def run(
     accept_changes: bool = False,
     sampler: BaseSampler | str | None = None,
     pruner: BasePruner | str | None = None,
+    backend: Mapping[str, Any] | None = None,
 ) -> Study:
     """Runs a study to its end, as `hpo run` does. The same call resumes it, or extends it.
 
@@ -108,7 +111,7 @@ def run(
     a dict of them by symbol.
     """
     check_workers(workers)
-    studies = _open(home, db)
+    studies = _open(home, db, backend)
     context = studies.context
     objects: dict[str, Any] = {}
     spec = _with_search(spec, objects) if isinstance(spec, Mapping) else spec
@@ -144,6 +147,7 @@ def tune(
     accept_changes: bool = False,
     sampler: BaseSampler | str | None = None,
     pruner: BasePruner | str | None = None,
+    backend: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Study:
     """Searches for the parameters with which `function(trial)` scores best.
@@ -152,7 +156,7 @@ def tune(
     objective, and needs `direction`. `keys` are those of a study file, such as `budget`, or
     Optuna's `n_trials`, `timeout` and `n_jobs`. The same call resumes the study, or extends it.
     If the function or its data has changed, that needs `accept_changes`. `sampler` and `pruner`
-    are any of Optuna's, as objects or by name.
+    are any of Optuna's, as objects or by name. `backend` can name a Ray cluster to train on.
     """
     check_function(function)
     if (jobs := keys.pop("n_jobs", -1)) != -1 and workers is None:
@@ -161,7 +165,7 @@ def tune(
     progress = keys.pop("show_progress_bar", progress)
     objects: dict[str, Any] = {}
     keys = _with_search(keys, objects, sampler=sampler, pruner=pruner)
-    written, studies = tuning_spec(space, direction, keys), _open(home, db)
+    written, studies = tuning_spec(space, direction, keys), _open(home, db, backend)
     context, identified = studies.context, Identified(fingerprint(function), parts_of(function))
 
     def drafted(name: str) -> Draft:
@@ -211,10 +215,13 @@ def _with_search(keys: Mapping[str, Any], objects: dict[str, Any], **given: Any)
     return {**keys, "search": search} if search else dict(keys)
 
 
-def _open(home: Location | None, db: str | None) -> Studies:
+def _open(home: Location | None, db: str | None, backend: Any = None) -> Studies:
     usual = from_environment()
     folder = Path(home or usual.get("home", ".hpo"))
-    return Studies(Context(folder, db or usual.get("db"), usual.get("config")))
+    context = Context(folder, db or usual.get("db"), usual.get("config"))
+    if backend is not None:
+        context.chosen_backend = validated(BackendChoice, plain(backend), "backend")
+    return Studies(context)
 
 
 def _submit_unnamed(

@@ -31,7 +31,7 @@ def work(
     check_workers(workers)
     say = terminal.note if progress else lambda _: None
     with StudyLine(server, token, str(study)) as line, pack_function(function) as pickled:
-        trainer = OwnFunction(function, pickled, brief := line.brief(say))
+        trainer = OwnFunction(function, pickled.file, brief := line.brief(say))
         caught = work_on(line, brief, trainer, workers, say, accept_changes=accept_changes)
     if caught:
         signal.raise_signal(caught)

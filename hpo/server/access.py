@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from hpo.schemas.access import ADMIN, Actor
 from hpo.schemas.errors import SqlError, UnavailableError
 from hpo.server.problems import answer_error, problem, wants_page
-from hpo.service.context import Operator
+from hpo.service.context import Context
 from hpo.service.tokens import digest
 from hpo.storage.database import Database, Now
 from hpo.storage.schema import sessions, tokens
@@ -140,9 +140,12 @@ def _hostname(netloc: str) -> str:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, credentials: Credentials, operator: Operator) -> None:
-        self._app, self._credentials, self._limits = app, credentials, operator.limits
-        self._hosts = {host.lower() for host in operator.hosts}
+    def __init__(self, app: ASGIApp, credentials: Credentials, context: Context) -> None:
+        self._app, self._credentials, self._context = app, credentials, context
+
+    @property
+    def _hosts(self) -> set[str]:
+        return {host.lower() for host in self._context.operator.hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -219,7 +222,7 @@ class Guard:
         return bool(netloc) and (netloc == host or netloc in self._hosts)
 
     def _most_bytes(self, request: Request) -> tuple[int, str]:
-        path, limits = request.scope["path"], self._limits
+        path, limits = request.scope["path"], self._context.limits
         if request.method == "PUT" and path.startswith("/v1/datasets/"):
             return limits.dataset_bytes, "dataset_bytes"
         if request.method == "PUT" and _RUN_FILES.fullmatch(path):  # The archive has headers too.

@@ -107,7 +107,7 @@ def create_app(
         app.include_router(router, responses=None if router is service.probes else refusals)
     Dashboard(context).install(app)
     problems.install(app)
-    app.add_middleware(Guard, credentials=credentials, operator=context.operator)
+    app.add_middleware(Guard, credentials=credentials, context=context)
     app.add_middleware(Timing, metrics=app.state.metrics)
     return app
 

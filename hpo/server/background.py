@@ -10,7 +10,8 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+import time
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +32,7 @@ _log = logging.getLogger(__name__)
 
 _CHORE_SECONDS = 1.0
 _CLEARING_SECONDS = 10.0
+_SAVING_SECONDS = 0.5
 
 
 def _beat(sign: bytes) -> None:
@@ -41,6 +43,30 @@ def _beat(sign: bytes) -> None:
 def _wait_for_hang_up(stopping: threading.Event) -> None:
     os.read(sys.stdin.fileno(), 1)
     stopping.set()
+
+
+def _control(context: Context, workers: int | None, stopping: threading.Event) -> None:
+    """Drives studies until it must stop, or the operator's file calls for other workers."""
+    controller, said = None, ""
+    while controller is None:
+        try:
+            placement = context.operator.placement
+            controller = start_controller(context, workers)
+        except InputError as error:  # The database or the cluster may only be starting too.
+            _beat(BLOCKED)
+            if said != (said := str(error)):
+                _log.warning("%s", said)
+            if stopping.wait(_CHORE_SECONDS):
+                return
+    with closing(controller):
+        while not stopping.is_set():
+            controller.step()
+            _beat(BLOCKED if controller.outage else WELL)
+            controller.limits = context.limits
+            if context.operator.placement != placement:
+                time.sleep(_SAVING_SECONDS)  # An editor may have written only half of the file.
+                if context.operator.placement != placement:
+                    return
 
 
 def main() -> None:
@@ -60,22 +86,8 @@ def main() -> None:
         (partial(clear_leftovers, context), _CLEARING_SECONDS),
     ):
         start_chore(chore, seconds, stopping)
-    controller, said = None, ""
-    while controller is None:
-        try:
-            controller = start_controller(context, settings["workers"])
-        except InputError as error:  # The database or the cluster may only be starting too.
-            _beat(BLOCKED)
-            if said != (said := str(error)):
-                _log.warning("%s", said)
-            if stopping.wait(_CHORE_SECONDS):
-                return
-    try:
-        while not stopping.is_set():
-            controller.step()
-            _beat(BLOCKED if controller.outage else WELL)
-    finally:
-        controller.close()
+    while not stopping.is_set():
+        _control(context, settings["workers"], stopping)
 
 
 if __name__ == "__main__":

@@ -1,92 +1,27 @@
 """Holds the home, the operator's file and the database that a command or a service works with."""
 
 import copy
-import re
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Self
 
-from pydantic import Field, HttpUrl, model_validator
-
-from hpo.config import yaml_files
 from hpo.schemas.access import ADMIN, Actor
 from hpo.schemas.limits import Limits
+from hpo.service.operator import BackendChoice, Operator, OperatorFile
 from hpo.storage.home import Home
-from trials.common.errors import InputError, shown
-from trials.common.fields import OneOrMany, Section, Text, Whole, validated
+from trials.common.errors import InputError
 from trials.common.files import with_home
-from trials.common.origin import NamedTrainer, Permissions
 
 if TYPE_CHECKING:
     from hpo.storage.database import Database
-
-_ADDRESS = re.compile(r"(ray://)?([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}")
-
-
-class BackendChoice(Section):
-    kind: Literal["local", "ray"] = "local"
-    address: Text | None = None
-
-    @model_validator(mode="after")
-    def _addressed(self) -> Self:
-        if self.kind == "local" and self.address is not None:
-            raise InputError("backend.address is set, but backend.kind is 'local'. Make it ray.")
-        if self.kind == "ray" and not _ADDRESS.fullmatch(self.address or ""):
-            raise InputError(
-                f"backend.address is {shown(self.address)}. Give the host and port of a running "
-                'cluster\'s head, such as "head:6379".'
-            )
-        return self
-
-
-class Operator(Permissions):
-    backend: BackendChoice = BackendChoice()
-    gpus: Annotated[tuple[Text, ...], OneOrMany] | None = None
-    trials_per_gpu: Whole | None = Field(None, ge=1)
-    hosts: Annotated[tuple[Text, ...], OneOrMany] = ()
-    webhook: HttpUrl | None = None
-    limits: Limits = Limits()
-
-    @model_validator(mode="after")
-    def _own_gpus(self) -> Self:
-        if self.gpus is not None and self.backend.kind == "ray":
-            raise InputError(
-                f"gpus is {list(self.gpus)}, but on a Ray cluster each node chooses its GPUs. "
-                "Remove it, and set CUDA_VISIBLE_DEVICES where you run `ray start`."
-            )
-        return self
-
-
-def read_operator(path: Path | None) -> Operator:
-    """Reads the operator's file, or gives the defaults. Paths in the file are relative to it."""
-    if path is None:
-        return Operator()
-    written = yaml_files.read_file(path, Limits())
-    try:
-        operator = validated(Operator, written)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    base = path.resolve().parent
-
-    def folder(field: str, given: Path) -> Path:
-        resolved = (base / with_home(given)).resolve()
-        if not resolved.is_dir():
-            raise InputError(f"{path}: {field} is {str(given)!r}, which is no folder. Create it.")
-        return resolved
-
-    trainers = {
-        name: NamedTrainer(command=each.command, cwd=folder(f"trainers.{name}.cwd", each.cwd))
-        for name, each in operator.trainers.items()
-    }
-    data_dir = operator.data_dir and folder("data_dir", operator.data_dir)
-    return operator.model_copy(update={"data_dir": data_dir, "trainers": trainers})
 
 
 class Context:
     def __init__(self, home: Path, db: str | None = None, config: Path | None = None) -> None:
         self.home = Home(Path(with_home(home)).resolve())
-        self.operator = read_operator(config)
-        self.limits = self.operator.limits
+        self._operator = OperatorFile(config)
+        self.chosen_backend: BackendChoice | None = None
+        """A caller in Python may choose another than the operator's."""
         self._db = db
         self.settings = {
             "home": str(self.home.path),
@@ -98,6 +33,18 @@ class Context:
         self._opening = threading.Lock()
         self.actor = ADMIN
         """Who owns what is made through this context, and whose rights bound it."""
+
+    @property
+    def operator(self) -> Operator:
+        return self._operator.current()
+
+    @property
+    def limits(self) -> Limits:
+        return self.operator.limits
+
+    @property
+    def backend(self) -> BackendChoice:
+        return self.chosen_backend or self.operator.backend
 
     def acting_as(self, actor: Actor) -> Self:
         """Returns a context for one request, which shares this one's database once that is open."""

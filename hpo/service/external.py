@@ -110,7 +110,7 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
                 said = f"its worker said: {printable(sent.error[:600])}"
                 driver.stages.of(run).on_error(run, TrainerError(said, tail=sent.error[-4_000:]))
             driver.close_attempt(run)
-        elif run.state == "complete" and not run.parts and _contradicts(sent, score):
+        elif _contradicts(run, sent, score):
             raise ConflictError(
                 f"Trial {number} was already told, with the score {score}. That is final."
             )
@@ -118,8 +118,10 @@ def tell(context: Context, name: str, number: int, sent: FinalReport) -> TrialDo
     return redactor.document(told) if redactor.withholds else told
 
 
-def _contradicts(sent: FinalReport, score: float | None) -> bool:
-    return bool(sent.error) or sent.score not in (None, score)
+def _contradicts(run: Run, sent: FinalReport, score: float | None) -> bool:
+    """Other runs may be complete before their tell, or have a score that is joined from several."""
+    told = run.state == "complete" and run.role in ("search", "finalist") and not run.parts
+    return told and (bool(sent.error) or sent.score not in (None, score))
 
 
 def _complete(driver: OutsideDriver, run: Run, sent: FinalReport) -> None:

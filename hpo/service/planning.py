@@ -120,7 +120,7 @@ class Planner:
         return find_gpus(self._context.operator.gpus)
 
     def _require_gpu(self, plan: Plan) -> None:
-        if self._context.operator.backend.kind != "local":
+        if self._context.backend.kind != "local":
             return  # A node with one may yet join.
         found = self._gpus.for_torch() if plan.problem else self._gpus
         if not found.gpus:

@@ -19,6 +19,7 @@ from trials.common.errors import InputError
 from trials.common.files import remove, remove_abandoned
 from trials.common.plugins import require_extra
 from trials.common.processes import end_orphans
+from trials.runners.function.pickling import PackedFunction
 
 
 def clear_leftovers(context: Context) -> None:
@@ -47,15 +48,23 @@ def _local_backend(
     return LocalBackend(count, memory, operator.gpus, operator.trials_per_gpu, function, sharing)
 
 
-def open_backend(context: Context, workers: int | None) -> Backend:
-    """Opens the back end that the operator chose, by default with one worker for each core."""
+def open_backend(
+    context: Context, workers: int | None, function: PackedFunction | None = None
+) -> Backend:
+    """Opens the back end that was chosen, by default with one worker for each core.
+
+    A caller's `function` leaves this machine only if the caller says so.
+    """
     operator, memory = context.operator, context.limits.worker_bytes
-    if operator.backend.address is None or workers == 0:
-        return _local_backend(context, workers)
+    address = None if function and not context.chosen_backend else context.backend.address
+    if address is None or workers == 0:
+        return _local_backend(context, workers, function and function.file)
     require_extra("backend.kind 'ray'", "ray", "ray")
     from hpo.backends.cluster.backend import RayBackend
 
-    return RayBackend(operator.backend.address, workers, memory, operator.trials_per_gpu)
+    return RayBackend(
+        address, workers, memory, operator.trials_per_gpu, function, context.home.path
+    )
 
 
 def start_controller(
@@ -63,13 +72,10 @@ def start_controller(
     workers: int | None,
     *only: ColumnElement[bool],
     objects: Mapping[str, Any] | None = None,
-    function: IO[bytes] | None = None,
+    function: PackedFunction | None = None,
 ) -> Controller:
-    """A caller's `function` stays on this machine, whatever the back end."""
     clear_leftovers(context)
-    backend = (
-        _local_backend(context, workers, function) if function else open_backend(context, workers)
-    )
+    backend = open_backend(context, workers, function)
     return Controller(
         context.database, context.home, backend, context.limits, *only, objects=objects
     )

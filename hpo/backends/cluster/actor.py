@@ -5,16 +5,20 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import ray
 
+from hpo.backends.cluster.shipping import MOST_BYTES, Listing, on_this_node, unpack
 from hpo.backends.local import LocalBackend
+from hpo.backends.logs import BoundedLog
 from hpo.backends.protocol import Ended, Event, Job, Reported, WorkerState
 from trials.common.files import is_temporary, write_atomically
 from trials.rl.work import Assignment
+from trials.runners.command.runner import Command
+from trials.runners.function.pickling import relocated
 
 _UNUSED_SECONDS = 86_400
 _LOG_SECONDS = 2.0
@@ -95,6 +99,16 @@ class Input(NamedTuple):
     content: "ray.ObjectRef[Any]"
 
 
+class Folder(NamedTuple):
+    listing: Listing
+    contents: "ray.ObjectRef[Any]"
+
+
+class Function(NamedTuple):
+    pickled: "ray.ObjectRef[Any]"
+    folders: list[Folder]
+
+
 class Update(NamedTuple):
     events: list[Event]
     changes: Changes
@@ -104,9 +118,7 @@ class Update(NamedTuple):
 class TrialActor:
     """Runs a trial in a process of its own, so that it is stopped and judged as a local one is."""
 
-    def __init__(self, memory_bytes: int | None) -> None:
-        # Ray has set CUDA_VISIBLE_DEVICES to the GPU that it gave us a share of.
-        self._backend = LocalBackend(1, memory_bytes, None if ray.get_gpu_ids() else ())
+    def __init__(self, memory_bytes: int | None, function: Function | None) -> None:
         self._scratch = Path(ray.get_runtime_context().get_temp_dir(), "rainbow-hpo")
         self._scratch.mkdir(mode=0o700, exist_ok=True)
         self._inputs: list[Path] = []
@@ -115,8 +127,14 @@ class TrialActor:
             with suppress(OSError):
                 if old.stat().st_mtime < time.time() - _UNUSED_SECONDS:
                     shutil.rmtree(old)
+        self._function = function
+        file = function and relocated(ray.get(function.pickled), self._places(function.folders))
+        # Ray has set CUDA_VISIBLE_DEVICES to the GPU that it gave us a share of.
+        self._backend = LocalBackend(1, memory_bytes, None if ray.get_gpu_ids() else (), None, file)
 
-    def start(self, job: Job, inputs: dict[Path, Input], files: Changes) -> Update:
+    def start(
+        self, job: Job, inputs: dict[Path, Input], files: Changes, folders: list[Folder]
+    ) -> Update:
         self._folder = Path(tempfile.mkdtemp(dir=self._scratch))
         self._inputs, self._watcher = [self._folder], Watcher(self._folder)
         self._job = with_inputs(in_folder(job, self._folder), lambda p: self._fetch(p, inputs[p]))
@@ -124,6 +142,17 @@ class TrialActor:
         if isinstance(self._job.work, Assignment) and self._job.work.folder:
             self._job.work.folder.mkdir(exist_ok=True)
         self._watcher.changes()
+        folders = self._function.folders if self._function else folders
+        places = self._places(folders)
+        if isinstance(job.runner, Command):
+            self._job = self._job.model_copy(update={"runner": on_this_node(job.runner, places)})
+        for listing, _ in folders:
+            if listing.left_out and places[listing.folder] != listing.folder:
+                with closing(BoundedLog(self._job.log)) as log:
+                    log.line(
+                        f"hpo: {listing.left_out} large files of {listing.folder} were not copied "
+                        f"to this node, since a folder may take {MOST_BYTES // 10**6} MB."
+                    )
         self._backend.await_health_checks(job.needs)
         self._backend.start(self._job)
         return self.poll(0)
@@ -131,8 +160,9 @@ class TrialActor:
     def stop(self, job: int) -> None:
         self._backend.stop(job)
 
-    def answer(self, job: int, answer: Any) -> None:
+    def answer(self, job: int, answer: Any, timeout: float) -> Update:
         self._backend.answer(job, answer)
+        return self.poll(timeout)
 
     def poll(self, timeout: float) -> Update:
         events, changes = self._backend.poll(timeout), {}
@@ -156,6 +186,21 @@ class TrialActor:
             name = event.report.checkpoint if isinstance(event, Reported) else None
             if name and isinstance(work, Assignment) and work.folder:
                 self._watcher.discard(work.folder / name)
+
+    def _places(self, folders: list[Folder]) -> dict[Path, Path]:
+        """Says where each folder is on this node, once those that it lacked have been fetched."""
+        places = {}
+        for listing, contents in folders:
+            copy = self._scratch / listing.key / (listing.folder.name or "root")
+            if listing.is_here:
+                places[listing.folder] = listing.folder
+                continue
+            copy.parent.mkdir(exist_ok=True)
+            self._inputs.append(copy.parent)
+            if not copy.is_dir():
+                unpack(ray.get(contents), copy)
+            places[listing.folder] = copy
+        return places
 
     def _fetch(self, original: Path, given: Input) -> Path:
         path = self._scratch / given.key / original.name

@@ -16,6 +16,8 @@ import ray
 from ray.exceptions import RayError
 
 from hpo.backends.cluster.actor import (
+    Folder,
+    Function,
     Input,
     TrialActor,
     Update,
@@ -23,16 +25,21 @@ from hpo.backends.cluster.actor import (
     apply_changes,
     with_inputs,
 )
+from hpo.backends.cluster.shipping import packed
 from hpo.backends.local import IDLE_GPU_SECONDS
 from hpo.backends.machine import CLOCK
-from hpo.backends.protocol import Ended, Event, Job, Needs, WorkerState
+from hpo.backends.protocol import Asked, Ended, Event, Job, Needs, WorkerState
 from hpo.schemas.errors import UnavailableError
 from trials.common.errors import printable
+from trials.rl.work import Assignment
+from trials.runners.command.runner import Command
+from trials.runners.function.pickling import PackedFunction
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.2
 _STOP_SECONDS = 8.0
 _COUNT_SECONDS = 1.0
+_FOLDERS_KEPT = 8
 # Ray counts resources in parts of this size.
 _PARTS = 10_000
 
@@ -80,7 +87,7 @@ class _Actor:
     gpu_parts: int
     job: Job | None = None
     call: Any = None
-    """The one call under way for `job`, and its answer is the next update."""
+    """The one call under way for `job`, unless that awaits an answer. It gives the next update."""
     state: WorkerState | None = None
     stopping: bool = False
     kill_at: float = math.inf
@@ -99,18 +106,39 @@ class RayBackend:
         workers: int | None = None,
         memory_bytes: int | None = None,
         trials_per_gpu: int | None = None,
+        function: PackedFunction | None = None,
+        home: Path | None = None,
     ) -> None:
         """Joins the cluster. Without `workers`, it uses every core that the cluster has.
 
-        That count follows the nodes as they join and leave.
+        That count follows the nodes as they join and leave. The `home` never travels with a folder.
         """
+        self._joined = not ray.is_initialized()  # Otherwise the session is the caller's own.
         connect(address)
         self._address, self._memory_bytes = address, memory_bytes
         self._most_workers, self._most_per_gpu = workers, trials_per_gpu
         self._class: Any = ray.remote(runtime_env={"env_vars": _SPARE_CHILDREN})(TrialActor)
+        self._spared, self._folder = [home] if home else [], lru_cache(_FOLDERS_KEPT)(self._pack)
+        self._function = function and self._shipped_function(function)
         self._actors: list[_Actor] = []
         self._unsent: list[Event] = []
         self._nodes, self._count_at = living_nodes(), CLOCK.now() + _COUNT_SECONDS
+
+    def _pack(self, folder: Path, vital: tuple[Path, ...], version: str = "") -> Folder:
+        listing, contents = packed(folder, vital, self._spared)
+        return Folder(listing, ray.put(contents))
+
+    def _shipped_function(self, function: PackedFunction) -> Function:
+        function.file.seek(0)
+        folders = [self._pack(each, tuple(code)) for each, code in function.folders.items()]
+        return Function(ray.put(function.file.read()), folders)
+
+    def _folders_of(self, job: Job) -> list[Folder]:
+        """Packs a command's folder once for each study, and again if its script is edited."""
+        if not (isinstance(runner := job.runner, Command) and isinstance(job.work, Assignment)):
+            return []
+        vital = tuple(runner.cwd / name for name in runner.identity)
+        return [self._folder(runner.cwd, vital, f"{job.log.parents[1]} {runner.identity}")]
 
     def capacity(self, needs: Needs) -> int:
         parts = 0 if needs.either else self._gpu_parts(needs)
@@ -158,7 +186,7 @@ class RayBackend:
 
         try:
             job = with_inputs(job, ship)
-            files = Watcher(job.log.parent).changes()
+            files, folders = Watcher(job.log.parent).changes(), self._folders_of(job)
         except OSError as error:
             detail = f"its files could not be read: {error}"
             self._unsent.append(Ended(job=job.id, status="lost", detail=detail))
@@ -167,19 +195,19 @@ class RayBackend:
         spills = parts and job.needs.either and not self._has_gpu_room(job.needs, self._busy())
         actor = self._actor_for(0 if spills else parts)
         actor.job, actor.kill_at = job, math.inf
-        actor.call = actor.handle.start.remote(job, inputs, files)
+        actor.call = actor.handle.start.remote(job, inputs, files, folders)
 
     def stop(self, job: int) -> None:
         for actor in self._actors:
             if actor.job and actor.job.id == job and not actor.stopping:
                 actor.handle.stop.remote(job)
-                actor.stopping = True
+                actor.stopping, actor.call = True, actor.call or actor.handle.poll.remote(0)
                 actor.kill_at = CLOCK.now() + (_STOP_SECONDS if actor.state else 0)
 
     def answer(self, job: int, answer: Any) -> None:
         for actor in self._actors:
-            if actor.job and actor.job.id == job:
-                actor.handle.answer.remote(job, answer)
+            if actor.job and actor.job.id == job and not actor.call:
+                actor.call = actor.handle.answer.remote(job, answer, _POLL_SECONDS)
 
     def poll(self, timeout: float) -> list[Event]:
         events, self._unsent = self._unsent, []
@@ -206,7 +234,9 @@ class RayBackend:
         for actor in list(self._actors):
             self._remove_actor(actor, "")
         _shipped.cache_clear()
-        ray.shutdown()
+        self._folder.cache_clear()
+        if self._joined:
+            ray.shutdown()
 
     def _gpu_parts(self, needs: Needs) -> int:
         """Returns a job's share of a GPU, out of `_PARTS`, or 0 if it runs on the CPU.
@@ -226,11 +256,11 @@ class RayBackend:
         for actor in idle:  # They may hold what the new one needs.
             self._remove_actor(actor, "")
         wanted = self._class.options(num_cpus=1, num_gpus=gpu_parts / _PARTS)
-        self._actors.append(_Actor(wanted.remote(self._memory_bytes), gpu_parts))
+        self._actors.append(_Actor(wanted.remote(self._memory_bytes, self._function), gpu_parts))
         return self._actors[-1]
 
     def _collect(self, timeout: float) -> list[Event]:
-        calls = {actor.call: actor for actor in self._actors if actor.job}
+        calls = {actor.call: actor for actor in self._actors if actor.call}
         if not calls:
             time.sleep(timeout)
             return []
@@ -256,7 +286,9 @@ class RayBackend:
             return self._remove_actor(actor, f"the disk failed: {error}")
         actor.state = update.worker
         if not update.events or not isinstance(ended := update.events[-1], Ended):
-            actor.call = actor.handle.poll.remote(_POLL_SECONDS)
+            # An actor takes one call at a time, so an answer would have to wait for a poll.
+            asks = update.events and isinstance(update.events[-1], Asked) and not actor.stopping
+            actor.call = None if asks else actor.handle.poll.remote(_POLL_SECONDS)
             return update.events
         actor.job, actor.call, actor.stopping = None, None, False
         unplaced = any(each.state is None for each in self._actors)

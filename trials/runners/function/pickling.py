@@ -1,7 +1,7 @@
 """Carries a function from its caller's process to that process's own workers.
 
-It travels in a file without a name, which only they hold open. So it is never in the home, the
-database or a request, and it vanishes with them however they end.
+It travels in a file without a name, which only they hold open, or through Ray to such a file.
+So it is never in the home, the database or a request, and it vanishes with them however they end.
 """
 
 import inspect
@@ -12,9 +12,10 @@ import mmap
 import os
 import pickle
 import re
+import site
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
@@ -41,6 +42,8 @@ class _Caller(NamedTuple):
     """A notebook's cells are in no file, and a traceback should show their lines."""
     script: dict[str, Any]
     """The attributes of `__main__` that let a spawned child import the script's own functions."""
+    moves: Mapping[Path, Path] = {}
+    """On another machine, where the copies of the caller's folders are."""
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -86,8 +89,15 @@ def check_function(function: Any) -> None:
         ) from None
 
 
-def pack_function(function: Callable[..., Any]) -> IO[bytes]:
-    """Returns the file for the workers, or raises `InputError` if the function cannot be sent."""
+class PackedFunction(NamedTuple):
+    file: IO[bytes]
+    folders: dict[Path, list[Path]]
+    """The folders that another machine needs for it, each with the code loaded from there."""
+
+
+@contextmanager
+def pack_function(function: Callable[..., Any]) -> Iterator[PackedFunction]:
+    """Yields it for the workers, or raises `InputError` if the function cannot be sent."""
     cells = {name: e for name, e in linecache.cache.items() if len(e) == 4 and e[1] is None}
     path = [os.path.abspath(each) for each in sys.path]  # noqa: PTH100
     file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -104,8 +114,9 @@ def pack_function(function: Callable[..., Any]) -> IO[bytes]:
             f"The function cannot be sent to a worker, since it uses {culprit or 'an object'} "
             f"({error}). Make or open that inside the function."
         ) from None
-    file.flush()
-    return file
+    with file:
+        file.flush()
+        yield PackedFunction(file, _source_folders(function))
 
 
 @cache
@@ -120,11 +131,54 @@ def received_function() -> Callable[..., Any]:
     linecache.cache.update(caller.cells)
     unpickler = pickle.Unpickler(stream)
     function: Callable[..., Any] = unpickler.load()
+    names = getattr(innermost(function), "__globals__", {})
+    if caller.moves and "__file__" in names:  # It may open the files beside its script.
+        names["__file__"] = _moved(names["__file__"], caller.moves)
     # Plain pickle, as in torch.save or a pool, looks for a script's own names in __main__.
     main = ModuleType("__main__")
     vars(main).update(unpickler.load() | caller.script)
     sys.modules |= {"__worker__": sys.modules["__main__"], "__main__": main, "__mp_main__": main}
     return function
+
+
+def _source_folders(function: Callable[..., Any]) -> dict[Path, list[Path]]:
+    """Maps the caller's folder, its script's and its function's to the code loaded from there."""
+    installed = [Path(sys.prefix), Path(sys.base_prefix), Path(site.getusersitepackages())]
+
+    def own(module: object) -> list[Path]:
+        file = getattr(module, "__dict__", {}).get("__file__")
+        found = [Path(file).absolute()] if isinstance(file, str) else []
+        return [path for path in found if not any(map(path.is_relative_to, installed))]
+
+    name = getattr(innermost(function), "__module__", None) or "__main__"
+    folders = [Path.cwd(), *(path.parent for path in own(sys.modules["__main__"]))]
+    for path in own(sys.modules.get(name)):
+        folders.append(path.parents[name.count(".") + (path.name == "__init__.py")])
+    loaded = [path for module in list(sys.modules.values()) for path in own(module)]
+    return {each: [path for path in loaded if path.is_relative_to(each)] for each in folders}
+
+
+def relocated(pickled: bytes, moves: Mapping[Path, Path]) -> IO[bytes]:
+    """Returns the file for the workers of another machine, where folders may have moved."""
+    stream = io.BytesIO(pickled)
+    caller: _Caller = pickle.load(stream)
+    theirs = (_moved(each, moves) for each in caller.path)
+    # Packages come from this machine's own installation.
+    path = [each for each in theirs if any(map(Path(each).is_relative_to, moves.values()))]
+    path += [*sys.path, *caller.path]
+    script = {k: _moved(v, moves) if k == "__file__" else v for k, v in caller.script.items()}
+    folder = Path(_moved(str(caller.folder), moves))
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    pickle.dump(caller._replace(path=path, folder=folder, script=script, moves=dict(moves)), file)
+    file.write(stream.read())
+    file.flush()
+    return file
+
+
+def _moved(path: str, moves: Mapping[Path, Path]) -> str:
+    around = (each for each in (Path(path), *Path(path).parents) if each in moves)
+    folder = next(around, None)
+    return str(moves[folder] / Path(path).relative_to(folder)) if folder else path
 
 
 def name_of(function: Callable[..., Any]) -> str:
