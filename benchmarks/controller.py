@@ -29,7 +29,8 @@ from trials.common.contract import Epoch, Params, Report, Training
 from trials.common.optuna_types import distribution
 
 TRIALS, STOCK_TRIALS, EPOCHS = int(os.environ.get("TRIALS", 2_000)), 100, Training().epochs
-WORKERS, TRIAL_SECONDS, WARM_SECONDS, BUSY_SECONDS = 200, 8, 30, 30
+WORKERS = int(os.environ.get("WORKERS", 200))
+TRIAL_SECONDS, WARM_SECONDS, BUSY_SECONDS = 8, 30, 30
 FUNCTION_TRIALS = 500
 
 
@@ -42,7 +43,7 @@ def instant_score(params: Params, epoch: int, noise: Random) -> float:
 class SimulatedBackend:
     """Workers that report on time, and resume. With no time an epoch, a poll gives one event."""
 
-    def __init__(self, workers: int, epoch_seconds: float) -> None:
+    def __init__(self, workers: int, epoch_seconds: float, seed: int = 0) -> None:
         self._workers, self._epoch_seconds = workers, epoch_seconds
         self.new_trials: list[float] = []
         self.spans: dict[int, list[float]] = {}
@@ -50,7 +51,7 @@ class SimulatedBackend:
         self.handling: dict[str, list[float]] = defaultdict(list)
         self._due: list[tuple[float, int, Event]] = []
         self._busy: set[int] = set()
-        self._noise, self._order, self._last = Random(0), itertools.count(), ("", 0.0)
+        self._noise, self._order, self._last = Random(seed), itertools.count(), ("", 0.0)
 
     def capacity(self, needs: Needs) -> int:
         return self._workers

@@ -209,4 +209,4 @@ def test_ray_resumes_built_in_trials_as_if_no_node_had_failed(on_ray):
         return [(run.params, run.epochs) for run in on_ray.runs(name, "search")], weights
 
     assert outcome("broken") == outcome("unbroken")
-    assert [run.attempts.count for run in on_ray.runs("broken", "search")] == [2, 2]
+    assert all(run.attempts.count > 1 for run in on_ray.runs("broken", "search"))

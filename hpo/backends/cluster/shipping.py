@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from trials.common.files import remove, temporary_in
-from trials.runners.command.files import is_code
 from trials.runners.command.runner import Command
 from trials.runners.source_files import file_digest
 
@@ -27,17 +26,15 @@ class Listing(NamedTuple):
     folder: Path
     key: str
     """A hash of the contents, so that a node unpacks them once for all its workers."""
-    digests: dict[str, str | None]
-    """Every file that travels. Those that make the experiment what it is have their digests."""
+    digests: dict[str, str]
+    """The files by which the folder is recognised: the vital ones, or all if none is."""
     left_out: int
 
     @property
     def is_here(self) -> bool:
         """Says whether this machine has the folder too, as it does on a shared disk."""
-        found = ((self.folder / name, digest) for name, digest in self.digests.items())
-        return self.folder.is_dir() and all(
-            file_digest(path) == digest if digest else path.exists() for path, digest in found
-        )
+        same = (file_digest(self.folder / name) == digest for name, digest in self.digests.items())
+        return self.folder.is_dir() and all(same)
 
 
 def _files_in(folder: Path, spared: Iterable[Path]) -> Iterator[Path]:
@@ -66,14 +63,14 @@ def packed(folder: Path, vital: Iterable[Path], spared: Iterable[Path]) -> tuple
     for path in (*first, *(path for _, path in zip(range(MOST_FILES), others, strict=False))):
         with suppress(OSError):
             sizes[path] = path.stat().st_size
-    contents, digests = Contents(), dict[str, str | None]()
+    contents, digests = Contents(), dict[str, str]()
     room, whole = MOST_BYTES, hashlib.sha256()
     for path in sorted(sizes, key=lambda path: (path not in first, sizes[path])):
         if sizes[path] <= room and os.access(path, os.R_OK):
             name, content = str(path.relative_to(folder)), path.read_bytes()
             contents[name], room = (content, path.stat().st_mode), room - len(content)
             digest = hashlib.sha256(content).hexdigest()
-            digests[name] = digest if path in first or (path.suffix and is_code(name)) else None
+            digests |= {name: digest} if path in first or not first else {}
             whole.update(f"{name!r}{digest}".encode(errors="backslashreplace"))
     return Listing(folder, whole.hexdigest(), digests, len(sizes) - len(contents)), contents
 
