@@ -10,6 +10,7 @@
 #SBATCH --time=08:00:00
 #SBATCH --output=ray-%j.log
 set -euo pipefail
+trap 'kill $(jobs -p); wait' EXIT
 
 export RAY_USAGE_STATS_ENABLED=0
 head=$(hostname) port=$((20000 + SLURM_JOB_ID % 10000))
@@ -28,4 +29,4 @@ fi
 
 export HPO_CONFIG=ray-$SLURM_JOB_ID.yaml
 echo "backend: {kind: ray, address: '$head:$port'}" >"$HPO_CONFIG"
-exec hpo run "$1"
+hpo run "$1"

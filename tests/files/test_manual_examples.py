@@ -21,7 +21,7 @@ _BRIEF = {
     "finalists": {"count": 1, "seeds": 1},
 }
 # Those for contributors show no use of the product, and the others have tests of their own.
-_ELSEWHERE = {"architecture", "extending", "figures", "maths", "python", "scaling"}
+_ELSEWHERE = {"architecture", "extending", "figures", "machines", "maths", "python", "scaling"}
 _PAGES = sorted(ROOT.glob("docs/*.md"))
 
 

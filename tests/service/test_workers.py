@@ -1,9 +1,11 @@
 """`hpo worker` and `hpo.work`, against a real service."""
 
 import io
+import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
 import zipfile
@@ -11,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import yaml
 
 import hpo
 from hpo.backends.exchange import RunUpdate, Update
@@ -20,7 +23,7 @@ from hpo.schemas.limits import MAX_TRIALS
 from hpo.service import outside, tokens, worker_files, workers
 from hpo.storage.change import changing
 from tests.support import gated
-from tests.support.product import Service, toy_study, trainer, wait_for
+from tests.support.product import ROOT, Service, toy_study, trainer, wait_for
 from trials.common.contract import Epoch, Report
 from trials.runners.external import Trainer
 
@@ -334,3 +337,20 @@ def test_the_operators_file_is_read_again_when_it_changes(workspace):
     assert service.client.submit(spec | {"name": "still"}) and "earlier" in service.log.read_text()
     workspace.configure(backend={"kind": "ray", "address": "127.0.0.1:1"})
     wait_for(lambda: "no Ray cluster can be joined" in service.log.read_text())
+
+
+def test_the_manuals_example_runs_as_it_is(service, module_workspace, tmp_path):
+    """Only its budget is smaller. The Slurm and Kubernetes files must have the same command."""
+    shutil.copytree(ROOT / "examples/cluster", folder := tmp_path / "examples/cluster")
+    study = folder / "study.yaml"
+    study.write_text(study.read_text().replace("trials: 30}", "trials: 2}\nfinalists: {count: 0}"))
+    script = (ROOT / "docs/machines.md").read_text().split("```")[1].removeprefix("sh\n")
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables = module_workspace.environment(HPO_SERVER=service.url, HPO_TOKEN="writer", PATH=path)
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=variables, check=True)
+    assert "slope" in (folder / "winner/model.json").read_text()
+    (line,) = [each for each in script.splitlines() if each.startswith("hpo worker")]
+    job = yaml.safe_load((folder / "job.yaml").read_text())
+    (container,) = job["spec"]["template"]["spec"]["containers"]
+    assert container["command"] + container["args"] == line.split()
+    assert line in (folder / "workers.sbatch").read_text()
