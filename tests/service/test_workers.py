@@ -350,7 +350,7 @@ def test_the_manuals_example_runs_as_it_is(service, module_workspace, tmp_path):
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=variables, check=True)
     assert "slope" in (folder / "winner/model.json").read_text()
     (line,) = [each for each in script.splitlines() if each.startswith("hpo worker")]
-    job = yaml.safe_load((folder / "job.yaml").read_text())
+    job = yaml.safe_load((folder / "workers.k8s.yml").read_text())
     (container,) = job["spec"]["template"]["spec"]["containers"]
     assert container["command"] + container["args"] == line.split()
     assert line in (folder / "workers.sbatch").read_text()

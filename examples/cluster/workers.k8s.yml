@@ -1,7 +1,7 @@
 # With the project's image in a registry that the cluster can pull from, and from this folder:
 #   kubectl create secret generic hpo --from-literal=HPO_SERVER=$HPO_SERVER --from-literal=HPO_TOKEN=$HPO_TOKEN
 #   kubectl create configmap hpo-trainer --from-file=train.py
-#   hpo submit study.yaml && kubectl apply -f job.yaml
+#   hpo submit study.yaml && kubectl apply -f workers.k8s.yml
 apiVersion: batch/v1
 kind: Job
 metadata:
