@@ -69,14 +69,15 @@ def trials(
     """List a study's trials, with the reason why each was stopped."""
     from hpo.cli import views
     from hpo.config.yaml_files import as_yaml
+    from hpo.reporting.sentences import winner_of
     from hpo.reporting.tables import trials_csv
 
     if csv and (settings.json or replay is not None):
         raise InputError("--csv cannot go with --json or --config. Choose one.")
     if replay is None:
         found = every(partial(settings.studies.trials, name))
-        table = partial(views.print_trials, study=settings.studies.study(name))
-        print(trials_csv(found), end="") if csv else settings.show(found, table)
+        table = partial(views.print_trials, study=(study := settings.studies.study(name)))
+        print(trials_csv(found, winner_of(study)), end="") if csv else settings.show(found, table)
         return
     spec = settings.studies.replay(name, replay)
     if settings.client and "data" in spec["task"]:

@@ -130,7 +130,9 @@ def play(
     policy = load_policy(folder)
     with writing(path):
         returns = policy.record(path, episodes=episodes, seed=seed)
-    said = f"Wrote {path}. It scored {', '.join(f'{each:.4g}' for each in returns)}."
+    from hpo.reporting.sentences import scores_text
+
+    said = f"Wrote {path}. It scored {scores_text(returns)}."
     settings.show({"path": str(path), "returns": returns}, said)
 
 

@@ -28,10 +28,10 @@ _LISTED_METRICS = 6
 _LEAST_PARAMETERS, _PARAMETER_WIDTH, _OTHER_COLUMNS = 3, 18, 110
 
 
-def _print_chosen(chosen: Best | Result) -> None:
+def _print_chosen(study: StudyDocument, chosen: Best | Result) -> None:
     say(listed_values(chosen.params), "dim")
     if chosen.metrics:
-        say(f"Metrics: {listed_values(chosen.metrics)}", "dim")
+        say(f"Metrics {sentences.metrics_source(study)}: {listed_values(chosen.metrics)}", "dim")
 
 
 def _print_front(study: StudyDocument) -> None:
@@ -64,11 +64,11 @@ def print_study(study: StudyDocument) -> None:
     if result:
         how = "on fresh seeds" if result.was_rerun else "by the search alone"
         say("Retrained:" if result.retrains else f"Winner {how}: trial {result.trial}")
-        _print_chosen(result)
+        _print_chosen(study, result)
         say()
         _print_result(study, result)
     elif best:
-        _print_chosen(best)
+        _print_chosen(study, best)
         say("That score is the best of many and was not checked on fresh seeds, so expect less.")
         if caveat := sentences.best_caveat(best):
             say(caveat, "yellow")
@@ -168,7 +168,7 @@ def print_leaderboard(sweep: SweepDocument) -> None:
                 result.verdict if result else None,
                 study.corrected_verdict,
                 study.previous_verdict,
-                sentences.with_interval(*test.headline, form=".2f") if test else None,
+                sentences.with_interval(*test.headline, spelt="{:.2f}".format) if test else None,
                 sentences.period(study) or None,
                 None if baseline is None else f"{baseline:.2f}",
                 value_text(result.validation.score) if result and result.was_rerun else None,

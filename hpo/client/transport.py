@@ -12,7 +12,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from hpo.config.from_python import ALONE, Table, is_frame
-from hpo.config.uploads import as_query, dataset_name, local_files
+from hpo.config.uploads import as_query, dataset_name, local_files, settings_of
 from hpo.schemas import errors
 from hpo.schemas.documents import DatasetDocument
 from hpo.schemas.page import Page
@@ -96,6 +96,7 @@ class Transport:
 
         `settings` say how to read an ambiguous file: `columns`, `date_format`, `symbol` and so on.
         `symbols="all"` says that it is a basket, and `feature=COLUMN` that it holds no prices.
+        The dataset remembers them for every study on it.
         """
         if is_frame(path):
             with as_files({ALONE: cast("DataFrame", path)}) as files:
@@ -129,13 +130,15 @@ class Transport:
             found = [local_files(pattern, folder) for pattern in patterns]
             paths = [folder / name for names in found for name in names] if all(found) else []
             names, files = {}, dict[str, Path]()
+            hints = Hints(**{key: reading[key] for key in Hints.model_fields})
+            settings = settings_of(hints, reading.get("symbols"), reading.get("feature"))
             for path in paths:
                 if files.setdefault(symbol := symbol_of(path.name), path) != path:
                     raise InputError(
                         f"{path} and {files[symbol]} both hold {symbol!r}. Rename one file, or "
                         "leave it out of task.data."
                     )
-                names[symbol] = name = dataset_name(path.stem, path)
+                names[symbol] = name = dataset_name(path.stem, path, settings)
                 try:
                     self.dataset(name)
                 except errors.NotFoundError:

@@ -55,6 +55,8 @@ class Plan(BaseModel):
     grid: int = MAX_TRIALS
     """The trials that cover the whole grid, where the sampler is one."""
     task: TaggedTask = NO_SNAPSHOT
+    datasets: dict[str, str] = {}
+    """The hash of each dataset's bars when the study was made, since a name may be used again."""
     warm_start: WarmStart | None = None
     enqueued: tuple[Params, ...] = ()
     portfolio: tuple[Params, ...] = ()

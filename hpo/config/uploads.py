@@ -1,15 +1,16 @@
 """Names the datasets that are uploaded, and spells their reading hints as flags."""
 
 import hashlib
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from trials.common.errors import InputError, shown
 from trials.common.fields import validated
 from trials.common.files import files_matching, with_home
-from trials.market.io.hints import Hints
+from trials.market.io.hints import Hints, parsed_symbols
 
 
 def file_hash(path: Path) -> str:
@@ -17,13 +18,26 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def dataset_name(stem: str, content: Path) -> str:
-    """Names a file by its stem and its hash, so that other content never replaces it.
+def settings_of(hints: Hints, symbols: Any = None, feature: str | None = None) -> dict[str, Any]:
+    """Returns what a dataset remembers of how it was read."""
+    uses = {"symbols": parsed_symbols(symbols), "feature": feature}
+    return {key: value for key, value in (hints.model_dump(mode="json") | uses).items() if value}
 
-    The same file gets the same name again.
+
+def bars_hash(content_hash: str, settings: Mapping[str, Any]) -> str:
+    """Identifies a file's bars, which differ with the settings that it is read with."""
+    if not settings:
+        return content_hash
+    return hashlib.sha256(json.dumps([content_hash, settings], sort_keys=True).encode()).hexdigest()
+
+
+def dataset_name(stem: str, content: Path, settings: Mapping[str, Any] | None = None) -> str:
+    """Names a file by its stem and its bars, so that other bars never replace it.
+
+    The same file with the same settings gets the same name again.
     """
     words = re.sub(r"\W+", "_", stem).strip("_")[:40] or "bars"
-    return f"{words}-{file_hash(content)[:12]}"
+    return f"{words}-{bars_hash(file_hash(content), settings or {})[:12]}"
 
 
 def local_files(pattern: str, folder: Path) -> list[str]:

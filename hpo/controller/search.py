@@ -330,6 +330,7 @@ class Search(Stage):
     def _count(self, run: Run) -> None:
         plan, progress, counts = self.plan, self.study.progress, self.study.progress.counts
         counts.running -= 1
+        progress.cancelled += run.reason == "cancelled"
         setattr(counts, run.state, getattr(counts, run.state) + 1)
         if run.usable and run.score is not None:
             rank, leader = result_rank(run, plan.scoring), progress.leader

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hpo.reporting import sentences
-from hpo.reporting.formatter import formatter_for, headline
+from hpo.reporting.formatter import formatter_for, formatter_of, headline
 from hpo.schemas.documents import Comparison, StudyDocument, StudyState, Verdict
 from hpo.schemas.sweeps import Entry, SweepDocument, SweepRun
 from hpo.storage.study import Study, iso_time
@@ -36,17 +36,19 @@ def result_rows(studies: Sequence[StudyDocument]) -> dict[str, list[str]]:
 
 def _facts(study: StudyDocument) -> dict[str, str]:
     chosen, gain = study.result or study.best, study.result and study.result.tuning_gain
-    metrics = chosen.metrics if chosen else {}
+    metrics, source = chosen.metrics if chosen else {}, sentences.metrics_source(study)
+    tested = formatter_of(study).test_figures(study.result) if study.result else {}
     return {
         "state": study.state,
         "result": headline(study),
         "held-out score": sentences.held_out(study),
         "test period": sentences.period(study),
+        **{f"{name}, in the test": text for name, text in tested.items()},
         "tuning gain": sentences.with_interval(gain.score, gain.low, gain.high) if gain else "",
         "search's best": sentences.best_score(study) if study.best else "",
         "trials": sentences.trial_counts(study),
         "time": sentences.duration(study.seconds),
-        **{f"metrics.{name}": sentences.value_text(value) for name, value in metrics.items()},
+        **{f"{name}, {source}": sentences.value_text(value) for name, value in metrics.items()},
     }
 
 

@@ -12,6 +12,7 @@ from hpo.reporting.sentences import (
     wins,
 )
 from hpo.schemas.documents import Result, StudyDocument
+from trials.common.errors import figure
 from trials.common.objectives import SCORE
 from trials.common.plugins import Registry
 from trials.market.data.segments import DataSummary
@@ -48,7 +49,7 @@ class ResultFormatter:
         score = (result.test or result.validation).score
         where = "on fresh seeds" if result.was_rerun else "in the search, and was not rerun"
         where = "in the test" if result.test else where
-        return f"{wins(result)} {score:.4g} {where}"
+        return f"{wins(result)} {figure(score)} {where}"
 
     def sentences(self, result: Result, sign: int) -> list[str]:
         """Says what follows the headline. `sign` is -1 where a lower score is better."""
@@ -58,13 +59,18 @@ class ResultFormatter:
         seeds = scores_text(result.validation.seeds)
         if result.retrains:
             return [f"Its seeds scored {seeds}."]
-        kind = f"flattered it by {luck:.3g}" if luck > 0 else "did not flatter it"
+        kind = f"flattered it by {figure(luck, 3)}" if luck > 0 else "did not flatter it"
         return [
-            f"Its seeds scored {seeds}. The search's best score, {result.search_score:.4g}, {kind}."
+            f"Its seeds scored {seeds}. The search's best score, "
+            f"{figure(result.search_score)}, {kind}."
         ]
 
     def key_figures(self, result: Result) -> dict[str, str]:
         return {}
+
+    def test_figures(self, result: Result) -> dict[str, str]:
+        """Words what the test measured, for a comparison with other studies."""
+        return self.key_figures(result)
 
     def charts(self, result: Result, curves: dict[str, Any]) -> list[Chart]:
         """Draws the test's `curves`."""
@@ -116,7 +122,7 @@ def result_sentences(study: StudyDocument) -> list[str]:
     if study.result.test and (first := first_objective(study)) != SCORE:
         said.append(
             f"The winner was chosen for its {first}, which averaged "
-            f"{study.result.metrics.get(first, math.nan):.4g} on validation. The other figures "
+            f"{figure(study.result.metrics.get(first, math.nan))} on validation. The other figures "
             f"here are about the {formatter_of(study).noun}."
         )
     return [*filter(None, said), *passed_over(study.result, sign)]

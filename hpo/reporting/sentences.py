@@ -1,7 +1,9 @@
 """Puts a study's facts into plain sentences, for the terminal, the report and the pages alike."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -17,6 +19,7 @@ from hpo.schemas.documents import (
 from hpo.schemas.sweeps import CellOrders
 from trials.common.choices import as_text
 from trials.common.contract import Value
+from trials.common.errors import figure
 from trials.common.files import without_hash
 from trials.common.objectives import SCORE
 from trials.market.data.segments import LEAST_SCORED
@@ -27,12 +30,15 @@ CORRECTION = (
 )
 
 _MOST_TARGETS = 100
+_THREE_DIGITS = partial(figure, digits=3)
 
 
-def value_text(value: Value | None) -> str:
+def value_text(value: Value | None, digits: int = 4) -> str:
     if isinstance(value, bool):
         return str(value).lower()
-    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)
+    return (
+        figure(value, digits) if isinstance(value, float) else "" if value is None else str(value)
+    )
 
 
 def rounded(score: float | None) -> str:
@@ -85,8 +91,8 @@ def unfinished_word(state: StudyState) -> str:
 
 def trial_state(state: StudyState, trial: TrialDocument) -> str:
     if trial.state != "running":
-        return trial.state
-    return "set aside" if trial.detail else unfinished_word(state)
+        return "cancelled" if trial.reason == "cancelled" else trial.state
+    return "paused" if trial.detail else unfinished_word(state)
 
 
 def outdated_result(study: StudyDocument) -> str:
@@ -99,9 +105,9 @@ def outdated_result(study: StudyDocument) -> str:
 
 def trial_counts(study: StudyDocument) -> str:
     counts = study.trials.model_dump()
-    begun = counts.pop("running") - study.set_aside
-    open_ended = {unfinished_word(study.state): begun, "set aside": study.set_aside}
-    counts |= {state: n for state, n in open_ended.items() if n}
+    others = Counter({unfinished_word(study.state): counts.pop("running") - study.set_aside})
+    others += Counter(paused=study.set_aside, cancelled=study.cancelled)
+    counts |= {"pruned": counts["pruned"] - study.cancelled, **others}
     return ", ".join(f"{n:,} {state}" for state, n in counts.items())
 
 
@@ -170,6 +176,20 @@ def front_rows(study: StudyDocument) -> list[list[str]]:
     return [["trial", *(f"{name} ({way})" for name, way in names.items())], *rows] if rows else []
 
 
+def winner_of(study: StudyDocument) -> int | None:
+    """Returns the winner's number. In a study that ended without finalists, the best trial wins."""
+    if study.result:
+        return study.result.trial
+    return study.best.number if study.best and study.state == "finished" else None
+
+
+def metrics_source(study: StudyDocument) -> str:
+    """Says what the metrics of the winner, or else of the best trial, were measured on."""
+    if study.data or (study.result and study.result.test):
+        return "on validation"
+    return "on fresh seeds" if study.result and study.result.was_rerun else "in the search"
+
+
 def best_caveat(best: Best) -> str:
     """Says what is wrong with the search's best trial, beyond its luck, if anything is."""
     if not best.active:
@@ -196,10 +216,10 @@ def wins(result: Result) -> str:
 def over_seeds(result: Result) -> str:
     if not (iqm := result.iqm) or iqm.low is None:
         return ""
-    said = f"The interquartile mean of its runs is {with_interval(**dict(iqm), form='.4g')}."
+    said = f"The interquartile mean of its runs is {with_interval(**dict(iqm), spelt=figure)}."
     if chance := result.improvement:
         said += " The chance that one beats a run of the defaults is "
-        said += f"{with_interval(**dict(chance), form='.0%')}."
+        said += f"{with_interval(**dict(chance), spelt='{:.0%}'.format)}."
     return said
 
 
@@ -216,18 +236,32 @@ def passed_over(result: Result, sign: int) -> list[str]:
             why = " and ".join(f"{what} on {counted(n, 'seed')}" for n, what in faults if n)
             why = why or "rested on fewer seeds, or on luckier last epochs"
             said.append(
-                f"Trial {each.trial} had a better mean, {each.score:.4g}, but lost because it "
+                f"Trial {each.trial} had a better mean, {figure(each.score)}, but lost because it "
                 f"{why}."
             )
     return said
 
 
-def scores_text(scores: list[float], spec: str = ".4g") -> str:
-    return ", ".join(format(score, spec) for score in scores)
+def scores_text(scores: Iterable[float], spelt: Callable[[float], str] = figure) -> str:
+    return ", ".join(map(spelt, scores))
 
 
-def with_interval(score: float, low: float | None, high: float | None, form: str = ".3g") -> str:
-    return f"{score:{form}}" + ("" if low is None else f" ({low:{form}} to {high:{form}})")
+def telling_digits(scores: Iterable[float | None]) -> int:
+    """Counts the digits that it takes for most of these scores to read differently."""
+    distinct = {each for each in scores if each is not None}
+    enough = (n for n in range(4, 12) if len({figure(s, n) for s in distinct}) > len(distinct) / 2)
+    return next(enough, 12) if distinct else 4
+
+
+def with_interval(
+    score: float,
+    low: float | None,
+    high: float | None,
+    spelt: Callable[[float], str] = _THREE_DIGITS,
+) -> str:
+    return spelt(score) + (
+        "" if low is None or high is None else f" ({spelt(low)} to {spelt(high)})"
+    )
 
 
 def held_out(study: StudyDocument) -> str:
@@ -236,7 +270,7 @@ def held_out(study: StudyDocument) -> str:
         return ""
     if test := result.test:
         return with_interval(*test.headline) + ", doubted" * bool(result.doubts)
-    return f"{result.validation.score:.4g}"
+    return figure(result.validation.score)
 
 
 def period(study: StudyDocument) -> str:

@@ -27,9 +27,11 @@ def rows_csv(rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
-def trials_csv(trials: Sequence[TrialDocument]) -> str:
+def trials_csv(trials: Sequence[TrialDocument], winner: int | None) -> str:
     header, rows = trial_table(trials, as_scalar)
-    return rows_csv([header, *rows])
+    _add_columns(header, "is_", ["winner"])
+    marked = ([*row, trial.number == winner] for trial, row in zip(trials, rows, strict=True))
+    return rows_csv([header, *marked])
 
 
 def table_csv(table: "DataFrame") -> str:

@@ -6,6 +6,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from hpo.reporting import leaderboard, sentences
 from hpo.reporting.formatter import formatter_of, headline, result_sentences
+from hpo.reporting.page_wording import for_a_page
 
 
 @cache
@@ -22,5 +23,6 @@ def templates(package: str = "hpo.reporting") -> Environment:
     environment.globals |= {"say": sentences, "formatter": formatter_of, "headline": headline}
     environment.globals |= {"result_sentences": result_sentences, "leaderboard": leaderboard}
     environment.filters["value"] = sentences.value_text
+    environment.filters["reworded"] = for_a_page
     environment.filters["choice"] = sentences.choice_text
     return environment

@@ -13,6 +13,7 @@ from hpo.analysis.fronts import dominated_counts
 from hpo.analysis.ranking import Rank, kept_share, rung_score
 from hpo.schedulers.scheduler import Scheduler
 from hpo.schemas.run import Continue, Decision, Pause, Run, Scoring, Stop
+from trials.common.errors import figure
 
 # Each rung has its place, as a share of a trial's epochs, and the share of trials that go on.
 _PAUSING = {0.1: 0.55, 0.3: 0.55, 0.6: 0.55}
@@ -126,7 +127,7 @@ class SuccessiveHalving(Scheduler):
 
     def _evidence(self, run: Run, rung: _Rung) -> str:
         admissible, merit = rung.scores[run.number]
-        stood = f"stood at {self._scoring.sign * merit:.4g}"
+        stood = f"stood at {figure(self._scoring.sign * merit)}"
         if 0 < admissible < 1:
             stood = "was outside the constraints"
         elif self._scoring.objectives.several:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from hpo.analysis.ranking import Rank, kept_share
 from hpo.schemas.run import Run, Stop, joined
+from trials.common.errors import figure
 
 ORDERED_AFTER = 3
 """So many complete trials settle a suite's order. It is the fewest that show a spread."""
@@ -34,8 +35,8 @@ def judged(run: Run, trials: Iterable[Run], sign: int, *, suite: bool) -> Stop |
         return None
     return Stop(
         "outperformed",
-        f"after {len(made)} of its {len(run.parts)} runs it stood at {sign * own[1]:.4g}, behind "
-        f"{ahead} of the {len(scores) - 1} other trials that got this far; about the best "
+        f"after {len(made)} of its {len(run.parts)} runs it stood at {figure(sign * own[1])}, "
+        f"behind {ahead} of the {len(scores) - 1} other trials that got this far; about the best "
         f"{kept:.0%} go on",
     )
 

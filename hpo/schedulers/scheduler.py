@@ -4,6 +4,7 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 from hpo.schemas.run import Continue, Decision, Run, Stop
+from trials.common.errors import figure
 
 
 class Scheduler:
@@ -39,5 +40,5 @@ class PrunerScheduler(Scheduler):
     def on_report(self, run: Run, since: int) -> Decision:
         if not self.should_prune(run):
             return Continue()
-        scored = f"at epoch {run.last_epoch} it scored {run.epochs[-1].score:.4g}"
+        scored = f"at epoch {run.last_epoch} it scored {figure(run.epochs[-1].score)}"
         return Stop("outperformed", f"{scored}, and {self.name} stopped it")

@@ -384,6 +384,7 @@ class StudyDocument(BaseModel):
     settings: dict[str, Any] = Field(description="With the defaults that the study started with.")
     trials: TrialCounts
     set_aside: int = Field(0, description="So many of the running trials wait at a checkpoint.")
+    cancelled: int = Field(0, description="So many of the pruned trials were only cancelled.")
     best: Best | None
     front: list[int] | None = Field(
         None, description="With several objectives, the trials that no other beats on all."
@@ -441,6 +442,9 @@ class DatasetDocument(DataDocument):
     name: str
     built_in: bool = False
     sha256: str | None = None
+    settings: dict[str, Any] = Field(
+        {}, description="What it was read with. A study uses those that it does not give itself."
+    )
     owner: str = ADMIN_NAME
 
 

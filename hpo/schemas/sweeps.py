@@ -40,6 +40,9 @@ class SweepRun:
     owner: str = ADMIN_NAME
 
 
+STILL_GOING = "is still going"
+
+
 class Firing(BaseModel):
     time: str
     outcome: Literal["started", "skipped", "failed"]
@@ -89,6 +92,8 @@ class ScheduleBody(BaseModel):
     orders: dict[str, CellOrders] = {}
     published: float = 0
     """The time at which the orders last changed."""
+    deleted_runs: int = 0
+    """The runs up to this number were deleted with its sweep. Their numbers are not used again."""
 
 
 @dataclass
@@ -137,6 +142,7 @@ class ScheduleDocument(BaseModel):
     next_firing: str | None
     last_outcome: str | None = Field(description="The last firing and its run, in words.")
     runs: int
+    deleted_runs: int = Field(0, description="The runs up to this number have been deleted.")
     firings: list[Firing] = Field(description="Newest first.")
     champions: list[Champion] = []
     orders: list[CellOrders] = Field([], description="Those of each champion.")

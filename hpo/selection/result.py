@@ -14,6 +14,7 @@ from hpo.schemas.run import Run
 from hpo.selection.race import Race, Winner
 from hpo.storage.study import Study
 from trials.common.contract import Metrics
+from trials.common.errors import figure
 from trials.common.objectives import OWN_CONSTRAINT, SCORE, Objectives, bounded, mean
 from trials.maths.aggregates import (
     improvement_interval,
@@ -82,8 +83,8 @@ def add_tuning_gain(
             gain = bounded(ours[0]) - bounded(theirs[0])
             result.tuning_gain = Gain(score=gain, low=None, high=None)
             result.tuning = (
-                f"The winner was {abs(gain):.3g} {'worse' if gain < 0 else 'better'} than the "
-                "defaults. The trainer repeats itself on any seed, so that has no interval."
+                f"The winner was {figure(abs(gain), 3)} {'worse' if gain < 0 else 'better'} than "
+                "the defaults. The trainer repeats itself on any seed, so that has no interval."
             )
         elif ours and theirs and len(ours) + len(theirs) > 2:
             result.tuning_gain = estimate_gain(winner=ours, defaults=theirs)
@@ -125,10 +126,10 @@ def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
     elif gain.high < 0:
         verdict = "Tuning did harm, so prefer the defaults"
     said = (
-        f"{verdict}: {where}, the winner was {abs(gain.score):.3g} "
+        f"{verdict}: {where}, the winner was {figure(abs(gain.score), 3)} "
         f"{'worse' if gain.score < 0 else 'better'} than the defaults, with a 90% interval of "
-        f"{gain.low:.3g} to {gain.high:.3g} for the gain ({winners} seed{'s' * (winners > 1)} "
-        f"against {defaults})."
+        f"{figure(gain.low, 3)} to {figure(gain.high, 3)} for the gain "
+        f"({winners} seed{'s' * (winners > 1)} against {defaults})."
     )
     if winners == defaults == 1:
         said += " With one seed each, that interval leaves out the luck of the seed."

@@ -5,12 +5,12 @@ from typing import Literal, TypeAlias
 
 from sqlalchemy import ColumnElement, func, or_, select
 
-from hpo.reporting.sentences import datasets_of
 from hpo.schemas.access import ADMIN_NAME
 from hpo.schemas.documents import StudyDocument, TrialDocument
 from hpo.schemas.page import Page
 from hpo.schemas.run import UNFINISHED, Run
 from hpo.schemas.sweeps import SweepRun
+from hpo.service import datasets
 from hpo.service.context import Context
 from hpo.service.redaction import Redactor
 from hpo.service.studies import Studies, position
@@ -43,10 +43,12 @@ def find_studies(
 
 
 def studies_on(context: Context, dataset: str, limit: int) -> list[StudyDocument]:
-    """Returns the newest studies that name a dataset."""
+    """Returns the newest studies on a dataset, and none that had other bars under its name."""
     named = schema.studies.c.written.contains(json.dumps(dataset), autoescape=True)
-    found = Studies(context).studies_where([named], limit, None).items
-    return [study for study in found if dataset in datasets_of(study)]
+    with context.database.reading() as connection:
+        found = queries.studies_where(connection, named, limit=limit)
+    own = [each for each in found if dataset in datasets.still_held(context, each)]
+    return list(map(Studies(context).described, own))
 
 
 def sorted_trials(
@@ -55,8 +57,7 @@ def sorted_trials(
     """Returns these `rows` of the trials whose state or reason is `show`, and the count of all."""
     columns, show = schema.trials.c, queries.storable(show)
     query = select(columns.number).filter_by(study_id=study.id, role="search")
-    states = UNFINISHED if show == "running" else (show,)
-    query = query.where(columns.state.in_(states) | (columns.reason == show)) if show else query
+    query = query.where(_shown_as(show, study)) if show else query
     key = columns[order].desc() if descending else columns[order].asc()
     ordered = query.order_by(key if order == "number" else key.nulls_last(), columns.number)
     with context.database.reading() as connection:
@@ -67,6 +68,16 @@ def sorted_trials(
     redactor, by_number = Redactor(context, study), {trial.number: trial for trial in found}
     shown = [redactor.document(TrialDocument.of(by_number[n])) for n in numbers if n in by_number]
     return shown, count or 0
+
+
+def _shown_as(word: str, study: Study) -> ColumnElement[bool]:
+    """Matches the trials whose state or reason the page gives as this word."""
+    columns = schema.trials.c
+    if word == "pruned":
+        return (columns.state == word) & (columns.reason != "cancelled")
+    if study.state == "paused" and word in UNFINISHED:
+        return columns.state.in_(UNFINISHED if word == "paused" else ())
+    return (columns.state == word) | (columns.reason == word)
 
 
 def charted_trials(context: Context, study: Study) -> list[Run]:
@@ -82,9 +93,13 @@ def run_of(context: Context, study: Study) -> SweepRun | None:
     return found[0] if found else None
 
 
-def latest_run(context: Context, name: str) -> int:
+def run_numbers(context: Context, name: str) -> tuple[int, int]:
+    """Returns the numbers of a sweep's first and latest runs."""
+    number = schema.sweeps.c.run
+    query = select(func.min(number), func.max(number)).filter_by(name=name)
     with context.database.reading() as connection:
-        return sweeps.run(connection, name).number
+        first, latest = connection.execute(query).one()
+    return first or 0, latest or 0
 
 
 def has_schedule(context: Context, name: str) -> bool:

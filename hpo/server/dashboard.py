@@ -65,7 +65,7 @@ class Dashboard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         actor = Request(scope).state.actor
         if scope["method"] == "PUT" and (note := _NOTE.fullmatch(scope["path"])):
-            await run_in_threadpool(self._allow_note, actor, int(note[1]))
+            scope["state"]["noted"] = await run_in_threadpool(self._allow_note, actor, int(note[1]))
         elif scope["method"] not in ("GET", "HEAD"):
             raise AccessError(
                 "The dashboard only looks, and keeps notes. Change studies on the service's pages."
@@ -83,12 +83,12 @@ class Dashboard:
         found = self._ours(optuna_id) if 0 <= optuna_id < 2**31 else []
         return go_to("studies", found[0].name) if found else go_to()
 
-    def _allow_note(self, actor: Actor, optuna_id: int) -> None:
+    def _allow_note(self, actor: Actor, optuna_id: int) -> str:
+        """Returns the name of the study, if the actor may keep notes on it."""
         found = [(study.name, study.owner) for study in self._ours(optuna_id)]
         name, owner = found[0] if found else (str(optuna_id), ADMIN_NAME)
         actor.require_owner("study", name, owner)
-        with self._context.database.writing() as connection:
-            audit.record(connection, actor, "note", "study", name)
+        return name
 
     def _serve(self, environ: Any, start_response: Any) -> Iterable[bytes]:
         path, actor = environ["PATH_INFO"], environ["asgi.scope"]["state"]["actor"]
@@ -108,7 +108,10 @@ class Dashboard:
         text = b"".join(self._bottle(environ, lambda *sent: answer.extend(sent))).decode()
         status = answer[0]
         headers = [header for header in answer[1] if header[0].lower() != "content-length"]
-        if status.startswith("204"):  # Its own editor reads JSON from the answer to a note.
+        if status.startswith("204") and (noted := environ["asgi.scope"]["state"].get("noted")):
+            with self._context.database.writing() as connection:
+                audit.record(connection, actor, "note", "study", noted)
+            # Its own editor reads JSON from the answer.
             status, headers, text = "200 OK", [("Content-Type", "application/json")], "{}"
         elif path.startswith("/csv/"):
             text = _without_formulas(text, redactor)

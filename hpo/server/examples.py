@@ -15,6 +15,7 @@ EXAMPLES: dict[str, dict[str, Any]] = {
         "settings": {"budget": {"trials": 40, "time": None}},
         "trials": {"complete": 4, "pruned": 9, "failed": 1, "running": 2},
         "set_aside": 0,
+        "cancelled": 0,
         "best": {
             "number": 6,
             "score": 0.83,

@@ -20,9 +20,10 @@ from hpo.schemas.errors import (
     TooLargeError,
     UnavailableError,
 )
-from hpo.server.pages.rendering import page
+from hpo.server.pages.rendering import go_to, page
 from hpo.service.redaction import Redactor
 from trials.common.errors import InputError, shown
+from trials.common.fields import advice_for
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES = {
@@ -107,11 +108,17 @@ def answer_error(request: Request, error: Exception) -> Response:
     if isinstance(error, SqlError):
         return problem(request, 500, words_for(request, error))
     if isinstance(error, HTTPException):
+        path = request.scope["path"]
+        asked_again = error.status_code == 405 and request.method == "GET"
+        if asked_again and not path.startswith("/v1/"):  # It is where a refused form was sent.
+            return go_to(*path.split("/")[1:-1])
         unknown = error.status_code == 404 and wants_page(request)
         detail = "There is no page at this address." if unknown else error.detail
         return problem(request, error.status_code, detail, error.headers)
     if isinstance(error, RequestValidationError):
-        lines = [f"{e['loc'][-1]} is {shown(e.get('input'))}. {e['msg']}." for e in error.errors()]
+        lines = [
+            f"{e['loc'][-1]} is {shown(e.get('input'))}. {advice_for(e)}." for e in error.errors()
+        ]
         return problem(request, 422, "\n".join(lines))
     if isinstance(error, ClientDisconnect):
         return problem(request, 400, "The body ended early.")

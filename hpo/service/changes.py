@@ -1,6 +1,8 @@
 """Decides what it means to submit a study or a sweep under a name that is taken."""
 
+import json
 import math
+import re
 from typing import Any
 
 from hpo.config.plan import Plan
@@ -24,6 +26,8 @@ def is_extension(study: Study, written: dict[str, Any], plan: Plan, *, may_exten
     before, after = dict(leaves_of(study.written)), dict(leaves_of(written))
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     changed = [key for key in changed if not (may_extend and key in ADJUSTABLE)]
+    if study.plan.task.content_hash and study.plan.task.content_hash == plan.task.content_hash:
+        changed = [key for key in changed if not _same_uploads(key, before, after)]
     old, new = _allowance(study.plan), _allowance(plan)
     if old == new or (may_extend and outgrows(plan, study.plan)):
         changed = [key for key in changed if key not in _BUDGET_KEYS]
@@ -81,6 +85,12 @@ def _names_uploads(key: str, value: Any) -> bool:
         str(n) for each in listed for n in (each.values() if isinstance(each, dict) else [each])
     ]
     return bool(names) and all(without_hash(name) != name for name in names)
+
+
+def _same_uploads(key: str, *files: dict[str, Any]) -> bool:
+    """Says whether files differ at a key only in the hashes that end the names of uploads."""
+    values = {re.sub(r'-[0-9a-f]{12}"', '"', json.dumps(each.get(key))) for each in files}
+    return key.startswith(("task.dataset", "task.features")) and len(values) == 1
 
 
 def _allowance(plan: Plan) -> tuple[float, float]:

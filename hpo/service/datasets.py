@@ -11,8 +11,9 @@ from typing import Any
 import pandas as pd
 from sqlalchemy import Connection, delete, exc, insert, select
 
-from hpo.config.uploads import dataset_name, file_hash
+from hpo.config.uploads import bars_hash, dataset_name, file_hash, settings_of
 from hpo.controller.cleanup import Pending
+from hpo.reporting.sentences import datasets_of
 from hpo.schemas.documents import DataDocument, DatasetDocument
 from hpo.schemas.errors import AccessError, ConflictError, NotFoundError
 from hpo.schemas.page import Page
@@ -21,6 +22,7 @@ from hpo.service.data_check import check, check_feature
 from hpo.storage import audit
 from hpo.storage.queries import storable
 from hpo.storage.schema import datasets
+from hpo.storage.study import Study
 from trials.common.errors import InputError, shown
 from trials.common.fields import check_name
 from trials.common.files import remove as remove_file
@@ -29,6 +31,7 @@ from trials.market.io.basket_reader import ALL, Source
 from trials.market.io.builtin import BASKETS, BUILTIN
 from trials.market.io.hints import Hints, parsed_symbols
 from trials.market.io.table import Bounds
+from trials.market.spec import MarketSpec, hints_of
 
 
 def bounds_of(context: Context) -> Bounds:
@@ -75,11 +78,39 @@ def get(context: Context, name: str) -> DatasetDocument:
     return _built_in(name) if name in BUILTIN else _stored(context, name)[1]
 
 
-def read(context: Context, named: list[str], hints: Hints, symbols: Any) -> DataDocument:
-    """Describes datasets as a study with these settings would read them."""
-    sources = [Source(source(context, n), without_hash(n), f"The dataset {n!r}") for n in named]
-    whole = ALL if named[0] in BASKETS and not hints.symbol else None
-    return check(sources, parsed_symbols(symbols) or whole, hints=hints, bounds=bounds_of(context))
+def version(dataset: DatasetDocument) -> str:
+    return bars_hash(dataset.sha256 or dataset.name, dataset.settings)
+
+
+def identity(context: Context, name: str) -> tuple[str, dict[str, Any]]:
+    """Returns a dataset's version and its settings, without reading its bars."""
+    if name in BUILTIN:
+        return name, {}
+    return version(found := _stored(context, name)[1]), found.settings
+
+
+def still_held(context: Context, study: Study) -> list[str]:
+    """Names those of a study's datasets that still hold the bars that it was made with."""
+    held = []
+    for name in dict.fromkeys([*datasets_of(study.document()), *study.plan.datasets]):
+        with suppress(NotFoundError):
+            now, _ = identity(context, name)
+            # A stored study may have no record. A name that ends in a hash is never used again.
+            lasting = name in BUILTIN or without_hash(name) != name
+            held += [name] * (study.plan.datasets.get(name, now if lasting else None) == now)
+    return held
+
+
+def read(context: Context, named: list[str], task: MarketSpec) -> DataDocument:
+    """Describes datasets as a study of this task would read them."""
+    sources = [
+        Source(source(context, n), without_hash(n), f"The dataset {n!r}", identity(context, n)[1])
+        for n in named
+    ]
+    whole = ALL if named[0] in BASKETS and not task.symbol else None
+    options: dict[str, Any] = {"features": task.own_features, "adjusted": task.adjusted}
+    symbols, bounds = task.symbols or whole, bounds_of(context)
+    return check(sources, symbols, hints=hints_of(task), bounds=bounds, **options)
 
 
 def names(context: Context) -> list[str]:
@@ -120,7 +151,7 @@ def put(
     name: str,
     upload: Path,
     hints: Hints | None = None,
-    symbols: str | None = None,
+    symbols: Any = None,
     feature: str | None = None,
 ) -> tuple[DatasetDocument, bool]:
     """Stores an upload as a dataset. Returns its document, and whether the name is new.
@@ -132,11 +163,12 @@ def put(
     source = Source(upload, name, f"The dataset {name!r}")
     described = _checked(source, hints or Hints(), bounds_of(context), symbols, feature)
     document = DatasetDocument(**described.model_dump(), name=name, sha256=file_hash(upload))
+    document.settings = settings_of(hints or Hints(), symbols, feature)
     with suppress(NotFoundError):
         path, stored = _stored(context, name)
         document.owner = stored.owner
         # Uploads are named by their content, so colleagues often send the very same file.
-        same = stored.sha256 == document.sha256 and not context.actor.may_change(stored.owner)
+        same = version(stored) == version(document) and not context.actor.may_change(stored.owner)
         if (same or stored == document) and _is_whole(path, stored):
             return document, False
     path, pending = context.home.datasets / uuid.uuid4().hex, _pending(context)
@@ -198,7 +230,7 @@ def _dropping(context: Context, name: str) -> Iterator[tuple[Connection, str | N
 
 
 def _checked(
-    source: Source, hints: Hints, bounds: Bounds, symbols: str | None, feature: str | None
+    source: Source, hints: Hints, bounds: Bounds, symbols: Any, feature: str | None
 ) -> DataDocument:
     if feature is not None:
         return check_feature(source, feature, hints, bounds)

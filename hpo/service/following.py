@@ -13,6 +13,7 @@ from hpo.reporting.formatter import ResultFormatter, formatter_of
 from hpo.reporting.terminal import note
 from hpo.schemas.documents import ACTIVE_STATES, StudyDocument
 from hpo.schemas.errors import UnavailableError
+from trials.common.errors import figure
 from trials.common.processes import caught_signals
 from trials.market.data.segments import DataSummary
 
@@ -37,7 +38,7 @@ def print_launch(
 
 def trial_line(trial: dict[str, Any]) -> str:
     """Describes an ended trial in one line. `trial` is the data of a `trial` event."""
-    score = "" if trial["score"] is None else f", score {trial['score']:.4g}"
+    score = "" if trial["score"] is None else f", score {figure(trial['score'])}"
     why = f" ({trial['reason']}: {trial['detail']})" if trial["reason"] else ""
     return f"trial {trial['number']}: {trial['state']} after {trial['seconds']:.1f}s{score}{why}"
 

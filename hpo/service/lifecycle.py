@@ -188,9 +188,14 @@ def extend(
     with changing(context.database, name) as change:
         study = change.study
         context.actor.require_owner("study", name, study.owner)
+        if not budget:
+            raise InputError("Neither trials nor time is given. A study needs one as its limit.")
         kept = {k: v for k, v in (study.written.get("budget") or {}).items() if k not in _GROWING}
         draft = check_spec(study.written | {"budget": kept | budget}, context)
-        if not outgrows(draft.plan, study.plan):
+        time, trials = draft.plan.spec.budget.time, draft.plan.trials
+        # A study that had only its trials as a limit may go on by time.
+        by_time = not study.plan.spec.budget.time and trials > study.plan.trials
+        if not (outgrows(draft.plan, study.plan) or (by_time and (time or 0) > study.seconds)):
             raise InputError(
                 f"budget is {shown(budget)}, which is no larger than the study's. Raise its "
                 "trials or its time, and lower neither."

@@ -78,8 +78,11 @@ class Planner:
         self._context, self._frames, limits = context, frames or {}, context.limits
         self._objects = objects or {}
         sizes = limits.dataset_bytes, limits.dataset_bars
-        self.origin = Origin(folder, context.operator, self._dataset, *sizes, function)
-        self._snapshots: dict[tuple[str, bool], Snapshot] = {}
+        origin = Origin(folder, context.operator, self._dataset, *sizes, function)
+        self.origin = replace(origin, dataset_settings=self._dataset_settings)
+        self._read: dict[str, str] = {}
+        """The version of each dataset that the snapshot in progress has read."""
+        self._snapshots: dict[tuple[str, bool], tuple[Snapshot, dict[str, str]]] = {}
 
     def snapshot(self, draft: Draft) -> Draft:
         spec, folder, envs = draft.plan.spec, self.origin.folder, draft.plan.spec.training.envs
@@ -92,10 +95,15 @@ class Planner:
                 )
         key = spec.task.model_dump_json(exclude_unset=True), envs == 1
         if key not in self._snapshots:
-            take = resolve_name(spec.kind.snapshot)
-            self._snapshots[key] = take(spec.task, replace(self.origin, envs=envs))
-        snapshot = self._snapshots[key]
-        plan = resolved(draft.plan, draft.written, snapshot, in_request=folder is None)
+            take, self._read = resolve_name(spec.kind.snapshot), {}
+            self._snapshots[key] = take(spec.task, replace(self.origin, envs=envs)), self._read
+        snapshot, versions = self._snapshots[key]
+        plan = resolved(
+            draft.plan.changed(datasets=versions),
+            draft.written,
+            snapshot,
+            in_request=folder is None,
+        )
         plan = with_grid(plan, self._objects.get("sampler"), self._context.limits.trials)
         if spec.search.sampler == "cmaes" and plan.objectives.several:
             raise InputError("search.sampler is 'cmaes', which takes one objective. Use nsgaii.")
@@ -114,6 +122,14 @@ class Planner:
         from hpo.service import datasets  # It loads pandas.
 
         return self._frames[name] if name in self._frames else datasets.source(self._context, name)
+
+    def _dataset_settings(self, name: str) -> dict[str, Any]:
+        from hpo.service import datasets
+
+        if name in self._frames:
+            return {}
+        self._read[name], settings = datasets.identity(self._context, name)
+        return settings
 
     @cached_property
     def _gpus(self) -> Inventory:

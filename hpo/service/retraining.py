@@ -69,8 +69,8 @@ def _check_source(
         raise InputError(f"name is {shown(name)}, which is the study itself. Choose a new one.")
     if driven_by == "workers":
         raise ConflictError(
-            f"Outside workers trained {name!r}, so nothing here can train its winner. `hpo params "
-            f"{name}` prints its settings."
+            f"Outside workers trained {name!r}, so nothing here can train its winner. For its "
+            f"settings, run `hpo params {name}`."
         )
     if driven_by == "caller" and given is None:
         raise ConflictError(

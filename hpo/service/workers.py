@@ -19,7 +19,7 @@ from hpo.storage import audit, queries
 from hpo.storage.change import Change
 from hpo.storage.study import Study
 from trials.common.contract import MAX_EPOCHS
-from trials.common.errors import InputError
+from trials.common.errors import InputError, figure
 from trials.runners.external import Outside, Trainer
 
 _DROP = Order(action="drop")
@@ -110,7 +110,7 @@ class _Hearing:
         if order.action == "go":
             return order
         own = run.attempts.count == update.attempt and not run.trains
-        score = "" if run.score is None else f", score {run.score:.4g}"
+        score = "" if run.score is None else f", score {figure(run.score)}"
         why = f" ({run.reason}: {run.detail})" if run.reason else ""
         ending = f"{run.state if run.ended else 'trained'}{score}{why}"
         what = f"trial {run.trial}" if run.role == "search" else f"a rerun of trial {run.trial}"

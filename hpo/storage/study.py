@@ -72,6 +72,7 @@ class Progress(BaseModel, ser_json_inf_nan="constants"):
     awaited: dict[int, float] = {}
     """The runs whose files an outside worker has yet to send, each with the end of its lease."""
     paused: int = 0
+    cancelled: int = 0
     resumes: bool | None = None
     """Whether a trainer command goes on from its checkpoints, once that has been seen."""
     ignores_seed: bool = False
@@ -176,6 +177,7 @@ class Study:
             settings=settings,
             trials=progress.counts.model_copy(),
             set_aside=progress.paused,
+            cancelled=progress.cancelled,
             best=progress.leader.described if progress.leader else None,
             front=list(progress.front) if several else None,
             front_values=list(progress.front.values()) if several else None,

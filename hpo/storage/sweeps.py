@@ -94,9 +94,10 @@ def schedules_where(
     return [_schedule(row) for row in connection.execute(query)]
 
 
-def find_schedule(connection: Connection, name: str) -> Schedule | None:
-    found = schedules_where(connection, schedules.c.name == queries.storable(name))
-    return found[0] if found else None
+def find_schedule(connection: Connection, name: str, *, lock: bool = False) -> Schedule | None:
+    query = select(schedules).filter_by(name=queries.storable(name))
+    row = connection.execute(query.with_for_update() if lock else query).first()
+    return _schedule(row) if row else None
 
 
 def schedule(connection: Connection, name: str) -> Schedule:

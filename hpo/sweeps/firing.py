@@ -14,7 +14,7 @@ from sqlalchemy import Connection, exc, update
 
 from hpo.reporting.comparison import sweep_state
 from hpo.schemas.errors import UnavailableError
-from hpo.schemas.sweeps import Firing, Schedule, ScheduleBody
+from hpo.schemas.sweeps import STILL_GOING, Firing, Schedule, ScheduleBody
 from hpo.service.context import Context
 from hpo.storage import schema, sweeps
 from hpo.storage.database import Now, seconds_now
@@ -52,7 +52,7 @@ def fire(context: Context, schedule: Schedule, now: float, store: Store, *, forc
         firing = Firing(time=time, outcome="failed", reason=draft)
     else:
         body = body.model_copy(update={"seen": body.seen | freshness.extents(draft)})
-        firing, due = _decide(context, draft, searches, now, force=force)
+        firing, due = _decide(context, draft, searches, now, body.deleted_runs, force=force)
         try:
             if firing.run:
                 first = partial(record, firing=firing, files=draft.files or body.files)
@@ -99,7 +99,13 @@ def _read(
 
 
 def _decide(
-    context: Context, draft: SweepDraft, searches: freshness.Searches, now: float, *, force: bool
+    context: Context,
+    draft: SweepDraft,
+    searches: freshness.Searches,
+    now: float,
+    deleted: int,
+    *,
+    force: bool,
 ) -> tuple[Firing, SweepDraft]:
     """Returns the firing's outcome, and the draft less the cells that need no search."""
     with context.database.reading() as connection:
@@ -107,7 +113,7 @@ def _decide(
         states = [study.state for study in sweeps.studies_of(connection, last)] if last else []
     outcome = partial(Firing, time=iso_time(now))
     if last is None:
-        return outcome(outcome="started", run=1), draft
+        return outcome(outcome="started", run=deleted + 1), draft
     errors = draft.errors
     told = errors.items() <= {cell.key: cell.content for cell in last.body.cells}.items()
     rests = {
@@ -118,7 +124,7 @@ def _decide(
         s.state != "finished" for k, (_, s) in searches.items() if k in errors
     )
     if going := [state for state in states if state in sweeps.UNFINISHED]:
-        reasons = [f"run {last.number} is still going ({len(going)} {sweep_state(going)})"]
+        reasons = [f"run {last.number} {STILL_GOING} ({len(going)} {sweep_state(going)})"]
     elif force:
         return outcome(outcome="started", run=last.number + 1), draft
     elif remade or len(rests) + len(errors) < len(draft.cells):

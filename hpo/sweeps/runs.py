@@ -116,7 +116,8 @@ class Sweeps:
             if not force:
                 self._refuse_cut_files(draft, scheduled.body.seen if scheduled else {})
             try:
-                number, owner = last.number + 1 if last else 1, held.owner if held else actor.name
+                before = last.number if last else scheduled.body.deleted_runs if scheduled else 0
+                number, owner = before + 1, held.owner if held else actor.name
                 recording = partial(self._record, action="run", name=name)
                 drafting.store_run(self.context, draft, number, owner, recording)
                 return self.sweep(name), True
@@ -207,7 +208,11 @@ class Sweeps:
             if study.state != "finished":
                 with suppress(ConflictError, NotFoundError):  # Its state does not allow it.
                     act(self.context, study.name)
-        return self.sweep(name)
+        after = self.sweep(name)
+        if {s.name: s.state for s in after.studies} != {s.name: s.state for s in sweep.studies}:
+            with self.context.database.writing() as connection:
+                self._record(connection, act.__name__, name)
+        return after
 
     def delete_sweep(self, name: str) -> None:
         """Deletes every run of the sweep, with its studies and their files."""
@@ -219,6 +224,9 @@ class Sweeps:
             with suppress(NotFoundError):
                 lifecycle.delete(self.context, study.name)
         with self.context.database.writing() as connection:
+            if schedule := sweeps.find_schedule(connection, name, lock=True):
+                schedule.body.deleted_runs = runs[0].number
+                sweeps.save_schedule(connection, schedule)
             listed = schema.sweeps.c.id.in_([run.id for run in runs])
             connection.execute(delete(schema.sweeps).where(listed))
             self._record(connection, "delete", name)

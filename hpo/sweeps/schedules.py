@@ -13,7 +13,15 @@ from hpo.config import yaml_files
 from hpo.config.sweep_file import ScheduleSpec, next_firing
 from hpo.schemas.errors import ConflictError, NotFoundError
 from hpo.schemas.page import Page
-from hpo.schemas.sweeps import CellOrders, Champion, Schedule, ScheduleBody, ScheduleDocument
+from hpo.schemas.sweeps import (
+    STILL_GOING,
+    CellOrders,
+    Champion,
+    Firing,
+    Schedule,
+    ScheduleBody,
+    ScheduleDocument,
+)
 from hpo.service.changes import SWEEP_BUDGET_KEYS, sweep_changes
 from hpo.service.context import Context
 from hpo.service.redaction import Redactor
@@ -85,6 +93,18 @@ class Scheduler:
             with suppress(exc.IntegrityError):  # Another request for the name got there first.
                 self._save(added, "create")
                 return self._describe(added), True
+
+    def edit_schedule(self, name: str, written: dict[str, Any]) -> ScheduleDocument:
+        """Changes a schedule in a request. One from a file keeps its folder, and so its task."""
+        body = self._own(name).body
+        if body.folder and (changed := sweep_changes(body.written, written) - SWEEP_BUDGET_KEYS):
+            raise ConflictError(
+                f"{min(changed)} was changed, but this schedule came from a file on the server. "
+                "Here you can change only its timetable, its budget and how many runs it keeps. "
+                "For the rest, edit that file and add it again."
+            )
+        folder = Path(body.folder) if body.folder else None
+        return self.add_schedule(written | {"name": name}, folder, may_change=True)[0]
 
     def _adopted(self, written: dict[str, Any]) -> str | None:
         """Returns the owner of the sweep that a new schedule would carry on, if there is one."""
@@ -243,17 +263,16 @@ class Scheduler:
         self, schedule: Schedule, last: SweepSummary | None, reigning: dict[str, Champion]
     ) -> ScheduleDocument:
         when, firings = ScheduleSpec(**schedule.body.written["schedule"]), schedule.body.firings
-        outcome = last.outcome if firings and last else None
-        if firings and firings[0].reason:
-            outcome = f"{firings[0].outcome}: {firings[0].reason}"
+        deleted = schedule.body.deleted_runs
         document = ScheduleDocument(
             name=schedule.name,
             state="paused" if schedule.next_firing is None else "active",
             cron=when.cron,
             timezone=when.timezone,
             next_firing=iso_time(schedule.next_firing) if schedule.next_firing else None,
-            last_outcome=outcome,
-            runs=last.run if last else 0,
+            last_outcome=_last_outcome(firings[0], last, deleted) if firings else None,
+            runs=last.run if last else deleted,
+            deleted_runs=deleted,
             firings=firings,
             champions=sorted(reigning.values(), key=lambda each: each.cell),
             orders=[each for key, each in schedule.body.orders.items() if key in reigning],
@@ -261,6 +280,15 @@ class Scheduler:
             owner=schedule.owner,
         )
         return Redactor(self.context).document(document)
+
+
+def _last_outcome(firing: Firing, last: SweepSummary | None, deleted: int) -> str:
+    """Words the last firing, or what has become of the run that it started or waited for."""
+    waited = firing.outcome == "skipped" and STILL_GOING in (firing.reason or "")
+    outdated = waited and not (last and last.state in sweeps.UNFINISHED)
+    if firing.reason and not outdated:
+        return f"{firing.outcome}: {firing.reason}"
+    return last.outcome if last else f"run {deleted or firing.run} was deleted"
 
 
 class Local(Studies, Sweeps, Scheduler):

@@ -8,50 +8,21 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.markets import frame
-from tests.support.product import TINY_MARKET, Service, market_study, named, toy_study, wait_for
+from tests.support.pages import (
+    OUTSIDE,
+    QUICK_MARKET,
+    column,
+    fill,
+    follow,
+    log_in,
+    press,
+    told_study,
+    two_instruments,
+)
+from tests.support.product import Service, market_study, named, toy_study, wait_for
 
 SCRIPT = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
-OUTSIDE = {"kind": "external"}
-QUICK_MARKET = TINY_MARKET | {"budget": {"trials": 1}, "finalists": {"count": 1, "seeds": 1}}
 ONE_DIMENSION = "space: {x: {low: 0.0, high: 1.0}}\ntraining: {epochs: 3}\nfinalists: {count: 0}"
-
-
-def log_in(page, site, path="/", token="writer"):
-    page.on("dialog", lambda dialog: dialog.accept())
-    page.goto(site.url + path)
-    page.get_by_label("Token").fill(token)
-    press(page, "Log in")
-    page.wait_for_url(site.url + path)
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def follow(page, name):
-    page.get_by_role("link", name=name, exact=True).first.click()
-
-
-def fill(page, **fields):
-    for label, text in fields.items():
-        page.get_by_label(re.compile(f"^{label.replace('_', ' ')}")).fill(text)
-
-
-def told_study(site, name, scores, **keys):
-    site.client.submit(toy_study(name, OUTSIDE, **{"trials": 200} | keys))
-    for score in scores:
-        told = {"error": score} if isinstance(score, str) else {"score": score}
-        site.client.tell(name, site.client.ask(name), **told)
-
-
-def column(page, place):
-    return page.locator(f"#trial-table td:nth-child({place})").all_inner_texts()
-
-
-def two_instruments(site):
-    both = pd.concat([frame(seed=n).assign(Ticker=name) for n, name in enumerate(("SPY", "QQQ"))])
-    both.to_csv(path := site.workspace.folder / "two.csv", index=False)
-    return path
 
 
 def test_upload_settle_launch_watch_extend_and_copy(page, site):
@@ -246,8 +217,9 @@ def test_trials_sort_and_filter_and_studies_are_searched_and_compared(page, site
 
 
 def test_a_refresh_keeps_scroll_focus_typing_and_a_click_in_progress(page, site):
-    told_study(site, "watched", range(20))
-    page.set_viewport_size({"width": 420, "height": 700})
+    space = {name: {"low": 0.0, "high": 1.0} for name in "abcdef"}  # So that its table scrolls.
+    told_study(site, "watched", range(20), space=space)
+    page.set_viewport_size({"width": 660, "height": 700})
     log_in(page, site, "/studies/watched")
     page.get_by_text("Extend the budget").click()
     fill(page, Trials_in_all="777")

@@ -48,7 +48,7 @@ def test_comebacks_go_on_from_checkpoints_and_repeat_across_restarts(workspace):
     local.submit_file(workspace.write(resuming("resumes", "again")))
     for total in (4, 8, 11):
         workspace.drive(lambda total=total: local.study("again").trials.total >= total, workers=1)
-    assert "set aside" in workspace.hpo("show", "again").stdout
+    assert " paused" in workspace.hpo("show", "again").stdout
     workspace.drive(workers=1)
     assert outcome(local.trials("again").items) == outcome(whole)
 

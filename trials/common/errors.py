@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_LARGEST_WHOLE = 1e15
+
 
 class InputError(ValueError):
     """Reports bad input. The message names the field, the value and the fix, and is shown as is."""
@@ -12,6 +14,14 @@ def shown(value: object, limit: int = 80) -> str:
     """Returns a user's value, quoted and cut short enough for a one-line message."""
     text = repr(value)
     return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def figure(value: float, digits: int = 4) -> str:
+    """Spells a score to so many digits, but keeps a large one whole, with two decimals at most."""
+    text = f"{value:.{digits}g}"
+    if "e+" not in text or abs(value) >= _LARGEST_WHOLE:
+        return text
+    return f"{value:.2f}".rstrip("0").removesuffix(".")
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:

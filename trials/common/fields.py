@@ -181,8 +181,38 @@ def _explain(root: type[BaseModel], error: ErrorDetails, prefix: str) -> str:
             return str(context["error"])
         case "value_error":
             return f"{field} is {shown(value)}. {context['error']}."
-    advice = error["msg"].replace("Input should be", "Make it").replace("tuple", "list")
-    return f"{field} is {shown(value)}. {advice}."
+    return f"{field} is {shown(value)}. {advice_for(error)}."
+
+
+_ADVICE = {
+    "greater_than_equal": "Make it at least {ge}",
+    "greater_than": "Make it above {gt}",
+    "less_than_equal": "Make it at most {le}",
+    "less_than": "Make it below {lt}",
+    "literal_error": "Use {expected}",
+    "finite_number": "Use a finite number",
+    "too_short": "List at least {min_length}",
+    "too_long": "List at most {max_length}",
+    "string_too_short": "Write at least {min_length} characters",
+    "string_too_long": "Write at most {max_length} characters",
+    "missing": "Add it",
+}
+_ADVICE_BY_TYPE = {
+    "int": "Use a whole number",
+    "float": "Use a number",
+    "bool": "Use true or false",
+    "string": "Use plain text, in quotes if it looks like something else",
+    "url": "Use a URL, such as https://example.com/path",
+    "path": "Use a path",
+    **dict.fromkeys(("list", "tuple"), "Use a list, as in [a, b]"),
+}
+
+
+def advice_for(error: ErrorDetails) -> str:
+    """Says how to mend one of pydantic's errors, in words for a user."""
+    if advice := _ADVICE.get(kind := error["type"]):
+        return advice.format(**error.get("ctx", {}))
+    return _ADVICE_BY_TYPE.get(kind.partition("_")[0], "Check its spelling")
 
 
 def leaves_of(data: Any, path: str = "") -> Iterator[tuple[str, Any]]:

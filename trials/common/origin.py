@@ -1,9 +1,9 @@
 """Says where a study file came from, and so which files and programs it may name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from trials.common.errors import InputError, shown
 from trials.common.fields import CommandLine, OneOrMany, Section, Text
@@ -42,6 +42,8 @@ class Origin:
     function: Identified | None = None
     """The function that the caller's own process holds, if any."""
     envs: int | None = None
+    dataset_settings: Callable[[str], Mapping[str, Any]] = lambda name: {}
+    """Gives the keys of a `task` with which a dataset was read when it was uploaded."""
 
     def data_path(self, written: str, field: str = "task.data") -> Path:
         if self.folder is not None:

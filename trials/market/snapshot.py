@@ -38,7 +38,7 @@ from trials.market.io.basket_reader import LEAST_BARS, gathered, listing
 from trials.market.io.builtin import SYNTHETIC
 from trials.market.io.hints import QUOTE_SYMBOLS
 from trials.market.problem import MarketProblem, Refit
-from trials.market.sources import MarketData, read_market
+from trials.market.sources import MarketData, read_market, with_dataset_settings
 from trials.market.spec import MarketSpec, hints_of, period
 from trials.maths.performance import detectable_sharpe
 
@@ -95,6 +95,7 @@ _ACCOUNT = {"long_only", "leverage", "funding_bps", "borrow_bps"}
 
 
 def take_snapshot(task: MarketSpec, origin: Origin) -> Snapshot:
+    task = with_dataset_settings(task, origin)
     data = read_market(task, origin)
     basket, calendar = data.basket, data.basket.calendar
     spans = segments(calendar, task.split)
@@ -151,6 +152,9 @@ def take_snapshot(task: MarketSpec, origin: Origin) -> Snapshot:
         windows=windows,
     )
     settled = {
+        **dict(hints_of(task)),
+        "symbols": task.symbols,
+        "features": task.features,
         "risk_charge": charge,
         **config.model_dump(include={"volatility_target", "no_trade_band"}),
     }

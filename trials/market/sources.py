@@ -31,6 +31,34 @@ class MarketData:
     features: list[Listing]
 
 
+def with_dataset_settings(task: MarketSpec, origin: Origin) -> MarketSpec:
+    """Fills what the task leaves open from the settings that all its datasets were read with."""
+    first, *others = [*map(origin.dataset_settings, _datasets(task).values())] or [{}]
+    shared = {k: v for k, v in first.items() if all(each.get(k) == v for each in others)}
+    if task.symbol or task.symbols or not isinstance(task.dataset, str):
+        shared = {key: value for key, value in shared.items() if key not in ("symbol", "symbols")}
+    symbols = task.symbols or shared.get("symbols")
+    own = {"symbols": tuple(symbols) if isinstance(symbols, list) else symbols}
+    return task.over(shared).model_copy(update=own | {"features": _features(task, origin)})
+
+
+def _features(task: MarketSpec, origin: Origin) -> tuple[str | JoinedFeature, ...]:
+    def settled(feature: str | JoinedFeature) -> str | JoinedFeature:
+        if isinstance(feature, str) or not feature.dataset:
+            return feature
+        remembered = origin.dataset_settings(feature.dataset)
+        if not feature.column and (column := remembered.get("feature")):
+            feature = feature.model_copy(update={"column": column, "name": feature.title})
+        return feature.over(remembered)
+
+    return tuple(map(settled, task.features))
+
+
+def _datasets(task: MarketSpec) -> dict[str, str]:
+    given = [task.dataset] if isinstance(task.dataset, str) else task.dataset or ()
+    return given if isinstance(given, dict) else {without_hash(name): name for name in given}
+
+
 def read_market(task: MarketSpec, origin: Origin) -> MarketData:
     bounds, written = Bounds(origin.most_bytes, origin.most_bars), task.data or task.dataset
     label = f"task.{'data' if task.data else 'dataset'} {shown(written, 200)}"
@@ -74,9 +102,10 @@ def read_market(task: MarketSpec, origin: Origin) -> MarketData:
 def _sources(task: MarketSpec, origin: Origin) -> tuple[list[Source], bool]:
     """Also says whether they were given as a list or a pattern, which makes them a basket."""
     if task.data is None:
-        given = [task.dataset] if isinstance(task.dataset, str) else task.dataset or ()
-        names = given if isinstance(given, dict) else {without_hash(n): n for n in given}
-        found = [Source(origin.dataset(n), s, f"task.dataset {n!r}") for s, n in names.items()]
+        found = [
+            Source(origin.dataset(n), symbol, f"task.dataset {n!r}", origin.dataset_settings(n))
+            for symbol, n in _datasets(task).items()
+        ]
         return found, not isinstance(task.dataset, str)
     several, files = not isinstance(task.data, str), dict[Path, str]()
     for written in [task.data] if isinstance(task.data, str) else task.data:

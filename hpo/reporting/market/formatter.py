@@ -111,6 +111,10 @@ class MarketFormatter(ResultFormatter):
             "Trades": f"{test.trades:,}",
         }
 
+    def test_figures(self, result: Result) -> dict[str, str]:
+        figures = self.key_figures(result).items()
+        return {n.removeprefix("Test "): text for n, text in figures if n != "Search's best"}
+
     def charts(self, result: Result, curves: dict[str, Any]) -> list[Chart]:
         from hpo.reporting.market.charts import charts_of
 
@@ -182,7 +186,7 @@ def _risk(test: MarketTestResult) -> str:
 def _seed_sentences(test: MarketTestResult) -> list[str]:
     if len(test.seeds) < 2:
         return []
-    count, scores = len(test.seeds), scores_text(test.seeds, ".2f")
+    count, scores = len(test.seeds), scores_text(test.seeds, "{:.2f}".format)
     if test.pooled_seeds:
         return [f"The policy is the winner's {count} seeds together. Alone they scored {scores}."]
     return [
@@ -196,7 +200,7 @@ def _part_sentences(test: MarketTestResult) -> list[str]:
     if len(test.windows) > 1:
         scores = [each.score for each in test.windows]
         found = (
-            scores_text(scores, ".2f")
+            scores_text(scores, "{:.2f}".format)
             if len(scores) <= 8
             else f"{min(scores):.2f} to {max(scores):.2f}"
         )

@@ -12,7 +12,7 @@ from fastapi import APIRouter, Form, Request, Response, UploadFile
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
-from hpo.config.uploads import dataset_name, hints_from
+from hpo.config.uploads import dataset_name, hints_from, settings_of
 from hpo.schemas.documents import DatasetDocument
 from hpo.server import browsing
 from hpo.server.inputs import Cursor, Name, Service
@@ -75,17 +75,17 @@ class Upload:
         return f"{self.key}:{self.filename}"
 
     def store(
-        self, context: Context, hints: Hints, *, name: str = "", basket: bool = False
+        self, context: Context, hints: Hints, *, name: str = "", symbols: Any = None
     ) -> DatasetDocument:
         """Makes it a dataset, by default named for its file. If that is refused, it stays held."""
         if not (path := self._path(context)).is_file():
             raise InputError(f"{self.filename} is no longer here. Choose the file again.")
         os.utime(path)
-        name = name or dataset_name(symbol_of(self.filename), path)
+        name = name or dataset_name(symbol_of(self.filename), path, settings_of(hints, symbols))
         with datasets.receiving(context) as copy:
             shutil.copyfile(path, copy)
             try:
-                document, _ = datasets.put(context, name, copy, hints, "all" if basket else None)
+                document, _ = datasets.put(context, name, copy, hints, symbols)
             except InputError as error:
                 said = str(error).replace(f"The dataset {name!r}", self.filename)
                 raise type(error)(said) from None
@@ -105,6 +105,8 @@ class UploadForm(ReadingFields):
     name: str = ""
     bars: UploadFile | str | None = None
     held: str = ""
+    replace: str = ""
+    """The name of the dataset that the user has agreed to replace."""
 
 
 @router.get("/datasets")
@@ -116,7 +118,14 @@ def _listed(
     request: Request, service: Local, form: UploadForm, cursor: str | None = None, **more: Any
 ) -> HTMLResponse:
     found = datasets.page(service.context, _ROWS, cursor)
-    return page(request, "datasets.html", datasets=found, form=form, cursor=cursor, **more)
+    return page(
+        request,
+        "datasets.html",
+        datasets=found,
+        form=form,
+        cursor=cursor,
+        **{"replacing": None} | more,
+    )
 
 
 @router.post("/datasets")
@@ -128,9 +137,17 @@ def upload(request: Request, service: Service, form: Annotated[UploadForm, Form(
         if not form.held:
             raise InputError("No file is chosen. Choose a file of price bars.")
         reading = form.reading()
-        basket = bool(reading.pop("symbols", None))
+        symbols = reading.pop("symbols", None)
         hints, name = validated(Hints, reading, "task"), form.name.strip()
-        stored = Upload.of_ticket(form.held).store(context, hints, name=name, basket=basket)
+        if name in datasets.names(context) and name != form.replace:
+            datasets.check_upload_name(context, name)
+            context.actor.require_owner("dataset", name, datasets.get(context, name).owner)
+            question = (
+                f"There is a dataset named {name!r}. Replace it, or use another name. Its studies "
+                "keep their bars, and schedules take the new ones."
+            )
+            return _listed(request, service, form, status=409, error=question, replacing=name)
+        stored = Upload.of_ticket(form.held).store(context, hints, name=name, symbols=symbols)
     except InputError as error:
         return _listed(request, service, form, **refusal(request, error))
     return go_to("datasets", stored.name)

@@ -8,24 +8,27 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from hpo.config.study_file import NO_AGENT
+from hpo.config.dimensions import DimensionDocument, describe_dimensions, describe_space
+from hpo.config.study_file import DEFAULT_AGENT, NO_AGENT
 from hpo.reporting.sentences import datasets_of
-from hpo.schemas.documents import ACTIVE_STATES, DataDocument
+from hpo.schemas.documents import ACTIVE_STATES
 from hpo.schemas.errors import AccessError, ConflictError, NotFoundError
 from hpo.server.inputs import Service
-from hpo.server.pages.datasets import Upload
+from hpo.server.pages import launch_data
+from hpo.server.pages.dimension_fields import DimensionRow
 from hpo.server.pages.launch_form import LaunchForm
 from hpo.server.pages.rendering import go_to, page
 from hpo.server.problems import refusal
 from hpo.service import datasets, lifecycle
 from hpo.service.planning import draft_study
 from hpo.sweeps.schedules import Local
-from trials.common.errors import InputError, shown
-from trials.common.fields import validated
+from trials.common.errors import InputError
 from trials.common.files import is_whole
 from trials.common.task import KINDS
+from trials.market.io.builtin import BUILTIN
 from trials.market.io.hints import Hints
 from trials.rl.agents.registry import AGENTS
+from trials.rl.problem import problem_types
 
 router = APIRouter(include_in_schema=False)
 
@@ -36,11 +39,15 @@ def launch_form(
     service: Service,
     what: Literal["study", "sweep"] = "study",
     copy: str = "",
+    winner: bool = False,
     dataset: Annotated[list[str] | None, Query()] = None,
+    symbols: str = "",
 ) -> HTMLResponse:
     if not service.context.actor.writes:
         raise AccessError("This token can only look. Log in with one that has the role write.")
-    form, note = _copy_of(service, copy) if copy else (LaunchForm(dataset=dataset or []), "")
+    form, note = LaunchForm(dataset=dataset or [], symbols=symbols), ""
+    if copy:
+        form, note = _copy_of(service, copy, from_winner=winner)
     form.what, form.kind, form.apart = what, form.kind or next(iter(KINDS)), True
     return _shown(request, service, form, note=note)
 
@@ -50,9 +57,11 @@ def launch(request: Request, service: Service, form: Annotated[LaunchForm, Form(
     """Submits the form. A refused one comes back filled in, and keeps its uploads."""
     form.kind, more = form.kind or next(iter(KINDS)), dict[str, Any]()
     try:
-        _take_uploads(service, form)
+        if form.step == "dimensions":
+            return _shown(request, service, form)
+        launch_data.take_uploads(service.context, form)
         if form.step == "check":
-            more["reading"] = _reading(service, form)
+            more["reading"] = launch_data.reading(service.context, form)
         elif form.what == "sweep":
             return _launch_sweep(service, form.whole_file(service.context.limits))
         else:
@@ -63,7 +72,7 @@ def launch(request: Request, service: Service, form: Annotated[LaunchForm, Form(
             more["taken"], form.name = _taken(service, form.name.strip())
         if form.step == "launch":
             with suppress(InputError):
-                more["reading"] = _reading(service, form)
+                more["reading"] = launch_data.reading(service.context, form)
     return _shown(request, service, form, **more)
 
 
@@ -78,42 +87,31 @@ def _shown(request: Request, service: Local, form: LaunchForm, **more: Any) -> H
         "agents": [*AGENTS, NO_AGENT],
         "datasets": sorted(listed, key=lambda name: name not in form.dataset),
         "operator": operator,
+        "built_in": set(BUILTIN),
+        **_dimensions(service, form, exact=form.step != "check" and request.method == "POST"),
         "environments": [each.rpartition(":")[2] for each in operator.environments or ()],
     }
     absent = dict.fromkeys(("reading", "note", "taken"))
     return page(request, "launch.html", **values | absent | more)
 
 
-def _take_uploads(service: Local, form: LaunchForm) -> None:
-    """Turns the form's uploads into datasets, and ticks them. Those that are refused stay held."""
-    context, chosen = service.context, form.dataset
-    if not form.takes("dataset"):
-        form.held = []
-    elif files := form.files:
-        form.held = [Upload.hold(context, f.file, f.filename or "").ticket for f in files]
-        if chosen and form.step == "launch":
-            raise InputError(
-                f"A file is uploaded, and the dataset {shown(chosen[0])} is ticked too. Untick one "
-                "of them, or launch again to trade both as a basket."
-            )
-    for ticket in list(form.held):
-        task = form.study_file(context.limits)["task"]
-        stored = Upload.of_ticket(ticket).store(context, _hints(task), basket="symbols" in task)
-        form.held.remove(ticket)
-        form.dataset = list(dict.fromkeys([*form.dataset, stored.name]))
-
-
-def _hints(task: dict[str, Any]) -> Hints:
-    return validated(Hints, {key: task[key] for key in Hints.model_fields if key in task}, "task")
-
-
-def _reading(service: Local, form: LaunchForm) -> DataDocument | None:
-    if not (form.takes("dataset") and form.dataset) or form.held:
-        return None
-    task = form.study_file(service.context.limits)["task"]
-    asked = {"kind": form.kind, "dataset": form.dataset, "symbols": task.get("symbols")}
-    symbols = getattr(validated(KINDS[form.kind].spec, asked, "task"), "symbols", None)
-    return datasets.read(service.context, form.dataset, _hints(task), symbols)
+def _dimensions(service: Local, form: LaunchForm, *, exact: bool) -> dict[str, Any]:
+    """Lists the dimensions. Only to be `exact` does it read the task, which may take seconds."""
+    context, written, found = service.context, dict[str, Any](), list[DimensionDocument]()
+    with suppress(InputError):
+        written = form.study_file(context.limits, with_table=False) | {"name": "draft"}
+    agent = str(written.get("agent") or form.agent or DEFAULT_AGENT)
+    with suppress(InputError):
+        kinds = problem_types()
+        found = describe_space(agent, form.kind if form.kind in kinds else next(iter(kinds)))
+    try:
+        if exact and found:
+            found = describe_dimensions(draft_study(written, context, None).plan.space)
+    except InputError:
+        exact = False
+    given, fields = written.get("space"), form.model_extra or {}
+    rows = [DimensionRow(d, fields, isinstance(given, dict) and d.name in given) for d in found]
+    return {"dimensions": rows, "exact": exact}
 
 
 def _launch_study(service: Local, written: dict[str, Any]) -> Response:
@@ -147,16 +145,21 @@ def _taken(service: Local, name: str) -> tuple[str | None, str]:
     return taken, free
 
 
-def _copy_of(service: Local, name: str) -> tuple[LaunchForm, str]:
+def _copy_of(service: Local, name: str, *, from_winner: bool) -> tuple[LaunchForm, str]:
     """Returns the form for a study like this one, and what the user should know about that."""
     stored, context = service.stored(name), service.context
     document = service.described(stored)
     written, note = document.spec, f"These are the settings of {name}."
+    if from_winner:
+        written, note = written | {"warm_start": name}, f"{note} It will try its winner first."
     task = dict(written["task"])
     own = stored.plan.task.inputs(context.home.study(stored.uid).path, test=True).get("bars")
-    # A file of the server's, or a table that Python handed over, cannot be named in a request.
-    named = set(datasets_of(document))
-    if own and is_whole(own) and not (named and named <= set(datasets.names(context))):
+    # A request cannot name a file of the server's, a table from Python, or a dataset as it was.
+    named = datasets_of(document)
+    if named and not {*named, *stored.plan.datasets} <= {*datasets.still_held(context, stored)}:
+        named, note = [], f"{note} Its dataset no longer holds the same bars."
+        del task["dataset"]
+    if own and is_whole(own) and not named:
         task = stored.plan.task.repeatable(task, own.parent)
         task = {k: value for k, value in task.items() if k not in ("data", *Hints.model_fields)}
         task["dataset"] = datasets.put_snapshot(context, name, own, basket="symbols" in task)

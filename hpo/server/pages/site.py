@@ -22,7 +22,7 @@ _PACKAGED = {
     "swagger-ui.js": ("fastapi_offline", "static/swagger-ui-bundle.js"),
     "swagger-ui.css": ("fastapi_offline", "static/swagger-ui.css"),
 }
-_SCRIPTS = ("live.js", "draw.js", "docs.js", "launch.js", "dashboard.js")
+_SCRIPTS = ("live.js", "draw.js", "docs.js", "launch.js", "ticks.js", "dashboard.js")
 _OWN = {"style.css": "pages.css", **{name: name for name in _SCRIPTS}}
 
 

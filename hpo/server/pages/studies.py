@@ -10,15 +10,16 @@ from pydantic import BaseModel, Field
 from hpo.reporting import charts, tables
 from hpo.reporting.comparison import result_rows
 from hpo.reporting.page import figure_data, progress_figures, seed_figures
+from hpo.reporting.sentences import winner_of
 from hpo.schemas.documents import StudyState
 from hpo.schemas.errors import AccessError, ConflictError
 from hpo.schemas.run import Reason, State
 from hpo.server import browsing, downloads
 from hpo.server.inputs import Cursor, Name, Number, Service
-from hpo.server.pages.launch_form import budget_of
+from hpo.server.pages.launch_form import budget_of, filled, whole_number
 from hpo.server.pages.rendering import address, go_to, page
 from hpo.server.problems import refusal
-from hpo.service import lifecycle
+from hpo.service import datasets, lifecycle
 from hpo.service.winners import finalists_curves
 from hpo.storage.study import Study
 from hpo.sweeps.schedules import Local
@@ -94,6 +95,8 @@ def _study(
         "columns": searched if len(searched) <= _MOST_PARAMETERS else [],
         "filters": _FILTERS,
         "typed": None,
+        "retraining": None,
+        "held": datasets.still_held(context, stored),
     }
     listed = {"trials": trials, "count": count, "first": rows.start, "view": view}
     return page(request, "study.html", figures=figures, charted=charted, **values | listed | more)
@@ -129,15 +132,38 @@ def extend(
     return go_to("studies", name)
 
 
+class RetrainForm(BaseModel):
+    new_name: str = ""
+    steps: str = ""
+    seeds: str = ""
+
+
+@router.post("/studies/{name}/retrain")
+def retrain(
+    request: Request, name: Name, service: Service, form: Annotated[RetrainForm, Form()]
+) -> Response:
+    options = filled(steps=form.steps.strip(), seeds=whole_number(form.seeds))
+    try:
+        made = service.retrain(name, form.new_name.strip(), **options)
+    except InputError as error:
+        return _study(
+            request, service, name, TrialView(), retraining=form, **refusal(request, error)
+        )
+    return go_to("studies", made.name)
+
+
 @router.post("/studies/{name}/{action}")
 def control(
     request: Request,
     name: Name,
-    action: Literal["pause", "resume", "cancel", "delete"],
+    action: Literal["pause", "resume", "accept", "cancel", "delete"],
     service: Service,
 ) -> Response:
     try:
-        getattr(service, action)(name)
+        if action == "accept":
+            service.resume(name, accept_changes=True)
+        else:
+            getattr(service, action)(name)
     except ConflictError as error:
         return _study(request, service, name, TrialView(), **refusal(request, error))
     return go_to() if action == "delete" else go_to("studies", name)
@@ -150,7 +176,7 @@ def report(name: Name, service: Service) -> HTMLResponse:
 
 @router.get("/studies/{name}/trials.csv")
 def trials_csv(name: Name, service: Service) -> Response:
-    text = tables.trials_csv(list(service.trials(name, 1_000)))
+    text = tables.trials_csv(list(service.trials(name, 1_000)), winner_of(service.study(name)))
     headers = downloads.attachment(f"{name}-trials.csv")
     return Response(text, media_type="text/csv", headers=headers)
 

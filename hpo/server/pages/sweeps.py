@@ -1,15 +1,21 @@
 """Serves the pages that list, show and control sweeps and schedules."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Form, Request, Response
 from fastapi.responses import HTMLResponse
+from pydantic import BaseModel
 
+from hpo.config.yaml_files import as_yaml
 from hpo.reporting import leaderboard
 from hpo.reporting.page import figure_data
+from hpo.schemas.limits import Limits
 from hpo.server import browsing
 from hpo.server.inputs import Cursor, Name, Service
+from hpo.server.pages.launch_form import MORE, filled, merged, parsed
 from hpo.server.pages.rendering import go_to, page
+from hpo.server.problems import refusal
+from trials.common.errors import InputError
 
 router = APIRouter(include_in_schema=False)
 
@@ -30,11 +36,13 @@ def sweeps(
 @router.get("/sweeps/{name}")
 def sweep(request: Request, name: Name, service: Service, run: int | None = None) -> HTMLResponse:
     found, context = service.sweep(name, run), service.context
+    first, latest = browsing.run_numbers(context, name)
     return page(
         request,
         "sweep.html",
         sweep=found,
-        latest=browsing.latest_run(context, name),
+        first=first,
+        latest=latest,
         scheduled=browsing.has_schedule(context, name),
         figures=figure_data({"intervals": leaderboard.intervals(found)}),
     )
@@ -63,6 +71,40 @@ def schedule(request: Request, name: Name, service: Service) -> HTMLResponse:
         judged=any(entry.corrected_verdict for entry in entries.values()),
         figures=figure_data({"over_time": leaderboard.over_time(runs)}),
     )
+
+
+class ScheduleForm(BaseModel):
+    cron: str = ""
+    zone: str = ""
+    more: str = ""
+
+    @classmethod
+    def of(cls, written: dict[str, Any]) -> Self:
+        rest, when = dict(written), dict(written["schedule"])
+        cron, zone = when.pop("cron"), when.pop("timezone", None) or ""
+        del rest["name"], rest["schedule"]
+        return cls(cron=cron, zone=zone, more=as_yaml(rest | filled(schedule=when)))
+
+    def written(self, name: str, limits: Limits) -> dict[str, Any]:
+        when = filled(cron=self.cron.strip(), timezone=self.zone.strip())
+        return merged({"name": name, "schedule": when}, parsed(self.more, limits, MORE))
+
+
+@router.get("/schedules/{name}/edit")
+def edit_form(request: Request, name: Name, service: Service) -> HTMLResponse:
+    service.context.actor.require_owner("schedule", name, (found := service.schedule(name)).owner)
+    return page(request, "edit_schedule.html", name=name, form=ScheduleForm.of(found.spec))
+
+
+@router.post("/schedules/{name}/edit")
+def edit(
+    request: Request, name: Name, service: Service, form: Annotated[ScheduleForm, Form()]
+) -> Response:
+    try:
+        service.edit_schedule(name, form.written(name, service.context.limits))
+    except InputError as error:
+        return page(request, "edit_schedule.html", name=name, form=form, **refusal(request, error))
+    return go_to("schedules", name)
 
 
 @router.post("/schedules/{name}/{action}")

@@ -47,7 +47,7 @@ async def put_dataset(
     """Uploads a dataset. The body is the file itself.
 
     Studies that used an earlier file of this name keep their own copy. The parameters say how to
-    read an ambiguous file, for this check only: a study gives them again in `task`.
+    read an ambiguous file. A study on the dataset uses those that its `task` does not give.
     """
     hints = hints_from(
         column,

@@ -9,6 +9,14 @@ document.addEventListener("change", (event) => {
   if (event.target.hasAttribute("data-submits")) event.target.form.requestSubmit();
 });
 
+document.addEventListener("click", ({ target }) => {
+  const source = document.getElementById(target.getAttribute?.("data-copies"));
+  if (!source) return;
+  getSelection().selectAllChildren(source);
+  // Unlike navigator.clipboard, this also works where a lab serves the pages over plain HTTP.
+  if (document.execCommand("copy")) target.textContent = "Copied";
+});
+
 let pressing = false;
 for (const name of ["pointerdown", "pointerup", "pointercancel", "blur"]) {
   addEventListener(name, () => (pressing = name === "pointerdown"));
@@ -23,7 +31,8 @@ function morph(old, fresh) {
   if (old.hasAttribute("data-chart")) return;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (name === "open" || value === old.getAttribute(name)) continue;
+    const typed = name === "value" && old.type === "text";
+    if (name === "open" || typed || value === old.getAttribute(name)) continue;
     value === null ? old.removeAttribute(name) : old.setAttribute(name, value);
   }
   const wanted = new Set([...fresh.children].map((child) => child.id));
@@ -60,6 +69,7 @@ async function refresh(live) {
   morph(live, fresh);
   if (focused.isConnected && focused !== document.activeElement) focused.focus({ preventScroll: true });
   window.drawFigures?.();
+  window.showTicks?.();
 }
 
 async function keepLive(live) {

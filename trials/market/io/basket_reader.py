@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -42,6 +42,8 @@ class Source:
     """The symbol of the source's instrument, unless the source names its own."""
     label: str
     """Messages call the source by it."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Those that its dataset was read with. Each source of a basket may have its own."""
 
 
 Symbols: TypeAlias = Sequence[str] | str | None
@@ -90,8 +92,9 @@ def read_basket(
     for source in sources:
         named = symbol_key(source.name) in keys
         by_name = len(sources) > 1 or named
+        own = hints.over({k: v for k, v in source.settings.items() if k != "symbol" or not symbols})
         try:
-            parts = _parts(source, symbols, by_name, hints, features, bounds)
+            parts = _parts(source, symbols, by_name, own, features, bounds)
         except InputError:
             if strict or len(sources) == 1 or named:
                 raise
@@ -105,7 +108,7 @@ def read_basket(
                     continue
                 symbol = spellings[symbol]
             _claim(chosen, symbol, source)
-            if found := _read_part(part, symbol, source, hints, features, adjusted):
+            if found := _read_part(part, symbol, source, own, features, adjusted):
                 readings[symbol], rows = found, rows + len(found.bars)
                 _check_size(rows, bounds)
             else:

@@ -2,8 +2,9 @@
 
 import re
 import zoneinfo
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -86,6 +87,12 @@ class Hints(BaseModel):
         if name.lower() in known:
             return known[name.lower()]
         raise ValueError("Use a name such as America/New_York, Europe/Berlin or UTC")
+
+    def over(self, remembered: Mapping[str, Any]) -> Self:
+        """Fills what it leaves open from the settings that a dataset was read with."""
+        usual = Hints(**{key: remembered[key] for key in remembered.keys() & Hints.model_fields})
+        filled = {key: value for key, value in usual if not getattr(self, key) and value}
+        return self.model_copy(update=filled | {"columns": usual.columns | self.columns})
 
 
 def is_zone(name: str) -> bool:
