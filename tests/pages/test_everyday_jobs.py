@@ -4,11 +4,13 @@ import io
 import json
 import re
 
+import httpx
 import pandas as pd
 import pytest
 import yaml
 from playwright.sync_api import expect
 
+from hpo.client import Client
 from hpo.service import tokens
 from tests.support.markets import frame
 from tests.support.pages import (
@@ -23,6 +25,7 @@ from tests.support.pages import (
     two_instruments,
 )
 from tests.support.product import market_study, named, toy_study, wait_for
+from trials.market.data.basket import Basket
 
 NEVER = {"cron": "0 2 1 1 *"}
 
@@ -31,11 +34,8 @@ def nameless(spec):
     return {key: value for key, value in spec.items() if key != "name"}
 
 
-def bars_file(site, name, seed, **columns):
-    bars = frame(seed=seed)
-    bars.assign(**{key: bars["close"] * k for key, k in columns.items()}).to_csv(
-        path := site.workspace.folder / f"{name}.csv", index=False
-    )
+def bars_file(site, name, seed):
+    frame(seed=seed).to_csv(path := site.workspace.folder / f"{name}.csv", index=False)
     return path
 
 
@@ -160,7 +160,7 @@ def test_a_dataset_remembers_its_settings_and_a_study_its_bars(page, site):
 
     log_in(page, site)
     (bars := frame(seed=3))[bars.columns[0]] = pd.date_range("2020-01-06", periods=900, freq="h")
-    bars = bars[[bars.columns[0], "close"]].assign(Settle=bars["close"] * 2)
+    bars = bars[[bars.columns[0], "Close"]].assign(Settle=bars["Close"] * 2)
     bars.to_csv(path := site.workspace.folder / "settle.csv", index=False)
     upload(path, Columns="close=Settle", Zone="Asia/Tokyo")
     follow(page, "New study on it")
@@ -191,7 +191,7 @@ def test_each_dataset_of_a_basket_keeps_its_settings_and_an_upload_lends_none(si
     folder = site.workspace.folder
     for seed, name in enumerate("ab"):
         bars = frame(seed=seed)
-        bars[[bars.columns[0], "close"]].assign(Other=bars["close"] * 2).to_csv(
+        bars[[bars.columns[0], "Close"]].assign(Other=bars["Close"] * 2).to_csv(
             folder / f"{name}.csv", index=False
         )
     site.client.upload("a", folder / "a.csv", columns={"close": "Other"})
@@ -200,7 +200,7 @@ def test_each_dataset_of_a_basket_keeps_its_settings_and_an_upload_lends_none(si
     site.client.cancel(site.client.submit({"name": "mixed", "task": task, **QUICK_MARKET}).name)
     site.client.write_bars("mixed", kept := folder / "mixed.bars")
     firsts = [each.close[0] for each in Basket.load(kept).instruments.values()]
-    assert firsts == pytest.approx([frame(seed=0)["close"][0] * 2, frame(seed=1)["close"][0]])
+    assert firsts == pytest.approx([frame(seed=0)["Close"][0] * 2, frame(seed=1)["Close"][0]])
     for name, task in (("other", {"columns": {"close": "Other"}}), ("usual", {})):
         site.client.submit_file(site.workspace.write(market_study(name, "a.csv", task)))
         site.client.cancel(name)
