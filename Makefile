@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BENCHMARKS := speed time_to_quality overheads memory controller growth large_data baskets gym_tasks \
+BENCHMARKS := speed time_to_quality overheads memory controller outside_workers growth large_data baskets gym_tasks \
 	ablations verdicts failures search portfolio few_dimensions false_gains fronts tuning suites warm_start chaos api_scale
 
-.PHONY: setup demo test test-gpu lint bench
+.PHONY: setup demo test test-gpu lint docs bench
 
 setup: .venv/.ready
 
@@ -32,6 +32,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: setup
+	$(BIN)/python scripts/reference.py
 
 bench: setup
 	$(BIN)/python -m pip install --quiet --editable '.[bench]'

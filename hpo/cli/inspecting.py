@@ -111,7 +111,7 @@ def space(
         Path | None, typer.Option("--file", help="A study file, to list what that study searches.")
     ] = None,
 ) -> None:
-    """List the dimensions that a study searches, and say why any cannot bind."""
+    """List the dimensions that a study searches, and say why any can have no effect."""
     from hpo.config.dimensions import describe_dimensions, describe_space
     from hpo.config.space import LEFT_OUT
     from trials.rl.agents.registry import AGENTS

@@ -48,26 +48,57 @@ _OR_OBJECT = (
 
 
 class BudgetSpec(Section):
-    trials: Whole | None = Field(None, ge=1)
-    time: Duration | None = None
-    trial_time: Duration | None = None
-    epoch_time: Duration = 3_600
+    trials: Whole | None = Field(
+        None, ge=1, description="The most trials. With no time either, it is 40."
+    )
+    time: Duration | None = Field(
+        None, description="The most running time, finalists and refits included."
+    )
+    trial_time: Duration | None = Field(None, description="A longer trial is pruned as `too_slow`.")
+    epoch_time: Duration = Field(
+        3_600,
+        description="A run that is silent for longer has hung. For outside workers, the lease.",
+    )
 
 
 class TrainingSpec(Section):
-    steps: Whole = Field(_TRAINING.steps, ge=1, le=10**12)
-    epochs: Whole = Field(_TRAINING.epochs, ge=1, le=MAX_EPOCHS)
-    envs: Whole = Field(_TRAINING.envs, ge=1, le=65_536)
-    steps_per_update: Whole = Field(_TRAINING.steps_per_update, ge=1, le=10**9)
-    width: Whole = Field(_TRAINING.width, ge=1, le=10**9)
-    target_update: Literal["soft", "hard"] = "soft"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    steps: Whole = Field(
+        _TRAINING.steps,
+        ge=1,
+        le=10**12,
+        description="Environment steps in a trial. If it is not given, a long budget raises it.",
+    )
+    epochs: Whole = Field(
+        _TRAINING.epochs, ge=1, le=MAX_EPOCHS, description="How many times a trial is scored."
+    )
+    envs: Whole = Field(
+        _TRAINING.envs, ge=1, le=65_536, description="Environments that are stepped together."
+    )
+    steps_per_update: Whole = Field(
+        _TRAINING.steps_per_update,
+        ge=1,
+        le=10**9,
+        description="Rainbow's environment steps for each update.",
+    )
+    width: Whole = Field(
+        _TRAINING.width, ge=1, le=10**9, description="The width of the encoder's two layers."
+    )
+    target_update: Literal["soft", "hard"] = Field(
+        "soft", description="How Rainbow's target network follows."
+    )
+    precision: Literal["auto", "fp32", "bf16"] = Field(
+        "auto", description="The floating-point format of training."
+    )
     seeds: Whole = Field(1, ge=1, le=100, description="The runs behind each trial's score.")
 
 
 class ResourcesSpec(Section):
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    trials_per_gpu: int | Literal["auto"] = "auto"
+    device: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", description="Where trials run. `auto` uses both GPUs and cores."
+    )
+    trials_per_gpu: int | Literal["auto"] = Field(
+        "auto", description="The most trials that share a GPU."
+    )
 
     @field_validator("trials_per_gpu", mode="before")
     @classmethod
@@ -80,12 +111,19 @@ class ResourcesSpec(Section):
 class SearchSpec(Section):
     sampler: Annotated[
         Literal["auto", "tpe", "random", "gp", "cmaes", "grid", "qmc", "nsgaii"], *_OR_OBJECT
-    ] = "auto"
-    pruner: Annotated[Literal["auto", "asha", "median", "hyperband", "none"], *_OR_OBJECT] = "auto"
-    seed: Whole = Field(0, ge=0, lt=2**32)
-    enqueue: tuple[dict[str, Any], ...] = Field((), max_length=1_000, description="Tried first.")
+    ] = Field("auto", description="What chooses each configuration: ours, or one of Optuna's.")
+    pruner: Annotated[Literal["auto", "asha", "median", "hyperband", "none"], *_OR_OBJECT] = Field(
+        "auto", description="What stops weak trials: ours, or one of Optuna's."
+    )
+    seed: Whole = Field(0, ge=0, lt=2**32, description="It seeds the sampler and every run.")
+    enqueue: tuple[dict[str, Any], ...] = Field(
+        (), max_length=1_000, description="Configurations to try first."
+    )
     only: Annotated[tuple[Text, ...], OneOrMany] | None = Field(
-        None, min_length=1, max_length=MAX_DIMENSIONS, description="The rest keep their defaults."
+        None,
+        min_length=1,
+        max_length=MAX_DIMENSIONS,
+        description="The dimensions to search. The rest keep their defaults.",
     )
 
 
@@ -95,8 +133,15 @@ class OptunaSource(Section):
 
 
 class FinalistsSpec(Section):
-    count: Whole = Field(3, ge=0, le=100)
-    seeds: Whole = Field(3, ge=1, le=100)
+    count: Whole = Field(
+        3, ge=0, le=100, description="The best trials to train again. 0 skips that, and the test."
+    )
+    seeds: Whole = Field(
+        3,
+        ge=1,
+        le=100,
+        description="Fresh seeds for each. If it is not given, close rivals get more.",
+    )
 
 
 _NAME_OR_OPTUNA = one_of(otherwise=Name | None, mapping=OptunaSource)
@@ -122,22 +167,39 @@ class StudySpec(Section):
         }
     )
 
-    name: Name
-    task: SerializeAsAny[TaskSpec]
-    agent: str = DEFAULT_AGENT
-    space: dict[str, Any] = Field({}, max_length=MAX_DIMENSIONS)
+    name: Name = Field(description="Letters, digits and `. _ + -`.")
+    task: SerializeAsAny[TaskSpec] = Field(description="What to train on, or with.")
+    agent: str = Field(
+        DEFAULT_AGENT, description="`rainbow`, `ppo`, `impala`, or `none` to search only `space`."
+    )
+    space: dict[str, Any] = Field(
+        {}, max_length=MAX_DIMENSIONS, description="Changes to the agent's dimensions, or your own."
+    )
     budget: BudgetSpec = BudgetSpec()
     training: TrainingSpec = TrainingSpec()
     resources: ResourcesSpec = ResourcesSpec()
     search: SearchSpec = SearchSpec()
-    score: ScoreRule = Field("best", description="For a trainer of your own, `tail` by default.")
-    objectives: dict[_Metric, Direction] = Field(
-        {}, max_length=_MOST_OBJECTIVES, description="Metrics to pursue; by default the score."
+    score: ScoreRule = Field(
+        "best",
+        description="The epochs behind a trial's score. For your own trainer, `tail` by default.",
     )
-    constraints: dict[_Metric, Bounds] = Field({}, max_length=_MOST_CONSTRAINTS)
+    objectives: dict[_Metric, Direction] = Field(
+        {},
+        max_length=_MOST_OBJECTIVES,
+        description="Metrics, each with its direction. By default, the score.",
+    )
+    constraints: dict[_Metric, Bounds] = Field(
+        {},
+        max_length=_MOST_CONSTRAINTS,
+        description="Metrics, each with a `low` or a `high` bound.",
+    )
     finalists: FinalistsSpec = FinalistsSpec()
-    warm_start: Annotated[Name | OptunaSource | None, _NAME_OR_OPTUNA] = None
-    priority: Number = Field(1, ge=0.001, le=1_000, description="Its weight among its owner's.")
+    warm_start: Annotated[Name | OptunaSource | None, _NAME_OR_OPTUNA] = Field(
+        None, description="A study, of ours or of stock Optuna, whose winners to try first."
+    )
+    priority: Number = Field(
+        1, ge=0.001, le=1_000, description="Its weight in its owner's share of the workers."
+    )
     collaborators: Annotated[tuple[Name, ...], OneOrMany] = Field(
         (), max_length=1_000, description="The tokens that may work on it, beside its owner's."
     )

@@ -59,8 +59,12 @@ def next_firing(line: str, zone: str, after: float) -> float:
 
 
 class ScheduleSpec(Section):
-    cron: Annotated[str, AfterValidator(checked_cron)]
-    timezone: Annotated[str, AfterValidator(checked_zone)] = "UTC"
+    cron: Annotated[str, AfterValidator(checked_cron)] = Field(
+        description="When it runs: minute, hour, day, month and weekday."
+    )
+    timezone: Annotated[str, AfterValidator(checked_zone)] = Field(
+        "UTC", description="The zone of those times."
+    )
     keep: Whole | None = Field(
         None, ge=1, le=100_000, description="The same as the sweep's `keep`."
     )
@@ -87,12 +91,16 @@ class SweepSpec(Section):
         }
     )
 
-    name: Name
+    name: Name = Field(description="It begins the names of its studies.")
     study: dict[str, Any] = Field({}, description="A study file without a name.")
-    matrix: dict[str, Any] = Field({}, max_length=50)
+    matrix: dict[str, Any] = Field(
+        {}, max_length=50, description="Keys of the study file, each with the values to try."
+    )
     schedule: ScheduleSpec | None = None
-    warm_start: bool = False
-    keep: Whole | None = Field(None, ge=1, le=100_000, description="Runs that keep their files.")
+    warm_start: bool = Field(False, description="Whether each study learns from its last run.")
+    keep: Whole | None = Field(
+        None, ge=1, le=100_000, description="The latest runs that keep their files; by default 30."
+    )
 
     @property
     def runs_kept(self) -> int:

@@ -3,29 +3,23 @@ import re
 import pytest
 
 from hpo.config import yaml_files
-from hpo.config.dimensions import describe_space
-from hpo.config.study_file import StudySpec
 from hpo.schemas.limits import Limits
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
 from hpo.sweeps.drafting import draft_sweep
-from tests.support.markets import SPACES
+from scripts import reference
 from tests.support.product import ROOT
 
 
-@pytest.mark.parametrize("agent", SPACES)
-def test_the_documented_space_is_the_declared_one(agent):
-    text = (ROOT / "docs/space.md").read_text()
-    for name, *rest in (each.cells() for each in describe_space(agent)):
-        assert f"| `{name}` | {' | '.join(rest)} |" in text
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_the_reference_is_that_of_todays_code(name):
+    assert (reference.DOCS / name).read_text() == reference.page(name), "run `make docs`"
 
 
-def test_the_documented_defaults_are_the_real_ones():
-    block = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)[1]
-    shown = StudySpec(**yaml_files.parse(block.encode(), Limits(), "studies.md"))
-    bare = StudySpec(name="bare", task=shown.task.model_dump(exclude_none=True))
-    sections = {"training", "search", "finalists", "score", "resources"}
-    assert shown.model_dump(include=sections) == bare.model_dump(include=sections)
+def test_the_manual_leaves_earlier_releases_to_the_changelog():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    past = re.compile(r"(earlier|older|first|last|previous) release|5b33c7e|aca8b3b")
+    assert [each.name for each in pages if past.search(each.read_text())] == []
 
 
 @pytest.mark.parametrize(

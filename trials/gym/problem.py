@@ -45,10 +45,19 @@ def cut_warning(subject: str, limit: int) -> str:
 class _Settings(TaskSpec):
     kind: Literal["gym"] = "gym"
     env: Any
-    kwargs: dict[str, JsonValue] = {}  # noqa: RUF012
-    max_episode_steps: Whole | None = Field(None, ge=1, le=10**9)
-    eval_episodes: Whole = Field(20, ge=1, le=100_000)
-    value_scale: Number | None = Field(None, gt=0, le=1e30)
+    kwargs: dict[str, JsonValue] = Field({}, description="Arguments for `gymnasium.make`.")
+    max_episode_steps: Whole | None = Field(
+        None, ge=1, le=10**9, description="By default the environment's limit, or else 1,000."
+    )
+    eval_episodes: Whole = Field(
+        20, ge=1, le=100_000, description="The greedy episodes behind each score."
+    )
+    value_scale: Number | None = Field(
+        None,
+        gt=0,
+        le=1e30,
+        description="The unit of C51's support. By default it follows from the rewards.",
+    )
     cwd: Text | None = Field(None, description="Where the module is, if not beside the file.")
     wrappers: Annotated[tuple[Text | dict[str, JsonValue], ...], OneOrMany] = Field(
         (), max_length=16, description="Gymnasium's own, innermost first."
@@ -83,7 +92,9 @@ _Suite = Annotated[
 class GymSpec(_Settings):
     """Names a Gymnasium environment: an id, or your own `module:Id-v0`. A list is a suite."""
 
-    env: Annotated[Text | _Suite, one_of(otherwise=Text, listed=_Suite)]
+    env: Annotated[Text | _Suite, one_of(otherwise=Text, listed=_Suite)] = Field(
+        description="A registered id, or your own `module:Id-v0`. A list is a suite."
+    )
 
     @property
     def entries(self) -> list[EnvironmentEntry]:

@@ -88,28 +88,63 @@ class MarketSpec(TaskSpec, Hints):
     """Trades one instrument or a basket of them, given as files of bars or as datasets' names."""
 
     kind: Literal["market"] = "market"
-    data: Annotated[str | tuple[str, ...], _one_or_several(Text)] | None = None
-    dataset: _Datasets | None = None
+    data: Annotated[str | tuple[str, ...], _one_or_several(Text)] | None = Field(
+        None, description="A file of bars. Several, or a glob, make a basket."
+    )
+    dataset: _Datasets | None = Field(
+        None, description="In place of `data`, an uploaded or a built-in dataset, or several."
+    )
     symbols: (
         Annotated[str | tuple[str, ...], _one_or_several(Text), BeforeValidator(parsed_symbols)]
         | None
-    ) = None
-    features: Annotated[tuple[_Feature, ...], Field(max_length=500), OneOrMany] = ()
-    fee_bps: _Bps = 0.5
-    spread_bps: _Bps = 1.0
-    split: Split = DEFAULT_SPLIT
-    refit: Annotated[Text, AfterValidator(_checked_period)] | None = None
-    adjusted: bool = False
-    tick_size: Annotated[float | dict[str, float], _by_symbol(1e12)] | None = None
-    bars_per_year: Number | None = Field(None, gt=0, le=1e12)
-    min_trades: Whole = Field(10, ge=0)
-    risk_charge: Number = Field(RISK_CHARGE, ge=0, le=1_000)
-    long_only: bool = False
-    leverage: Number | None = Field(None, gt=0, le=1_000)
-    volatility_target: Number | None = Field(None, gt=0, le=5)
-    no_trade_band: Number | None = Field(None, ge=0, lt=1)
-    funding_bps: Number = Field(0.0, ge=0, le=10_000)
-    borrow_bps: Number = Field(0.0, ge=0, le=10_000)
+    ) = Field(None, description="`all`, or the instruments of a basket.")
+    features: Annotated[tuple[_Feature, ...], Field(max_length=500), OneOrMany] = Field(
+        (), description="Further columns for the agent, or columns of other files."
+    )
+    fee_bps: _Bps = Field(0.5, description="The fee in basis points, or one for each symbol.")
+    spread_bps: _Bps = Field(1.0, description="The spread in basis points, or one for each symbol.")
+    split: Split = Field(
+        DEFAULT_SPLIT,
+        description="The shares of training, validation and test, or their first dates.",
+    )
+    refit: Annotated[Text, AfterValidator(_checked_period)] | None = Field(
+        None, description="How often the test trains the winner afresh, as in `5y`."
+    )
+    adjusted: bool = Field(
+        False, description="Whether to rescale the prices by the adjusted close."
+    )
+    tick_size: Annotated[float | dict[str, float], _by_symbol(1e12)] | None = Field(
+        None, description="By default it follows the bars. 0 means none."
+    )
+    bars_per_year: Number | None = Field(
+        None, gt=0, le=1e12, description="By default it is counted from the times."
+    )
+    min_trades: Whole = Field(
+        10, ge=0, description="With fewer trades on validation, a policy is `inactive`."
+    )
+    risk_charge: Number = Field(
+        RISK_CHARGE,
+        ge=0,
+        le=1_000,
+        description="The training reward's penalty on variance. 0 turns it off.",
+    )
+    long_only: bool = Field(False, description="Whether to leave out the actions that go short.")
+    leverage: Number | None = Field(
+        None, gt=0, le=1_000, description="The largest position, as a multiple of equity."
+    )
+    volatility_target: Number | None = Field(
+        None, gt=0, le=5, description="The yearly volatility that positions are sized for."
+    )
+    no_trade_band: Number | None = Field(
+        None,
+        ge=0,
+        lt=1,
+        description="Smaller changes, as shares of a full position, are not traded.",
+    )
+    funding_bps: Number = Field(0.0, ge=0, le=10_000, description="A year's cost of borrowed cash.")
+    borrow_bps: Number = Field(
+        0.0, ge=0, le=10_000, description="A year's cost of a short position."
+    )
 
     @property
     def joined(self) -> list[JoinedFeature]:

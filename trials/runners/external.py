@@ -26,7 +26,7 @@ class ExternalSpec(TaskSpec):
     """Outside workers train its runs: `hpo worker`, `hpo.work`, or programs that ask and tell."""
 
     kind: Literal["external"] = "external"
-    direction: Direction = "maximize"
+    direction: Direction = Field("maximize", description="Which way the score is better.")
     score_pattern: ScorePattern = None
     suggests: bool = Field(
         False,

@@ -24,11 +24,17 @@ class Hints(BaseModel):
     columns: dict[
         str, Column | Annotated[tuple[Column, ...], Field(min_length=1, max_length=4)]
     ] = Field({}, description="For a role, its column's name or number; `none` to go without it.")
-    date_format: str | None = Field(None, max_length=100)
-    timezone: str | None = None
-    symbol: str | None = None
-    decimal: Literal[".", ","] | None = None
-    encoding: str | None = Field(None, max_length=40)
+    date_format: str | None = Field(
+        None, max_length=100, description="Such as `%d/%m/%Y`; or `s`, `ms`, `us`, `ns` or `excel`."
+    )
+    timezone: str | None = Field(
+        None, description="The zone of times without an offset; by default UTC."
+    )
+    symbol: str | None = Field(None, description="The instrument, in a file that holds several.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark.")
+    encoding: str | None = Field(
+        None, max_length=40, description="The code page of a text file, such as `cp1250`."
+    )
 
     @field_validator("encoding")
     @classmethod

@@ -42,10 +42,14 @@ class CommandSpec(TaskSpec):
     """Runs the user's own trainer: a command from a local file, or one that the operator names."""
 
     kind: Literal["command"] = "command"
-    command: CommandLine | None = None
+    command: CommandLine | None = Field(
+        None, description="The command's words. Only a local file may give them."
+    )
     cwd: Text | None = Field(None, description="Where `command` starts, if not beside the file.")
-    trainer: Text | None = None
-    direction: Direction = "maximize"
+    trainer: Text | None = Field(
+        None, description="In place of `command`, a name from the operator's file."
+    )
+    direction: Direction = Field("maximize", description="Which way the score is better.")
     resumes: bool | None = Field(None, description="Whether it goes on from `last_epoch`.")
     score_pattern: ScorePattern = None
 
