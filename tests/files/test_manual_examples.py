@@ -1,10 +1,13 @@
 """Runs the README's examples, and the one that opens each page, on a very small budget."""
 
 import json
+import os
 import re
 import shlex
+import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -21,7 +24,16 @@ _BRIEF = {
     "finalists": {"count": 1, "seeds": 1},
 }
 # Those for contributors show no use of the product, and the others have tests of their own.
-_ELSEWHERE = {"architecture", "extending", "figures", "machines", "maths", "python", "scaling"}
+_ELSEWHERE = {
+    "architecture",
+    "extending",
+    "figures",
+    "machines",
+    "maths",
+    "python",
+    "scaling",
+    "tutorial",
+}
 _PAGES = sorted(ROOT.glob("docs/*.md"))
 
 
@@ -63,7 +75,7 @@ class _Reader:
             own = [word.replace("localhost:8000", self.service.url) for word in words]
             answer = subprocess.check_output(["curl", "-sf", *own], cwd=self.workspace.folder)
             self.service.client.pause(json.loads(answer)["name"])
-        elif words[0] == "run":
+        elif words[0] == "run" and words[1] != "--help":
             self._run(yaml_files.read_file(self.workspace.folder / words[1], Limits()))
         elif words[0] == "serve":  # One is running already, on loopback.
             assert self.service.http.get("/").status_code == 200
@@ -88,11 +100,34 @@ class _Reader:
 
 def test_the_readmes_examples(reader):
     blocks = _BLOCK.findall((ROOT / "README.md").read_text())
-    assert [language for language, _ in blocks] == ["sh", "sh", "python", "sh"]
-    for block in blocks:
+    assert [language for language, _ in blocks] == ["sh", "sh", "sh", "python", "sh"]
+    for block in blocks[1:]:  # The first installs the project.
         reader.follow(*block)
-    assert reader.service.client.schedule("nightly").next_firing
+    assert reader.service.client.study("acrobot").state == "paused"
     assert len(pd.read_csv(reader.workspace.folder / "actions.csv")) > 100
+
+
+def test_the_tutorial_from_end_to_end(on_postgres):
+    """It differs only in its budgets, its database and its port."""
+    script = "".join(text for _, text in _BLOCK.findall((ROOT / "docs/tutorial.md").read_text()))
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    brief = "{trials: 1}\ntraining: {steps: 600, epochs: 2}\nfinalists: {count: 1, seeds: 1}"
+    for given, used in {
+        "postgresql://localhost/hpo": f"'{on_postgres.db}'",
+        "hpo serve &": f"hpo serve --port {port} --workers 1 &",
+        "localhost:8000": f"localhost:{port}",
+        "{trials: 30}": "{trials: 3}",
+        "{time: 5m}": brief,
+        "--seeds 5": "--seeds 2",
+    }.items():
+        assert given in script
+        script = script.replace(given, used)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    variables, folder = on_postgres.environment(PATH=path, HPO_DB=""), on_postgres.folder
+    subprocess.run(["bash", "-ec", script + "wait"], cwd=folder, env=variables, check=True)
+    assert pd.read_csv(folder / "curves.csv")["seed"].nunique() == 2
+    assert len(on_postgres.local().sweep("nightly").studies) == 2
 
 
 @pytest.mark.parametrize("page", _PAGES, ids=lambda page: page.stem)
