@@ -96,6 +96,7 @@ def _study(
         "filters": _FILTERS,
         "typed": None,
         "retraining": None,
+        "fixed": service.params(name, as_space=True) if stored.progress.leader else {},
         "held": datasets.still_held(context, stored),
     }
     listed = {"trials": trials, "count": count, "first": rows.start, "view": view}
