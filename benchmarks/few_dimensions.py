@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -101,14 +102,14 @@ def score(job: Job) -> float:
     return problem.curve(params)[-1]
 
 
-def compare(suite: str, seeds: range, workers: int | None, targets: Targets) -> None:
-    curves = suite == "lcbench"
+def compare(suite: str, options: argparse.Namespace, targets: Targets) -> None:
+    seeds, curves = range(options.repeats), suite == "lcbench"
     tasks, whole = (range(1, 18), 50) if curves else (range(1, 24, 2), 100)
     peers = [(name, whole) for name in (PEERS if curves else ("tpe", "gp", "cmaes"))]
     methods = [("auto", whole), *peers, *[("auto", whole // 2)] * curves]
     jobs = [(suite, task, *m, seed) for seed in seeds for task in tasks for m in methods]
     table = defaultdict(list)
-    for job, value in results(score, jobs, workers).items():
+    for job, value in results(score, jobs, options.workers, options.save).items():
         table[job[2:4]].append(value)
     found = np.array([table[each] for each in methods]).reshape(len(methods), len(seeds), -1)
     # Each task is one observation, since repeats of a task say little about other tasks.
@@ -131,9 +132,10 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", default=["lcbench", "bbob5", "bbob10"])
     parser.add_argument("--repeats", type=int, default=30)
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--save", type=Path, help="a file of our results so far, to resume from")
     options, targets = parser.parse_args(), Targets()
     for suite in options.suites:
-        compare(suite, range(options.repeats), options.workers, targets)
+        compare(suite, options, targets)
     targets.exit()
 
 

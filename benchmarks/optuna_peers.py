@@ -85,15 +85,22 @@ def _done(measure: Callable[[Job], float], job: Job) -> tuple[Job, float]:
 
 
 def results(
-    measure: Callable[[Job], float], jobs: list[Job], workers: int | None
+    measure: Callable[[Job], float], jobs: list[Job], workers: int | None, save: Path | None = None
 ) -> dict[Job, float]:
-    """Runs every job of `auto`, and those of the peers that have not been saved."""
-    found = {tuple(row[:-1]): row[-1] for row in map(json.loads, _RESULTS.read_text().splitlines())}
+    """Runs the jobs that have not been saved. Those of `auto` are saved only in the file `save`."""
+    lines = [
+        line
+        for path in (_RESULTS, save)
+        if path and path.exists()
+        for line in path.read_text().splitlines()
+    ]
+    found = {tuple(row[:-1]): row[-1] for row in map(json.loads, lines)}
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
     left = [job for job in jobs if job not in found]
-    with get_context("spawn").Pool(workers) as pool, _RESULTS.open("a") as kept:
+    with get_context("spawn").Pool(workers) as pool:
         for job, value in pool.imap_unordered(partial(_done, measure), left):
             found[job] = value
-            if job[2] != "auto":
-                print(json.dumps([*job, value]), file=kept, flush=True)
+            if path := save if job[2] == "auto" else _RESULTS:
+                with path.open("a") as kept:
+                    print(json.dumps([*job, value]), file=kept)
     return {job: found[job] for job in jobs}
