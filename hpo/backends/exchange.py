@@ -53,6 +53,7 @@ class Update(Message):
     runs: tuple[RunUpdate, ...] = ()
     room: int = Field(0, ge=0, le=MOST_WORKERS, description="How many more runs it would take.")
     trainer: Trainer | None = Field(None, description="It gets no new run without this.")
+    proven: bool = Field(True, description="Whether the last of its runs to start has reported.")
     accept_changes: bool = False
     leaving: bool = Field(False, description="It hands back all the runs that have not ended.")
 

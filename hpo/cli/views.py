@@ -119,7 +119,7 @@ def print_trials(trials: list[TrialDocument], study: StudyDocument) -> None:
         (
             (
                 t.number,
-                t.state,
+                sentences.trial_state(study.state, t),
                 value_text(t.score),
                 *(spelt[name][at] for name in params),
                 *(value_text(t.metrics.get(name)) for name in metrics),

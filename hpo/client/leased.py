@@ -27,6 +27,7 @@ class LeasedRun:
     reported: int | None = None
     device: str | None = None
     upload: Future[None] | None = None
+    failed_uploads: int = 0
     _sequence: int = 0
     _logged: int = 0
     _since: float | None = None

@@ -16,6 +16,8 @@ from trials.runners.function.fingerprints import fingerprint, parts_of
 from trials.runners.function.runner import Function
 from trials.runners.runner import Runner
 
+_COMMAND = "the command"
+
 
 class OwnTrainer:
     runner: Runner
@@ -26,8 +28,7 @@ class OwnTrainer:
         raise NotImplementedError
 
     def has_trained(self) -> None:
-        """Takes the settings or data that changed during its first run for its own output."""
-        self.runner = self.runner.without_outputs()
+        """Takes note that its first run has ended."""
 
 
 class OwnCommand(OwnTrainer):
@@ -41,10 +42,26 @@ class OwnCommand(OwnTrainer):
             )
         self.runner = found_command("The command", command, Path.cwd(), brief.score_pattern, False)
         self.warnings = self.runner.check(brief.space, brief.objectives, in_request=False)
+        self._at_first, self._has_trained = self._identity(self.runner), False
+
+    def has_trained(self) -> None:
+        """Takes the settings or data that changed during its first run for its own output."""
+        self.runner, self._has_trained = self.runner.without_outputs(), True
 
     def described(self) -> Trainer:
+        now = self.runner if self._has_trained else self.runner.without_outputs()
+        identity = self._identity(now.as_it_is_now()) | {_COMMAND: self._at_first[_COMMAND]}
+        return Trainer(
+            form="command",
+            identity=identity,
+            sets_own_epochs=now.sets_own_epochs,
+            outputs=tuple(self._at_first.keys() - identity.keys()),
+        )
+
+    @staticmethod
+    def _identity(runner: Command) -> dict[str, str]:
         """Leaves out where the files and the interpreter are, since that differs among machines."""
-        runner, digests = self.runner.as_it_is_now(), dict[str, list[str]]()
+        digests: dict[str, list[str]] = {}
         program, *arguments = runner.command
         name = Path(program).name
         line = "\0".join(
@@ -54,11 +71,10 @@ class OwnCommand(OwnTrainer):
             short = Path(path).name if Path(path).is_absolute() else path
             line = line.replace(str(runner.cwd / path), short).replace(f"./{short}", short)
             digests.setdefault(f"the file {short}", []).append(digest)
-        digests["the command"] = [line]
-        identity = {
+        digests[_COMMAND] = [line]
+        return {
             part: hashlib.sha256(repr(each).encode()).hexdigest() for part, each in digests.items()
         }
-        return Trainer(form="command", identity=identity, sets_own_epochs=runner.sets_own_epochs)
 
 
 class OwnFunction(OwnTrainer):

@@ -34,7 +34,7 @@ _POLL_SECONDS, _RETRY_SECONDS = 0.1, 1.0
 # Between updates: while reports wait, while it has room for a run, and at most.
 _BUSY_SECONDS, _IDLE_SECONDS, _QUIET_SECONDS = 0.25, 1.0, 3.0
 _UPDATE_BYTES = 120_000  # Escaped as JSON, its logs and events fit within the usual `file_bytes`.
-_MOST_STILLBORN = 4
+_MOST_STILLBORN, _MOST_UPLOADS = 4, 5
 _CANNOT_START = re.compile(
     rf"{NOT_STARTED}|exited with status 12[67]\b|can't open file|No module named|ImportError"
     r"|SyntaxError|IndentationError|error while loading shared libraries|unrecognized arguments"
@@ -183,6 +183,7 @@ class Worker:
             runs=[run.update(pids.get(run.job), _UPDATE_BYTES // len(runs)) for run in runs],
             room=room,
             trainer=self._trainer.described() if room else None,
+            proven=self._has_reported and not self._stillborn,
             accept_changes=self._accept_changes,
             leaving=leaving,
         )
@@ -225,7 +226,9 @@ class Worker:
         """Sends them on a thread, so that leases are renewed meanwhile. False means it cannot."""
         if run.upload and run.upload.done():
             error, run.upload = run.upload.exception(), None
-            if error and not isinstance(error, UnavailableError):
+            run.failed_uploads += 1
+            passing = isinstance(error, UnavailableError) and run.failed_uploads < _MOST_UPLOADS
+            if error and not passing:
                 self._say(f"The files of run {run.number} could not be sent. {error}")
                 return False
         elif not run.upload:

@@ -60,6 +60,8 @@ def _pace(history: Iterable[Run], plan: Plan, workers: int, *, ignores_seed: boo
     time = plan.spec.budget.time
     if time is None:
         return Pace()
+    if plan.driven_by == "workers" and not plan.outside_finalists:
+        return Pace(time, time, time)  # A program that asks and tells may take as long as it likes.
     test = plan.problem.test_seconds() if plan.problem and plan.finalist_runs else 0
     policies = 2 * plan.spec.finalists.seeds / _USUAL_SEEDS
     refits_end = time - min(max(1, policies) * test, time / 5)

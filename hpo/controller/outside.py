@@ -82,14 +82,22 @@ class OutsideDriver:
     def _workers(self) -> int:
         since = self.now - _PRESENT_SECONDS
         self._present = {mark: seen for mark, seen in self._present.items() if seen[1] > since}
-        return max(1, sum(slots for slots, _ in self._present.values()) or self._most_held)
+        # A driver that is new has yet to hear from most of those that hold runs.
+        known = sum(slots for slots, _ in self._present.values()) or self._most_held
+        return max(1, known, len(self.held()))
 
-    def lease(self, token: str, mark: str | None = None) -> Run | None:
-        """Begins an attempt at the next run, if there is one now. `mark` names an `hpo worker`."""
+    def lease(self, token: str, mark: str | None = None, *, proven: bool = True) -> Run | None:
+        """Begins an attempt at the next run, if there is one now. `mark` names an `hpo worker`.
+
+        A run that died at its start waits for a `proven` worker, as long as there is other work.
+        Otherwise a broken configuration and a broken machine could not be told apart.
+        """
         self.settle()
         if self.study.state != "running":
             return None
-        stored, stage = self.stages.first_of(self._waiting()), self.stages.current
+        waiting, stage = self._waiting(), self.stages.current
+        sound = [run for run in waiting if proven or run.epochs or not run.attempts.count]
+        stored = self.stages.first_of(sound if sound or self._wants_worker() else waiting)
         run = stored or (self._wants_worker() and stage.next_run(self._budget, ()))
         if not run:
             return None
@@ -131,6 +139,14 @@ class OutsideDriver:
         needed = leads if run.role == "search" else run.role in ("finalist", "repair")
         if needed and run.usable and not run.trains:
             self.study.progress.awaited[number_of(run.key)] = self.now + self.lease_seconds
+
+    def take_files(self, run: Run, size: int) -> None:
+        """Takes note that the awaited files of a run are in its folder."""
+        del self.study.progress.awaited[number_of(run.key)]
+        run.attempts.saved_bytes = size
+        self.change.save_row(run)
+        if run.repairs and run.whole:  # Now, since a driver that is built later will not load it.
+            self.stages.repairs.put_in_place(run, self.stages.find(run.repairs))
 
     def _waiting(self) -> list[Run]:
         unfinished = self.stages.unfinished()

@@ -44,20 +44,24 @@ class Repairs(Reruns):
         for run in {each.key: each for each in needed if each.epochs}.values():
             if not self.plan.runner.keeps_files or self.folder.is_intact(run):
                 continue
-            if (repair := self._finished.pop(run.key, None)) and repair.whole:
-                self._put_in_place(repair, run)
+            if (repair := self._finished.pop(run.key, None)) and self._succeeded(repair):
+                self.put_in_place(repair, run)
                 continue
             self._failures[run.key] += bool(repair)
             if repair and self._failures[run.key] >= _MOST_FAILED_REPAIRS:
                 why = f"The files of {run.role} trial {run.number} are lost, and training it again"
-                self.fail(f"{why} failed: {repair.detail}.", repair)
+                self.fail(f"{why} failed: {repair.detail or 'they were lost again'}.", repair)
                 return []
             self._originals[run.key] = run
             self._add(run, run.seed, refit=run.refit, env=run.env, repairs=run.key)
             self.message = f"Training {run.role} trial {run.number} again: its files are lost"
         return self.runs[:]
 
-    def _put_in_place(self, repair: Run, run: Run) -> None:
+    def _succeeded(self, repair: Run) -> bool:
+        made = self.folder.checkpoints(repair)
+        return repair.whole and made.is_dir() and bytes_in(made) >= repair.attempts.saved_bytes
+
+    def put_in_place(self, repair: Run, run: Run) -> None:
         made, place = self.folder.checkpoints(repair), self.folder.checkpoints(run)
         with self._store.changing() as change:  # Under the lock, so that no successor is at work.
             if run.attempts.checkpoint:

@@ -127,12 +127,12 @@ class Stages:
         self.selection = (Retraining if plan.retrains else Selection)(store, folder, self.search)
         self.parts = Parts(store, folder, self.search, self.selection)
         refits = Refits(store, folder, self.selection)
-        self.test, self._repairs = (
+        self.test, self.repairs = (
             Test(store, folder, self.selection, refits),
             Repairs(store, folder),
         )
         self._check = SeedCheck(store, folder, self.search)
-        self._later = self.parts, self._check, self.selection, refits, self.test, self._repairs
+        self._later = self.parts, self._check, self.selection, refits, self.test, self.repairs
         self._order: list[Stage] = [] if plan.retrains else [self.search]
         if plan.finalist_runs:
             self._order += [self.selection, *((refits, self.test) if plan.problem else ())]
@@ -142,8 +142,8 @@ class Stages:
 
     @property
     def current(self) -> Stage:
-        if self._study.progress.restoring or self._repairs.runs:
-            return self._repairs
+        if self._study.progress.restoring or self.repairs.runs:
+            return self.repairs
         if self.parts.due:
             return self.parts
         if self._check.due:
@@ -183,12 +183,12 @@ class Stages:
             if not stage.done and (added := stage.next_batch(budget)):
                 study.stage = stage.name
                 return added
-            kept = self._repairs.policies(stage.kept()) if study.state in ACTIVE_STATES else []
-            added = self._repairs.mend(kept) if study.state in ACTIVE_STATES else []
+            kept = self.repairs.policies(stage.kept()) if study.state in ACTIVE_STATES else []
+            added = self.repairs.mend(kept) if study.state in ACTIVE_STATES else []
             if added or study.state not in ACTIVE_STATES:
                 return added
         as_it_stands = study.progress.restoring or self.selection not in self._order
-        added = self._repairs.mend(self._store.runs(study.exported_runs)) if as_it_stands else []
+        added = self.repairs.mend(self._store.runs(study.exported_runs)) if as_it_stands else []
         if added or study.state not in ACTIVE_STATES:
             return added
         if study.progress.restoring:

@@ -77,7 +77,7 @@ class Study:
 
     @property
     def best(self) -> Best | None:
-        """Describes the search's best trial. Its score is the best of many, so it flatters."""
+        """Describes the search's best trial. Its score is the best of many, so it is biased."""
         return self.document.best
 
     @property

@@ -59,7 +59,7 @@ class ResultFormatter:
         seeds = scores_text(result.validation.seeds)
         if result.retrains:
             return [f"Its seeds scored {seeds}."]
-        kind = f"flattered it by {figure(luck, 3)}" if luck > 0 else "did not flatter it"
+        kind = f"overstated it by {figure(luck, 3)}" if luck > 0 else "did not overstate it"
         return [
             f"Its seeds scored {seeds}. The search's best score, "
             f"{figure(result.search_score)}, {kind}."

@@ -108,7 +108,7 @@ def _warnings(result: Result, leader: Leader, looks: holdout_ledger.EarlierLooks
     if earlier := looks.tests:
         warnings.append(
             f"These test bars were already used by {earlier} earlier "
-            f"{'test' if earlier == 1 else 'tests'}. Each reuse weakens the seal: try often "
+            f"{'test' if earlier == 1 else 'tests'}. Each reuse weakens the test: try often "
             "enough, and an edge turns up by luck."
         )
     if looks.searches:
@@ -116,7 +116,7 @@ def _warnings(result: Result, leader: Leader, looks: holdout_ledger.EarlierLooks
             f"The warm start brought choices from {looks.searches} earlier "
             f"{'search' if looks.searches == 1 else 'searches'} that "
             f"trained or validated on these test bars. In all, {looks.bars:,} of the {test.bars:,} "
-            "had been seen, so the test is not sealed. Start without it, or test on later bars."
+            "had been seen, so the test is not held out. Start without it, or test on later bars."
         )
     late = test.late_features
     if result.verdict == "edge" and late is not None and late < test.score / 2:

@@ -36,13 +36,13 @@ def put(context: Context, name: str, number: int, attempt: int, archive: Path) -
         _unpack(archive, unpacked, context.limits.policy_bytes)
         with driving(context, name) as driver:
             run, awaited = driver.find(number), driver.study.progress.awaited
-            if run.attempts.count != attempt or not awaited.pop(number, None):
+            held_by = run.attempts.worker, run.attempts.count
+            if held_by != (context.actor.name, attempt) or number not in awaited:
                 raise ConflictError(_UNAWAITED)
             remove(place := driver.folder.checkpoints(run))
             place.parent.mkdir(exist_ok=True)
             unpacked.rename(place)
-            run.attempts.saved_bytes = bytes_in(place)
-            driver.change.save_row(run)
+            driver.take_files(run, bytes_in(place))
             driver.stages.clean_up()
     finally:
         remove(unpacked)

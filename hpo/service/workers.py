@@ -70,6 +70,10 @@ def _take_up_trainer(context: Context, sent: Update, change: Change) -> None:
     study, known = change.study, _outside(change.study)
     if not sent.trainer or study.state not in ("running", "paused"):
         return
+    if outputs := known.identity.keys() & set(sent.trainer.outputs):
+        kept = {name: digest for name, digest in known.identity.items() if name not in outputs}
+        study.plan = study.plan.changed(task=(known := known.model_copy(update={"identity": kept})))
+        change.save_plan()
     offered = known.running(sent.trainer)
     if known.form and not offered.changes_since(known):
         return
@@ -109,17 +113,21 @@ class _Hearing:
         order = self._order_for(run, update)
         if order.action == "go":
             return order
-        own = run.attempts.count == update.attempt and not run.trains
+        if not self._is_its_own(run, update) or run.trains:
+            return order.model_copy(update={"outcome": f"trial {run.trial}: interrupted"})
         score = "" if run.score is None else f", score {figure(run.score)}"
         why = f" ({run.reason}: {run.detail})" if run.reason else ""
         ending = f"{run.state if run.ended else 'trained'}{score}{why}"
         what = f"trial {run.trial}" if run.role == "search" else f"a rerun of trial {run.trial}"
-        said = f"{what}: {ending if own else 'interrupted, and given out again'}"
-        return order.model_copy(update={"outcome": said})
+        return order.model_copy(update={"outcome": f"{what}: {ending}"})
+
+    def _is_its_own(self, run: Run, update: RunUpdate) -> bool:
+        held_by = run.attempts.worker, run.attempts.controller, run.attempts.count
+        return held_by == (self._context.actor.name, self._sent.worker, update.attempt)
 
     def _order_for(self, run: Run, update: RunUpdate) -> Order:
         attempts = run.attempts
-        if (attempts.controller, attempts.count) != (self._sent.worker, update.attempt):
+        if not self._is_its_own(run, update):
             return _DROP
         held = attempts.lease_expires is not None
         if update.sequence > attempts.heard:
@@ -146,7 +154,10 @@ class _Hearing:
                     raise InputError(f"epoch is {epoch}. Use one from 1 to {MAX_EPOCHS}.")
                 # A checkpoint's name would become a path here.
                 report = event.report.model_copy(update={"checkpoint": None})
+                stalls, reached = run.attempts.stalls, run.reached
                 stages.of(run).on_report(run, stages.search.optuna.with_constraints(run, report))
+                if run.reached <= reached:  # Every attempt starts afresh, so that is no progress.
+                    run.attempts.stalls = stalls
             elif isinstance(event, Noted):
                 stages.of(run).on_note(run, event.note)
             elif isinstance(event, Ended):
@@ -187,9 +198,7 @@ class _Hearing:
                 f"A run saved {size:,} bytes, past the limit of {most:,} (limits.policy_bytes), so "
                 "its files were not kept. Save less in checkpoint_dir, or have the limit raised."
             )
-        del progress.awaited[update.number]
-        run.attempts.saved_bytes = 0
-        driver.change.save_row(run)
+        driver.take_files(run, 0)
         return _DROP
 
     def list_trials(self, orders: list[Order], place: int) -> None:
@@ -207,7 +216,9 @@ def _lease(context: Context, driver: OutsideDriver, sent: Update, room: int) -> 
         (driver.hand_back if sent.leaving else driver.renew)(run)
     if sent.leaving:
         return []
-    while len(leased) < room and (new := driver.lease(context.actor.name, sent.worker)):
+    while len(leased) < room and (
+        new := driver.lease(context.actor.name, sent.worker, proven=sent.proven)
+    ):
         audit.record(driver.change.flushed(), context.actor, "ask", "study", driver.study.name)
         leased.append(new)
     return leased

@@ -25,6 +25,7 @@ from tests.support.pages import (
     two_instruments,
 )
 from tests.support.product import market_study, named, toy_study, wait_for
+from trials.common.errors import InputError
 from trials.market.data.basket import Basket
 
 NEVER = {"cron": "0 2 1 1 *"}
@@ -148,6 +149,20 @@ def test_the_reading_follows_the_ticks_and_checks_symbols_and_features(page, sit
     expect(reading).to_be_empty()
     page.get_by_label("Upload files").set_input_files(two_instruments(site))
     expect(reading.get_by_role("alert")).to_contain_text("'ZZZ', which")
+
+
+def test_an_upload_follows_the_forms_settings_and_replaces_its_earlier_version(page, site):
+    log_in(page, site, "/launch")
+    for seed in (21, 22):
+        page.get_by_label("Upload files").set_input_files(bars_file(site, "mended", seed))
+        expect(page.locator("#reading")).to_contain_text(f"{frame(seed=seed)['Close'][1]:.7g}")
+    page.get_by_text("How to read the file").click()
+    fill(page, Zone="Asia/Tokyo", More_settings=json.dumps(QUICK_MARKET))
+    name = launch(page, site, "zoned").spec["task"]["dataset"]
+    assert site.client.dataset(name).settings == {"timezone": "Asia/Tokyo"}
+    both = [each.name for each in site.client.datasets() if each.name.startswith("mended-")][:2]
+    with pytest.raises(InputError, match="both hold 'mended'"):
+        site.client.submit({"name": "twice", "task": {"kind": "market", "dataset": both}})
 
 
 def test_a_dataset_remembers_its_settings_and_a_study_its_bars(page, site):

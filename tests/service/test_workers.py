@@ -19,6 +19,7 @@ import hpo
 from hpo.backends.exchange import RunUpdate, Update
 from hpo.backends.protocol import Ended, Reported
 from hpo.client import AccessError, Client, ConflictError, TooLargeError
+from hpo.schemas.access import Actor
 from hpo.schemas.limits import MAX_TRIALS
 from hpo.service import outside, tokens, worker_files, workers
 from hpo.storage.change import changing
@@ -203,11 +204,11 @@ class Scripted:
     def __init__(self, context, mark="one"):
         self.context, self.mark = context, mark
 
-    def send(self, *runs, room=0):
+    def send(self, *runs, room=0, **flags):
         described = Trainer(form="command", identity={}, sets_own_epochs=False)
         own = {"worker": self.mark, "host": "here", "pid": 1, "slots": 1}
         return workers.exchange(
-            self.context, "toy", Update(**own, runs=runs, room=room, trainer=described)
+            self.context, "toy", Update(**own, runs=runs, room=room, trainer=described, **flags)
         )
 
     def finish(self, leased, saved_bytes=0, checkpoint=None):
@@ -272,8 +273,67 @@ def test_a_winner_whose_files_never_come_is_trained_again(workspace):
     (repair,) = second.send(room=1).leased
     assert (repair.work.seed, repair.work.params) == (leased.work.seed, leased.work.params)
     second.finish(repair, 5)
+    outside._kept.cache_clear()  # As when another service answers the next request.
     worker_files.put(local.context, "toy", repair.number, 1, archive(workspace, {"model": "again"}))
     assert (local.study("toy").state, exported(local, "toy")) == ("finished", {"model": "again"})
+
+
+def scripted_study(workspace, **keys):
+    (local := workspace.local()).submit_file(workspace.write(toy_study(task=OUTSIDE, **keys)))
+    return local, Scripted(local.context)
+
+
+def test_a_run_that_is_always_killed_midway_is_given_up(workspace):
+    local, worker = scripted_study(workspace, trials=1)
+    report = Reported(job=0, report=Report(epoch=Epoch(epoch=1, score=0.5)))
+    for attempt in range(1, 7):
+        assert worker.send(room=1).leased
+        events = [report, Ended(job=0, status="lost")]
+        worker.send(RunUpdate(number=0, attempt=attempt, sequence=1, events=events))
+    assert local.trial("toy", 0).reason == "lost"
+
+
+def test_a_run_that_could_not_start_waits_for_a_worker_that_has_trained(workspace):
+    local, first = scripted_study(workspace)
+    first.send(room=1), first.send(leaving=True)
+    second = Scripted(local.context, "two")
+    (leased,) = second.send(room=1, proven=False).leased
+    second.finish(leased)
+    assert (leased.number, second.send(room=1).leased[0].number) == (1, 0)
+
+
+def test_a_restarted_service_counts_the_workers_that_it_has_not_heard_yet(workspace):
+    local, _ = scripted_study(workspace, budget={"time": "1h"}, finalists={"count": 3, "seeds": 3})
+    crowd = [Scripted(local.context, str(at)) for at in range(12)]
+    leased = [each.send(room=1).leased[0] for each in crowd]
+    crowd[0].finish(leased[0])
+    with outside.driving(local.context, "toy") as driver:
+        before = driver.pace
+    outside._kept.cache_clear()
+    crowd[1].send()
+    with outside.driving(local.context, "toy") as driver:
+        assert driver.pace.search_ends == before.search_ends < 3_600
+
+
+def test_another_token_learns_nothing_of_a_run_that_is_not_its_own(workspace):
+    local, owner = scripted_study(workspace, collaborators=["ann"])
+    owner.send(room=1)
+    crash = Ended(job=0, status="crashed", detail="secret")
+    update = RunUpdate(number=0, attempt=1, sequence=1, events=[crash], saved_bytes=0)
+    assert "secret" in owner.send(update).runs[0].outcome
+    ann = Scripted(local.context.acting_as(Actor("ann", "write")))
+    assert "secret" not in ann.send(update).model_dump_json()
+
+
+def test_a_file_that_the_trainer_rewrites_turns_no_later_worker_away(
+    service, worker, module_workspace
+):
+    (module_workspace.folder / "state.yaml").write_text("")
+    command = ["sh", "-c", 'echo "$HPO_TRIAL" >> "$0" && exec "$@"', "state.yaml", *trainer()]
+    for trials in (2, 3):
+        service.client.submit(toy_study("rewriting", OUTSIDE, trials), extend=True)
+        worker("rewriting", *command)
+    assert service.client.study("rewriting").trials.ended == 3
 
 
 def test_only_the_owner_and_collaborators_may_work(workspace):

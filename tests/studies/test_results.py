@@ -202,4 +202,4 @@ def test_every_further_look_at_the_test_bars_is_counted_and_an_interrupted_one_i
         9,
         extended.result.params,
     )
-    assert any("weakens the seal" in warning for warning in warm.result.warnings)
+    assert any("weakens the test" in warning for warning in warm.result.warnings)

@@ -56,7 +56,15 @@ def _features(task: MarketSpec, origin: Origin) -> tuple[str | JoinedFeature, ..
 
 def _datasets(task: MarketSpec) -> dict[str, str]:
     given = [task.dataset] if isinstance(task.dataset, str) else task.dataset or ()
-    return given if isinstance(given, dict) else {without_hash(name): name for name in given}
+    if isinstance(given, dict):
+        return given
+    named: dict[str, str] = {}
+    for name in given:
+        if (other := named.setdefault(symbol := without_hash(name), name)) != name:
+            raise InputError(
+                f"task.dataset has {other!r} and {name!r}, which both hold {symbol!r}. Keep one."
+            )
+    return named
 
 
 def read_market(task: MarketSpec, origin: Origin) -> MarketData:

@@ -54,6 +54,8 @@ class Trainer(Message):
     form: Literal["command", "function"]
     identity: dict[str, str]
     sets_own_epochs: bool
+    outputs: tuple[str, ...] = ()
+    """The parts that it has found its own first run to rewrite."""
 
 
 class Outside(Runner):

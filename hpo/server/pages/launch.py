@@ -23,7 +23,7 @@ from hpo.service import datasets, lifecycle
 from hpo.service.planning import draft_study
 from hpo.sweeps.schedules import Local
 from trials.common.errors import InputError
-from trials.common.files import is_whole
+from trials.common.files import is_whole, without_hash
 from trials.common.task import KINDS
 from trials.market.io.builtin import BUILTIN
 from trials.market.io.hints import Hints
@@ -79,7 +79,13 @@ def launch(request: Request, service: Service, form: Annotated[LaunchForm, Form(
 def _shown(request: Request, service: Local, form: LaunchForm, **more: Any) -> HTMLResponse:
     operator = service.context.operator
     kinds = [kind for kind in KINDS.values() if getattr(kind.task, "driven_by", "") != "caller"]
-    listed = sorted({*datasets.names(service.context), *form.dataset})
+    replaced = set(map(without_hash, form.uploaded))
+    others = (
+        name
+        for name in datasets.names(service.context)
+        if name in BUILTIN or without_hash(name) not in replaced
+    )
+    listed = sorted({*others, *form.dataset, *form.uploaded})
     values = {
         "form": form,
         "kinds": kinds,

@@ -68,6 +68,8 @@ class LaunchForm(ReadingFields):
     held: list[str] = []  # noqa: RUF012
     """The tickets of uploads that could not yet be read."""
     dataset: list[str] = []  # noqa: RUF012
+    uploaded: list[str] = []  # noqa: RUF012
+    """The datasets that this form has made, which follow its settings for reading them."""
     data: str = ""
     features: str = ""
     env: str = ""

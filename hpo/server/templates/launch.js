@@ -24,7 +24,7 @@ async function rendered(step, body = new FormData(form)) {
 
 async function checkData() {
   const [file] = form.elements.bars.files;
-  const uploading = file || valuesOf("held").length;
+  const uploading = file || valuesOf("held").length || valuesOf("uploaded").length;
   const sent = new Set(valuesOf("dataset"));
   // The old reading stays in place meanwhile, or the page would jump under a click.
   byId("reading").classList.add("stale");
