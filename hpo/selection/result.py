@@ -121,7 +121,9 @@ def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
     gain, trained = result.tuning_gain, result.trained_gain
     assert gain and gain.low is not None and gain.high is not None
     verdict = "Tuning has not been shown to help"
-    if gain.low > 0:
+    if winners == defaults == 1:
+        verdict = "One seed each cannot show whether tuning helped"
+    elif gain.low > 0:
         verdict = "Tuning was worth it"
     elif gain.high < 0:
         verdict = "Tuning did harm, so prefer the defaults"
@@ -132,7 +134,7 @@ def _judgement(result: Result, where: str, winners: int, defaults: int) -> str:
         f"({winners} seed{'s' * (winners > 1)} against {defaults})."
     )
     if winners == defaults == 1:
-        said += " With one seed each, that interval leaves out the luck of the seed."
+        said += " That interval leaves out the luck of the seed."
     elif trained and (trained.low or 0) > 0 >= gain.low:
         said += " These very policies are better, but that may be the luck of their seeds."
     return said
