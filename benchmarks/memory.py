@@ -2,6 +2,7 @@
 
 Configurations are drawn from the whole of each default space. Each has its study's full buffers,
 and runs on the tests' simulated GPU until every step is captured and one validation is played.
+That leaves out what only a real GPU shows: its context, and the libraries' workspaces.
 """
 
 import argparse

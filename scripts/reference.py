@@ -97,8 +97,8 @@ def study_file() -> Iterator[str]:
     yield "```yaml\nname: smallest\ntask: {kind: gym, env: CartPole-v1}\n```"
     yield (
         "A dot stands for nesting, so `budget.time` is written `budget: {time: 8h}`. A time is in "
-        "seconds, or has a unit. The defaults under `training` are Rainbow's on one instrument, "
-        "and [Dimensions](dimensions.md) has the others. [Studies](studies.md) is the guide."
+        "seconds, or has a unit. The defaults under `training` are Rainbow's for trading. "
+        "Gymnasium's differ, and are in [Dimensions](dimensions.md). [Studies](studies.md) is the guide."
     )
     yield "## A study"
     yield _table(header, _keys(StudySpec))
