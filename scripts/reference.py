@@ -98,7 +98,8 @@ def study_file() -> Iterator[str]:
     yield (
         "A dot stands for nesting, so `budget.time` is written `budget: {time: 8h}`. A time is in "
         "seconds, or has a unit. The defaults under `training` are Rainbow's for trading. "
-        "Gymnasium's differ, and are in [Dimensions](dimensions.md). [Studies](studies.md) is the guide."
+        "Gymnasium's differ, and are in [Dimensions](dimensions.md). "
+        "[Studies](studies.md) is the guide."
     )
     yield "## A study"
     yield _table(header, _keys(StudySpec))

@@ -33,6 +33,8 @@ _FIRST_CONTACT_SECONDS = 60
 _POLL_SECONDS, _RETRY_SECONDS = 0.1, 1.0
 # Between updates: while reports wait, while it has room for a run, and at most.
 _BUSY_SECONDS, _IDLE_SECONDS, _QUIET_SECONDS = 0.25, 1.0, 3.0
+_RESTRAINT = 10
+"""A slow service gets reports in batches, so that it stays quick for those who wait for a run."""
 _UPDATE_BYTES = 120_000  # Escaped as JSON, its logs and events fit within the usual `file_bytes`.
 _MOST_STILLBORN, _MOST_UPLOADS = 4, 5
 _CANNOT_START = re.compile(
@@ -95,7 +97,7 @@ class Worker:
         self._mark, self._jobs, self._runs = new_mark(), itertools.count(), dict[int, LeasedRun]()
         self._uploads = ThreadPoolExecutor(1, "upload")
         self._unanswered: tuple[Update, list[LeasedRun]] | None = None
-        self._sent_at, self._outage = -_QUIET_SECONDS, False
+        self._sent_at, self._latency, self._outage = -_QUIET_SECONDS, 0.0, False
         self._has_trained = self._has_reported = self._others_score = False
         self._stillborn: set[int] = set()
         """The runs that have died at their start since one last reported."""
@@ -169,7 +171,7 @@ class Worker:
         if any(run.urgent or (run.upload and run.upload.done()) for run in runs):
             return True
         if any(run.unsent for run in runs):
-            return waited > min(_BUSY_SECONDS, self._quiet)
+            return waited > min(max(_BUSY_SECONDS, _RESTRAINT * self._latency), self._quiet)
         return waited > (min(_IDLE_SECONDS, self._quiet) if self._room() else self._quiet)
 
     def _update(self, *, leaving: bool = False) -> tuple[Update, list[LeasedRun]]:
@@ -191,6 +193,7 @@ class Worker:
 
     def _exchange(self) -> Orders | None:
         update, runs = self._unanswered = self._unanswered or self._update()
+        began = time.monotonic()
         try:
             orders = self._line.exchange(update)
         except UnavailableError as error:
@@ -200,6 +203,7 @@ class Worker:
             return None
         finally:
             self._sent_at = time.monotonic()
+            self._latency = self._sent_at - began
         if self._outage:
             self._say("The service is back.")
         self._unanswered, self._outage, self._others_score = None, False, orders.has_scored

@@ -6,7 +6,9 @@ so training goes on while the service restarts, and any service can answer the n
 
 from hpo.controller.budget import Budget, Pace
 from hpo.controller.stages import Stages
+from hpo.schemas.access import Actor
 from hpo.schemas.run import Key, Run, key_of, number_of
+from hpo.storage import audit
 from hpo.storage.change import Change
 from hpo.storage.home import StudyFolder
 from hpo.storage.stores import Locked
@@ -54,9 +56,10 @@ class OutsideDriver:
     def begin(self, change: Change) -> None:
         """Starts on a request: counts the time since the last, and ends the leases that ran out."""
         self.store.go_on_in(change)
-        self.now, progress, held = change.now(), self.study.progress, self.held()
+        progress, held = self.study.progress, self.held()
+        self.now = max(change.now, progress.clock or 0)  # It may have waited for the row's lock.
         before, progress.clock = progress.clock or self.now, self.now
-        if (gap := max(0, self.now - before)) < _STALL_SECONDS:
+        if (gap := self.now - before) < _STALL_SECONDS:
             self.study.seconds += gap * progress.attended
         else:
             self._lengthen_leases(held, before, gap)
@@ -113,6 +116,9 @@ class OutsideDriver:
             self.folder.checkpoints(run).mkdir(parents=True, exist_ok=True)
         self._most_held = max(self._most_held, len(self.held()))
         return run
+
+    def record(self, actor: Actor, action: str) -> None:
+        self.change.also(lambda to: audit.record(to, actor, action, "study", self.study.name))
 
     def renew(self, run: Run) -> None:
         run.attempts.lease_expires = self.now + self.lease_seconds

@@ -8,7 +8,7 @@ import secrets
 from contextlib import suppress
 from urllib.parse import quote, urlsplit
 
-from sqlalchemy import ColumnElement, delete, insert, select
+from sqlalchemy import Executable, bindparam, delete, insert, select
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
@@ -31,6 +31,8 @@ _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _PROBES = ("/healthz", "/readyz")
 _STYLE = "/assets/style.css"
 
+_VALID = select(tokens.c.name, tokens.c.role).filter_by(revoked=None)
+_BY_DIGEST, _BY_NAME = (_VALID.filter_by(**{key: bindparam("value")}) for key in ("digest", "name"))
 _READER = Actor("HPO_READ_TOKEN", "read")
 
 
@@ -81,7 +83,7 @@ class Credentials:
 
     def _of_token(self, offered: str) -> Actor | None:
         fixed = [actor for token, actor in self._fixed.items() if _same(token, offered)]
-        return fixed[0] if fixed else self._named(tokens.c.digest == digest(offered))
+        return fixed[0] if fixed else self._named(_BY_DIGEST, digest(offered))
 
     def _of_cookie(self, cookie: str) -> Actor | None:
         login, _, check = cookie.partition(".")
@@ -93,15 +95,13 @@ class Credentials:
         if session is None:
             return None
         if session.token is not None:
-            return self._named(tokens.c.name == session.token)
+            return self._named(_BY_NAME, session.token)
         fixed = (who for token, who in self._fixed.items() if _same(_check(token, login), check))
         return next(fixed, None)
 
-    def _named(self, condition: ColumnElement[bool]) -> Actor | None:
+    def _named(self, query: Executable, value: str) -> Actor | None:
         with self._database.reading() as connection:
-            row = connection.execute(
-                select(tokens).filter_by(revoked=None).where(condition)
-            ).first()
+            row = connection.execute(query, {"value": value}).first()
         return Actor(row.name, row.role) if row else None
 
 

@@ -39,6 +39,8 @@ from trials.common.task import KINDS
 from trials.rl.agents.registry import AGENTS
 
 _DRAIN_SECONDS = 3
+# A request that holds a study's row must get the interpreter back soon after each statement.
+_SWITCH_SECONDS = 0.0005
 
 ROUTERS = (
     *(each.router for each in (studies, external, datasets, sweeps, service)),
@@ -143,6 +145,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 def serve(context: Context, *, host: str, port: int, workers: int | None) -> None:
     tokens = _tokens(host)
+    sys.setswitchinterval(_SWITCH_SECONDS)
     with _listen(host, port) as listener, ExitStack() as running:
         credentials = Credentials(context.database, *tokens)
         supervisor = Supervisor(context, workers)

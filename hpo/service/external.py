@@ -11,7 +11,6 @@ from hpo.schemas.run import Decision, Run, Stop, number_of
 from hpo.service.context import Context
 from hpo.service.outside import driving
 from hpo.service.redaction import Redactor
-from hpo.storage import audit
 from trials.common.contract import Epoch, Report, TrainerError
 from trials.common.errors import InputError, printable, shown
 from trials.common.objectives import SCORE, ReportError
@@ -24,7 +23,7 @@ def _document(run: Run) -> TrialDocument:
 def _record(driver: OutsideDriver, actor: Actor, action: str, run: Run) -> None:
     """Records who acted on a run. Its holder's reports are many, and say nothing new."""
     if action != "report" or run.attempts.worker != actor.name:
-        audit.record(driver.change.flushed(), actor, action, "study", driver.study.name)
+        driver.record(actor, action)
     run.attempts.worker = actor.name
 
 

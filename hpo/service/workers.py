@@ -1,6 +1,6 @@
 """Answers `hpo worker`: it hears how that worker's runs are going, and leases out more."""
 
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 
 from hpo.backends.exchange import Brief, Leased, Order, Orders, RunUpdate, Update
@@ -219,7 +219,7 @@ def _lease(context: Context, driver: OutsideDriver, sent: Update, room: int) -> 
     while len(leased) < room and (
         new := driver.lease(context.actor.name, sent.worker, proven=sent.proven)
     ):
-        audit.record(driver.change.flushed(), context.actor, "ask", "study", driver.study.name)
+        driver.record(context.actor, "ask")
         leased.append(new)
     return leased
 
@@ -247,4 +247,8 @@ def _announce(
     shown += [idle] * (sent.slots - len(shown))
     gone = sent.leaving or study.state not in ("running", "paused")
     holder = f"outside {sent.worker}"
-    driver.announced.tell(driver.store.reading, holder, [] if gone else shown, driver.now)
+    driver.change.also(
+        lambda to: driver.announced.tell(
+            lambda: nullcontext(to), holder, [] if gone else shown, driver.now
+        )
+    )

@@ -9,10 +9,12 @@ from hpo.storage.queries import storable
 from hpo.storage.schema import audit
 from hpo.storage.study import Study, iso_time
 
+_RECORD = insert(audit).values(time=Now()).inline()  # It returns no row, so it can be batched.
+
 
 def record(connection: Connection, actor: Actor, action: str, kind: Subject, name: str) -> None:
     row = {"who": actor.name, "action": action, "kind": kind, "name": name}
-    connection.execute(insert(audit).values(**row, time=Now()))
+    connection.execute(_RECORD, row)
 
 
 def was_deleted(connection: Connection, study: Study) -> bool:

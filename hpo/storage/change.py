@@ -1,7 +1,7 @@
 """Creates, changes or deletes one study in one transaction, while its row is locked."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +12,7 @@ from hpo.schemas.documents import ACTIVE_STATES, EpochDocument, TrialDocument
 from hpo.schemas.errors import ConflictError
 from hpo.schemas.run import Key, Run
 from hpo.storage import optuna_rows, queries, schema
-from hpo.storage.database import Database, Now, seconds_now, together, upserting
+from hpo.storage.database import Database, Now, together, upserting
 from hpo.storage.study import Study
 from trials.common.contract import Epoch
 
@@ -136,6 +136,9 @@ class Change(Writes):
         """Takes over `writes`, with the `state` and count of `events` that the database holds."""
         super().__init__(writes.study, writes)
         self._connection, self._stored_state, self._events_before = connection, state, events
+        self._others: list[Callable[[Connection], object]] = []
+        self.now = 0.0
+        """In a user's request, the database's time when the study was read."""
 
     def flushed(self) -> Connection:
         """Returns the transaction, in which all that was saved so far can then be read."""
@@ -144,8 +147,9 @@ class Change(Writes):
         self._unsent = _Unsent()
         return self._connection
 
-    def now(self) -> float:
-        return seconds_now(self._connection)
+    def also(self, write: Callable[[Connection], object]) -> None:
+        """Has another write, which returns no rows, go out in one message with the study's."""
+        self._others.append(write)
 
     def add_run(self, run: Run) -> None:
         if run.role == "search":
@@ -177,6 +181,8 @@ class Change(Writes):
         columns = {**queries.study_progress(study), **self._columns, "events": study.events}
         with together(connection):
             self._unsent.send(connection, study)
+            for write in self._others:
+                write(connection)
             if events:
                 connection.execute(_ADD_EVENTS, events)
             connection.execute(_SAVE_STUDY, columns | {"of_id": study.id})
@@ -213,6 +219,7 @@ def changing(database: Database, name: str) -> Iterator[Change]:
     with database.writing() as connection:
         row = queries.study_row(connection, name, lock=True)
         change = Change(connection, Writes(queries.read_study(row)), row.state, row.events)
+        change.now = row.now
         yield change
         change.commit()
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, case, func, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, case, func, select
 
 from hpo.config.plan import Plan
 from hpo.schemas.documents import Result
@@ -103,6 +103,8 @@ def run_columns(study: Study, run: Run) -> dict[str, Any]:
 
 
 _UNATTENDED = (studies.c.lease_expires < Now()).label("unattended")
+_ROW = select(studies, _UNATTENDED, Now().label("now")).filter_by(name=bindparam("of_name"))
+_LOCKED_ROW = _ROW.with_for_update()
 _UNFINISHED = trials.c.state.in_(UNFINISHED)
 _OWN_EPOCHS = select(func.aggregate_strings(epochs.c.body, ",")).where(
     *(epochs.c[name] == trials.c[name] for name in ("study_id", "role", "number"))
@@ -119,8 +121,7 @@ def storable(name: str) -> str:
 
 
 def study_row(connection: Connection, name: str, *, lock: bool = False) -> Row[Any]:
-    query = select(studies, _UNATTENDED).where(studies.c.name == storable(name))
-    row = connection.execute(query.with_for_update() if lock else query).first()
+    row = connection.execute(_LOCKED_ROW if lock else _ROW, {"of_name": storable(name)}).first()
     if row is None:
         recent = select(studies.c.name).order_by(studies.c.id.desc()).limit(_BATCH)
         advice = suggestion(name[:200], connection.scalars(recent))
