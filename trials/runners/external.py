@@ -41,9 +41,9 @@ class ExternalSpec(TaskSpec):
         # Optuna minimises by default, and we maximise.
         if not (has_objectives or "direction" in self.model_fields_set):
             raise InputError(
-                "space is missing, and so is task.direction. List the dimensions under space or, "
-                "for an Optuna objective that `hpo.work` runs, set task.direction to minimize or "
-                "maximize."
+                "space is empty and agent is 'none', so there is nothing to search. List the "
+                "dimensions under space or, for an Optuna objective that `hpo.work` runs, set "
+                "task.direction to minimize or maximize."
             )
         return self.model_copy(update={"suggests": True})
 

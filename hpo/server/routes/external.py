@@ -55,7 +55,7 @@ def tell(
 
 _JSON = "application/json"
 _OURS = "For `hpo worker` of the same release. It is not meant for other programs."
-_ZIP = {"content": {"application/zip": {"schema": {"type": "string", "format": "binary"}}}}
+_ZIP = {"content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}}
 _OBJECT = {"required": True, "content": {_JSON: {"schema": {"type": "object"}}}}
 
 
