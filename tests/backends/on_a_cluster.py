@@ -50,7 +50,7 @@ def test_a_suite_and_its_retraining_run_on_the_cluster(cluster, workspace):
 def test_killing_a_node_loses_no_trial_and_one_that_joins_is_used(cluster, workspace):
     spec = market_study(
         space={**TINY_MARKET["space"], "use_ensemble": False, "value_head": "scalar"},
-        training={**TINY_MARKET["training"], "steps": 24_000, "epochs": 8},
+        training={**TINY_MARKET["training"], "steps": 48_000, "epochs": 16},
         budget={"trials": 2},
         search={"pruner": "none"},
         finalists={"count": 0},

@@ -212,7 +212,8 @@ def test_trials_sort_and_filter_and_studies_are_searched_and_compared(page, site
     for name in ("pair-a", "pair-b"):
         page.get_by_label(f"Pick {name}").check()
     press(page, "Compare the ticked")
-    expect(page.locator("#differences tr").last).to_have_text("scorelasttail")
+    # The columns are in the order of ticking.
+    expect(page.locator("#differences tr").last).to_have_text("scoretaillast")
     page.wait_for_selector("#race .main-svg")
 
 
@@ -386,7 +387,7 @@ def test_users_text_stays_text_and_a_reader_is_offered_no_change(page, site):
     space = {"x": {"low": 0.0, "high": 1.0}, "word": {"choices": ["=SUM(1)", SCRIPT]}}
     told_study(site, "hostile", [SCRIPT, 1, 2, 3], space=space)
     log_in(page, site, "/studies/hostile", "reader")
-    assert page.locator("main").get_by_role("button").count() == 0
+    assert page.locator("main").get_by_role("button").all_inner_texts() == ["Copy its settings"]
     expect(page.locator("#trial-0")).to_contain_text("only the study's owner and the admins")
     page.context.clear_cookies()
     log_in(page, site, "/studies/hostile")

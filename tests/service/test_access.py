@@ -59,7 +59,8 @@ def test_the_read_token_changes_nothing_and_the_dashboard_corrupts_nothing(servi
     }
     assert {service.http.request(*each, json={}).status_code for each in dashboard} == {403}
     assert service.http.request(*note, json={"version": 1, "body": "hello"}).status_code == 200
-    assert service.client.study("guarded") == before
+    after = service.client.study("guarded")
+    assert after == before.model_copy(update={"seconds": after.seconds})  # A trial is running.
 
 
 def test_a_login_cookie_is_hidden_from_scripts_and_from_other_sites(service):

@@ -1,6 +1,7 @@
 """Named tokens on Postgres: every route and page, with each role and with another's things."""
 
 import io
+import json
 import re
 import zipfile
 from contextlib import closing
@@ -84,8 +85,16 @@ def send(team, who, method, path, name):
     body = toy_study(name, OUTSIDE, 200) if "studies" in path else sweep_file(name)
     if path.endswith(("report", "tell")):
         body = {"attempt": 1, "score": 1.0} | ({"epoch": 1} if path.endswith("report") else {})
+    if path.endswith("exchange"):
+        body = {"worker": "w", "host": "h", "pid": 1, "slots": 1}
+    if path.endswith("files"):
+        path += "?attempt=1"
     if path.endswith("note"):
         body = {"version": 1, "body": "hello"}
+    if method == "POST" and path.endswith(("/retrain", "/edit")) and "/v1/" not in path:
+        more = json.dumps({"study": sweep_file(name)["study"]})
+        form = {"new_name": f"{name}-again", "cron": "0 3 1 1 *", "more": more}
+        return team.http[who].post(path, data=form)
     if "datasets" in path:
         other = (team.workspace.folder / "bars.csv").read_bytes() + b"\n"
         return team.http[who].request(method, path, content=other if method == "PUT" else None)
@@ -98,7 +107,8 @@ def test_every_route_and_page_with_each_role_and_anothers_things(team):
 
     def documents():
         kinds = ("studies", "sweeps", "schedules", "datasets")
-        return [team.http["ann"].get(f"/v1/{kind}/anns").json() for kind in kinds]
+        untimed = {"seconds": 0}  # A trial is running.
+        return [team.http["ann"].get(f"/v1/{kind}/anns").json() | untimed for kind in kinds]
 
     before, open_to_writers = documents(), []
     for method, path in requests:
@@ -106,9 +116,11 @@ def test_every_route_and_page_with_each_role_and_anothers_things(team):
         if method == "GET":
             got = {who: send(team, who, method, path, "anns").status_code for who in team.http}
             assert got.pop("nobody") == (200 if path.endswith("z") else 401), path
+            if path.endswith("/edit"):
+                assert [got.pop(who) for who in others[1:]] == [403] * 3
             if path == "/launch":  # A form that they could not send.
                 assert got.pop("HPO_READ_TOKEN") == got.pop("rita") == 403
-            if path.endswith("/log"):  # Her own trainer printed it.
+            if path.endswith(("/log", "/brief")):  # They are for her and her own workers.
                 assert [got.pop(who) for who in others[1:]] == [403] * 3
             assert len(set(got.values())) == 1 and got["root"] in (200, 404, 409, 422), path
             continue
