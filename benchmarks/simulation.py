@@ -4,6 +4,7 @@ The back end has one worker, and a clock on which each epoch takes one second.
 """
 
 import itertools
+import math
 import os
 import sys
 import tempfile
@@ -173,5 +174,10 @@ def winner(
         training={"epochs": epochs},
         search={"seed": seed},
     ).run()
-    assert simulation.epochs <= trainings * epochs
+    over = math.ceil(simulation.epochs / epochs) - trainings
+    if over > 0 and "trials" in budget:
+        # A count of trials leaves the reruns out, and finalists that tie on a plateau get more.
+        fewer = {"trials": budget["trials"] - over}
+        return winner(trainer, space, fewer, epochs=epochs, trainings=trainings, seed=seed)
+    assert over <= 0
     return simulation.result.params
