@@ -9,7 +9,6 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from operator import methodcaller
 
 import numpy as np
 
@@ -92,11 +91,13 @@ class Proposer:
 
     def _candidate(self, origins: Sequence[Params], rng: random.Random) -> Params:
         """Changes a few dimensions of one of the `origins`, favouring those that matter."""
-        model = self._model
-        values = {each.name: each.value_at(rng.random()) for each in self._dimensions}
-        if not origins:
+        model, shares = self._model, [(each, rng.random()) for each in self._dimensions]
+        origin = rng.choice(origins) if origins else None
+        given = {} if origin is None else self._defaults | origin
+        values = {d.name: given[d.name] if d.name in given else d.value_at(u) for d, u in shares}
+        if origin is None:
             return values
-        values |= self._defaults | (origin := rng.choice(origins))
+        values |= given
         effects = model.effects if model else [each.usual_effect for each in self._dimensions]
         keyed = [
             (rng.expovariate(effect), each)
@@ -142,7 +143,8 @@ def distinct(
 
 
 def _neglected(dimension: Dimension, begun: Sequence[Params]) -> list[Value]:
-    tried = Counter(map(methodcaller("get", dimension.name), begun))
+    name = dimension.name
+    tried = Counter([each.get(name) for each in begun])
     del tried[None]
     total, count = tried.total(), dimension.count
     quota = min(0.75 * total / count, _COVERAGE * math.sqrt(total) * min(1, 3 / count))

@@ -59,14 +59,14 @@ class Surrogate:
         self.effects = prior
         """The variance that each dimension seems to explain."""
         for _ in range(_REFITS):  # MacKay's updates of the evidence, drawn toward the prior.
-            inverse = np.linalg.inv(self._covariance(self._tried) + noise * identity)
+            inverse = np.linalg.inv(self._covariance(tried, self._waves) + noise * identity)
             weights, effects = inverse @ scores, self.effects
             explained = np.bincount(self._owner, (self._waves.T @ weights) ** 2)
             freedom = np.bincount(self._owner, ((inverse @ self._waves) * self._waves).sum(0))
             self.effects = (effects**2 * explained + prior) / (effects * freedom + 1)
             unexplained = noise**2 * weights @ weights + _PRIOR_TRIALS * noise
             noise = max(_LEAST_NOISE, unexplained / (noise * inverse.trace() + _PRIOR_TRIALS))
-        self._inverse = np.linalg.inv(self._covariance(self._tried) + noise * identity)
+        self._inverse = np.linalg.inv(self._covariance(tried, self._waves) + noise * identity)
         self._weights = self._inverse @ scores
         self.noise = noise
         """The share of the scores' variance that no dimension explains."""
@@ -76,8 +76,8 @@ class Surrogate:
     def upper_confidence_bound(self, candidates: Sequence[Params]) -> Floats:
         """Returns each candidate's expected score, plus one standard error."""
         places = places_of(self._dimensions, candidates)
-        cross = self._covariance(places)
-        own = self._features(places) ** 2 @ self.effects[self._owner] + _INTERPLAY + 1
+        cross = self._covariance(places, waves := self._features(places))
+        own = waves**2 @ self.effects[self._owner] + _INTERPLAY + 1
         variance = own - ((cross @ self._inverse) * cross).sum(1)
         return cross @ self._weights + np.sqrt(variance.clip(min=0))
 
@@ -88,9 +88,8 @@ class Surrogate:
         waves = _WAVES.take(self._order, mode="clip") * np.cos(np.pi * shares * (self._order + 1))
         return np.where(np.isnan(shares), 0, np.where(counts > 0, chosen, waves))
 
-    def _covariance(self, places: Floats) -> Floats:
-        """Returns the covariance of the scores at `places` with those of the trials."""
-        waves = self._waves if places is self._tried else self._features(places)
+    def _covariance(self, places: Floats, waves: Floats) -> Floats:
+        """Returns the covariance with the trials' scores at `places`, which have these features."""
         scale = np.sqrt(_REACH * self.effects / self.effects.sum())
         scale /= np.where(self._counts > 0, 2, 1)
         here, there = (np.where(np.isnan(u), 0.5, u) * scale for u in (places, self._tried))

@@ -145,12 +145,12 @@ class Dimension(BaseModel):
         return [self.nearest(low + at * step) for at in range(int(self.count))]
 
     def is_active(self, params: Mapping[str, Value]) -> bool:
-        conditions = self.active_when or {}
-        return all(name in params and params[name] in held for name, held in conditions.items())
+        when = self.active_when
+        return not when or all(n in params and params[n] in held for n, held in when.items())
 
     def binds(self, params: Mapping[str, Value]) -> bool:
-        conditions = (self.binds_when or {}).items()
-        return all(name not in params or params[name] in held for name, held in conditions)
+        when = self.binds_when
+        return not when or all(n not in params or params[n] in held for n, held in when.items())
 
 
 class Space(BaseModel):
