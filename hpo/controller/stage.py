@@ -114,7 +114,7 @@ class Stage:
             else:
                 run.end(ending)
         elif isinstance(decision, Pause):
-            run.state, run.detail = "paused", f"set aside: {decision.evidence}"
+            run.state, run.detail = "paused", decision.evidence
         self.writes().save_run(run, epoch)
         self.on_result(run, before)
         return decision
