@@ -1,15 +1,18 @@
 """Records who changed what, in the transaction that makes the change."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import Connection, insert, select
 
 from hpo.schemas.access import Actor, AuditDocument, Subject
 from hpo.schemas.page import Page
 from hpo.storage.database import Now
 from hpo.storage.queries import storable
-from hpo.storage.schema import audit
+from hpo.storage.schema import audit, datasets, schedules, studies, sweeps
 from hpo.storage.study import Study, iso_time
 
 _RECORD = insert(audit).values(time=Now()).inline()  # It returns no row, so it can be batched.
+_TABLES = {"study": studies, "sweep": sweeps, "schedule": schedules, "dataset": datasets}
 
 
 def record(connection: Connection, actor: Actor, action: str, kind: Subject, name: str) -> None:
@@ -33,3 +36,13 @@ def page(
     rows = connection.execute(query).all()
     items = [AuditDocument(**row._asdict() | {"time": iso_time(row.time)}) for row in rows[:limit]]
     return Page(items=items, next=str(rows[limit - 1].id) if len(rows) > limit else None)
+
+
+def existing(connection: Connection, changes: Sequence[AuditDocument]) -> set[tuple[str, str]]:
+    """Returns the kind and name of each changed thing that has not been deleted since."""
+    names = {each.name for each in changes}
+    return {
+        (kind, name)
+        for kind, table in _TABLES.items()
+        for name in connection.scalars(select(table.c.name).where(table.c.name.in_(names)))
+    }

@@ -290,6 +290,12 @@ def test_activity_says_who_really_did_what(page, site):
         ["admin", "trigger", "schedule anns"],
         ["ann", "create", "schedule anns"],
     ]
+    expect(page.locator("#list a[href='/studies/anns-all']").first).to_be_visible()
+    site.client.cancel("anns-all")
+    site.client.delete("anns-all")
+    page.reload()
+    expect(page.locator("#list a[href='/studies/anns-all']")).to_have_count(0)
+    expect(page.locator("#list a[href='/schedules/anns']").first).to_be_visible()
 
 
 def test_a_comparison_labels_its_figures_and_ticks_outlast_a_search(page, site):

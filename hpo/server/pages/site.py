@@ -13,6 +13,7 @@ from hpo.reporting.templating import templates
 from hpo.server.access import COOKIE, SESSION_SECONDS
 from hpo.server.inputs import Cursor, Service
 from hpo.server.pages.rendering import page
+from hpo.storage import audit
 from hpo.storage.workers import live_workers
 
 router = APIRouter(include_in_schema=False)
@@ -102,4 +103,6 @@ def activity(
     request: Request, service: Service, name: str = "", cursor: Cursor = None
 ) -> HTMLResponse:
     changes = service.audit(_ROWS, cursor, name=name or None)
-    return page(request, "activity.html", changes=changes, name=name, cursor=cursor)
+    with service.context.database.reading() as connection:
+        shown = {"changes": changes, "existing": audit.existing(connection, changes.items)}
+    return page(request, "activity.html", name=name, cursor=cursor, **shown)
