@@ -98,7 +98,7 @@ class Proposer:
         if origin is None:
             return values
         values |= given
-        effects = model.effects if model else [each.usual_effect for each in self._dimensions]
+        effects = model.effects.tolist() if model else [d.usual_effect for d in self._dimensions]
         keyed = [
             (rng.expovariate(effect), each)
             for each, effect in zip(self._dimensions, effects, strict=True)

@@ -34,9 +34,8 @@ class Announcer:
             return
         stale = controllers.c.seen < Now() - 10 * LEASE_SECONDS
         with writing() as connection:
-            if (
-                told is None
-            ):  # It skips locked rows, since two holders must not wait for each other.
+            if told is None:
+                # It skips locked rows, since two holders must not wait for each other.
                 gone = select(controllers.c.holder).where(stale).with_for_update(skip_locked=True)
                 connection.execute(delete(controllers).where(controllers.c.holder.in_(gone)))
             connection.execute(_FORGET, {"of_holder": holder})

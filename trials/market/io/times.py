@@ -201,9 +201,8 @@ def _settle_order(
     best = [order for order in readings if counts[order] == max(counts.values())]
     if dates and len(dates[0]) == 8 and dates[0].isdigit() and "ymd" in best:
         best = ["ymd"]
-    elif (
-        "ymd" in best
-    ):  # A year of two digits looks like a day, but would not keep the rows in order.
+    elif "ymd" in best:
+        # A year of two digits looks like a day, but would not keep the rows in order.
         best = [order for order in best if _ordered(readings[order])] or best
     for other in best[1:]:
         if (differs := readings[other] != readings[best[0]]).any():

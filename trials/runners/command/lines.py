@@ -183,9 +183,8 @@ class Reports:
     def _epoch(self, fields: dict[str, Any]) -> Epoch:
         if "epoch" not in fields:
             raise ReportError("has no 'epoch'")
-        unnumbered = self._objectives.epoch(
-            1, fields
-        )  # First, so that a mere log line sets no count.
+        # This comes first, so that a mere log line sets no count.
+        unnumbered = self._objectives.epoch(1, fields)
         return unnumbered.model_copy(update={"epoch": self._numbering.of(fields["epoch"])})
 
     def _notice_change(self, epoch: Epoch) -> None:

@@ -224,9 +224,8 @@ class _Walk:
             if value.dtype.hasobject:
                 return self.digest(value.tolist())
             return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-        reducer = cast(Any, copyreg).dispatch_table.get(
-            type(value)
-        )  # Ufuncs and patterns have one.
+        # Ufuncs and patterns have a reducer in this table.
+        reducer = cast(Any, copyreg).dispatch_table.get(type(value))
         if isinstance(reduced := reducer(value) if reducer else value.__reduce_ex__(4), str):
             return reduced
         return [self.digest(list(e) if isinstance(e, Iterator) else e) for e in reduced]
