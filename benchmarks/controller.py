@@ -4,6 +4,7 @@ import heapq
 import itertools
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -19,7 +20,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # As `hpo` does.
 
 import optuna
 
-from benchmarks.common import RAINBOW, Targets, run_sections
+from benchmarks.common import EXAMPLES, RAINBOW, Targets, check_out, importing, run_sections
 from hpo.backends.protocol import Ended, Event, Job, Needs, Reported, Started, WorkerState
 from hpo.controller.controller import Controller
 from hpo.service.context import Context
@@ -194,6 +195,25 @@ def many_workers(folder: Path, targets: Targets) -> None:
             targets.check(busy >= 0.9, said) if pruner == "none" else print(said)
 
 
+_RELEASE, _TURNS = "aca8b3b", 3
+# Each side runs its own `many_workers`, with so many that the controller is always the limit.
+_SATURATED = "import benchmarks.controller as c; c.WORKERS = 400; c.run_sections(c.many_workers)"
+
+
+def _starts_a_second(source: Path) -> float:
+    command, variables = [sys.executable, "-c", _SATURATED], os.environ | importing(source)
+    said = subprocess.run(command, cwd=source, env=variables, capture_output=True, text=True).stdout
+    return float(re.findall(r"start (\d+) jobs", said)[-1])
+
+
+def starts(folder: Path, targets: Targets) -> None:
+    sources = EXAMPLES.parent, check_out(_RELEASE, folder / "source")
+    rates = [[*map(_starts_a_second, sources)] for _ in range(_TURNS)]
+    print(f"jobs started a second under the default pruner, here and at {_RELEASE}: {rates}")
+    ratio = statistics.median(ours / theirs for ours, theirs in rates)
+    targets.check(ratio >= 2, f"the controller starts {ratio:.2f} times as many")
+
+
 _OBJECTIVE = """
 def objective(trial):
     x, rate = trial.suggest_float("x", -5, 5), trial.suggest_float("rate", 1e-5, 1, log=True)
@@ -224,4 +244,4 @@ def instant_function(folder: Path, targets: Targets) -> None:
 
 
 if __name__ == "__main__":
-    run_sections(instant_trials, many_workers, instant_function)
+    run_sections(instant_trials, many_workers, starts, instant_function)
