@@ -1,18 +1,22 @@
 """Strikes at random while studies run, then compares the record with that of a quiet night."""
 
 import io
+import itertools
 import random
 import time
 import zipfile
 from collections import Counter
 from contextlib import closing, suppress
+from typing import get_args
 
 import optuna
 import psutil
 
 from hpo.schemas.errors import ConflictError
+from hpo.schemas.run import Role
 from hpo.service.context import Context
 from hpo.service.running import clear_leftovers
+from hpo.storage import queries
 from tests.support.faults import Proxy, frozen, truncate
 from tests.support.product import Service, Workspace, wait_for
 
@@ -111,7 +115,20 @@ def run_chaos(workspace, postgres, specs, blows, *, longest, seed=0, on_blow=lam
         night.revive()
         return all(local.study(name).state not in ("queued", "running") for name in names)
 
+    def most_stalls():
+        with local.context.database.reading() as connection:
+            studies = [queries.study(connection, name) for name in names]
+            runs = [
+                run
+                for study, role in itertools.product(studies, get_args(Role))
+                for run in queries.unfinished_runs(connection, study, role)
+            ]
+        return max((run.attempts.stalls for run in runs), default=0)
+
     def lands(blow):
+        # A run is given up, by design, when five attempts in a row die before they report.
+        if blow in KILLS and most_stalls() >= 4:
+            return False
         with suppress(FileNotFoundError, psutil.NoSuchProcess):
             return night.strike(blow)
 
