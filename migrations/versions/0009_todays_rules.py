@@ -21,6 +21,10 @@ _CHECKS = {
     "role": "role IN ('search', 'finalist', 'refit', 'test', 'repair', 'seed_check', 'part')",
     "state": "state IN ('running', 'paused', 'complete', 'pruned', 'failed')",
 }
+_CANCELLED = (
+    "SELECT count(*) FROM hpo_trials "
+    "WHERE study_id = :id AND role = 'search' AND reason = 'cancelled'"
+)
 _WHOLE_TILT = {"name": "kept_tilt", "type": "float", "default": 1.0, "low": 1.0, "high": 1.0}
 
 
@@ -105,5 +109,6 @@ def upgrade() -> None:
         progress["paused"], policy = progress.pop("set_aside", 0), progress.get("policy")
         numbers = [policy[1], *progress.pop("pooled", ())] if policy else []
         progress["policy"] = [[policy[0], number] for number in numbers]
+        progress["cancelled"] = _execute(_CANCELLED, {"id": study.id}).scalar_one()
         row = {"id": study.id, "plan": json.dumps(plan), "progress": json.dumps(progress)}
         _execute("UPDATE hpo_studies SET plan = :plan, progress = :progress WHERE id = :id", row)

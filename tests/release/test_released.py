@@ -128,6 +128,25 @@ def test_it_waits_for_db_upgrade_which_mends_what_other_tools_deleted(as_release
     assert local.stored("new").id > newest
 
 
+@since_baskets
+def test_its_cancelled_trials_are_counted_apart_from_the_pruned(as_released):
+    pruned = "SELECT * FROM hpo_trials WHERE role = 'search' AND state = 'pruned'"
+    with closing(as_released.context().connect()) as database, database.writing() as connection:
+        row = connection.execute(text(pruned)).first()
+        body = json.dumps(json.loads(row.body) | {"reason": "cancelled"})
+        connection.execute(
+            text(
+                "UPDATE hpo_trials SET reason = 'cancelled', body = :body "
+                "WHERE study_id = :study_id AND role = :role AND number = :number"
+            ),
+            row._asdict() | {"body": body},
+        )
+    bring_up_to_date(as_released)
+    local = as_released.local()
+    counts = {local.stored(s.name).id: s.cancelled for s in local.studies().items if s.cancelled}
+    assert counts == {row.study_id: 1}
+
+
 def test_every_study_opens_whole_and_is_reported_and_exported(upgraded):
     local, stored = upgraded.local(), read(upgraded.folder / "stored.json")
     assert_holds(documents(local), stored)
