@@ -9,11 +9,11 @@ import numpy as np
 import plotly.graph_objects as go
 from plotly.colors import qualitative
 from plotly.subplots import make_subplots
-from scipy.special import stdtrit
 
 from hpo.reporting.charts import styled
 from hpo.reporting.curves import Curve
 from trials.common.objectives import bounded
+from trials.maths.aggregates import student_margin
 
 _PANEL_HEIGHT = 280
 
@@ -24,10 +24,7 @@ def band(curves: Sequence[Curve]) -> tuple[list[int], np.ndarray, np.ndarray]:
     at_each = [
         [bounded(each.scores[step]) for each in curves if step in each.scores] for step in steps
     ]
-    margins = [
-        stdtrit(n - 1, 0.95) * np.std(scores, ddof=1) / n**0.5 if (n := len(scores)) > 1 else 0
-        for scores in at_each
-    ]
+    margins = [student_margin(scores) if scores[1:] else 0 for scores in at_each]
     return steps, np.array([np.mean(scores) for scores in at_each]), np.array(margins)
 
 

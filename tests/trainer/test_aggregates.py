@@ -7,6 +7,7 @@ from trials.maths.aggregates import (
     interquartile_mean,
     probability_of_improvement,
     stratified_interval,
+    student_margin,
 )
 
 
@@ -19,6 +20,7 @@ def test_values_worked_out_on_paper():
     assert probability_of_improvement(**sides) == pytest.approx((3.5 / 6 + 1) / 2)
     # Three seeds have their mean as their IQM, so this is 3 ± 2.920 × sqrt(7 / 3).
     assert stratified_interval([[1], [2], [6]]) == pytest.approx((-1.46, 7.46), abs=0.15)
+    assert student_margin([1, 2, 6]) == pytest.approx(2.920 * (7 / 3) ** 0.5, abs=1e-3)
     # One run a side makes it Wilson's interval of one success: 1 / (1 + 1.645²).
     assert improvement_interval(scores=[[1]], baseline=[[0]]) == pytest.approx(
         (0.2699, 1), abs=1e-3

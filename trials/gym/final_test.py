@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from trials.common.objectives import joined_score
 from trials.gym.environments import gym_shape
 from trials.gym.problem import GymProblem
 from trials.gym.session import Episodes
 from trials.gym.suite import Suite
+from trials.maths.aggregates import student_margin
 from trials.rl.agents.registry import AGENTS
 from trials.rl.export.weights import read_finalists
 from trials.rl.work import FinalTest, Seeds
@@ -31,13 +31,10 @@ def over_seeds(returns: NDArray[np.float64]) -> dict[str, float | None]:
 
     The seeds played the same episodes, so the luck of those adds to Student's interval over seeds.
     """
-    mean, (seeds, episodes) = float(returns.mean()), returns.shape
-    if seeds < 2:
+    mean = float(returns.mean())
+    if len(returns) < 2:
         return {"mean": mean, "mean_low": None, "mean_high": None}
-    margin = math.hypot(
-        stdtrit(seeds - 1, 0.95) * returns.mean(1).std(ddof=1) / seeds**0.5,
-        stdtrit(episodes - 1, 0.95) * returns.mean(0).std(ddof=1) / episodes**0.5,
-    )
+    margin = math.hypot(student_margin(returns.mean(1)), student_margin(returns.mean(0)))
     return {"mean": mean, "mean_low": mean - margin, "mean_high": mean + margin}
 
 
@@ -107,8 +104,8 @@ def run_suite_test(suite: Suite, work: FinalTest, stopping: Callable[[], bool]) 
             for (name, member), each in zip(suite.members.items(), tests, strict=True)
         ],
     }
-    if (count := len(seeds)) > 1:
-        margin = math.hypot(margin, stdtrit(count - 1, 0.95) * np.std(seeds, ddof=1) / count**0.5)
+    if len(seeds) > 1:
+        margin = math.hypot(margin, student_margin(seeds))
         test |= {"mean_low": mean - margin, "mean_high": mean + margin}
     if not work.compared:
         return {"test": test}

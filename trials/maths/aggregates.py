@@ -1,6 +1,6 @@
 """Sums up scores over seeds and environments, after Agarwal et al. (2021).
 
-Every array of scores is shaped [seeds, environments].
+Every table of scores is shaped [seeds, environments].
 """
 
 import math
@@ -20,6 +20,14 @@ def _middle_mean(rows: NDArray[np.float64]) -> NDArray[np.float64]:
 def interquartile_mean(scores: ArrayLike) -> float:
     """Returns the mean of all scores but the lowest and the highest quarter, rounded down."""
     return float(_middle_mean(np.ravel(scores)))
+
+
+def student_margin(values: ArrayLike, *, level: float = 0.9) -> float:
+    """Returns the half-width of Student's interval of their mean. It takes two or more."""
+    from scipy.special import stdtrit  # It is slow to load.
+
+    count = (sample := np.asarray(values, float)).size
+    return float(stdtrit(count - 1, (1 + level) / 2) * sample.std(ddof=1)) / math.sqrt(count)
 
 
 def stratified_interval(scores: ArrayLike, *, level: float = 0.9) -> tuple[float, float]:
