@@ -124,11 +124,8 @@ class Study:
         `hpo.tune` that was loaded by name needs its `function` again.
         """
         check_workers(workers)
-        studies, context, source = (
-            self._studies,
-            self._studies.context,
-            self._studies.stored(self.name),
-        )
+        studies = self._studies
+        context, source = studies.context, studies.stored(self.name)
         asked, trainer = validated(RetrainSpec, plain({"name": name, **options})), None
         if not isinstance(runner := source.plan.runner, Function):
             function = None
