@@ -11,6 +11,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from random import Random
@@ -207,8 +208,10 @@ def _starts_a_second(source: Path) -> float:
 
 
 def starts(folder: Path, targets: Targets) -> None:
+    """Both sides run at once, since a virtual machine's speed changes from minute to minute."""
     sources = EXAMPLES.parent, check_out(_RELEASE, folder / "source")
-    rates = [[*map(_starts_a_second, sources)] for _ in range(_TURNS)]
+    with ThreadPoolExecutor(len(sources)) as pool:
+        rates = [[*pool.map(_starts_a_second, sources)] for _ in range(_TURNS)]
     print(f"jobs started a second under the default pruner, here and at {_RELEASE}: {rates}")
     ratio = statistics.median(ours / theirs for ours, theirs in rates)
     targets.check(ratio >= 2, f"the controller starts {ratio:.2f} times as many")
