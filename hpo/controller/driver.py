@@ -53,8 +53,6 @@ class Driver:
         self.lease, self.study, self._backend, self._now = lease, lease.study, backend, now
         self._home, self._folder, self._controller = home, home.study(lease.study.uid), controller
         self.attempts: dict[int, Attempt] = {}
-        self._busy: set[int] = set()
-        """The numbers of the search's trials among the `attempts`."""
         self._stages = Stages(lease, self._folder, objects)
         self._search, self._sampling = self._stages.search, ThreadPoolExecutor(1, "sampler")
         self._resumptions, self._edits = Resumptions(self._search), Edits(lease, self._search)
@@ -90,6 +88,10 @@ class Driver:
     @property
     def active(self) -> bool:
         return self.study.state in ACTIVE_STATES
+
+    @property
+    def _busy(self) -> set[int]:
+        return {each.run.number for each in self.attempts.values() if each.run.role == "search"}
 
     @property
     def _of_unfinished_trials(self) -> set[Key]:
@@ -187,7 +189,6 @@ class Driver:
             )
         )
         self.attempts[job] = Attempt(run)
-        self._busy |= {run.number} if run.role == "search" else set()
         self._with_files |= {run.key} if run.serves == "search" else set()
         return True
 
@@ -246,7 +247,6 @@ class Driver:
     def _on_ended(self, attempt: Attempt, event: Ended) -> None:
         run, stage = attempt.run, self._stages.of(attempt.run)
         checkpoints = self._folder.checkpoints(run)
-        self._busy -= {run.number} if run.role == "search" else set()
         self._edits.run_ended()
         if attempt.state != "stopping" and event.status != "finished":
             storage_faults.require_sound(self._home, self.study, checkpoints)

@@ -224,11 +224,6 @@ class OptunaStudy(optuna.Study):
         """Tells the sampler of a trial that has ended."""
         self._refresh()
         self._asked.pop(run.number, None)
-        if not self._cost_aware:  # Our own sampler only reads the table, and `tell` is slow.
-            self._tell(run)
-        self.keep_state(run)
-
-    def _tell(self, run: Run) -> None:
         ended = self._table.trials[run.number]
         state, values = ended.state, ended.values if ended.state == TrialState.COMPLETE else None
         self._table.put(self._frozen(run, TrialState.RUNNING))
@@ -242,6 +237,7 @@ class OptunaStudy(optuna.Study):
         with self._calling("sampler"):
             self.tell(run.number, values, state)
         self.update(run)
+        self.keep_state(run)
 
     def keep_state(self, run: Run, *, sampled: bool = False) -> None:
         """Copies what the sampler and the pruner have stored into the run and its study."""
