@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from scipy import stats
 
 from hpo.service.context import Context
 from hpo.service.planning import draft_study
 from hpo.service.train_once import first_assignment
 from trials.market.problem import MarketProblem
+from trials.maths.aggregates import student_margin
 from trials.rl.agents.registry import AGENTS
 from trials.rl.work import Assignment
 
@@ -84,8 +84,7 @@ def planned(settings: dict[str, Any], folder: Path) -> Assignment:
 
 def mean_interval(values: Sequence[float]) -> tuple[float, float]:
     """The mean, and the half-width of its 95% interval."""
-    error = statistics.stdev(values) / len(values) ** 0.5
-    return statistics.fmean(values), float(stats.t.ppf(0.975, len(values) - 1) * error)
+    return statistics.fmean(values), student_margin(values, level=0.95)
 
 
 def plus_minus(values: Sequence[float], digits: int = 2) -> str:
