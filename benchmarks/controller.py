@@ -197,7 +197,7 @@ def many_workers(folder: Path, targets: Targets) -> None:
 
 
 _RELEASE, _TURNS = "aca8b3b", 3
-# Each side runs its own `many_workers`, with so many that the controller is always the limit.
+# Each side runs its own `many_workers`, with workers enough for about 150 starts a second.
 _SATURATED = "import benchmarks.controller as c; c.WORKERS = 400; c.run_sections(c.many_workers)"
 
 
