@@ -201,6 +201,10 @@ class Plan(BaseModel):
     def defaults(self) -> Params | None:
         return self.space.configure() if self.has_defaults else None
 
+    @cached_property
+    def defaults_trial(self) -> int | None:
+        return self.openings.index(self.defaults) if self.defaults else None
+
     def is_defaults(self, trial: Run) -> bool:
         return self.has_defaults and self.space.configure(trial.params) == self.defaults
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from hpo.analysis.ranking import best_distinct
 from hpo.config.plan import Plan
 from hpo.schemas.run import Run, Stop
-from hpo.selection.race import LEAST_CANDIDATES, Room
+from hpo.selection.race import LEAST_CANDIDATES
+from hpo.selection.room import Room, batch_seconds
 from hpo.storage.study import Study
 
 _MOST_FOR_REFITS = 0.6
@@ -56,6 +57,12 @@ def is_timed(run: Run) -> bool:
     return run.state != "running" and run.seconds > 0 and finished
 
 
+def _defaults_seconds(history: Iterable[Run], plan: Plan) -> float:
+    """Estimates a rerun of the defaults, or returns 0 while that is unknown."""
+    known = (run for run in history if run.number == plan.defaults_trial and run.usable)
+    return sum(map(plan.rerun_seconds, known))
+
+
 def _pace(history: Iterable[Run], plan: Plan, workers: int, *, ignores_seed: bool) -> Pace:
     time = plan.spec.budget.time
     if time is None:
@@ -81,7 +88,14 @@ def _pace(history: Iterable[Run], plan: Plan, workers: int, *, ignores_seed: boo
     finalists_end = refits_end - min(refit_waves * wave, _MOST_FOR_REFITS * time)
     races = plan.races and reruns and wave and not ignores_seed
     racing = round(_RACE_SHARE * finalists_end * _MARGIN / wave) if races else 0
-    reserve = max(waves * wave, (racing + _MARGIN - 1) * wave / _MARGIN * bool(racing))
+    least = waves * wave
+    if plan.further_runs and not ignores_seed:
+        defaults = _MARGIN * min(_defaults_seconds(history, plan), longest) or wave
+        raced = [defaults] * (plan.defaults_runs - plan.further_runs)
+        raced += [wave] * (reruns - plan.defaults_runs)
+        further = [wave, defaults] * (plan.further_runs // 2)  # These wait for the race's end.
+        least = batch_seconds(raced, workers) + batch_seconds(further, workers)
+    reserve = max(least, (racing + _MARGIN - 1) * wave / _MARGIN * bool(racing))
     reserve = min(reserve, (time - refits_end + finalists_end) / 2)
     share = time / max(_LEAST_TRIALS_A_WORKER, 3 * waves + 1.5 * refit_waves)
     share = max(share, time / 2 / math.ceil(plan.trials / max(1, workers)))

@@ -1,7 +1,6 @@
 """Defines the stages that train a few configurations on fresh seeds."""
 
 import itertools
-import math
 import statistics
 from collections.abc import Container
 from dataclasses import replace
@@ -19,7 +18,7 @@ from hpo.storage.home import StudyFolder
 from hpo.storage.stores import Store
 from trials.common.contract import Params
 
-_MOST_FURTHER_SEEDS = 10
+_FURTHER_SEEDS = range(2, 11)
 
 
 class Selection(Reruns):
@@ -86,10 +85,10 @@ class Selection(Reruns):
         seconds = statistics.fmean(map(plan.rerun_seconds, usual))
         count = candidate_count(budget.room.runs(seconds), plan)
         self._candidates = best_distinct(self._history, plan.scoring, count)
-        number = plan.openings.index(plan.defaults) if plan.defaults else math.inf
-        if number < progress.counts.total and not self.race.defaults:
+        number = plan.defaults_trial
+        if number is not None and number < progress.counts.total and not self.race.defaults:
             # If time runs short, the leader and the defaults matter most.
-            self._candidates[1:1] = self._store.runs([("search", int(number))])
+            self._candidates[1:1] = self._store.runs([("search", number)])
         seeds = 1 if plan.races else plan.spec.finalists.seeds
         return list(map(self._rerun, self._candidates * seeds))
 
@@ -100,8 +99,8 @@ class Selection(Reruns):
         if not defaults or winner is defaults or not race.whole_runs(defaults) or race.exact:
             return super().next_batch(budget)
         if plan.races and not plan.spec.budget.trials and plan.spec.budget.time:
-            longest = max(map(plan.rerun_seconds, (winner, defaults)))
-            seeds = int(max(2, min(budget.room.runs(longest) / 2, _MOST_FURTHER_SEEDS)))
+            room, pair = budget.room, race.further_pair(winner)
+            seeds = max((n for n in _FURTHER_SEEDS if room.holds(pair * n)), default=2)
         return list(map(self._rerun, [winner, defaults] * seeds))
 
     def kept(self) -> list[Run]:

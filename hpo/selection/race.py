@@ -10,6 +10,7 @@ from hpo.analysis.ranking import result_rank, rung_score
 from hpo.config.plan import Plan
 from hpo.schemas.documents import FinalistResult
 from hpo.schemas.run import Run
+from hpo.selection.room import Room
 from hpo.selection.seeds import fit_seeds
 from trials.common.objectives import bounded, mean
 
@@ -23,21 +24,6 @@ _PLAIN_GAIN = 4
 """A gain of this many deviations between seeds shows on the usual number of them."""
 _COMPARED_SHARE = 0.3
 """For a smaller one, the leader and the defaults each get this share of the race's runs."""
-
-
-@dataclass(frozen=True)
-class Room:
-    """Holds the time that is left for reruns, and the workers that share it."""
-
-    seconds: float = math.inf
-    workers: int = 1
-
-    def runs(self, seconds_each: float) -> float:
-        """Returns how many more runs fit, when one worker is free and the others are half done."""
-        if math.isinf(self.seconds) or seconds_each <= 0:
-            return math.inf if self.seconds > 0 else 0
-        waves = self.seconds / seconds_each
-        return math.floor(waves) + (self.workers - 1) * max(0, math.floor(waves - 0.5))
 
 
 def candidate_count(runs: float, plan: Plan) -> int:
@@ -158,6 +144,7 @@ class Race:
         if self.exact:
             return None
         leader = max(self.candidates, key=lambda each: (-self._faults(each), self.expected(each)))
+        room = self._before_further(leader, room)
         # The test compares these two, so they have first claim on what is left.
         tested = [leader, *filter(plan.is_defaults, self.candidates if plan.problem else ())]
         left = min(self._runs_left(each, room) for each in tested)
@@ -173,9 +160,18 @@ class Race:
             (e for e in wanted if self._count(e) < most and room.runs(self._seconds(e))), None
         )
 
+    def further_pair(self, winner: Run) -> list[float]:
+        """Returns the seconds that one further seed takes the winner and the defaults."""
+        return [self._seconds(winner), self._seconds(self.defaults or winner)]
+
+    def _before_further(self, leader: Run, room: Room) -> Room:
+        """Keeps time back for the further reruns, unless one of them can no longer finish."""
+        pair = self.further_pair(leader)
+        return room.before(pair * (self._plan.further_runs // 2)) if room.runs(max(pair)) else room
+
     def _runs_left(self, candidate: Run, room: Room) -> float:
         """Returns how many more runs the race can pay for, if all took as long as this one's."""
-        return min(room.runs(self._seconds(candidate)) - self._plan.further_runs, self._allowed())
+        return min(room.runs(self._seconds(candidate)), self._allowed())
 
     def _seeds_to_compare(self, leader: Run, defaults: Run, left: float) -> int:
         """Returns the seeds that each of these should have. A gain near the noise needs more."""

@@ -7,8 +7,9 @@ from scipy import stats
 
 from benchmarks.simulation import simulated_plan
 from hpo.schemas.run import Scoring, Stop
-from hpo.selection.race import Race, Room
+from hpo.selection.race import Race
 from hpo.selection.result import estimate_gain
+from hpo.selection.room import Room
 from hpo.selection.seeds import fit_seeds
 from hpo.service.planning import draft_study
 from tests.support.runs import rerun_of, simulation, trial_of
@@ -147,3 +148,10 @@ def test_a_coarse_score_that_repeats_by_chance_does_not_end_the_race():
 
     candidates = [solved(number) for number in range(3)]
     assert Race(candidates, [solved(n) for n in range(3)], plan).next_candidate(Room())
+
+
+@pytest.mark.parametrize(("workers", "left"), [(1, 79), (2, 87), (3, 88), (50, 88)])
+def test_a_last_batch_keeps_its_time_and_never_less_than_twice_its_longest_run(workers, left):
+    room, batch = Room(100, workers), [1, 6] * 3
+    assert room.before(batch) == Room(left, workers)
+    assert Room(100 - left, workers).holds(batch) and not Room(99 - left, workers).holds(batch)

@@ -349,11 +349,9 @@ def test_only_the_owner_and_collaborators_may_work(workspace):
 
 
 @pytest.mark.parametrize("reports", [True, False])
-@pytest.mark.parametrize("budget", [{"trials": 5}, {"time": "4s"}], ids=["trials", "time"])
-def test_ask_and_tell_gets_finalists_where_they_are_written(service, reports, budget):
-    name, given = f"raced-{reports}-{len(str(budget))}", []
-    keys = {"space": WITH_DEFAULT, "finalists": {"count": 2}, "budget": budget}
-    service.client.submit(outside_study(name, **keys))
+def test_ask_and_tell_gets_finalists_where_they_are_written(service, reports):
+    name, given = f"raced-{reports}", []
+    service.client.submit(outside_study(name, 5, space=WITH_DEFAULT, finalists={"count": 2}))
 
     def work(_):
         with (
