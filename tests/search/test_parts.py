@@ -92,3 +92,14 @@ def test_a_slow_environment_that_comes_first_makes_no_trial_seem_too_slow():
         Simulation(trainer, seconds=lambda work: 10 if is_slow(work) else 0.1, **keys).run().trials
     )
     assert trials[-1].env == 3 and "too_slow" not in {each.reason for each in trials}
+
+
+@pytest.mark.parametrize(("step_seconds", "counts"), [(0.0009, False), (0.002, True)])
+def test_only_a_plainly_slow_step_bears_on_the_order_of_environments(step_seconds, counts):
+    task = {"kind": "gym", "env": "CartPole-v1"}  # Scoring takes far more steps than training.
+    plan = simulated_plan(task=task, agent="ppo", training={"steps": 512, "epochs": 2})
+    fast, slow = (
+        plan.changed(task=plan.task.model_copy(update={"step_seconds": each})).member_costs
+        for each in (1e-6, step_seconds)
+    )
+    assert (slow > fast) == counts

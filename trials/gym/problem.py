@@ -28,6 +28,7 @@ LONGEST_SEQUENCE = 64
 GOALS_A_STEP = 4
 _MOST_ENVIRONMENTS = 100
 _USUAL_LONGEST_EPISODE = 500
+_SLOW_STEP_SECONDS = 1e-3
 # A checkpoint holds the replay, so this much is written after every epoch.
 _USUAL_REPLAY_BYTES = 600e6
 
@@ -183,6 +184,9 @@ class GymProblem(Problem):
     def own_seconds(self, training: Training) -> float:
         episode = min(self.spec.max_episode_steps, _USUAL_LONGEST_EPISODE)
         return self.step_seconds * (training.steps + training.epochs * self.eval_episodes * episode)
+
+    def slow_seconds(self, training: Training) -> float:
+        return self.own_seconds(training) * (self.step_seconds > _SLOW_STEP_SECONDS)
 
     def sizes(self) -> Sizes:
         spec, image = self.spec, self.spec.image
