@@ -74,7 +74,8 @@ def test_a_login_cookie_is_hidden_from_scripts_and_from_other_sites(service):
         False,
     )
     assert (answer.headers["location"], browser.get("/v1/studies").status_code) == ("/", 200)
-    forged = {"Cookie": "hpo_session=9" + browser.cookies["hpo_session"][1:]}
+    real = browser.cookies["hpo_session"]
+    forged = {"Cookie": f"hpo_session={'8' if real[0] == '9' else '9'}{real[1:]}"}
     assert as_visitor(service).get("/v1/studies", headers=forged).status_code == 401
 
 
