@@ -19,7 +19,8 @@ from trials.common.errors import InputError, printable
 from trials.common.gpus import Gpu, find_gpus
 
 _PACKAGES = ("rainbow-hpo", "torch", "optuna", "gymnasium", "ray")
-_CHECK_SECONDS = 60
+_CHECK_SECONDS = 180
+"""The check takes about ten seconds, but a machine that is busy training must pass it too."""
 
 
 class Comparison(BaseModel):

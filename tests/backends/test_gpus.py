@@ -166,7 +166,7 @@ def test_the_doctor_checks_training_and_fails_on_a_database_that_is_not_there(wo
         False,
         True,
         True,
-    )
+    ), device["detail"]
     assert [(check["difference"], check["not_captured"]) for check in device["checks"]] == [
         (0, {})
     ] * 3
