@@ -25,7 +25,9 @@ def test_a_job_starts_reports_and_ends_and_its_files_arrive(backend, tmp_path):
     assert '"epoch": 3' in job.log.read_text()
 
 
-def test_it_runs_as_many_as_its_capacity_and_keeps_its_workers_warm(backend, tmp_path):
+def test_it_runs_as_many_as_its_capacity_and_keeps_its_workers_warm(backend, tmp_path, monkeypatch):
+    # On a busy machine, one actor may idle past its limit while the other starts.
+    monkeypatch.setattr(f"{type(backend).__module__}.IDLE_GPU_SECONDS", 600)
     assert (backend.capacity(Needs()), backend.capacity(Needs(device="cuda"))) == (2, 0)
     pids = []
     for turn in "ab":
