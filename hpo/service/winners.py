@@ -12,6 +12,7 @@ from hpo.storage import queries, schema
 from hpo.storage.study import Study
 from trials.common.choices import unpacked
 from trials.common.contract import Params, Value
+from trials.common.space import Dimension, Interval
 
 
 def winning_trial(context: Context, study: Study) -> Run:
@@ -28,16 +29,43 @@ def winning_trial(context: Context, study: Study) -> Run:
 
 def fixed_space(plan: Plan, params: Params) -> dict[str, Any]:
     """Returns the `space` of a study file that trains just this configuration."""
+    space, conditional = plan.space, _conditional(plan)
     if plan.spec.agent_type:
-        params = plan.space.configure(params)
+        params = space.configure(params)
     elif not plan.spec.task.declares_space:
-        # A command may name a dimension that does not apply, and is then given its default.
-        params = {each.name: each.default for each in plan.space.dimensions} | params
+        params = space.configure(params) | params
+        # With no agent's condition to take its place, an active dimension needs none.
+        conditional = [each for each in conditional if each.name not in params]
     fixed = {name: _fixed(value) for name, value in params.items()}
-    for name in fixed.keys() & plan.runner.switches(plan.space):  # Only its choices show it is one.
-        choices = list(plan.space.by_name[name].choices or ())
-        fixed[name] = {"choices": choices, "default": fixed[name]}
+    # An inactive one stays, since a command may name it, and is then given its default.
+    for each in conditional:
+        value = unpacked(params.get(each.name, each.default))
+        fixed[each.name] = {"choices": [value], "active_when": _condition(each, params)}
+    for name in fixed.keys() & plan.runner.switches(space):  # Only its choices show it is one.
+        switch, kept = space.by_name[name], fixed[name] if isinstance(fixed[name], dict) else {}
+        value = params.get(name, switch.default)
+        fixed[name] = kept | {"choices": list(switch.choices or ()), "default": value}
     return fixed
+
+
+def _conditional(plan: Plan) -> list[Dimension]:
+    """Lists the dimensions to which the study file itself gave a condition."""
+    written = {
+        name
+        for name, entry in plan.spec.space.items()
+        if isinstance(entry, dict) and entry.get("active_when") is not None
+    }
+    return [each for each in plan.space.dimensions if each.name in written]
+
+
+def _condition(dimension: Dimension, params: Params) -> dict[str, Any]:
+    """Spells its condition. Of lists and nulls, a fixed parent accepts only its own value."""
+    return {
+        parent: held.model_dump(exclude_none=True)
+        if isinstance(held, Interval)
+        else [unpacked(v) for v in held if unpacked(v) is v or v == params.get(parent)]
+        for parent, held in (dimension.active_when or {}).items()
+    }
 
 
 def _fixed(value: Value) -> Any:
