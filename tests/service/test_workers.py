@@ -55,11 +55,15 @@ def exported(client, name):
 
 def test_a_script_gets_a_whole_study(service, worker, module_workspace):
     client = service.client
-    client.submit(outside_study("whole", 8, space=WITH_DEFAULT, training={"epochs": 8}))
+    # What is sampled depends on which trials have ended, so the one to be pruned is enqueued.
+    search = {"enqueue": [{"x": x} for x in (0.9, 0.55, 0.05, 0.45, 1.0)]}
+    spec = outside_study("whole", 8, space=WITH_DEFAULT, search=search, training={"epochs": 8})
+    client.submit(spec)
     said = worker("whole", *trainer("careful", 0.05), options=("--workers", 2))
     study = client.study("whole")
     assert (study.state, study.trials.total, study.trials.failed) == ("finished", 8, 0)
-    assert study.trials.pruned and "pruned, score" in said and "a rerun of trial" in said
+    assert client.trial("whole", 4).reason == "outperformed"
+    assert study.trials.pruned and "trial 4: pruned, score" in said and "a rerun of trial" in said
     assert study.result.tuning_gain.low > 0.1 and len(study.result.validation.seeds) >= 3
     assert '"epoch": 1' in client.log("whole", 0)
     assert len(exported(client, "whole")) == 9
