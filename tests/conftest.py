@@ -81,7 +81,7 @@ def _copy_new_databases():
 def outside_data():
     folder = Path(os.environ.get("HPO_SHARED", ROOT.parent / "shared"))
     if not (folder / "bar-files").is_dir():
-        pytest.skip(f"the vendors' files are not in {folder}; set HPO_SHARED")
+        pytest.skip(f"the outside files are not in {folder}; set HPO_SHARED")
     return folder
 
 

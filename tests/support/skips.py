@@ -7,6 +7,7 @@ import pytest
 ALLOWED = {
     "test_ranking_in_bf16_gives_up_almost_none_of_the_best_actions_value": "It needs AVX-512 BF16.",
     "test_real_exports_give_the_expected_bars": "The vendors' files are not ours to ship.",
+    "test_optunas_lightgbm_callback_runs": "Its script lies beside the vendors' files.",
     "test_the_contract_and_whole_studies_on_a_real_cluster": "A network namespace needs root.",
     "test_a_gpu_that_fails_its_proof_costs_no_trial": "It needs a CPU-only torch.",
 }
